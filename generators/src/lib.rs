@@ -1,0 +1,1 @@
+//! Internal to reshardcheck: layout recipes, values, damage and the catalog of cases.

@@ -1,0 +1,1 @@
+//! Internal to reshardcheck: validation and the reference resharder.

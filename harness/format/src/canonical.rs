@@ -1,0 +1,40 @@
+//! JSON as the base format writes it: sorted keys and nothing outside printable ASCII.
+
+use serde::Serialize;
+
+/// Two-space indent, sorted keys, ASCII only and a final newline.
+pub fn to_canonical_json(value: &impl Serialize) -> Vec<u8> {
+    let mut value = serde_json::to_value(value).expect("our documents have string keys only");
+    value.sort_all_objects();
+    let mut bytes = Vec::new();
+    escape_into(&format!("{value:#}\n"), &mut bytes);
+    bytes
+}
+
+/// Appends JSON text with the escapes that serde_json leaves out. Such characters occur only inside strings.
+pub(crate) fn escape_into(json: &str, bytes: &mut Vec<u8>) {
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return bytes.extend(json.as_bytes());
+    }
+    for character in json.chars() {
+        if character < '\x7f' {
+            bytes.push(character as u8);
+        } else {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                bytes.extend(format!("\\u{unit:04x}").as_bytes());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everything_outside_printable_ascii_is_escaped() {
+        let json = to_canonical_json(&"/\"\\\u{8}\u{c}\n\r\t\u{1f}\u{7f}é😀");
+        let expected = r#""/\"\\\b\f\n\r\t\u001f\u007f\u00e9\ud83d\ude00""#;
+        assert_eq!(String::from_utf8(json).unwrap(), format!("{expected}\n"));
+    }
+}

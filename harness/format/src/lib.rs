@@ -1,0 +1,35 @@
+//! Cases, jobs, dtypes, digests, refusals and safetensors files. No layout arithmetic.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod canonical;
+mod case;
+mod checkpoint;
+mod digest;
+mod dtype;
+mod features;
+pub mod files;
+mod fragment;
+mod job;
+mod limits;
+mod parse;
+mod piece;
+mod refusal;
+pub mod tensor_file;
+pub mod text;
+
+pub use canonical::to_canonical_json;
+pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
+pub use checkpoint::{Checkpoint, Checksum, Lazy, Payload};
+pub use digest::{Digest, Hasher};
+pub use dtype::Dtype;
+pub use features::{FEATURES, features};
+pub use fragment::{Fragment, Replica, Role, manifest_digest};
+pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target};
+pub use limits::Limits;
+pub use parse::{CaseFile, parse_job, read_manifest};
+pub use piece::{Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel};
+pub use refusal::{Detail, Error, Refusal};
+
+/// The version that every schema is written with. Any 1.x is read.
+pub const SCHEMA_VERSION: &str = "1.0.0";

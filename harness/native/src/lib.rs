@@ -1,0 +1,1 @@
+//! Internal to reshardcheck: real checkpoint formats, read as fragments and written from them.

@@ -1,0 +1,1 @@
+//! A bit-exact conformance suite for code that merges and reshards model checkpoints.

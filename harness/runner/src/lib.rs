@@ -1,0 +1,1 @@
+//! Internal to reshardcheck: stages jobs, calls backends, judges and reports.
