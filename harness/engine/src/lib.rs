@@ -1,1 +1,25 @@
-//! Internal to reshardcheck: validation and the reference resharder.
+//! Validation and the reference resharder: plan, then copy.
+//!
+//! Both are one sweep over each logical tensor in row-major windows. Every source byte is read once, and
+//! on its way it feeds the digests, the checksums and the output.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod coverage;
+mod folder;
+mod oracle;
+mod output;
+mod reader;
+mod region;
+mod rules;
+mod source;
+mod storage;
+mod strided;
+mod sweep;
+mod target;
+mod tensor;
+mod verify;
+
+pub use reader::TensorReader;
+pub use source::{Source, TensorDigest};
+pub use sweep::Progress;

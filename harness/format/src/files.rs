@@ -68,3 +68,17 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     }
     file.persist(&real).map(drop).map_err(|error| failed(error.error))
 }
+
+/// Fails early, and in plain words, if the disk that holds `folder` has less than `bytes` free.
+pub fn require_space(folder: &Path, bytes: u64) -> Result<(), Error> {
+    match fs4::available_space(folder) {
+        Ok(free) if free < bytes => Err(Error::Failed(format!(
+            "not enough disk space in {}: {} MiB are needed and {} MiB are free",
+            folder.display(),
+            bytes.div_ceil(1 << 20),
+            free >> 20
+        ))),
+        // A file system that cannot say will still fail the write itself.
+        _ => Ok(()),
+    }
+}

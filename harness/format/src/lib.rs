@@ -15,6 +15,7 @@ mod limits;
 mod parse;
 mod piece;
 mod refusal;
+mod scratch;
 pub mod tensor_file;
 pub mod text;
 
@@ -30,6 +31,7 @@ pub use limits::Limits;
 pub use parse::{CaseFile, parse_job, read_manifest};
 pub use piece::{Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel};
 pub use refusal::{Detail, Error, Refusal};
+pub use scratch::{Scratch, remove_tree};
 
 /// The version that every schema is written with. Any 1.x is read.
 pub const SCHEMA_VERSION: &str = "1.0.0";

@@ -1,0 +1,222 @@
+//! Reads and writes strided boxes of files in few positioned calls, with few files open.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use reshardcheck_format::files::{open_regular, read_at, write_at};
+use reshardcheck_format::{Detail, Error, row_major_strides};
+
+use crate::strided::{self, Axis};
+
+const OPEN_FILES: usize = 48;
+/// Reading over a gap of this many bytes is cheaper than another call.
+const GAP_BYTES: u64 = 4096;
+const SPAN_BYTES: u64 = 1 << 18;
+
+/// A box in a file: the byte of its first element, and its strides in elements.
+pub(crate) struct Stored<'a> {
+    pub(crate) file: usize,
+    pub(crate) start: u64,
+    pub(crate) shape: &'a [u64],
+    pub(crate) strides: &'a [u64],
+    pub(crate) width: usize,
+}
+
+/// Room for a box in the file's order, and for one stretch of the file.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    packed: Vec<u8>,
+    span: Vec<u8>,
+}
+
+/// The first `len` bytes of a buffer, whatever they hold.
+pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        *buffer = vec![0; len];
+    }
+    &mut buffer[..len]
+}
+
+pub(crate) struct Files<'a> {
+    paths: &'a [PathBuf],
+    writable: bool,
+    open: Mutex<HashMap<usize, Arc<File>>>,
+    /// A write with gaps reads and rewrites its neighbours' bytes, so writers to one file take turns.
+    turns: [Mutex<()>; 32],
+}
+
+impl<'a> Files<'a> {
+    pub(crate) fn new(paths: &'a [PathBuf], writable: bool) -> Self {
+        Self { paths, writable, open: Mutex::default(), turns: Default::default() }
+    }
+
+    fn get(&self, index: usize) -> io::Result<Arc<File>> {
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = open.get(&index) {
+            return Ok(Arc::clone(file));
+        }
+        if let Some(&evicted) = open.keys().next().filter(|_| open.len() >= OPEN_FILES) {
+            open.remove(&evicted);
+        }
+        let path = &self.paths[index];
+        let file = if self.writable {
+            OpenOptions::new().read(true).write(true).open(path)
+        } else {
+            open_regular(path)
+        };
+        Ok(Arc::clone(open.entry(index).or_insert(Arc::new(file?))))
+    }
+
+    pub(crate) fn read(&self, file: usize, start: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let path = &self.paths[file];
+        self.get(file).and_then(|file| read_at(&file, buffer, start)).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof => {
+                Detail::TruncatedShard.because(format!("{} shrank while it was read", path.display())).into()
+            }
+            _ => Error::io("read", path)(cause),
+        })
+    }
+
+    /// Hands over a range of a file, part by part.
+    pub(crate) fn read_range(
+        &self,
+        file: usize,
+        start: u64,
+        len: u64,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let mut buffer = vec![0; len.min(SPAN_BYTES) as usize];
+        (0..len).step_by(SPAN_BYTES as usize).try_for_each(|done| {
+            let part = &mut buffer[..(len - done).min(SPAN_BYTES) as usize];
+            self.read(file, start + done, part).map(|()| take(part))
+        })
+    }
+
+    /// Fills `out` with the box in row-major order.
+    pub(crate) fn read_box(
+        &self,
+        stored: &Stored,
+        out: &mut [u8],
+        buffers: &mut Buffers,
+    ) -> Result<(), Error> {
+        let Buffers { packed, span: span_buffer } = buffers;
+        let (in_file, repack) = plan(stored, &row_major_strides(stored.shape));
+        let mut read_packed = |packed: &mut [u8]| {
+            for_each_span(stored.start, &in_file, 0, stored.width as u64, &mut |span| {
+                if strided::is_one_run(span.axes) {
+                    return self.read(stored.file, span.start, &mut packed[span.packed]);
+                }
+                let bytes = room(span_buffer, span.len);
+                self.read(stored.file, span.start, bytes)?;
+                strided::copy(&mut packed[span.packed], bytes, &reversed(span.axes), stored.width);
+                Ok(())
+            })
+        };
+        if strided::is_one_run(&repack) {
+            return read_packed(out);
+        }
+        let packed = room(packed, out.len());
+        read_packed(packed)?;
+        strided::copy(out, packed, &reversed(&repack), stored.width);
+        Ok(())
+    }
+
+    /// Writes the box from an array in memory that has `strides`.
+    pub(crate) fn write_box(
+        &self,
+        stored: &Stored,
+        from: &[u8],
+        strides: &[u64],
+        buffers: &mut Buffers,
+    ) -> Result<(), Error> {
+        let failed = Error::io("write", &self.paths[stored.file]);
+        let (in_file, repack) = plan(stored, strides);
+        let mut packed = from;
+        if !strided::is_one_run(&repack) {
+            let room =
+                room(&mut buffers.packed, stored.shape.iter().product::<u64>() as usize * stored.width);
+            strided::copy(room, from, &repack, stored.width);
+            packed = room;
+        }
+        let file = self.get(stored.file).map_err(failed)?;
+        let _turn = self.turns[stored.file % self.turns.len()].lock().unwrap_or_else(PoisonError::into_inner);
+        for_each_span(stored.start, &in_file, 0, stored.width as u64, &mut |span| {
+            if strided::is_one_run(span.axes) {
+                return write_at(&file, &packed[span.packed], span.start).map_err(failed);
+            }
+            let bytes = room(&mut buffers.span, span.len);
+            read_at(&file, bytes, span.start).map_err(failed)?;
+            strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
+            write_at(&file, bytes, span.start).map_err(failed)
+        })
+    }
+}
+
+/// A box goes through a "packed" form: its elements in the file's order, without gaps.
+/// Returns the copies from packed to the file, and from memory to packed.
+fn plan(stored: &Stored, memory_strides: &[u64]) -> (Vec<Axis>, Vec<Axis>) {
+    let mut in_file = strided::simplify(&strided::axes(stored.shape, stored.strides, memory_strides));
+    let mut repack = in_file.clone();
+    let mut packed_stride = 1;
+    for (in_file, repack) in in_file.iter_mut().zip(&mut repack).rev() {
+        (in_file.from, repack.to) = (packed_stride, packed_stride);
+        packed_stride *= in_file.len;
+    }
+    (strided::simplify(&in_file), strided::simplify(&repack))
+}
+
+fn reversed(axes: &[Axis]) -> Vec<Axis> {
+    axes.iter().map(|axis| Axis { len: axis.len, to: axis.from, from: axis.to }).collect()
+}
+
+/// One call's worth of a file, in bytes, and the part of the packed box that is in it.
+struct Span<'a> {
+    start: u64,
+    len: usize,
+    axes: &'a [Axis],
+    packed: Range<usize>,
+}
+
+fn for_each_span(
+    start: u64,
+    axes: &[Axis],
+    packed_start: u64,
+    width: u64,
+    visit: &mut dyn FnMut(Span) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let reach = |axes: &[Axis]| (1 + axes.iter().map(|axis| (axis.len - 1) * axis.to).sum::<u64>()) * width;
+    let gaps_are_small =
+        (0..axes.len()).all(|axis| axes[axis].to * width <= reach(&axes[axis + 1..]) + GAP_BYTES);
+    if strided::is_one_run(axes) || gaps_are_small && reach(axes) <= SPAN_BYTES {
+        let packed_end = packed_start + axes.iter().map(|axis| axis.len).product::<u64>() * width;
+        return visit(Span {
+            start,
+            len: reach(axes) as usize,
+            axes,
+            packed: packed_start as usize..packed_end as usize,
+        });
+    }
+    let (outer, inner) = (axes[0], &axes[1..]);
+    let step = if gaps_are_small {
+        (SPAN_BYTES.saturating_sub(reach(inner)) / (outer.to * width)).max(1)
+    } else {
+        1
+    };
+    let mut part = axes.to_vec();
+    for index in (0..outer.len).step_by(step as usize) {
+        part[0].len = step.min(outer.len - index);
+        let part = if part[0].len == 1 { inner } else { &part };
+        for_each_span(
+            start + index * outer.to * width,
+            part,
+            packed_start + index * outer.from * width,
+            width,
+            visit,
+        )?;
+    }
+    Ok(())
+}

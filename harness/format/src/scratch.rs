@@ -1,0 +1,95 @@
+//! Temporary folders that are removed on Ctrl-C as well as on drop.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::Error;
+
+static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+fn live() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    LIVE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug)]
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    /// A new folder with a random name in `parent`. Its path is absolute.
+    pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, Error> {
+        let failed = Error::io("make a temporary folder in", parent);
+        let mut live = live();
+        let parent = fs::canonicalize(parent).map_err(failed)?;
+        let made = tempfile::Builder::new()
+            .prefix(prefix)
+            .disable_cleanup(true)
+            .make_in(parent, |path| fs::create_dir(path));
+        let path = made.map_err(failed)?.path().to_owned();
+        live.insert(path.clone());
+        Ok(Self(path))
+    }
+
+    /// A new folder, for this user alone, in `parent` or else in the system's temporary folder.
+    pub fn private(parent: Option<&Path>) -> Result<Self, Error> {
+        let scratch = Self::new_in(&parent.map_or_else(std::env::temp_dir, Path::to_owned), "reshardcheck-")?;
+        set_owner_only(&scratch.0).map_err(Error::io("protect", &scratch.0))?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Moves finished work out of the folder. An interrupt waits for it, so it is never half done.
+    pub fn publish<T>(self, moves: impl FnOnce(&Path) -> T) -> T {
+        let _uninterrupted = live();
+        moves(&self.0)
+    }
+
+    /// Removes every live folder and exits. No other thread can make or publish one meanwhile.
+    pub fn remove_all_and_exit(status: i32) -> ! {
+        let live = live();
+        for path in live.iter() {
+            // Other threads may still be writing into it.
+            (0..20).any(|_| remove_tree(path));
+        }
+        std::process::exit(status)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove_tree(&self.0);
+        live().remove(&self.0);
+    }
+}
+
+/// Removes a folder of ours, also after a backend has locked parts of it. Returns whether it is gone.
+pub fn remove_tree(path: &Path) -> bool {
+    fn unlock(path: &Path, depth: usize) {
+        if depth < 64
+            && fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
+            && set_owner_only(path).is_ok()
+        {
+            fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(|entry| unlock(&entry.path(), depth + 1));
+        }
+    }
+    let remove = || fs::remove_dir_all(path).is_ok() || fs::symlink_metadata(path).is_err();
+    remove() || {
+        unlock(path, 0);
+        remove()
+    }
+}
+
+fn set_owner_only(folder: &Path) -> std::io::Result<()> {
+    #[cfg(unix)]
+    return fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    #[cfg(not(unix))]
+    return fs::metadata(folder).map(drop);
+}
