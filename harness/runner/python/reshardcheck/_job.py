@@ -1,0 +1,103 @@
+"""What a backend is asked to do."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ._errors import Unreadable
+from ._pieces import Fragment, Target
+from ._records import Record, fragment_fields, piece_fields
+from ._safetensors import plain_path, write_file
+from ._storage import Storage
+from ._tensor import Tensor
+
+
+class Job:
+    """Nothing is read until it is asked for, so a backend that parses the folder itself sees every job."""
+
+    def __init__(self, source: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
+        self.source = Path(source)
+        self.output = Path(output)
+        self._storage = Storage(self.source)
+
+    @cached_property
+    def json(self) -> Any:
+        """`job.json` as it is."""
+        try:
+            return json.loads((self.source / "job.json").read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"job.json is not JSON: {error}", detail="manifest_malformed") from None
+
+    @cached_property
+    def fragments(self) -> tuple[Fragment, ...]:
+        records = self._record.children("fragments")
+        return tuple(
+            Fragment(**fields, **fragment_fields(record), _storage=self._storage)
+            for record, fields in zip(records, piece_fields(records))
+        )
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        targets = []
+        by_payload: dict[tuple[str, str], list[Target]] = {}
+        for index, fields in enumerate(piece_fields(self._record.child("target").children("fragments"))):
+            sharing = by_payload.setdefault((fields["payload_file"], fields["payload_key"]), [])
+            sharing.append(Target(**fields, _storage=self._storage, _index=index, _sharing_payload=sharing))
+            targets.append(sharing[-1])
+        return tuple(targets)
+
+    @property
+    def world_size(self) -> int:
+        return self._record.size("world_size")
+
+    @property
+    def target_world_size(self) -> int:
+        return self._record.child("target").size("world_size")
+
+    @property
+    def layout(self) -> Any:
+        """The recipe that the source was cut by, or None."""
+        return self._record.fields.get("layout")
+
+    @property
+    def target_layout(self) -> Any:
+        """The recipe that the target was cut by, or None."""
+        return self._record.child("target").fields.get("layout")
+
+    @property
+    def _record(self) -> Record:
+        return Record(self.json, "job")
+
+    def _save(self) -> None:
+        """Writes each file that a target was written to. The others are the backend's to write."""
+        for name, payloads in self._written_payloads().items():
+            for target in self.targets:
+                if target.payload_file == name and target.payload_key not in payloads:
+                    payloads[target.payload_key] = target.payload_buffer()
+            write_file(plain_path(self.output, name), payloads)
+
+    def _written_payloads(self) -> dict[str, dict[str, Tensor]]:
+        files: dict[str, dict[str, Tensor]] = {}
+        for index, is_payload, tensor in self._storage.writes:
+            target = self.targets[index]
+            payloads, key = files.setdefault(target.payload_file, {}), target.payload_key
+            if is_payload:
+                payloads[key] = tensor
+            elif (tensor.dtype, tensor.shape) != (target.dtype, target.element_extent):
+                # Casting or reshaping would hide the backend's mistake from the judge.
+                given = f"{tensor.dtype} {list(tensor.shape)}"
+                print(
+                    f"{key!r}: wrote {given} to {target.dtype} {list(target.element_extent)}", file=sys.stderr
+                )
+                payloads[key] = tensor
+            else:
+                if key not in payloads:
+                    payloads[key] = target.payload_buffer()
+                if (payloads[key].dtype, payloads[key].shape) == (target.dtype, target.payload_shape):
+                    target._window().scatter(tensor, payloads[key])
+        return files

@@ -1,0 +1,112 @@
+"""Source fragments and targets: boxes of logical tensors, and the way to their bytes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._errors import Unreadable
+from ._storage import POISON, Storage, Write
+from ._strides import Window
+from ._tensor import Tensor, snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One box of one logical tensor, and the stored tensor (the payload) that holds it."""
+
+    logical_tensor_id: str
+    dtype: str
+    global_shape: tuple[int, ...]
+    element_offset: tuple[int, ...]
+    element_extent: tuple[int, ...]
+    local_shape: tuple[int, ...]
+    padding_before: tuple[int, ...]
+    padding_after: tuple[int, ...]
+    payload_file: str
+    payload_key: str
+    # The record's view. Without one, the view that the format implies: the local box, row-major.
+    payload_shape: tuple[int, ...]
+    payload_offset: int
+    payload_strides: tuple[int, ...]
+    topology_coordinates: dict[str, int]
+    rank: int
+    record: dict[str, Any] = field(repr=False)
+    _storage: Storage = field(repr=False)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """The box as an index into the whole tensor."""
+        return tuple(
+            slice(start, start + size) for start, size in zip(self.element_offset, self.element_extent)
+        )
+
+    def _window(self) -> Window:
+        """Where the box is in the payload."""
+        place = f"{self.payload_key!r} in {self.payload_file}"
+        axes = zip(self.padding_before, self.element_extent, self.local_shape)
+        if any(before + extent > local for before, extent, local in axes):
+            raise Unreadable(f"the box is larger than {place}", detail="padding_shape_mismatch")
+        skipped = sum(before * stride for before, stride in zip(self.padding_before, self.payload_strides))
+        window = Window(self.payload_offset + skipped, self.element_extent, self.payload_strides)
+        if not window.fits(math.prod(self.payload_shape)):
+            raise Unreadable(f"a view reaches outside {place}", detail="view_out_of_bounds")
+        return window
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment(Piece):
+    """A piece of the source."""
+
+    fragment_id: str
+    tie_group_id: str | None
+    replica_group_id: str | None
+    replica_index: int
+    replica_count: int
+
+    def read(self) -> Tensor:
+        """A copy of the box, with padding and view resolved."""
+        window, payload = self._window(), self.read_payload()
+        place = f"{self.payload_key!r} in {self.payload_file}"
+        if payload.shape != self.payload_shape:
+            problem = f"{place} has shape {list(payload.shape)}, not {list(self.payload_shape)}"
+            raise Unreadable(problem, detail="payload_shape_mismatch")
+        if payload.dtype != self.dtype:
+            raise Unreadable(f"{place} is {payload.dtype}, not {self.dtype}", detail="payload_dtype_mismatch")
+        box = self._storage.allocate(self.dtype, self.element_extent)
+        window.gather(payload, box)
+        return box
+
+    def read_payload(self) -> Tensor:
+        """A copy of the payload as the file has it, whatever the record says of its shape and dtype."""
+        return self._storage.read(self.payload_file, self.payload_key)
+
+
+@dataclass(frozen=True, eq=False)
+class Target(Piece):
+    """A piece to produce."""
+
+    _index: int = field(repr=False)
+    _sharing_payload: list[Target] = field(repr=False)
+
+    def buffer(self) -> Tensor:
+        """A new box to fill and then `write`. It is poisoned, so an element left out shows."""
+        return self._storage.allocate(self.dtype, self.element_extent, POISON)
+
+    def write(self, data: Any) -> None:
+        """Takes a copy of the box: a `Tensor`, a torch tensor, a NumPy array or bytes."""
+        self._storage.writes.append(
+            Write(self._index, False, snapshot(data, self.dtype, self.element_extent))
+        )
+
+    def payload_buffer(self) -> Tensor:
+        """A new payload to fill and then `write_payload`: every box in it poisoned, its padding zero."""
+        payload = self._storage.allocate(self.dtype, self.payload_shape)
+        for target in self._sharing_payload:
+            target._window().scatter(target.buffer(), payload)
+        return payload
+
+    def write_payload(self, data: Any) -> None:
+        """Takes a copy of the whole payload, with its padding and any other boxes in it."""
+        self._storage.writes.append(Write(self._index, True, snapshot(data, self.dtype, self.payload_shape)))

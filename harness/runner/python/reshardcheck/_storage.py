@@ -1,0 +1,44 @@
+"""The files and memory of one job: what has been opened, and what is waiting to be written."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ._errors import Unsupported
+from ._safetensors import TensorFile
+from ._tensor import Tensor, byte_count
+
+POISON = 0xA5
+_ALWAYS_ALLOWED_BYTES = 256 << 20
+_GROWTH_ALLOWED = 4
+
+
+class Write(NamedTuple):
+    target_index: int
+    is_payload: bool
+    tensor: Tensor
+
+
+class Storage:
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        self.writes: list[Write] = []
+        self._files: dict[str, TensorFile] = {}
+
+    def read(self, file_name: str, key: str) -> Tensor:
+        if file_name not in self._files:
+            self._files[file_name] = TensorFile(self.source, file_name)
+        return self._files[file_name].read(key)
+
+    def allocate(self, dtype: str, shape: tuple[int, ...], fill: int = 0) -> Tensor:
+        """A tensor of a declared size, which a damaged record can make absurd."""
+        size = byte_count(dtype, shape)
+        if size > _ALWAYS_ALLOWED_BYTES and size > _GROWTH_ALLOWED * self._source_bytes:
+            raise Unsupported(f"{dtype} {list(shape)} takes {size} bytes, far more than the source holds")
+        return Tensor(dtype, shape, bytearray([fill]) * size)
+
+    @cached_property
+    def _source_bytes(self) -> int:
+        return sum(path.lstat().st_size for path in self.source.iterdir())
