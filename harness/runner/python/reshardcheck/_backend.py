@@ -16,6 +16,14 @@ from ._wire import Message
 
 _KIT = Path(__file__).resolve().parent.parent
 _PIP_NAMES = {"megatron": "megatron-core", "orbax": "orbax-checkpoint", "yaml": "pyyaml"}
+# All at once, so that a user does not learn of them one failure at a time.
+_ADAPTER_PACKAGES = {
+    "torch": "torch numpy safetensors",
+    "deepspeed": "torch deepspeed",
+    "megatron": "torch megatron-core",
+    "orbax": "jax orbax-checkpoint",
+    "tensorstore": "tensorstore",
+}
 
 
 class CannotStart(Exception):
@@ -33,7 +41,7 @@ def load(path: Path) -> Backend:
     try:
         module = _import(path.resolve())
     except ModuleNotFoundError as error:
-        raise missing_module(path.name, error) from None
+        raise _missing_module(path, error) from None
     except SyntaxError as error:
         place = f"{error.filename or path}, line {error.lineno}"
         version = f"Python {sys.version_info.major}.{sys.version_info.minor}"
@@ -53,19 +61,27 @@ def load(path: Path) -> Backend:
     return Backend(reshard, {"protocol": 1, "name": str(name), "version": str(version)})
 
 
-def missing_module(needed_by: str, error: ModuleNotFoundError) -> CannotStart:
+def _missing_module(path: Path, error: ModuleNotFoundError) -> CannotStart:
     module = (error.name or "").partition(".")[0]
     if not module:
-        return CannotStart(f"{needed_by}: {error}. Install it, or choose a Python with --interpreter PATH.")
+        return CannotStart(f"{path.name}: {error}. Install it, or choose a Python with --interpreter PATH.")
+    packages = _PIP_NAMES.get(module, module)
+    if _is_adapter(path):
+        needed = _ADAPTER_PACKAGES.get(path.stem.partition("_")[0], "").split()
+        packages = " ".join(dict.fromkeys([*needed, packages]))
     return CannotStart(
-        f"{needed_by} needs the module {error.name!r}, which {sys.executable} does not have. "
-        f"Run `{sys.executable} -m pip install {_PIP_NAMES.get(module, module)}`, "
+        f"{path.name} needs the module {error.name!r}, which {sys.executable} does not have. "
+        f"Run `{sys.executable} -m pip install {packages}`, "
         "or choose a Python that has it with --interpreter PATH."
     )
 
 
+def _is_adapter(path: Path) -> bool:
+    return path.resolve().parent == _KIT / "adapters"
+
+
 def _import(path: Path) -> ModuleType:
-    if path.parent == _KIT / "adapters":
+    if _is_adapter(path):
         # With their folder on the path, orbax.py and the like would hide the libraries they are named for.
         return importlib.import_module(f"adapters.{path.stem}")
     # As under `python FILE`, siblings come first. The kit goes last, to hide nothing of the user's.

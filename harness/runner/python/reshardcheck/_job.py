@@ -12,7 +12,7 @@ from typing import Any
 from ._errors import Unreadable
 from ._pieces import Fragment, Target
 from ._records import Record, fragment_fields, piece_fields
-from ._safetensors import plain_path, write_file
+from ._safetensors import plain_path, without_repeats, write_file
 from ._storage import Storage
 from ._tensor import Tensor
 
@@ -29,8 +29,10 @@ class Job:
     def json(self) -> Any:
         """`job.json` as it is."""
         try:
-            return json.loads((self.source / "job.json").read_bytes())
-        except (ValueError, RecursionError) as error:
+            return json.loads((self.source / "job.json").read_bytes(), object_pairs_hook=without_repeats)
+        except RecursionError:
+            raise Unreadable("job.json nests too deeply", detail="resource_manifest_bomb") from None
+        except ValueError as error:
             raise Unreadable(f"job.json is not JSON: {error}", detail="manifest_malformed") from None
 
     @cached_property

@@ -67,7 +67,7 @@ class TensorFile:
                 raise self._fault("truncated_shard", "ends inside its header")
             text = file.read(header_size)
         try:
-            header = json.loads(text.decode(), object_pairs_hook=_without_repeats)
+            header = json.loads(text.decode(), object_pairs_hook=without_repeats)
             entries = {key: _entry(value, end) for key, value in header.items() if key != "__metadata__"}
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             raise self._fault("shard_malformed", "has no valid safetensors header") from None
@@ -84,7 +84,8 @@ class TensorFile:
         return Unreadable(f"{self.path.name} {problem}", detail=detail)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. A dict would hide a repeated key."""
     fields = dict(pairs)
     if len(fields) != len(pairs):
         raise ValueError("a key is repeated")
