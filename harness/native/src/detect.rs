@@ -44,6 +44,7 @@ fn from_file(file: &Shard) -> Result<Option<Located>, Error> {
     Ok(match file.name.as_str() {
         zero::LATEST_FILE => Some(latest_step(&parent()?)?),
         zero::LATEST_UNIVERSAL_FILE => return Err(zero::universal(&file.name).into()),
+        name if is_dcp_file(name) => Some(Located::Dcp(parent()?)),
         _ if weights::is_index(file)? => {
             Some(Located::Weights(Selection::Index(parent()?, file.name.clone())))
         }

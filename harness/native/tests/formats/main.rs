@@ -1,0 +1,9 @@
+//! Real formats, from the outside: fixtures that the real libraries wrote, whole and damaged.
+
+mod damage;
+mod detection;
+mod hostile;
+mod libraries;
+mod reading;
+mod staging;
+mod support;

@@ -1,0 +1,115 @@
+//! Whole checkpoints give the digests that Python computed from the unsharded tensors.
+
+use std::fs;
+
+use reshardcheck_format::{Detail, Role};
+
+use crate::support::*;
+
+#[test]
+fn every_fixture_has_the_expected_tensors() {
+    assert_eq!(check_all(&fixtures()), 12);
+}
+
+#[test]
+fn formats_are_named() {
+    for (name, format) in [
+        ("torch-views", "torch.save"),
+        ("hub-bin", "Hugging Face torch.save"),
+        ("hub-safetensors", "Hugging Face safetensors"),
+        ("dcp-mesh", "PyTorch DCP"),
+        ("dcp-safetensors", "DCP sharded safetensors"),
+        ("zero1-frozen", "DeepSpeed ZeRO-1"),
+        ("zero2-bf16-aligned", "DeepSpeed ZeRO-2"),
+        ("zero3-bf16", "DeepSpeed ZeRO-3"),
+    ] {
+        assert_eq!(opened(&fixture(name)).format, format);
+    }
+}
+
+#[test]
+fn entries_that_are_not_tensors_are_listed() {
+    assert_eq!(opened(&fixture("torch-views")).skipped, ["args", "betas", "epoch", "set"]);
+    assert_eq!(opened(&fixture("dcp-mesh")).skipped, ["trainer.epoch"]);
+    assert!(opened(&fixture("zero3-bf16")).skipped.contains(&"global_steps".to_owned()));
+}
+
+#[test]
+fn what_cannot_be_shown_is_said() {
+    assert_caveat(&fixture("torch-no-crc"), "CRCs were switched off");
+    assert_caveat(&fixture("torch-views"), "skipped entries hold tensor data (1 storage)");
+    assert_caveat(&fixture("dcp-safetensors"), "missing last shard");
+    assert_caveat(&fixture("zero3-bf16"), "\"frozen.weight\"");
+    for name in ["dcp-mesh", "dcp-views", "hub-bin", "hub-safetensors", "torch-dtypes"] {
+        assert_eq!(opened(&fixture(name)).caveats, [""; 0], "{name}");
+    }
+}
+
+#[test]
+fn zero_keeps_ties_and_roles() {
+    let fragments = opened(&fixture("zero2-bf16-aligned")).checkpoint.fragments;
+    let of = |name: &str| fragments.iter().find(|it| it.piece.logical_tensor_id == name).unwrap();
+    assert_eq!(of("head.weight").tie_group_id.as_deref(), Some("embed.weight"));
+    assert_eq!(of("embed.weight").tie_group_id.as_deref(), Some("embed.weight"));
+    assert_eq!((of("shift").role, of("frozen.weight").role), (Role::PersistentBuffer, Role::Parameter));
+}
+
+#[test]
+fn variants_are_refused_by_name() {
+    let paths: Vec<_> =
+        fs::read_dir(fixtures().join("refused")).unwrap().map(|it| it.unwrap().path()).collect();
+    assert_eq!(paths.len(), 10);
+    for path in paths {
+        // The message also names the file, so the copy has a name that gives nothing away.
+        let (copy, word) = (scratch(), path.file_stem().unwrap().to_str().unwrap());
+        if path.is_dir() {
+            copy_tree(&path, copy.path());
+        } else {
+            fs::copy(&path, copy.path().join("x")).unwrap();
+        }
+        assert_refused(copy.path(), Detail::FormatUnsupported, word);
+    }
+}
+
+#[test]
+fn other_byte_orders_and_compression_are_refused() {
+    let copy = copy_of("torch-dtypes");
+    let path = copy.path().join("weights");
+    edit_entry(&path, "byteorder", |bytes| *bytes = b"big".to_vec());
+    assert_refused(&path, Detail::FormatUnsupported, "big-endian");
+
+    let mut zip = zip_of([("a/data.pkl", &b"\x80\x02}."[..])]);
+    let central = zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    (zip[8], zip[central + 10]) = (8, 8);
+    fs::write(&path, zip).unwrap();
+    assert_refused(&path, Detail::FormatUnsupported, "compressed");
+}
+
+#[test]
+fn transformed_chunks_are_refused() {
+    let copy = copy_of("dcp-mesh");
+    edit(&copy.path().join(".metadata"), |bytes| {
+        replace(
+            bytes,
+            b"\x8c\x0drelative_path",
+            b"\x8c\x15transform_descriptors]\x8c\x04zstda\x8c\x0drelative_path",
+        );
+    });
+    assert_refused(copy.path(), Detail::FormatUnsupported, "zstd");
+}
+
+#[test]
+fn other_kinds_of_parallelism_are_refused() {
+    for (file, word) in [
+        ("mp_rank_01_model_states.pt", "tensor or pipeline"),
+        ("layer_03-model_00-model_states.pt", "pipeline"),
+        ("layer_0_expert_1_mp_rank_00_model_states.pt", "mixture-of-experts"),
+        ("zero/fp32.pt", "universal"),
+    ] {
+        let copy = copy_of("zero1-frozen");
+        let path = copy.path().join("global_step2").join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "").unwrap();
+        assert_refused(copy.path(), Detail::FormatUnsupported, word);
+    }
+}

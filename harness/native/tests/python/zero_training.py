@@ -1,0 +1,65 @@
+"""Trains a tiny model under DeepSpeed ZeRO for two steps and saves it."""
+
+import importlib
+import os
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.utils import safe_get_full_fp32_param
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Model(torch.nn.Module):
+    """Odd sizes, a tied head, a frozen weight, and buffers of two kinds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = torch.nn.Embedding(7, 3)
+        self.frozen = torch.nn.Linear(3, 3)
+        self.frozen.weight.requires_grad = False
+        self.cube = torch.nn.Parameter(torch.randn(3, 3, 3))
+        self.head = torch.nn.Linear(3, 7, bias=False)
+        self.head.weight = self.embed.weight
+        self.register_buffer("shift", torch.randn(3))
+        self.register_buffer("count", torch.tensor(5))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        hidden = self.frozen(self.embed(tokens)) @ self.cube.sum(0)
+        return self.head(hidden + self.shift.to(hidden.dtype)).float().square().mean()
+
+
+def train_and_save(
+    stage: int, precision: str, fp32_gradients: bool = False, **options: object
+) -> dict[str, torch.Tensor]:
+    # An optional speed-up that would need a C++ compiler.
+    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+    model = Model()
+    frozen = model.frozen.weight.detach().to(DTYPES[precision]).clone()
+    config: dict[str, object] = {
+        "train_micro_batch_size_per_gpu": 2,
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
+        | options,
+        "bf16": {"enabled": precision == "bf16"},
+        "fp16": {"enabled": precision == "fp16", "loss_scale": 1},
+    }
+    if fp32_gradients:
+        config["data_types"] = {"grad_accum_dtype": "fp32"}
+    groups = [{"params": [model.embed.weight, model.cube]}, {"params": [model.frozen.bias]}]
+    optimizer = torch.optim.AdamW(groups, lr=0.01)
+    engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+    for step in range(2):
+        engine.backward(engine(torch.tensor([step, dist.get_rank()])))
+        engine.step()
+    engine.save_checkpoint("checkpoint")
+    if dist.get_rank() == 0:
+        # DeepSpeed leaves a copy of its own script, which is not ours to commit.
+        os.remove("checkpoint/zero_to_fp32.py")
+    trained = {
+        name: safe_get_full_fp32_param(parameter)
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if parameter.requires_grad
+    }
+    return trained | {"frozen.weight": frozen} | dict(model.named_buffers())
