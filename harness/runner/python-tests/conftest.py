@@ -8,6 +8,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "python"))
 from jobs import Worker, write_backend
 
 
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+
 @pytest.fixture
 def start(tmp_path):
     """Starts a worker on a backend's path or its code."""

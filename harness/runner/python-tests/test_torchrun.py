@@ -1,22 +1,13 @@
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from jobs import KIT, output_of, piece, two_halves, values_of
+from jobs import KIT, TORCHRUN, output_of, piece, two_halves, values_of
 
 pytest.importorskip("torch")
-
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
 def test_the_example_reshards_on_two_ranks(start, tmp_path):
