@@ -6,6 +6,7 @@ use reshardcheck_format::{
 };
 
 use crate::Opened;
+use crate::excess::{check_fragments, too_many_bytes};
 use crate::folder::{Shard, some_of};
 use crate::stored::Stored;
 use crate::torch::Archive;
@@ -61,11 +62,7 @@ impl Builder {
 
     /// Refuses early if `more` fragments would pass the limit.
     pub(crate) fn make_room(&self, more: usize) -> Result<(), Refusal> {
-        if self.checkpoint.fragments.len().saturating_add(more) > self.limits.fragments {
-            let why = format!("the checkpoint has more than {} fragments", self.limits.fragments);
-            return Err(Detail::MaxFragments.because(why));
-        }
-        Ok(())
+        check_fragments(self.checkpoint.fragments.len().saturating_add(more), self.limits)
     }
 
     pub(crate) fn add_whole(&mut self, name: &str, file: usize, stored: &Stored) -> Result<(), Refusal> {
@@ -114,7 +111,7 @@ impl Builder {
         self.repeated_bytes = self.repeated_bytes.saturating_add(bytes);
         if self.repeated_bytes > self.limits.manifest_bytes {
             let why = format!("its strides repeat stored values past {} bytes", self.limits.manifest_bytes);
-            return Err(Detail::ResourceManifestBomb.because(why));
+            return Err(too_many_bytes(why));
         }
         Ok(())
     }

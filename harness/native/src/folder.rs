@@ -11,6 +11,8 @@ use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Refusal};
 
+use crate::excess::check_bytes;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
@@ -103,13 +105,9 @@ impl Shard {
 
     /// The whole of a file of metadata.
     pub(crate) fn contents(&self, limit: u64) -> Result<Vec<u8>, Error> {
-        match self.len()? {
-            len if len <= limit => self.head(len),
-            len => {
-                let why = format!("{self} has {len} bytes; the limit is {limit}");
-                Err(Detail::ResourceManifestBomb.because(why).into())
-            }
-        }
+        let len = self.len()?;
+        check_bytes(self, len, limit)?;
+        self.head(len)
     }
 }
 

@@ -5,6 +5,7 @@
 mod builder;
 mod dcp;
 mod detect;
+mod excess;
 mod folder;
 #[doc(hidden)]
 pub mod fuzzing;

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use reshardcheck_format::text::{quoted, shortened};
 use reshardcheck_format::{Detail, Dtype, Limits, Refusal};
 
+use crate::excess::check_fragments;
 use crate::pickle::Value;
 use crate::torch::{dtype_of, sizes_of};
 
@@ -67,10 +68,7 @@ impl Metadata {
         let entries = entries.ok_or_else(|| lacks("state_dict_metadata"))?;
         let storage = root.attribute("storage_data").and_then(Value::entries);
         let storage = storage.ok_or_else(|| lacks("storage_data"))?;
-        if storage.len() > limits.fragments {
-            let why = format!("it lists {} chunks; the limit is {}", storage.len(), limits.fragments);
-            return Err(Detail::MaxFragments.because(why));
-        }
+        check_fragments(storage.len(), limits)?;
         let mut metadata = Self { tensors: Vec::new(), non_tensors: Vec::new(), records: Vec::new() };
         let mut index = RecordIndex::new();
         for (key, place) in storage {

@@ -3,6 +3,7 @@
 use reshardcheck_format::{Detail, Limits, Refusal};
 
 use super::{Id, Node, Pickle};
+use crate::excess::too_many_bytes;
 
 /// Python's own recursion limit stops it from writing a nest anywhere near this deep.
 const OPEN_MARKS: usize = 10_000;
@@ -125,9 +126,8 @@ impl<'a> Machine<'a> {
 
             opcode @ (b'F' | b'I' | b'L' | b'P' | b'S' | b'V' | b'd' | b'g' | b'i' | b'l' | b'o' | b'p')
             | opcode @ (0x82..=0x84 | 0x97 | 0x98) => {
-                let why = format!(
-                    "opcode 0x{opcode:02x}: protocols 0 and 1, extension codes and out-of-band buffers are not read"
-                );
+                let kinds = "protocols 0 and 1, extension codes and out-of-band buffers";
+                let why = format!("opcode 0x{opcode:02x}: {kinds} are not read");
                 return Err(Detail::FormatUnsupported.because(why));
             }
             opcode => return Err(malformed(format!("0x{opcode:02x} is not an opcode"))),
@@ -162,7 +162,7 @@ impl<'a> Machine<'a> {
     fn spend(&mut self, bytes: usize) -> Result<(), Refusal> {
         let left = self.memory_left.checked_sub(bytes as u64);
         self.memory_left = left.ok_or_else(|| {
-            too_much(format!("its objects take more than {MEMORY_FACTOR} times the limit on metadata"))
+            too_many_bytes(format!("its objects take more than {MEMORY_FACTOR} times the limit on metadata"))
         })?;
         Ok(())
     }

@@ -61,7 +61,7 @@ impl From<io::Error> for Stop {
     }
 }
 
-/// `job_folder` holds a staged job (`job.json` and its shard files, perhaps damaged); `into` is an empty folder.
+/// Writes the job in `job_folder` (`job.json` and shard files, perhaps damaged) into the empty folder `into`.
 pub fn stage(format: SourceFormat, job_folder: &Path, into: &Path) -> Result<Staged, Error> {
     let rendered = match render(format, job_folder) {
         Ok(rendered) => rendered,

@@ -7,6 +7,7 @@ use reshardcheck_format::{Checksum, Detail, Error, Limits, Refusal};
 
 use super::LEGACY_MAGIC;
 use super::directory::{self, Entry};
+use crate::excess::check_bytes;
 use crate::window::{BLOCK, Window};
 
 const PICKLE: &str = "data.pkl";
@@ -71,10 +72,7 @@ impl Archive {
 
     pub(super) fn take_pickle(&mut self, window: &mut Window, limits: Limits) -> Result<Vec<u8>, Error> {
         let entry = self.unread.remove(PICKLE).ok_or_else(|| unsupported("a zip without data.pkl"))?;
-        if entry.len > limits.manifest_bytes {
-            let why = format!("its pickle has {} bytes; the limit is {}", entry.len, limits.manifest_bytes);
-            return Err(Detail::ResourceManifestBomb.because(why).into());
-        }
+        check_bytes("its pickle", entry.len, limits.manifest_bytes)?;
         Ok(self.checked(window, &entry)?.to_vec())
     }
 

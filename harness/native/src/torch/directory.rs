@@ -6,6 +6,7 @@
 use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
 
+use crate::excess::check_bytes;
 use crate::window::{BLOCK, Window};
 
 pub(crate) const LOCAL_HEADER: &[u8] = b"PK\x03\x04";
@@ -49,11 +50,7 @@ pub(crate) fn looks_like_zip(window: &mut Window) -> Result<bool, Error> {
 
 pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<Entry>, Error> {
     let (count, directory_at, directory_len) = locate_directory(window)?;
-    if directory_len > limits.manifest_bytes {
-        let why =
-            format!("its zip directory has {directory_len} bytes; the limit is {}", limits.manifest_bytes);
-        return Err(Detail::ResourceManifestBomb.because(why).into());
-    }
+    check_bytes("its zip directory", directory_len, limits.manifest_bytes)?;
     let (mut rest, mut listed) = (window.read(directory_at, directory_len)?, Vec::new());
     while !rest.is_empty() {
         listed.push(next_listed(&mut rest).ok_or_else(|| damaged("its directory is unreadable"))?);

@@ -109,7 +109,7 @@ fn storage_dtype(class: Option<Value>) -> Result<Dtype, Refusal> {
     }
 }
 
-/// The arguments are storage, offset, size, stride, two that do not bear on values, perhaps a dtype, and flags.
+/// The arguments: storage, offset, size, stride, two that do not bear on values, perhaps a dtype, flags.
 fn dense(arguments: Value, own_dtype: Option<Dtype>, archive: &Archive) -> Result<Stored, Refusal> {
     let id = arguments.item(0).and_then(Value::persistent_id).ok_or_else(|| malformed("storage"))?;
     let storage_dtype = storage_dtype(id.item(1))?;

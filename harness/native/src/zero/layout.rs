@@ -15,7 +15,7 @@ pub(crate) enum Stage {
 pub(crate) struct Group {
     stage: Stage,
     ranks: u64,
-    /// Each parameter's start and number of elements: in the joined group, or under ZeRO-3 in a rank's buffer.
+    /// Each parameter's start (in the joined group, or under ZeRO-3 in a rank's buffer) and its size.
     places: Vec<(u64, u64)>,
     /// Where a further parameter would start.
     end: u64,

@@ -1,6 +1,6 @@
 //! Finds every tensor of the model in the ranks' files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Detail, Dtype, Refusal, Role, element_count};
@@ -152,12 +152,13 @@ impl<'a> Gatherer<'a, '_> {
     fn add_rest_of_module(&mut self) -> Result<(), Refusal> {
         let model = &self.ranks.model.part;
         let buffer_names: HashSet<&String> = model.buffer_names.iter().collect();
-        let aliases: HashSet<&String> = model.aliases.iter().map(|(alias, _)| alias).collect();
+        let aliases: HashMap<_, _> = model.aliases.iter().map(|(alias, source)| (alias, source)).collect();
+        let shapes: HashMap<_, _> = model.module.tensors.iter().map(|(name, it)| (name, &it.shape)).collect();
         for (name, stored) in &model.module.tensors {
             let is_placeholder = self.ranks.stage == Stage::Three && stored.shape == [0];
-            if self.weights.contains_key(name.as_str())
-                || aliases.contains(name) && (is_placeholder || stored.elements() > 0)
-            {
+            // Tied by address, an empty parameter and its neighbour are aliases in name only.
+            let stands_for = |source| is_placeholder || shapes.get(source) == Some(&&stored.shape);
+            if aliases.get(name).is_some_and(stands_for) || self.weights.contains_key(name.as_str()) {
                 continue;
             }
             if buffer_names.contains(name) {

@@ -42,30 +42,26 @@ pub(super) fn load(step: &Folder, builder: &mut Builder) -> Result<Ranks, Error>
     let (first, _) = load_file(&witness, limits, OptimizerState::read)?;
 
     let all_ranks = || (0..first.ranks).map(Some);
-    let model_ranks = all_ranks().take(if first.stage == Stage::Three { usize::MAX } else { 1 });
-    let model_ranks = model_ranks.map(|rank| rank.filter(|_| first.stage == Stage::Three));
     let claim = format!("{witness} is of ZeRO-{} on {}", first.stage as u8, counted(first.ranks, "rank"));
     let optimizers =
         exactly(&files.optimizers, all_ranks(), |rank| optimizer_shard(rank.unwrap_or(0)), &claim)?;
-    let models = exactly(&files.models, model_ranks, |rank| step.shard(&model_file(rank)), &claim)?;
+    let model_shard = |rank| step.shard(&model_file(rank));
+    let models = match first.stage {
+        Stage::Three => exactly(&files.models, all_ranks(), model_shard, &claim)?,
+        Stage::One | Stage::Two => exactly(&files.models, [None].into_iter(), model_shard, &claim)?,
+    };
     let (mut model, model_archive) = any_model.expect("`exactly` found a file of model states");
 
     let optimizer_states = read_each(&optimizers, |shard| {
         let (state, archive) = load_file(shard, limits, OptimizerState::read)?;
-        same_save(
-            shard,
-            &witness,
-            (state.stage, state.ranks, &state.paddings) == (first.stage, first.ranks, &first.paddings),
-        )?;
+        let layout = (state.stage, state.ranks, &state.paddings);
+        same_save(shard, &witness, layout == (first.stage, first.ranks, &first.paddings))?;
         Ok((state.buffers, archive))
     })?;
     let other_models = read_each(&models[1..], |shard| {
         let (state, archive) = load_file(shard, limits, ModelState::read)?;
-        same_save(
-            shard,
-            &models[0],
-            (state.step, &state.groups, &state.frozen) == (model.step, &model.groups, &model.frozen),
-        )?;
+        let save = (state.step, &state.groups, &state.frozen);
+        same_save(shard, &models[0], save == (model.step, &model.groups, &model.frozen))?;
         Ok((state.frozen_fragments, archive))
     })?;
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use reshardcheck_format::{Case, Dtype, Role, Suite};
+use reshardcheck_format::{Case, Dtype, Fragment, Role, Suite};
 use reshardcheck_generators::catalog;
 use reshardcheck_native::{SourceFormat, Staged, stage};
 
@@ -29,7 +29,8 @@ fn run(command: &mut Command) {
 fn a_wider_variety_of_real_checkpoints_is_read() {
     let folder = scratch();
     run(python("make_fixtures.py").arg(folder.path()).arg("--wide"));
-    assert_eq!(check_all(folder.path()), 8);
+    assert_eq!(check_all(folder.path()), 9);
+    assert_caveat(&folder.path().join("zero3-adapter-only/checkpoint"), "head.weight");
     let thousands = opened(&folder.path().join("dcp-thousands/checkpoint")).checkpoint;
     assert!(thousands.files.len() > 4000 && thousands.fragments.len() > 4000);
 }
@@ -59,11 +60,28 @@ fn the_real_libraries_load_what_is_staged() {
     fs::write(&list, listing).unwrap();
     run(python("load_staged.py").stdin(File::open(list).unwrap()));
     let wrong = staged.iter().filter(|(_, loaded, oracles)| digests(loaded).ok().as_ref() != Some(oracles));
-    assert_eq!(wrong.map(|(what, ..)| what.as_str()).collect::<Vec<_>>(), [""; 0]);
+    let wrong = wrong.map(|(what, loaded, _)| {
+        let error = fs::read_to_string(loaded.with_extension("error"));
+        format!("{what}: {}\n", error.as_deref().unwrap_or("other tensors"))
+    });
+    let wrong: String = wrong.collect();
+    assert!(wrong.is_empty(), "{wrong}");
 }
 
 /// Cases that the library also fails on when it wrote the checkpoint itself.
 fn meets_a_known_bug(format: SourceFormat, case: &Case) -> bool {
-    let _ = (format, case, Dtype::Bool, Role::Parameter);
-    false
+    match format {
+        SourceFormat::Dcp => false,
+        // PyTorch's reader looks dtypes up in a table that lacks this one.
+        SourceFormat::DcpSafetensors => {
+            case.oracles.iter().any(|oracle| oracle.dtype == Dtype::Float8E8m0fnu)
+        }
+        // `zero_to_fp32` drops the frozen parameters of ZeRO-1.
+        SourceFormat::Zero => {
+            let is_frozen =
+                |it: &Fragment| it.role == Role::Parameter && !it.piece.payload_key.starts_with("flat.");
+            case.layout.as_ref().is_some_and(|hint| hint["scheme"] == "zero1")
+                && case.fragments.iter().any(is_frozen)
+        }
+    }
 }

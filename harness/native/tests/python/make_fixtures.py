@@ -52,6 +52,7 @@ WIDE: dict[str, tuple[int, Saver]] = {
     "zero2-fp16": (2, zero(2, "fp16")),
     "zero2-round-robin": (5, zero(2, "fp32", round_robin_gradients=True, parameter_alignment=True)),
     "zero3-one-rank": (1, zero(3, "fp32")),
+    "zero3-adapter-only": (2, zero(3, "bf16", adapter_only=True)),
     "zero3-fp16": (4, zero(3, "fp16")),
 }
 

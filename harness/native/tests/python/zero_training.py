@@ -31,11 +31,16 @@ class Model(torch.nn.Module):
 
 
 def train_and_save(
-    stage: int, precision: str, fp32_gradients: bool = False, **options: object
+    stage: int, precision: str, fp32_gradients: bool = False, adapter_only: bool = False, **options: object
 ) -> dict[str, torch.Tensor]:
     # An optional speed-up that would need a C++ compiler.
     vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+    # DeepSpeed asks for native half-precision instructions, but PyTorch can emulate them.
+    accelerator = deepspeed.get_accelerator()
+    accelerator.is_fp16_supported = lambda: True
+    accelerator.supported_dtypes = lambda: list(DTYPES.values())
     model = Model()
+    model.embed.weight.requires_grad = not adapter_only
     frozen = model.frozen.weight.detach().to(DTYPES[precision]).clone()
     config: dict[str, object] = {
         "train_micro_batch_size_per_gpu": 2,
@@ -47,13 +52,14 @@ def train_and_save(
     }
     if fp32_gradients:
         config["data_types"] = {"grad_accum_dtype": "fp32"}
-    groups = [{"params": [model.embed.weight, model.cube]}, {"params": [model.frozen.bias]}]
+    matrices = [model.cube] if adapter_only else [model.embed.weight, model.cube]
+    groups = [{"params": matrices}, {"params": [model.frozen.bias]}]
     optimizer = torch.optim.AdamW(groups, lr=0.01)
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     for step in range(2):
         engine.backward(engine(torch.tensor([step, dist.get_rank()])))
         engine.step()
-    engine.save_checkpoint("checkpoint")
+    engine.save_checkpoint("checkpoint", exclude_frozen_parameters=adapter_only)
     if dist.get_rank() == 0:
         # DeepSpeed leaves a copy of its own script, which is not ours to commit.
         os.remove("checkpoint/zero_to_fp32.py")
@@ -62,4 +68,4 @@ def train_and_save(
         for name, parameter in model.named_parameters(remove_duplicate=False)
         if parameter.requires_grad
     }
-    return trained | {"frozen.weight": frozen} | dict(model.named_buffers())
+    return trained | ({} if adapter_only else {"frozen.weight": frozen}) | dict(model.named_buffers())
