@@ -1,1 +1,25 @@
-//! Internal to reshardcheck: layout recipes, values, damage and the catalog of cases.
+//! Layout recipes, values, damage and the catalog of cases.
+//!
+//! Whole tensors come first, and shards are cut from them in the plainest way. Nothing here may use the
+//! resharder, whose answers these cases judge.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod catalog;
+mod damage;
+mod draft;
+mod draws;
+mod from_model;
+mod layout;
+mod quirks;
+mod recipe;
+mod records;
+mod sketch;
+mod streamed;
+mod values;
+
+pub use catalog::{QUICK, catalog, large_catalog};
+pub use draws::{Draw, Draws};
+pub use from_model::{Axis, ModelCase, Spelling};
+pub use recipe::Recipe;
+pub use sketch::Sketch;

@@ -4,11 +4,22 @@ use serde::Serialize;
 
 /// Two-space indent, sorted keys, ASCII only and a final newline.
 pub fn to_canonical_json(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    escape_into(&format!("{:#}\n", sorted(value)), &mut bytes);
+    bytes
+}
+
+/// The same with no white space: the form that is digested.
+pub fn to_compact_json(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    escape_into(&sorted(value).to_string(), &mut bytes);
+    bytes
+}
+
+fn sorted(value: &impl Serialize) -> serde_json::Value {
     let mut value = serde_json::to_value(value).expect("our documents have string keys only");
     value.sort_all_objects();
-    let mut bytes = Vec::new();
-    escape_into(&format!("{value:#}\n"), &mut bytes);
-    bytes
+    value
 }
 
 /// Appends JSON text with the escapes that serde_json leaves out. Such characters occur only inside strings.

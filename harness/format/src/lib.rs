@@ -19,7 +19,7 @@ mod scratch;
 pub mod tensor_file;
 pub mod text;
 
-pub use canonical::to_canonical_json;
+pub use canonical::{to_canonical_json, to_compact_json};
 pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
 pub use checkpoint::{Checkpoint, Checksum, Lazy, Payload};
 pub use digest::{Digest, Hasher};

@@ -1,1 +1,22 @@
-//! Internal to reshardcheck: stages jobs, calls backends, judges and reports.
+//! Stages a job, calls a backend, judges what it wrote, diagnoses and reports.
+//!
+//! Nothing here may use the resharder, which is one of the backends that it judges.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod baseline;
+mod case;
+pub mod diagnose;
+pub mod driver;
+mod judge;
+pub mod kit;
+pub mod protocol;
+pub mod report;
+mod runner;
+mod snapshot;
+mod stage;
+
+pub use baseline::{Baseline, Standing};
+pub use case::TestCase;
+pub use runner::{Options, Outcome, ReadOutput, Restage, Runner};
+pub use stage::stage_job;

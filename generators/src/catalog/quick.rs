@@ -1,0 +1,3 @@
+//! The cases of `--quick`.
+
+pub const QUICK: &[&str] = &[];

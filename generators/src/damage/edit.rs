@@ -1,0 +1,137 @@
+//! Steps that kinds of damage share. Each leaves the digests true to the bytes.
+
+use std::collections::BTreeSet;
+
+use reshardcheck_format::{Digest, Piece};
+
+use crate::draft::{Draft, FileEdit, positions};
+use crate::layout::with_padding;
+
+/// Which of several candidates is damaged.
+#[derive(Clone, Copy)]
+pub(super) enum Pick {
+    First,
+    Middle,
+    Last,
+}
+
+impl Pick {
+    pub(super) fn of<T>(self, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+        let mut candidates: Vec<T> = candidates.into_iter().collect();
+        let last = candidates.len().checked_sub(1)?;
+        Some(candidates.swap_remove(match self {
+            Self::First => 0,
+            Self::Middle => candidates.len() / 2,
+            Self::Last => last,
+        }))
+    }
+}
+
+impl Draft {
+    pub(super) fn piece(&self, index: usize) -> &Piece {
+        &self.case.fragments[index].piece
+    }
+
+    /// The fragments that hold elements, by tensor and then by position.
+    pub(super) fn filled(&self) -> Vec<usize> {
+        let mut filled: Vec<usize> =
+            (0..self.case.fragments.len()).filter(|&index| !self.piece(index).is_empty()).collect();
+        filled
+            .sort_by_key(|&index| (&self.piece(index).logical_tensor_id, &self.piece(index).element_offset));
+        filled
+    }
+
+    /// A fragment and its replicas.
+    pub(super) fn copies(&self, index: usize) -> Vec<usize> {
+        let place = |index: usize| (&self.piece(index).logical_tensor_id, &self.piece(index).element_offset);
+        self.filled().into_iter().filter(|&other| place(other) == place(index)).collect()
+    }
+
+    /// Whether no other fragment reads any of this one's stored elements.
+    pub(super) fn owns_its_bytes(&self, index: usize) -> bool {
+        let place =
+            |piece: &Piece| (piece.payload_file.clone(), piece.payload_key.clone(), piece.stored_at().0);
+        self.filled()
+            .into_iter()
+            .filter(|&other| place(self.piece(other)) == place(self.piece(index)))
+            .count()
+            == 1
+    }
+
+    /// Moves and resizes a box and its replicas along one axis. A plain payload is cut again to fit.
+    pub(super) fn rebox(&mut self, index: usize, axis: usize, shift: i64, growth: i64) -> Option<()> {
+        for copy in self.copies(index) {
+            let mut piece = self.piece(copy).clone();
+            piece.element_offset[axis] = piece.element_offset[axis].checked_add_signed(shift)?;
+            piece.element_extent[axis] = piece.element_extent[axis].checked_add_signed(growth)?;
+            let padding = piece.padding.clone();
+            let piece = with_padding(piece, &padding.before, &padding.after, padding.semantic);
+            let is_inside =
+                piece.element_offset[axis] + piece.element_extent[axis] <= piece.global_shape[axis];
+            let can_store =
+                piece.view.as_ref().map_or(self.owns_its_bytes(copy), |view| view.fits(&piece.local_shape));
+            (is_inside && can_store).then_some(())?;
+            self.case.fragments[copy].piece = piece;
+            if self.piece(copy).view.is_none() {
+                self.remove_payload(copy)?;
+                self.cut_fragment(copy);
+            }
+        }
+        self.redigest()
+    }
+
+    pub(super) fn remove_payload(&mut self, index: usize) -> Option<()> {
+        let piece = &self.case.fragments[index].piece;
+        self.shards.get_mut(&piece.payload_file)?.remove(&piece.payload_key).map(drop)
+    }
+
+    /// Removes fragments, and whatever only they named.
+    pub(super) fn remove(&mut self, indices: &[usize]) {
+        let mut index = 0..;
+        self.case.fragments.retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+        let pieces = self.case.fragments.iter().map(|fragment| &fragment.piece);
+        let named: BTreeSet<_> = pieces.map(|piece| (&piece.payload_file, &piece.payload_key)).collect();
+        for (file, shard) in &mut self.shards {
+            shard.retain(|key, _| named.contains(&(file, key)));
+        }
+        self.shards.retain(|_, shard| !shard.is_empty());
+    }
+
+    /// Changes the bytes of a fragment's box in its payload. `None` if that changed nothing.
+    pub(super) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
+        let (piece, before) = (self.piece(index).clone(), self.box_bytes(index));
+        let (width, mut bytes) = (piece.dtype.width(), before.clone());
+        change(&mut bytes, width);
+        let stored = self.payload(index)?;
+        for ((_, at), element) in positions(&piece).zip(bytes.chunks(width)) {
+            stored.bytes[at * width..][..width].copy_from_slice(element);
+        }
+        (self.box_bytes(index) != before).then_some(())?;
+        self.redigest()
+    }
+
+    pub(super) fn redigest(&mut self) -> Option<()> {
+        for index in (0..self.case.fragments.len()).filter(|_| self.has_digests).collect::<Vec<_>>() {
+            self.case.fragments[index].fragment_digest = Some(Digest::of(&self.box_bytes(index)));
+        }
+        Some(())
+    }
+
+    /// A shard that holds elements.
+    pub(super) fn shard(&self, pick: Pick) -> Option<String> {
+        let by_rank: BTreeSet<_> = self
+            .filled()
+            .into_iter()
+            .map(|index| (self.piece(index).rank(), &self.piece(index).payload_file))
+            .collect();
+        pick.of(by_rank).map(|(_, file)| file.clone())
+    }
+
+    pub(super) fn edit_shard(&mut self, pick: Pick, edit: FileEdit) -> Option<()> {
+        self.file_edit = Some((self.shard(pick)?, edit));
+        Some(())
+    }
+}
+
+/// Changes a box's bytes, given the width of an element.
+pub(super) type Alteration = fn(&mut [u8], usize);

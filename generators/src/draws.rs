@@ -1,0 +1,60 @@
+//! A seeded stream of sketches, and how a failing one is shrunk.
+
+use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use reshardcheck_format::Digest;
+
+use crate::sketch::{Sketch, sketches};
+
+pub struct Draws {
+    strategy: BoxedStrategy<Sketch>,
+    runner: TestRunner,
+}
+
+pub struct Draw(Box<dyn ValueTree<Value = Sketch>>);
+
+impl Draws {
+    /// `damaged` is the share of sketches, from 0 to 1, that get damage.
+    pub fn new(seed: u64, damaged: f64) -> Self {
+        let random = TestRng::from_seed(RngAlgorithm::ChaCha, Digest::of(&seed.to_le_bytes()).bytes());
+        Self {
+            strategy: sketches(damaged).boxed(),
+            runner: TestRunner::new_with_rng(Config::default(), random),
+        }
+    }
+}
+
+impl Iterator for Draws {
+    type Item = Draw;
+
+    fn next(&mut self) -> Option<Draw> {
+        self.strategy.new_tree(&mut self.runner).ok().map(Draw)
+    }
+}
+
+impl Draw {
+    pub fn sketch(&self) -> Sketch {
+        self.0.current()
+    }
+
+    /// The simplest sketch that still fails, within so many attempts.
+    pub fn shrink(mut self, attempts: usize, fails: impl Fn(&Sketch) -> bool) -> Sketch {
+        let (mut smallest, mut used) = (self.sketch(), 0);
+        let mut has_moved = self.0.simplify();
+        while has_moved && used < attempts / 4 {
+            used += 1;
+            has_moved = match Some(self.sketch()).filter(&fails) {
+                Some(simpler) => {
+                    smallest = simpler;
+                    self.0.simplify()
+                }
+                None => self.0.complicate(),
+            };
+        }
+        while let Some(simpler) = smallest.simpler().take(attempts - used).inspect(|_| used += 1).find(&fails)
+        {
+            smallest = simpler;
+        }
+        smallest
+    }
+}

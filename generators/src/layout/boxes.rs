@@ -1,0 +1,79 @@
+//! Boxes given one by one.
+
+use reshardcheck_format::{PaddingSemantic, Piece};
+use serde::Serialize;
+
+use super::{Pad, on_rank, with_padding};
+use crate::recipe::Tensor;
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Boxes {
+    pub(super) world_size: u64,
+    boxes: Vec<Placed>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Placed {
+    tensor: String,
+    rank: u64,
+    offset: Vec<u64>,
+    extent: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pad: Option<Pad>,
+}
+
+pub(crate) fn boxes(world_size: u64) -> Boxes {
+    Boxes { world_size, boxes: Vec::new() }
+}
+
+impl Boxes {
+    pub(crate) fn add(
+        mut self,
+        tensor: &str,
+        rank: u64,
+        offset: impl Into<Vec<u64>>,
+        extent: impl Into<Vec<u64>>,
+    ) -> Self {
+        self.boxes.push(Placed {
+            tensor: tensor.to_owned(),
+            rank,
+            offset: offset.into(),
+            extent: extent.into(),
+            pad: None,
+        });
+        self
+    }
+
+    /// Boxes of tensor `w`, as `(rank, offset, extent)`.
+    pub(crate) fn of_w<const N: usize>(
+        self,
+        all: impl IntoIterator<Item = (u64, [u64; N], [u64; N])>,
+    ) -> Self {
+        all.into_iter().fold(self, |boxes, (rank, offset, extent)| boxes.add("w", rank, offset, extent))
+    }
+
+    /// Pads the box that was added last.
+    pub(crate) fn pad(mut self, before: impl Into<Vec<u64>>, after: impl Into<Vec<u64>>) -> Self {
+        if let Some(last) = self.boxes.last_mut() {
+            last.pad = Some(Pad { before: before.into(), after: after.into() });
+        }
+        self
+    }
+
+    pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
+        let piece = |(position, placed): (usize, &Placed)| {
+            let tensor = tensors.iter().find(|tensor| tensor.name == placed.tensor)?;
+            let mut piece = on_rank(tensor, placed.rank).with_box(&placed.offset, &placed.extent);
+            let is_sibling = |other: &&Placed| (&other.tensor, other.rank) == (&placed.tensor, placed.rank);
+            if self.boxes.iter().filter(is_sibling).count() > 1 {
+                piece.payload_key =
+                    format!("{}#{}", tensor.name, self.boxes[..position].iter().filter(is_sibling).count());
+            }
+            Some(match &placed.pad {
+                Some(pad) => with_padding(piece, &pad.before, &pad.after, PaddingSemantic::ProducerDeclared),
+                None => piece,
+            })
+        };
+        self.boxes.iter().enumerate().filter_map(piece).collect()
+    }
+}

@@ -1,0 +1,181 @@
+//! What one mesh axis does to one axis of a tensor.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Placement {
+    Replicate,
+    Only { index: u64 },
+    Shard { dim: usize, cut: Cut },
+    StridedShard { dim: usize, split_factor: u64 },
+    Fused { dim: usize, parts: Vec<FusedPart>, interleave: bool },
+    Vocab { dim: usize, multiple: u64 },
+    BlockScale { dim: usize, block: u64, rows: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cut {
+    Chunk,
+    PaddedChunk,
+    TensorSplit,
+    Sizes(Vec<u64>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct FusedPart {
+    size: u64,
+    heads: u64,
+}
+
+pub(crate) fn chunk(dim: usize) -> Placement {
+    Placement::Shard { dim, cut: Cut::Chunk }
+}
+
+pub(crate) fn padded(dim: usize) -> Placement {
+    Placement::Shard { dim, cut: Cut::PaddedChunk }
+}
+
+pub(crate) fn split(dim: usize) -> Placement {
+    Placement::Shard { dim, cut: Cut::TensorSplit }
+}
+
+pub(crate) fn sizes(dim: usize, sizes: impl Into<Vec<u64>>) -> Placement {
+    Placement::Shard { dim, cut: Cut::Sizes(sizes.into()) }
+}
+
+pub(crate) fn strided(dim: usize, split_factor: u64) -> Placement {
+    Placement::StridedShard { dim, split_factor }
+}
+
+pub(crate) fn only(index: u64) -> Placement {
+    Placement::Only { index }
+}
+
+/// `parts` are `(size, heads)`.
+pub(crate) fn fused(dim: usize, parts: &[(u64, u64)], interleave: bool) -> Placement {
+    Placement::Fused {
+        dim,
+        parts: parts.iter().map(|&(size, heads)| FusedPart { size, heads }).collect(),
+        interleave,
+    }
+}
+
+/// A stretch of a rank's axis: indices of the tensor from `start`, or padding.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Segment {
+    pub(super) start: Option<u64>,
+    pub(super) len: u64,
+}
+
+/// What a rank holds of one axis of a tensor, in stored order.
+#[derive(Clone, Debug)]
+pub(super) struct Held {
+    pub(super) segments: Vec<Segment>,
+    /// Where it would start, for when it holds no data.
+    pub(super) anchor: u64,
+}
+
+impl Held {
+    pub(super) fn whole(len: u64) -> Self {
+        Self { segments: vec![Segment { start: Some(0), len }], anchor: 0 }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.len).sum()
+    }
+
+    /// These local ranges, joined. Whatever lies past the end is padding.
+    pub(super) fn take(&self, ranges: &[Range<u64>]) -> Self {
+        let mut taken = Self { segments: Vec::new(), anchor: self.anchor };
+        for (number, range) in ranges.iter().enumerate() {
+            let mut position = 0;
+            for segment in self.segments.iter().chain([&Segment { start: None, len: u64::MAX / 2 }]) {
+                let within = |bound: u64| bound.clamp(position, position + segment.len) - position;
+                let (from, to) = (within(range.start), within(range.end));
+                if let Some(start) = segment.start.filter(|_| number == 0 && position <= range.start) {
+                    taken.anchor = start + from;
+                }
+                if from < to {
+                    taken
+                        .segments
+                        .push(Segment { start: segment.start.map(|start| start + from), len: to - from });
+                }
+                position += segment.len;
+            }
+        }
+        taken
+    }
+}
+
+fn chunk_range(len: u64, count: u64, index: u64) -> Range<u64> {
+    let share = len.div_ceil(count);
+    len.min(index * share)..len.min((index + 1) * share)
+}
+
+impl Placement {
+    pub(crate) fn dim(&self) -> Option<usize> {
+        match *self {
+            Self::Replicate | Self::Only { .. } => None,
+            Self::Shard { dim, .. }
+            | Self::StridedShard { dim, .. }
+            | Self::Fused { dim, .. }
+            | Self::Vocab { dim, .. }
+            | Self::BlockScale { dim, .. } => Some(dim),
+        }
+    }
+
+    /// The local ranges that rank `index` of `count` keeps of an axis of length `len`.
+    pub(super) fn keeps(&self, len: u64, count: u64, index: u64) -> Vec<Range<u64>> {
+        let equal_share = |share: u64| index * share..(index + 1) * share;
+        let range = match self {
+            Self::Replicate | Self::Only { .. } => 0..len,
+            Self::Shard { cut: Cut::Chunk, .. } => chunk_range(len, count, index),
+            Self::Shard { cut: Cut::PaddedChunk, .. } => equal_share(len.div_ceil(count)),
+            Self::Shard { cut: Cut::TensorSplit, .. } => {
+                let start = |index: u64| index * (len / count) + index.min(len % count);
+                start(index)..start(index + 1)
+            }
+            Self::Shard { cut: Cut::Sizes(sizes), .. } => {
+                let start = sizes[..index as usize].iter().sum();
+                start..start + sizes[index as usize]
+            }
+            Self::Vocab { multiple, .. } => equal_share(len.next_multiple_of(multiple * count) / count),
+            Self::BlockScale { block, rows, .. } => {
+                let weight = chunk_range(*rows, count, index);
+                if weight.is_empty() { len..len } else { weight.start / block..weight.end.div_ceil(*block) }
+            }
+            Self::StridedShard { split_factor, .. } => {
+                let of_section = |section: Range<u64>| {
+                    let inner = chunk_range(section.end - section.start, count, index);
+                    section.start + inner.start..section.start + inner.end
+                };
+                return (0..*split_factor)
+                    .map(|section| of_section(chunk_range(len, *split_factor, section)))
+                    .collect();
+            }
+            Self::Fused { parts, interleave, .. } => return fused_ranges(parts, *interleave, count, index),
+        };
+        Vec::from([range])
+    }
+}
+
+fn fused_ranges(parts: &[FusedPart], interleave: bool, count: u64, index: u64) -> Vec<Range<u64>> {
+    let heads_held = |part: &FusedPart| (part.heads / count).max(1);
+    let groups = if interleave { parts.iter().map(heads_held).min().unwrap_or(1) } else { 1 };
+    let mut ranges = Vec::new();
+    for group in 0..groups {
+        let mut part_start = 0;
+        for part in parts {
+            let head_size = part.size / part.heads;
+            let len = heads_held(part) / groups * head_size;
+            let start = part_start + index * part.heads / count * head_size + group * len;
+            ranges.push(start..start + len);
+            part_start += part.size;
+        }
+    }
+    ranges
+}

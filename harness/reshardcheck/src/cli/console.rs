@@ -1,0 +1,66 @@
+//! Results go to standard output, progress and warnings to standard error; colour only to a terminal.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(super) const NOTICE: Style = AnsiColor::Yellow.on_default().bold();
+
+static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+/// Prints a line of results. Whatever of it comes from users must have been made printable.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::cli::console::print(&format!($($format)*)) };
+}
+
+macro_rules! warn {
+    ($($format:tt)*) => { $crate::cli::console::print_notice("warning", &format!($($format)*)) };
+}
+
+pub(super) fn print(line: &str) {
+    if WRITE_ERROR.get().is_none()
+        && let Err(error) = writeln!(anstream::stdout(), "{line}")
+    {
+        WRITE_ERROR.get_or_init(|| error);
+    }
+}
+
+pub(super) fn print_json(value: &impl serde::Serialize) {
+    print(String::from_utf8_lossy(&reshardcheck_format::to_canonical_json(value)).trim_end());
+}
+
+pub(super) fn print_notice(kind: &str, text: &str) {
+    writeln!(anstream::stderr(), "{NOTICE}{kind}:{NOTICE:#} {}", reshardcheck_format::text::printable(text))
+        .ok();
+}
+
+pub(super) fn print_error(text: &str) {
+    writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {text}").ok();
+}
+
+/// Whether the results were written. A reader that has stopped reading wanted no more, which is fine.
+pub(super) fn finish() -> anyhow::Result<()> {
+    match WRITE_ERROR.get() {
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write to standard output: {error}")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn bar(total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+pub(super) fn case_bar(total: usize) -> ProgressBar {
+    bar(total as u64, "{bar:32} {pos}/{len} {wide_msg}")
+}
+
+pub(super) fn byte_bar(total: u64) -> ProgressBar {
+    bar(total, "{bar:32} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}")
+}

@@ -1,0 +1,130 @@
+//! A case that is ready to be run, in memory or in a folder.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use reshardcheck_format::files::is_plain_name;
+use reshardcheck_format::{
+    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Error, Hasher, Limits, Suite, element_count, features,
+};
+
+use crate::judge::Bytes;
+
+#[derive(Clone, Debug)]
+enum Content {
+    Memory(CaseFiles),
+    Folder(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct TestCase {
+    pub case: Case,
+    pub suite: Suite,
+    pub description: Option<String>,
+    pub control: Option<Arc<TestCase>>,
+    /// The fragment list as it was written, when it is too damaged to parse.
+    pub(crate) raw_fragments: Option<String>,
+    content: Content,
+}
+
+impl TestCase {
+    pub fn in_memory(files: CaseFiles) -> Result<Self, Error> {
+        let text = String::from_utf8_lossy(files.get(CASE_FILE).map_or(&[], Vec::as_slice));
+        Self::new(CaseFile::parse(&text, Limits::default())?, Content::Memory(files))
+    }
+
+    pub fn in_folder(folder: &Path, file: CaseFile) -> Result<Self, Error> {
+        Self::new(file, Content::Folder(folder.to_owned()))
+    }
+
+    fn new(CaseFile { case, fault, raw_fragments, .. }: CaseFile, content: Content) -> Result<Self, Error> {
+        if let Some(fault) = fault.filter(|_| raw_fragments.is_none()) {
+            return Err(fault.into());
+        }
+        let suite = match &case.expect {
+            None => Suite::Exact,
+            Some(expect) => Suite::of_refusal(expect.detail).ok_or_else(|| {
+                Error::Failed(format!("it expects {}, which no job can carry", expect.detail))
+            })?,
+        };
+        Ok(Self { description: case.description.clone(), case, suite, control: None, raw_fragments, content })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.case.case_id
+    }
+
+    /// Those of its geometry, and the labels that it carries.
+    pub fn features(&self) -> Vec<String> {
+        let all: BTreeSet<String> =
+            features(&self.case).into_iter().chain(self.case.features.clone()).collect();
+        all.into_iter().collect()
+    }
+
+    /// Elements in all its logical tensors.
+    pub fn elements(&self) -> u64 {
+        self.case
+            .oracles
+            .iter()
+            .filter_map(|oracle| element_count(&oracle.shape))
+            .fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn tensor_bytes(&self) -> u64 {
+        let sizes = self
+            .case
+            .oracles
+            .iter()
+            .filter_map(|oracle| element_count(&oracle.shape)?.checked_mul(oracle.dtype.width() as u64));
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// Of what the case says, however its JSON was formatted.
+    pub fn digest(&self) -> Digest {
+        let mut hasher = BufWriter::new(Hasher::default());
+        serde_json::to_writer(&mut hasher, &self.case).expect("hashing cannot fail");
+        hasher.into_inner().map_or_else(|_| unreachable!("hashing cannot fail"), Hasher::finish)
+    }
+
+    /// The files that a job gets: those that fragments name, and every other shard but the oracles'.
+    pub(crate) fn shard_names(&self) -> io::Result<Vec<String>> {
+        let present: Vec<String> = match &self.content {
+            Content::Memory(files) => files.keys().cloned().collect(),
+            Content::Folder(folder) => {
+                fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
+            }
+        };
+        let named: BTreeSet<&String> =
+            self.case.fragments.iter().map(|fragment| &fragment.piece.payload_file).collect();
+        let is_shard = |name: &String| {
+            named.contains(name) || name.ends_with(".safetensors") && *name != self.case.oracle_file
+        };
+        Ok(present.into_iter().filter(|name| is_plain_name(name) && is_shard(name)).collect())
+    }
+
+    /// A real copy, never a link, so that nothing done to it reaches the corpus.
+    pub(crate) fn copy_file(&self, name: &str, to: &Path) -> io::Result<()> {
+        match &self.content {
+            Content::Memory(files) => fs::write(to, &files[name]),
+            Content::Folder(folder) if fs::symlink_metadata(folder.join(name))?.is_file() => {
+                io::copy(&mut fs::File::open(folder.join(name))?, &mut fs::File::create_new(to)?).map(drop)
+            }
+            Content::Folder(_) => Err(io::Error::other(format!(
+                "{name} is not a regular file; such damage belongs in expect.stage"
+            ))),
+        }
+    }
+
+    pub(crate) fn open(&self, name: &str) -> Result<Bytes<'_>, Error> {
+        match &self.content {
+            Content::Memory(files) => files
+                .get(name)
+                .map(|bytes| Bytes::of(bytes))
+                .ok_or_else(|| Error::Failed(format!("the case has no {name}"))),
+            Content::Folder(folder) => Bytes::open(&folder.join(name)),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Mistakes that change each element by itself, whatever its position.
+
+use half::{bf16, f16};
+use reshardcheck_format::Dtype;
+
+pub(super) struct Mistake {
+    pub(super) cause: &'static str,
+    /// Whether it would turn the first bits into the second. It is asked of right elements too.
+    pub(super) explains: fn(Dtype, u64, u64) -> bool,
+}
+
+/// The most telling first: when several explain every element, that one is named.
+pub(super) const MISTAKES: &[Mistake] = &[
+    Mistake {
+        cause: "the sign of zero was lost",
+        explains: |dtype, from, to| from == to || dtype.is_float() && dtype.number(from) == 0.0 && to == 0,
+    },
+    Mistake {
+        cause: "NaN payloads were changed",
+        explains: |dtype, from, to| from == to || are_nan(dtype, from, to),
+    },
+    Mistake {
+        cause: "the sign of zero and NaN payloads were changed, as by arithmetic",
+        explains: |dtype, from, to| {
+            from == to
+                || are_nan(dtype, from, to)
+                || dtype.is_float() && dtype.number(from) == dtype.number(to)
+        },
+    },
+    Mistake { cause: "subnormal values were flushed to zero", explains: flushed },
+    Mistake {
+        cause: "rounded through float64",
+        explains: |dtype, from, to| through(dtype, from, to, |value| value),
+    },
+    Mistake {
+        cause: "rounded through float32",
+        explains: |dtype, from, to| through(dtype, from, to, |value| f64::from(value as f32)),
+    },
+    Mistake {
+        cause: "rounded through bfloat16",
+        explains: |dtype, from, to| through(dtype, from, to, |value| bf16::from_f32(value as f32).to_f64()),
+    },
+    Mistake {
+        cause: "rounded through float16",
+        explains: |dtype, from, to| through(dtype, from, to, |value| f16::from_f32(value as f32).to_f64()),
+    },
+    Mistake {
+        cause: "truncated to bfloat16",
+        explains: |dtype, from, to| dtype == Dtype::Float32 && to == from & 0xffff_0000,
+    },
+    Mistake {
+        cause: "the bytes of each element are in reverse order",
+        explains: |dtype, from, to| to == from.swap_bytes() >> (64 - 8 * dtype.width()),
+    },
+    Mistake {
+        cause: "every value is negated",
+        explains: |dtype, from, to| dtype.is_float() && dtype.number(to) == -dtype.number(from),
+    },
+    Mistake {
+        cause: "values are doubled, as if two copies were added",
+        explains: |dtype, from, to| {
+            from == to || dtype.width() > 1 && dtype.number(to) == 2.0 * dtype.number(from)
+        },
+    },
+    Mistake {
+        cause: "the imaginary parts were dropped",
+        explains: |dtype, from, to| dtype == Dtype::Complex64 && to == from & 0xffff_ffff,
+    },
+];
+
+fn are_nan(dtype: Dtype, from: u64, to: u64) -> bool {
+    dtype.is_float() && dtype.number(from).is_nan() && dtype.number(to).is_nan()
+}
+
+fn flushed(dtype: Dtype, from: u64, to: u64) -> bool {
+    let smallest_normal = match dtype {
+        Dtype::Float16 => f16::MIN_POSITIVE.to_f64(),
+        Dtype::Float32 | Dtype::Bfloat16 => f64::from(f32::MIN_POSITIVE),
+        Dtype::Float64 => f64::MIN_POSITIVE,
+        _ => return false,
+    };
+    if dtype.number(from).abs() < smallest_normal { dtype.number(to) == 0.0 } else { from == to }
+}
+
+fn through(dtype: Dtype, from: u64, to: u64, round: fn(f64) -> f64) -> bool {
+    if dtype == Dtype::Complex64 {
+        return [0, 32].iter().all(|shift| {
+            through(Dtype::Float32, from >> shift & 0xffff_ffff, to >> shift & 0xffff_ffff, round)
+        });
+    }
+    let rounded = round(dtype.number(from));
+    match dtype.integer(to) {
+        // What a cast makes of a value out of range is anyone's guess.
+        Some(actual) => {
+            actual == rounded as i128
+                || rounded.abs() >= 2f64.powi(8 * dtype.width() as i32 - 1)
+                    && from != to
+                    && (actual as f64 == rounded || to.count_ones() == 1)
+        }
+        None => rounded.to_bits() == dtype.number(to).to_bits() || are_nan(dtype, from, to),
+    }
+}

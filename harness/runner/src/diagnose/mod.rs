@@ -1,0 +1,8 @@
+//! Says what went wrong, not only where. A cause is claimed only when the bytes show it.
+
+mod arithmetic;
+mod evidence;
+mod tally;
+
+pub use evidence::{Evidence, Observed};
+pub use tally::Tally;

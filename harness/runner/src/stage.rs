@@ -1,0 +1,116 @@
+//! Turns a case into a job: a folder with the shards and `job.json`, and nothing that gives the answer away.
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::path::Path;
+
+use reshardcheck_format::files::is_plain_name;
+use reshardcheck_format::{Error, JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::TestCase;
+
+/// Makes `source`, which must not exist. Its parent must be a scratch folder: a staged link points there.
+pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), Error> {
+    let staged = || {
+        fs::create_dir(source)?;
+        for name in case.shard_names()? {
+            case.copy_file(&name, &source.join(&name))?;
+        }
+        let job = match &case.raw_fragments {
+            Some(raw) => job_text(case, RawValue::from_string(raw.clone())?)?,
+            None => job_text(case, &case.case.fragments)?,
+        };
+        fs::write(source.join(JOB_FILE), job)?;
+        case.case
+            .expect
+            .as_ref()
+            .and_then(|expect| expect.stage.as_ref())
+            .map_or(Ok(()), |action| act(action, source))
+    };
+    staged().map_err(|cause: io::Error| {
+        Error::Failed(format!("cannot stage a job in {}: {cause}", source.display()))
+    })
+}
+
+fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
+    let case = &case.case;
+    let job = Job {
+        schema_id: JobSchema::Job,
+        schema_version: SCHEMA_VERSION.to_owned(),
+        world_size: case.world_size,
+        fragments,
+        manifest_digest: case.expected_manifest_digest.clone(),
+        target: case.full_target(),
+        layout: case.layout.clone(),
+    };
+    // ASCII, so that a backend reads it right in any locale.
+    let text = serde_json::to_string(&job)? + "\n";
+    Ok(if text.is_ascii() { text } else { text.chars().map(escaped).collect() })
+}
+
+fn escaped(character: char) -> String {
+    match character.is_ascii() {
+        true => character.to_string(),
+        false => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    }
+}
+
+fn act(action: &StageAction, source: &Path) -> io::Result<()> {
+    let file = |name: &str| match is_plain_name(name) && source.join(name).is_file() {
+        true => Ok(source.join(name)),
+        false => {
+            Err(io::Error::other(format!("expect.stage names {name:?}, which is not a file of the job")))
+        }
+    };
+    let vacated = |name: &str| file(name).and_then(|path| fs::remove_file(&path).map(|()| path));
+    let edit_job = |find: &str, replace: &str| {
+        let text = fs::read_to_string(source.join(JOB_FILE))?;
+        if !text.contains(find) {
+            return Err(io::Error::other(format!(
+                "expect.stage looks for {find:?}, which is not in {JOB_FILE}"
+            )));
+        }
+        fs::write(source.join(JOB_FILE), text.replacen(find, replace, 1))
+    };
+    match action {
+        StageAction::Symlink { file: name } => {
+            let (link, elsewhere) = (file(name)?, Path::new("..").join("elsewhere"));
+            fs::rename(&link, source.join(&elsewhere))?;
+            symlink(&elsewhere, &link)
+        }
+        StageAction::Fifo { file } => fifo(&vacated(file)?),
+        StageAction::Directory { file } => fs::create_dir(vacated(file)?),
+        StageAction::Resize { file: name, bytes } => {
+            OpenOptions::new().write(true).open(file(name)?)?.set_len(*bytes)
+        }
+        StageAction::Nest { depth } => {
+            let [open, close] = ["[", "]"].map(|bracket| bracket.repeat(*depth.min(&10_000_000) as usize));
+            edit_job("\"fragments\":[", &format!("\"fragments\":[{open}{close},"))
+        }
+        StageAction::EditJob { find, replace } => edit_job(find, replace),
+    }
+}
+
+/// Whether this system can make what the action needs.
+pub(crate) fn can_act(action: &StageAction) -> bool {
+    cfg!(unix) || !matches!(action, StageAction::Symlink { .. } | StageAction::Fifo { .. })
+}
+
+fn symlink(original: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(original, link);
+    #[cfg(not(unix))]
+    return Err(io::Error::other(format!("cannot link {link:?} to {original:?} on this system")));
+}
+
+fn fifo(path: &Path) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::from_raw_mode(0o600))?);
+    #[cfg(not(target_os = "linux"))]
+    return match std::process::Command::new("mkfifo").arg(path).status()?.success() {
+        true => Ok(()),
+        false => Err(io::Error::other("mkfifo failed")),
+    };
+}
