@@ -27,7 +27,7 @@ const DAMAGED: &[(&str, &str, &[&str])] = &[
     ("digests-null", "no-digests", &["cut-byte", "gap-tail"]),
     ("zero3-vector", "zero3", &["gap-middle", "overlap-shift", "missing-middle", "missing-last", "cut-byte", "payload-short", "payload-long", "payload-short-last", "dtype-same-width"]),
     ("zero2-merge", "zero2", &["gap-middle", "gap-last", "missing-first", "cut-element", "payload-short", "payload-traded", "dtype-narrower"]),
-    ("zero2-even", "zero2", &["overlap-twin"]),
+    ("zero3-even", "zero3", &["overlap-twin"]),
     ("fsdp1-merge", "fsdp1", &["gap-tail", "payload-short-last", "key-missing"]),
     ("gate-up-merge", "fused", &["gap-seam", "overlap-twin", "payload-long"]),
     ("experts-stacked-merge", "experts", &["missing-last", "payload-short"]),
