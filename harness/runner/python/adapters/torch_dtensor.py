@@ -65,6 +65,7 @@ def _through_collectives(
     source.require_intact_files("redistribute")
     if lacking := {fragment.dtype for fragment in job.fragments} - _GLOO_DTYPES:
         raise Unsupported(f"gloo has no {min(lacking)}")
+    _require_matching_sizes(source, before)
 
     def convert(tensor: Any, name: str) -> Any:
         if after is None:
@@ -78,6 +79,18 @@ def _through_collectives(
             return {name: convert(tensors[name], name).clone() for name in names}
 
     return run_ranks(job.world_size, work, folder)
+
+
+def _require_matching_sizes(source: Source, layout: MeshLayout) -> None:
+    """DTensor leaves sizes to its caller, and whether gloo then aborts or raises is a race."""
+    for name, fragments in source.tensors.items():
+        if len(fragments) > 1 and any(layout.placements[name]):
+            payloads = [source.payload(fragment) for fragment in fragments]
+            sizes = {(f.global_shape, payload.item_size) for f, payload in zip(fragments, payloads)}
+            if len(sizes) > 1 or any(
+                payload.shape != f.payload_shape for f, payload in zip(fragments, payloads)
+            ):
+                raise Unsupported("a collective is undefined when its ranks disagree on sizes")
 
 
 def _through_checkpoint(
