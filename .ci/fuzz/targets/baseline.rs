@@ -1,0 +1,5 @@
+#![no_main]
+
+use reshardcheck_runner::Baseline;
+
+libfuzzer_sys::fuzz_target!(|text: &str| drop(Baseline::parse(text)));
