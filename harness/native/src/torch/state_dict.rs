@@ -16,6 +16,8 @@ const ITEM_COST: u64 = 8;
 /// Shared references let a small pickle describe a huge tree. An honest one stays well below this.
 const EFFORT_PER_OBJECT: u64 = 256;
 const LEAST_EFFORT: u64 = 1 << 20;
+/// About ten million entries, which also bounds the memory that their names take.
+const MOST_EFFORT: u64 = 1 << 30;
 
 #[derive(Default)]
 pub(crate) struct Flattened {
@@ -49,7 +51,7 @@ pub(crate) fn flatten<'p>(root: Value<'p>, archive: &'p Archive) -> Result<Flatt
             if tensor_of(root, archive)?.is_some() { "bare tensor".to_owned() } else { root.describe() };
         return Err(Detail::FormatUnsupported.because(format!("it holds a {what}, not a state dict")));
     }
-    let effort_left = LEAST_EFFORT + root.pickle_size() * EFFORT_PER_OBJECT;
+    let effort_left = (LEAST_EFFORT + root.pickle_size() * EFFORT_PER_OBJECT).min(MOST_EFFORT);
     let mut walk = Walk { archive, found: Flattened::default(), ancestors: Vec::new(), effort_left };
     walk.descend(root, None)?;
     let mut names = HashSet::new();
@@ -71,7 +73,7 @@ impl<'p> Walk<'p> {
         let left = self.effort_left.checked_sub(effort);
         self.effort_left = left.ok_or_else(|| {
             Detail::ResourceManifestBomb
-                .because("its shared references unfold to far more than the pickle's size")
+                .because("it unfolds to far more entries than a state dict of its size has")
         })?;
         Ok(())
     }
