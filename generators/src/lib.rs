@@ -22,4 +22,4 @@ pub use catalog::{QUICK, catalog, large_catalog};
 pub use draws::{Draw, Draws};
 pub use from_model::{Axis, ModelCase, Spelling};
 pub use recipe::Recipe;
-pub use sketch::Sketch;
+pub use sketch::{Sketch, sketches};

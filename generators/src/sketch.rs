@@ -97,7 +97,7 @@ fn layouts() -> impl Strategy<Value = LayoutSketch> {
 }
 
 /// Random sketches, of which about `damaged` in 1 are damaged.
-pub(crate) fn sketches(damaged: f64) -> impl Strategy<Value = Sketch> {
+pub fn sketches(damaged: f64) -> impl Strategy<Value = Sketch> {
     let size = || prop_oneof![1 => 0..2u64, 12 => 1..8u64];
     let shape = prop_oneof![8 => vec(size(), 1..3), 2 => vec(size(), 0..4), 1 => vec(1..4u64, 4..6), 1 => vec(8..40u64, 1)];
     let tensor = (shape, weighted(0.3, 0..Dtype::ALL.len()), weighted(0.4, 0..5u64));

@@ -1,5 +1,6 @@
 //! The corpus, as recipes. An id is never changed or reused: users' baselines name it.
 
+mod combined;
 mod copies;
 mod cuts;
 mod flat;
@@ -38,6 +39,7 @@ pub fn catalog() -> Vec<Recipe> {
         ("sizes", shapes::sizes()),
         ("names", records::names()),
         ("records", records::descriptions()),
+        ("combined", combined::recipes()),
         ("models", models::recipes()),
     ];
     let mut all: Vec<Recipe> =

@@ -1,5 +1,7 @@
 //! Awkward names, orders and descriptive fields. None of them may change where data goes.
 
+use reshardcheck_format::{Limits, Piece, Role};
+
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, only, sizes};
@@ -51,11 +53,32 @@ fn crossed_file_names(draft: &mut Draft) {
     quirks::name_target_files(draft, |rank| format!("{}.safetensors", ["a", "b"][rank as usize]));
 }
 
+fn both_sides(draft: &mut Draft) -> impl Iterator<Item = &mut Piece> {
+    let source = draft.case.fragments.iter_mut().map(|fragment| &mut fragment.piece);
+    source.chain(draft.case.target.iter_mut().flat_map(|target| &mut target.fragments))
+}
+
+fn file_per_tensor(draft: &mut Draft) {
+    both_sides(draft).for_each(|piece| piece.payload_file.insert_str(0, &piece.logical_tensor_id));
+}
+
+fn one_file(draft: &mut Draft) {
+    quirks::opaque_keys(draft);
+    both_sides(draft).for_each(|piece| piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0)));
+    quirks::name_files(draft, |_| "all.safetensors".to_owned());
+    quirks::name_target_files(draft, |_| "all.safetensors".to_owned());
+}
+
+fn last_fragment_apart(draft: &mut Draft) {
+    if let Some(last) = draft.case.fragments.last_mut() {
+        (last.component_id, last.role) = ("c".repeat(Limits::IDENTIFIER_BYTES), Role::PersistentBuffer);
+    }
+}
+
 /// Each tensor is stored under the other's name.
 fn crossed_keys(draft: &mut Draft) {
     quirks::opaque_keys(draft);
-    let source = draft.case.fragments.iter_mut().map(|fragment| &mut fragment.piece);
-    for piece in source.chain(draft.case.target.iter_mut().flat_map(|target| &mut target.fragments)) {
+    for piece in both_sides(draft) {
         piece.payload_key = if piece.logical_tensor_id == "a" { "b" } else { "a" }.to_owned();
     }
 }
@@ -86,6 +109,9 @@ pub(super) fn descriptions() -> Vec<Recipe> {
     }
     let square = [("dp", 2), ("tp", 2)];
     recipes.extend([
+        case("files-one-per-tensor", "Gives each rank a file for each tensor, on both sides.", pair.clone(), line(2, chunk(1))).to(line(2, chunk(0))).with(file_per_tensor),
+        case("files-one-for-all-ranks", "Keeps all ranks' shards in one file, on both sides.", [tensor("w", [6, 2])], line(3, chunk(0))).to(line(2, chunk(0))).with(one_file),
+        case("component-differs-by-rank", "Has a tensor whose shards differ in component and role, and an id of the longest length.", [tensor("w", [4, 2])], line(2, chunk(0))).with(last_fragment_apart),
         case("records-shuffled-grid", "Shuffles the records of an uneven, replicated layout.", [tensor("a", [5]), tensor("b", [3, 3])], mesh(square, [Replicate, sizes(0, [1, 4])]).place("b", [chunk(0), chunk(1)])).with(quirks::records_shuffled),
         case("storage-id-shared-by-views", "Has disjoint same-shape views of one buffer under one storage id, which are not tied.", pair.clone(), line(1, Replicate).join("buffer", ["a", "b"], Some(0))).with(quirks::one_storage_id),
         case("stale-keys-in-shards", "Has shards that also hold unnamed, stale tensors under the keys of other shards.", pair, line(2, only(0)).place("b", only(1))).with(quirks::stale_keys),
