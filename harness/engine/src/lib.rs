@@ -7,6 +7,8 @@
 
 mod coverage;
 mod folder;
+#[cfg(test)]
+mod model_tests;
 mod oracle;
 mod output;
 mod reader;

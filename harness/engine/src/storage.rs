@@ -14,8 +14,8 @@ use crate::strided::{self, Axis};
 
 const OPEN_FILES: usize = 48;
 /// Reading over a gap of this many bytes is cheaper than another call.
-const GAP_BYTES: u64 = 4096;
-const SPAN_BYTES: u64 = 1 << 18;
+const GAP_BYTES: u64 = if cfg!(test) { 8 } else { 4096 };
+const SPAN_BYTES: u64 = if cfg!(test) { 48 } else { 1 << 18 };
 
 /// A box in a file: the byte of its first element, and its strides in elements.
 pub(crate) struct Stored<'a> {

@@ -18,10 +18,10 @@ pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 pub(crate) type Consumer<'a> = Box<dyn FnMut(&Region, &[u8], &mut Buffers) -> Result<(), Error> + Send + 'a>;
 
 /// Small enough to stay in a core's cache from the read to the write.
-const WINDOW_BYTES: u64 = 1 << 19;
+const WINDOW_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 19 };
 /// For narrow or transposed pieces, of which a small window would take too little at a time.
-const WIDE_WINDOW_BYTES: u64 = 1 << 23;
-const BAND_BYTES: u64 = 1 << 25;
+const WIDE_WINDOW_BYTES: u64 = if cfg!(test) { 96 } else { 1 << 23 };
+const BAND_BYTES: u64 = if cfg!(test) { 40 } else { 1 << 25 };
 
 pub(crate) struct Sweep<'a> {
     pub(crate) checkpoint: &'a Checkpoint,
