@@ -28,6 +28,7 @@ pub(super) const MISTAKES: &[Mistake] = &[
         },
     },
     Mistake { cause: "subnormal values were flushed to zero", explains: flushed },
+    Mistake { cause: "values were clamped to the largest finite or signed one", explains: clamped },
     Mistake {
         cause: "rounded through float64",
         explains: |dtype, from, to| through(dtype, from, to, |value| value),
@@ -82,6 +83,14 @@ fn flushed(dtype: Dtype, from: u64, to: u64) -> bool {
     if dtype.number(from).abs() < smallest_normal { dtype.number(to) == 0.0 } else { from == to }
 }
 
+fn clamped(dtype: Dtype, from: u64, to: u64) -> bool {
+    if dtype.is_integer() && !dtype.is_signed_integer() {
+        return to == from.min(u64::MAX >> (65 - 8 * dtype.width()));
+    }
+    // The largest finite float comes right before infinity.
+    to == from - u64::from(dtype.is_float() && dtype.number(from).is_infinite())
+}
+
 fn through(dtype: Dtype, from: u64, to: u64, round: fn(f64) -> f64) -> bool {
     if dtype == Dtype::Complex64 {
         return [0, 32].iter().all(|shift| {
@@ -89,14 +98,10 @@ fn through(dtype: Dtype, from: u64, to: u64, round: fn(f64) -> f64) -> bool {
         });
     }
     let rounded = round(dtype.number(from));
+    let value_bits = 8 * dtype.width() as i32 - i32::from(dtype.is_signed_integer());
     match dtype.integer(to) {
-        // What a cast makes of a value out of range is anyone's guess.
-        Some(actual) => {
-            actual == rounded as i128
-                || rounded.abs() >= 2f64.powi(8 * dtype.width() as i32 - 1)
-                    && from != to
-                    && (actual as f64 == rounded || to.count_ones() == 1)
-        }
+        // What a cast makes of a value that was rounded up past the type's range is anyone's guess.
+        Some(actual) => actual == rounded as i128 || rounded == 2f64.powi(value_bits),
         None => rounded.to_bits() == dtype.number(to).to_bits() || are_nan(dtype, from, to),
     }
 }

@@ -106,7 +106,11 @@ impl Evidence {
         let homes = self.homes();
         let mut groups: Vec<(Origin, Group)> =
             self.trace(observed, &expected, &actual, &homes).into_iter().collect();
+        // Where most wrong values come from nowhere, the few that match something do so by chance.
+        let is_foreign = |bits: &u64| *bits != 0 && !homes.contains_key(bits) && !self.padding.contains(bits);
+        let is_traceable = 2 * actual.iter().filter(|bits| is_foreign(bits)).count() as u64 <= tally.wrong;
         groups.retain(|(origin, group)| match origin {
+            _ if !is_traceable => false,
             Origin::Zero => {
                 self.dtype != Dtype::Bool && (self.dtype.width() > 1 || group.count == tally.wrong)
             }
