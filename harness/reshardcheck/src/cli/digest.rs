@@ -46,7 +46,8 @@ pub(super) struct Summary {
 
 /// Opens a source, and passes on what its reader has to say.
 pub(super) fn open(path: &Path, limits: Limits) -> Result<Input, Error> {
-    let input = Input::open(path, limits).map_err(|error| error.within(path.display()))?;
+    let input = Input::open(path, limits)
+        .map_err(|error| if path.is_dir() { error.within(path.display()) } else { error })?;
     input.source.warnings.iter().for_each(|warning| warn!("{}: {warning}", path.display()));
     input
         .caveats
