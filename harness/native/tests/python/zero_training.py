@@ -1,5 +1,6 @@
 """Trains a tiny model under DeepSpeed ZeRO for two steps and saves it."""
 
+import glob
 import importlib
 import os
 
@@ -61,8 +62,9 @@ def train_and_save(
         engine.step()
     engine.save_checkpoint("checkpoint", exclude_frozen_parameters=adapter_only)
     if dist.get_rank() == 0:
-        # DeepSpeed leaves a copy of its own script, which is not ours to commit.
-        os.remove("checkpoint/zero_to_fp32.py")
+        # DeepSpeed leaves copies of its own scripts, which are not ours to commit.
+        for script in glob.glob("checkpoint/*.py"):
+            os.remove(script)
     trained = {
         name: safe_get_full_fp32_param(parameter)
         for name, parameter in model.named_parameters(remove_duplicate=False)
