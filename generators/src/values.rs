@@ -78,10 +78,10 @@ fn position_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
         }
         Dtype::Float64 => (position as f64).to_bits() | noise >> 44 | 1,
         Dtype::Int32 | Dtype::Uint32 if position < 1 << 22 => {
-            1_000_000_000 + position * 100 + (noise % 100 | 1)
+            1_000_000_000 + position * 100 + ((noise % 100) | 1)
         }
         Dtype::Int32 | Dtype::Uint32 => noise >> 34 | 1,
-        Dtype::Int64 | Dtype::Uint64 => 1_000_000_000_000_000_000 + position * 100 + (noise % 100 | 1),
+        Dtype::Int64 | Dtype::Uint64 => 1_000_000_000_000_000_000 + position * 100 + ((noise % 100) | 1),
         _ => narrow_bits(dtype, position, salt),
     }
 }

@@ -116,6 +116,7 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
         ("tr -d '\\n' < /dev/zero", "crashed"),
         ("id=99; reply done", "crashed"),
         ("reply error", "crashed"),
+        ("reply error; exit", "crashed"),
         ("reply maybe", "crashed"),
         ("sleep 600", "timeout"),
         ("reply done", "wrong"),
@@ -129,6 +130,14 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
             "{once}"
         );
     }
+}
+
+#[test]
+fn a_worker_that_replies_error_is_not_started_again() {
+    let desk = Desk::new();
+    worker(&desk, "echo $$ > last; [ -e first ] || cp last first; reply error");
+    assert_eq!(desk.verdicts(&format!("{THREE} --worker -- sh worker.sh")), ["crashed"; 3]);
+    assert_eq!(desk.read("first"), desk.read("last"));
 }
 
 #[test]

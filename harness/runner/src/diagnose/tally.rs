@@ -83,9 +83,8 @@ impl Tally {
     pub(super) fn mistake(&self) -> Option<&'static str> {
         // Small values round to zero, so zeros alone show no rounding; and one byte can match by chance.
         let is_telling = |cause: &str| {
-            let is_about_zero = cause.contains("zero");
-            (is_about_zero || self.wrong_zeros < self.wrong)
-                && (is_about_zero || self.wrong * self.dtype.width() as u64 > 1)
+            cause.contains("zero")
+                || self.wrong_zeros < self.wrong && self.wrong * self.dtype.width() as u64 > 1
         };
         self.suspects.iter().map(|&at| MISTAKES[at].cause).find(|cause| self.wrong > 0 && is_telling(cause))
     }

@@ -35,6 +35,8 @@ struct Worker {
     lines: Receiver<Vec<u8>>,
     process: Process,
     last_id: u64,
+    /// Whether its last reply was `error`. It is kept, since a restart can take many seconds.
+    has_erred: bool,
 }
 
 impl WorkerDriver {
@@ -69,14 +71,25 @@ impl Driver for WorkerDriver {
         worker.last_id += 1;
         let request = Request { id: worker.last_id, source: text(source)?, output: text(output)? };
         worker.process.forget_stderr();
-        let (answer, stderr) = (worker.ask(&request, timeout, self.trace), worker.process.stderr());
-        if matches!(answer, Answer::Crashed(_) | Answer::TimedOut) {
-            return Ok(Call { answer, stderr });
-        }
+        let (asked, stderr) = (worker.ask(&request, timeout, self.trace), worker.process.stderr());
+        let answer = match asked {
+            Ok(answer) => answer,
+            // It may have given up after the error that it last replied, and never have seen this job.
+            Err(Answer::Crashed(_)) if worker.has_erred && is_empty(output) => {
+                drop(worker);
+                return self.call(source, output, timeout);
+            }
+            Err(broken) => return Ok(Call { answer: broken, stderr }),
+        };
+        worker.has_erred = matches!(answer, Answer::Crashed(_));
         // The worker stays with the call until that is dropped, so its stderr is still about this job.
         let lease = Lease { worker: Some(worker), idle: Arc::clone(&self.idle) };
         Ok(Call { answer, stderr: Box::new(move || (stderr(), lease).0) })
     }
+}
+
+fn is_empty(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
 }
 
 /// Returns a worker to the pool when dropped.
@@ -122,7 +135,7 @@ impl Worker {
                 }
             }
         });
-        let worker = Self { requests, lines, process, last_id: 0 };
+        let worker = Self { requests, lines, process, last_id: 0, has_erred: false };
         let why = match worker.read(timeout, trace, Hello::parse) {
             Ok(hello) => return Ok((worker, hello)),
             Err(Answer::Crashed(why)) => why,
@@ -134,31 +147,29 @@ impl Worker {
         Err(Error::Failed(format!("the backend will not start: {why}\n{said}").trim_end().to_owned()))
     }
 
-    fn ask(&self, request: &Request, timeout: Duration, trace: bool) -> Answer {
+    /// `Err` if the worker has died, hung or broken the protocol.
+    fn ask(&self, request: &Request, timeout: Duration, trace: bool) -> Result<Answer, Answer> {
         let line = serde_json::json!(request).to_string();
         if trace {
             show("runner", &line);
         }
         // If the worker has died, reading says how.
         self.requests.send(line + "\n").ok();
-        let Reply { id, status, message, code, detail } = match self.read(timeout, trace, Reply::parse) {
-            Ok(reply) => reply,
-            Err(broken) => return broken,
-        };
+        let Reply { id, status, message, code, detail } = self.read(timeout, trace, Reply::parse)?;
         if id != request.id {
-            return Answer::Crashed(
+            return Err(Answer::Crashed(
                 "it broke the protocol: its reply has another id than the request".into(),
-            );
+            ));
         }
         let parts: Vec<String> =
             [detail, message].into_iter().flatten().filter(|part| !part.is_empty()).collect();
         let message = if parts.is_empty() { "it gave no reason".to_owned() } else { parts.join(": ") };
-        match status {
+        Ok(match status {
             Status::Done => Answer::Done,
             Status::Rejected => Answer::Rejected { message, code },
             Status::Unsupported => Answer::Unsupported(message),
             Status::Error => Answer::Crashed(format!("it replied error: {message}")),
-        }
+        })
     }
 
     fn read<T>(
