@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::files::{read_at, require_space, write_at};
+use reshardcheck_format::files::{create_zeroed, read_at, require_space, write_at};
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::{
     CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, features, manifest_digest, to_canonical_json,
@@ -104,9 +104,8 @@ impl Recipe {
 fn write_tensors(Plan { mut case, headers }: Plan, folder: &Path, supply: Supply) -> io::Result<Case> {
     let open = |name: &str| OpenOptions::new().read(true).write(true).open(folder.join(name));
     headers.par_iter().try_for_each(|(name, (header, bytes))| {
-        let mut file = File::create_new(folder.join(name))?;
+        let mut file = create_zeroed(&folder.join(name), header.file_len)?;
         file.write_all(bytes)?;
-        file.set_len(header.file_len)?;
         let mut payloads = header.entries.values().filter(|_| *name != case.oracle_file);
         payloads.try_for_each(|entry| {
             let poison = if entry.dtype() == Some(Dtype::Bool) { 1 } else { POISON };

@@ -1,11 +1,11 @@
 //! Writes a target's files out of sight, and moves them into place only when all is well.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::files::{TEMPORARY_PREFIX, folder_of, require_space};
+use reshardcheck_format::files::{TEMPORARY_PREFIX, create_zeroed, folder_of, require_space};
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::{Detail, Error, Piece, Scratch, Target, row_major_strides};
 
@@ -41,9 +41,8 @@ pub(crate) fn write(
         (0..headers.len()).map(|file| scratch.path().join(format!("{file}.partial"))).collect();
     let mut by_tensor: HashMap<&str, (Vec<&Piece>, Vec<Place>)> = HashMap::new();
     for (file, (keys, (header, bytes))) in payloads.values().zip(&headers).enumerate() {
-        // Growing the file makes every byte zero, which is what padding must be.
-        let created = File::create_new(&partial[file])
-            .and_then(|mut new| new.write_all(bytes).and_then(|()| new.set_len(header.file_len)));
+        // Padding must be zero, so it needs no writing.
+        let created = create_zeroed(&partial[file], header.file_len).and_then(|mut new| new.write_all(bytes));
         created.map_err(Error::io("write in", parent))?;
         for piece in keys.values().flatten() {
             let (pieces, places) = by_tensor.entry(&piece.logical_tensor_id).or_default();

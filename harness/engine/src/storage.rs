@@ -5,7 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use reshardcheck_format::files::{open_regular, read_at, write_at};
 use reshardcheck_format::{Detail, Error, row_major_strides};
@@ -45,8 +45,8 @@ pub(crate) struct Files<'a> {
     paths: &'a [PathBuf],
     writable: bool,
     open: Mutex<HashMap<usize, Arc<File>>>,
-    /// A write with gaps reads and rewrites its neighbours' bytes, so writers to one file take turns.
-    turns: [Mutex<()>; 32],
+    /// A write with gaps reads and rewrites its neighbours' bytes, so it must have its file to itself.
+    turns: [RwLock<()>; 32],
 }
 
 impl<'a> Files<'a> {
@@ -143,11 +143,13 @@ impl<'a> Files<'a> {
             packed = room;
         }
         let file = self.get(stored.file).map_err(failed)?;
-        let _turn = self.turns[stored.file % self.turns.len()].lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = &self.turns[stored.file % self.turns.len()];
         for_each_span(stored.start, &in_file, 0, stored.width as u64, &mut |span| {
             if strided::is_one_run(span.axes) {
+                let _shared = turn.read().unwrap_or_else(PoisonError::into_inner);
                 return write_at(&file, &packed[span.packed], span.start).map_err(failed);
             }
+            let _alone = turn.write().unwrap_or_else(PoisonError::into_inner);
             let bytes = room(&mut buffers.span, span.len);
             read_at(&file, bytes, span.start).map_err(failed)?;
             strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
