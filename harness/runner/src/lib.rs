@@ -8,6 +8,7 @@ mod baseline;
 mod case;
 pub mod diagnose;
 pub mod driver;
+mod janitor;
 mod judge;
 pub mod kit;
 pub mod protocol;

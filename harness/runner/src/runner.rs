@@ -12,6 +12,7 @@ use reshardcheck_format::{Checkpoint, Digest, Error, Scratch, Suite, remove_tree
 
 use crate::TestCase;
 use crate::driver::{Answer, Call, Driver};
+use crate::janitor::Janitor;
 use crate::judge::{self, Finding};
 use crate::report::{CaseReport, Identity, Verdict};
 use crate::snapshot::Snapshot;
@@ -20,7 +21,8 @@ use crate::stage::{can_act, stage_job};
 /// Writes a staged job again in another format, or says why that format cannot hold it.
 pub type Restage = dyn Fn(&TestCase, &Path, &Path) -> Result<Result<(), String>, Error> + Send + Sync;
 /// Finds a complete checkpoint of any format in an output folder, or says why there is none.
-pub type ReadOutput = dyn Fn(&Path) -> Result<Checkpoint, String> + Send + Sync;
+/// It is given the size that the tensors should have.
+pub type ReadOutput = dyn Fn(&Path, u64) -> Result<Checkpoint, String> + Send + Sync;
 
 #[derive(Default)]
 pub struct Options {
@@ -44,8 +46,9 @@ pub struct Outcome {
 type Shared = Arc<OnceLock<Result<Outcome, String>>>;
 
 pub struct Runner {
-    // Declared before `scratch`, so that workers end before their files go.
+    // Declared before `scratch`, so that workers and the janitor end before their files go.
     driver: Box<dyn Driver>,
+    janitor: Janitor,
     options: Options,
     scratch: Scratch,
     jobs_made: AtomicU64,
@@ -55,7 +58,14 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(driver: Box<dyn Driver>, scratch: Scratch, options: Options) -> Self {
-        Self { driver, options, scratch, jobs_made: AtomicU64::new(0), valid: Mutex::default() }
+        Self {
+            driver,
+            janitor: Janitor::start(),
+            options,
+            scratch,
+            jobs_made: AtomicU64::new(0),
+            valid: Mutex::default(),
+        }
     }
 
     pub fn identity(&self) -> Identity {
@@ -106,7 +116,12 @@ impl Runner {
                 self.options.keep.as_ref().map(|keep| keep_folder(&folder, keep, case.id())).transpose()?;
             Ok(outcome)
         });
-        remove_tree(&folder);
+        // The next case may need the disk space that a large one holds.
+        if case.tensor_bytes() > 1 << 24 {
+            remove_tree(&folder);
+        } else {
+            self.janitor.remove(folder);
+        }
         outcome
     }
 
@@ -142,7 +157,7 @@ impl Runner {
             }
             (Answer::Done, None) => {
                 let judgement = match &self.options.read_output {
-                    Some(read) => judge::judge_tensors(case, read(&output))?,
+                    Some(read) => judge::judge_tensors(case, read(&output, case.tensor_bytes()))?,
                     None => judge::judge_target(case, &output)?,
                 };
                 report.outputs = judgement.outputs;

@@ -62,10 +62,12 @@ impl FormatFlags {
     }
 }
 
-fn open_complete(path: &Path) -> Result<Source, Error> {
-    let source =
-        Source::of_checkpoint(path, native::open(path, Limits::default())?.checkpoint, Limits::default())?;
-    source.validate(&|_| ()).map(|_| source)
+fn open(path: &Path) -> Result<Source, Error> {
+    Source::of_checkpoint(path, native::open(path, Limits::default())?.checkpoint, Limits::default())
+}
+
+fn is_complete(path: &Path) -> bool {
+    open(path).and_then(|source| source.validate(&|_| ())).is_ok()
 }
 
 fn restage(
@@ -84,19 +86,27 @@ fn restage(
     Ok(match native::stage(format, job, into)? {
         Staged::Unsupported(reason) => Err(reason),
         // A converter cannot be blamed for accepting what nobody could tell from a sound checkpoint.
-        Staged::Written if case.case.expect.is_some() && open_complete(into).is_ok() => {
+        Staged::Written if case.case.expect.is_some() && is_complete(into) => {
             Err("its damage leaves no trace in this format".to_owned())
         }
         Staged::Written => Ok(()),
     })
 }
 
-fn read_output(output: &Path) -> Result<Checkpoint, String> {
+fn read_output(output: &Path, expected_bytes: u64) -> Result<Checkpoint, String> {
     // Readers follow links, as the hub cache needs, but a link to the source is no output.
     let entries = WalkDir::new(output).follow_root_links(false).into_iter().flatten();
     let leaves = |link: &Path| link.canonicalize().is_ok_and(|real| !real.starts_with(output));
     if let Some(link) = entries.filter(|entry| entry.path_is_symlink()).find(|entry| leaves(entry.path())) {
         return Err(format!("{} is a link to somewhere else", link.path().display()));
     }
-    open_complete(output).map(|source| source.checkpoint().clone()).map_err(|error| error.to_string())
+    let source = open(output).map_err(|error| error.to_string())?;
+    // A sparse file can declare more than could be read in any useful time.
+    if source.bytes() > expected_bytes.saturating_mul(8).max(64 << 20) {
+        return Err(format!(
+            "its tensors have {} bytes, and those of the case {expected_bytes}",
+            source.bytes()
+        ));
+    }
+    source.validate(&|_| ()).map(|_| source.checkpoint().clone()).map_err(|error| error.to_string())
 }

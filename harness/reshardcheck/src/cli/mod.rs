@@ -5,6 +5,7 @@ mod console;
 
 mod backend;
 mod diff;
+mod difference;
 mod digest;
 mod drift;
 mod failures;

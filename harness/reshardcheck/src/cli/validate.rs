@@ -31,6 +31,7 @@ pub(super) struct Validate {
 #[derive(Serialize)]
 struct Checked {
     id: String,
+    #[serde(skip)]
     path: String,
     valid: bool,
     #[serde(flatten)]

@@ -1,5 +1,7 @@
 //! `digest`, `diff`, real source formats, and cases from a user's own checkpoint.
 
+use reshardcheck_format::Dtype;
+use reshardcheck_format::tensor_file::Header;
 use serde_json::json;
 
 use crate::Desk;
@@ -37,6 +39,20 @@ fn a_right_converter_passes_every_real_format_and_an_idle_one_nothing() {
         ),
         ["wrong"]
     );
+}
+
+#[test]
+fn an_output_far_larger_than_the_case_is_wrong_unread() {
+    let desk = Desk::new();
+    let (header, bytes) = Header::plan([("w", Dtype::Uint8, &[1 << 40][..])]).unwrap();
+    desk.write("huge", bytes);
+    let write = format!("cp huge \"$0\" && dd if=/dev/null of=\"$0\" bs=1 seek={}", header.file_len);
+    for format in ["auto", "target"] {
+        let run = format!(
+            "--filter scalar --output-format {format} -- sh -c '{write}' {{output}}/model.safetensors"
+        );
+        assert_eq!(desk.verdicts(&run), ["wrong"]);
+    }
 }
 
 #[test]

@@ -58,10 +58,9 @@ fn snapshots_record_every_digest() {
 
 #[test]
 fn the_corpus_is_small_described_and_has_every_refusal() {
-    let files = walkdir::WalkDir::new(repository("cases"))
-        .into_iter()
-        .map(|entry| entry.unwrap().metadata().unwrap());
-    assert!(files.filter(|file| file.is_file()).map(|file| file.len()).sum::<u64>() < 10_000_000);
+    let files = CASES.iter().flat_map(|(recipe, _)| recipe.build().unwrap().into_values());
+    let index = repository("cases/index.json").metadata().unwrap().len();
+    assert!(index + files.map(|bytes| bytes.len() as u64).sum::<u64>() < 10_000_000);
     assert!(CASES.windows(2).all(|pair| pair[0].0.id < pair[1].0.id) && CASES.len() >= 300);
     assert!(CASES.iter().all(|(recipe, _)| recipe.description.ends_with('.')));
     let expected: BTreeSet<Detail> =

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod evidence;
 mod tally;
+mod transposition;
 
 pub use evidence::{Evidence, Observed};
 pub use tally::Tally;
