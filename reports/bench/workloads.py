@@ -1,0 +1,97 @@
+"""Writes the benchmark's inputs. Each is made once, and kept if the folder is."""
+
+import hashlib
+import itertools
+import json
+import math
+import random
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+MIB = 1 << 20
+SIDE = 4096
+Run = tuple[int, int, int]  # row, first column, length
+
+
+def safetensors_header(dtype: str, width: int, shapes: dict[str, list[int]]) -> bytes:
+    ends = list(itertools.accumulate(width * math.prod(shape) for shape in shapes.values()))
+    entries = {
+        name: {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+        for (name, shape), start, end in zip(shapes.items(), [0, *ends], ends, strict=False)
+    }
+    text = json.dumps(entries).encode()
+    return len(text).to_bytes(8, "little") + text
+
+
+def bf16_case(binary: str, case: Path, shapes: dict[str, list[int]], *layout: str) -> Path:
+    """A case of random bfloat16 tensors, cut by `generate --from`."""
+    if not case.exists():
+        whole, values = case.with_suffix(".safetensors"), random.Random(0)
+        with whole.open("wb") as file:
+            file.write(safetensors_header("BF16", 2, shapes))
+            for _ in range(2 * sum(map(math.prod, shapes.values())) // MIB):
+                file.write(values.randbytes(MIB))
+        subprocess.run([binary, "generate", case, "--from", whole, *layout], check=True, capture_output=True)
+        whole.unlink()
+    return case
+
+
+def matrices(mib: int) -> dict[str, list[int]]:
+    return {f"layers.{number:03}.weight": [SIDE, SIDE] for number in range(mib // 32)}
+
+
+def model(binary: str, case: Path, mib: int) -> Path:
+    """32 MiB matrices on 8 ranks, by rows and by columns in turn."""
+    return bf16_case(binary, case, matrices(mib), "--source", "tp=8", "--cut", "*[13579].weight=1")
+
+
+def strips(count: int) -> tuple[list[int], Iterator[Run]]:
+    return [1, 4 * count], ((0, start, 4) for start in range(0, 4 * count, 4))
+
+
+def bricks(count: int) -> tuple[list[int], Iterator[Run]]:
+    """Rows whose joints fall at random, so that the boxes form no grid."""
+    rows, chance = math.isqrt(count), random.Random(0)
+
+    def courses() -> Iterator[Run]:
+        for row in range(rows):
+            joints = sorted({0, 8 * rows, *chance.sample(range(1, 8 * rows), rows - 1)})
+            yield from ((row, start, end - start) for start, end in itertools.pairwise(joints))
+
+    return [rows, 8 * rows], courses()
+
+
+def digest(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def tiled_case(case: Path, template: Path, shape: list[int], runs: Iterator[Run]) -> Path:
+    """A uint8 matrix in many fragments over 8 files. Other fields are those of the `template` case."""
+    if case.exists():
+        return case
+    document = json.loads((template / "case.json").read_text())
+    whole = random.Random(0).randbytes(math.prod(shape))
+    common = document["fragments"][0] | {"dtype": "uint8", "global_shape": shape}
+    del common["payload_file"], common["payload_key"]
+    files: dict[str, dict[str, bytes]] = {}
+    records, fragments = [], []
+    for number, (row, start, length) in enumerate(runs):
+        key, file = f"{number:07}", f"rank-{number % 8}.safetensors"
+        data = whole[row * shape[1] + start : row * shape[1] + start + length]
+        files.setdefault(file, {})[key] = data
+        place = {"element_offset": [row, start], "element_extent": [1, length], "local_shape": [1, length]}
+        records.append(common | place | {"fragment_id": key, "fragment_digest": digest(data)})
+        fragments.append(records[-1] | {"payload_file": file, "payload_key": key})
+    case.mkdir()
+    for file, payloads in files.items():
+        header = safetensors_header("U8", 1, {key: [1, len(data)] for key, data in payloads.items()})
+        (case / file).write_bytes(header + b"".join(payloads.values()))
+    (oracle,) = document["oracles"]
+    oracle |= {"dtype": "uint8", "shape": shape, "sha256": digest(whole)}
+    header = safetensors_header("U8", 1, {oracle["payload_key"]: shape})
+    (case / document["oracle_file"]).write_bytes(header + whole)
+    manifest = digest(json.dumps(records, sort_keys=True, separators=(",", ":")).encode())
+    document |= {"case_id": case.name, "fragments": fragments, "expected_manifest_digest": manifest}
+    (case / "case.json").write_text(json.dumps(document))
+    return case
