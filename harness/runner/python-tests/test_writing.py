@@ -6,7 +6,7 @@ from jobs import int32, make_job, output_of, piece, values_of, view
 from reshardcheck import Tensor, Unsupported
 from reshardcheck._tensor import DTYPES, byte_count
 
-POISON = values_of(Tensor("int32", (), b"\xa5" * 4))[0]
+POISON = values_of(Tensor("int32", (), b"\xcd" * 4))[0]
 
 
 def written(folder, record, data):

@@ -10,7 +10,8 @@ from ._errors import Unsupported
 from ._safetensors import TensorFile
 from ._tensor import Tensor, byte_count
 
-POISON = 0xA5
+# Not the byte of the corpus's source padding, or an unwritten element would be diagnosed as a leak.
+POISON = 0xCD
 _ALWAYS_ALLOWED_BYTES = 256 << 20
 _GROWTH_ALLOWED = 4
 
