@@ -6,9 +6,10 @@ use std::io;
 use std::path::Path;
 use std::str::FromStr;
 
-use reshardcheck_format::files::{open_regular, read_at, write_at};
+use reshardcheck_format::files::{open_regular, read_at};
 use reshardcheck_format::{Checkpoint, Error, element_count};
 
+use crate::joined_writes::JoinedWrites;
 use crate::layout::{Layout, Placement, Scheme, chunk, flat, mesh, only, rule};
 use crate::recipe::{Recipe, Tensor, case, tensor};
 use crate::streamed::steps;
@@ -177,7 +178,7 @@ impl ModelCase<'_> {
 fn gather(checkpoint: &Checkpoint, index: usize, whole: &File, whole_start: u64) -> io::Result<()> {
     let (piece, payload) = (&checkpoint.fragments[index].piece, checkpoint.payloads[index]);
     let (file, width) = (open_regular(&checkpoint.files[payload.file])?, piece.dtype.width() as u64);
-    let (mut bytes, mut strided) = (Vec::new(), Vec::new());
+    let (mut bytes, mut strided, mut writes) = (Vec::new(), Vec::new(), JoinedWrites::to(whole));
     for row in piece.rows() {
         for (done, len) in steps(row.len * width) {
             bytes.resize(len, 0);
@@ -195,8 +196,8 @@ fn gather(checkpoint: &Checkpoint, index: usize, whole: &File, whole_start: u64)
                 }
             }
             payload.lazy.apply(piece.dtype, &mut bytes);
-            write_at(whole, &bytes, whole_start + row.global * width + done)?;
+            writes.write(&bytes, whole_start + row.global * width + done)?;
         }
     }
-    Ok(())
+    writes.finish()
 }

@@ -10,6 +10,7 @@ mod damage;
 mod draft;
 mod draws;
 mod from_model;
+mod joined_writes;
 mod layout;
 mod quirks;
 mod recipe;

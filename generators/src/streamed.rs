@@ -12,6 +12,7 @@ use reshardcheck_format::{
     CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, features, manifest_digest, to_canonical_json,
 };
 
+use crate::joined_writes::JoinedWrites;
 use crate::recipe::Recipe;
 use crate::records::{describe, simplify_schema};
 use crate::values::POISON;
@@ -150,17 +151,19 @@ pub(crate) fn steps(total: u64) -> impl Iterator<Item = (u64, usize)> {
 /// Copies a box, row by row, from its whole tensor to its payload. Returns its digest.
 fn cut(piece: &Piece, whole: &File, whole_start: u64, payload: Option<(&File, u64)>) -> io::Result<Digest> {
     let (width, mut hasher, mut bytes) = (piece.dtype.width() as u64, Hasher::default(), Vec::new());
+    let mut payload = payload.map(|(file, start)| (JoinedWrites::to(file), start));
     for Row { global, stored, step, len } in piece.rows() {
         for (done, len) in steps(len * width) {
             bytes.resize(len, 0);
             read_at(whole, &mut bytes, whole_start + global * width + done)?;
             hasher.update(&bytes);
-            let Some((file, start)) = payload else { continue };
+            let Some((writes, start)) = &mut payload else { continue };
             let run = if step == 1 { len } else { width as usize };
             for (number, part) in (0..).zip(bytes.chunks(run)) {
-                write_at(file, part, start + stored * width + (done + number * width) * step)?;
+                writes.write(part, *start + stored * width + (done + number * width) * step)?;
             }
         }
     }
+    payload.map_or(Ok(()), |(writes, _)| writes.finish())?;
     Ok(hasher.finish())
 }
