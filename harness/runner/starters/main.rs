@@ -57,11 +57,16 @@ struct Replica {
 
 impl Fragment {
     fn stored_shape(&self) -> &[usize] {
-        self.view.as_ref().map_or(&self.local_shape, |view| &view.payload_shape)
+        self.view
+            .as_ref()
+            .map_or(&self.local_shape, |view| &view.payload_shape)
     }
 
     fn stored_dtype(&self) -> Result<Dtype, Box<dyn Error>> {
-        let mut code = self.dtype.replace("float8_e4m3fn", "F8_E4M3").replace("E4M3uz", "E4M3FNUZ");
+        let mut code = self
+            .dtype
+            .replace("float8_e4m3fn", "F8_E4M3")
+            .replace("E4M3uz", "E4M3FNUZ");
         for (word, letters) in [
             ("float8", "F8"),
             ("m0fnu", "M0"),
@@ -86,7 +91,10 @@ impl Fragment {
                 rest /= self.element_extent[axis];
                 global += (self.element_offset[axis] + index) * global_stride;
                 stored += (self.padding.before[axis] + index)
-                    * self.view.as_ref().map_or(local_stride, |view| view.strides[axis]);
+                    * self
+                        .view
+                        .as_ref()
+                        .map_or(local_stride, |view| view.strides[axis]);
                 global_stride *= self.global_shape[axis];
                 local_stride *= self.local_shape[axis];
             }
@@ -105,15 +113,21 @@ fn assemble<'a>(
     let mut tensors: BTreeMap<&String, Whole> = BTreeMap::new();
     for fragment in &job.fragments {
         let name = &fragment.logical_tensor_id;
-        let stored =
-            SafeTensors::deserialize(&files[&fragment.payload_file])?.tensor(&fragment.payload_key)?;
+        let stored = SafeTensors::deserialize(&files[&fragment.payload_file])?
+            .tensor(&fragment.payload_key)?;
         if stored.shape() != fragment.stored_shape() || stored.dtype() != fragment.stored_dtype()? {
             return Err(format!("a payload of {name} has the wrong shape or dtype").into());
         }
-        let whole = tensors.entry(name).or_insert_with(|| vec![None; fragment.global_shape.iter().product()]);
+        let whole = tensors
+            .entry(name)
+            .or_insert_with(|| vec![None; fragment.global_shape.iter().product()]);
         let width = stored.dtype().bitsize() / 8;
         let place = |of: &'a Fragment| {
-            Some((of.replica.as_ref()?.group_id.as_ref()?, &of.element_offset, &of.element_extent))
+            Some((
+                of.replica.as_ref()?.group_id.as_ref()?,
+                &of.element_offset,
+                &of.element_extent,
+            ))
         };
         for (global, at) in fragment.positions() {
             let bytes = &stored.data()[at * width..][..width];
@@ -131,8 +145,10 @@ fn assemble<'a>(
     let mut ties = BTreeMap::new();
     for fragment in &job.fragments {
         let name = &fragment.logical_tensor_id;
-        let values: Option<Vec<&[u8]>> =
-            tensors[name].iter().map(|element| element.map(|(bytes, _)| bytes)).collect();
+        let values: Option<Vec<&[u8]>> = tensors[name]
+            .iter()
+            .map(|element| element.map(|(bytes, _)| bytes))
+            .collect();
         let values = values.ok_or(format!("{name} has a gap"))?;
         if fragment
             .tie_group_id
@@ -149,7 +165,10 @@ fn reshard(source: &Path, output: &Path) -> Result<(), Box<dyn Error>> {
     let job: Job = serde_json::from_slice(&fs::read(source.join("job.json"))?)?;
     let mut files = BTreeMap::new();
     for fragment in &job.fragments {
-        files.insert(&fragment.payload_file, fs::read(source.join(&fragment.payload_file))?);
+        files.insert(
+            &fragment.payload_file,
+            fs::read(source.join(&fragment.payload_file))?,
+        );
     }
     let tensors = assemble(&job, &files)?;
 
@@ -157,7 +176,12 @@ fn reshard(source: &Path, output: &Path) -> Result<(), Box<dyn Error>> {
     for fragment in &job.target.fragments {
         let width = fragment.stored_dtype()?.bitsize() / 8;
         // Starting from zeros is what makes the padding zero.
-        let zeros = || (fragment, vec![0; fragment.stored_shape().iter().product::<usize>() * width]);
+        let zeros = || {
+            (
+                fragment,
+                vec![0; fragment.stored_shape().iter().product::<usize>() * width],
+            )
+        };
         let (_, stored) = outputs
             .entry(&fragment.payload_file)
             .or_default()
@@ -174,7 +198,11 @@ fn reshard(source: &Path, output: &Path) -> Result<(), Box<dyn Error>> {
         for (key, (fragment, bytes)) in payloads {
             views.push((
                 key,
-                TensorView::new(fragment.stored_dtype()?, fragment.stored_shape().to_vec(), bytes)?,
+                TensorView::new(
+                    fragment.stored_dtype()?,
+                    fragment.stored_shape().to_vec(),
+                    bytes,
+                )?,
             ));
         }
         fs::write(output.join(file), safetensors::serialize(views, None)?)?;
