@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,7 +137,7 @@ def runner_row(binary: str, output: Path) -> None:
 
 
 def large_rows(binary: str, folder: Path, output: Path) -> None:
-    makers = {
+    makers: dict[str, Callable[[Path], Path]] = {
         "10 GiB": lambda case: workloads.model(binary, case, 10 * 1024),
         "one 4 GiB tensor": lambda case: workloads.bf16_case(
             binary, case, {"w": [1 << 15, 1 << 16]}, "--source", "tp=8", "--cut", "w=1"
