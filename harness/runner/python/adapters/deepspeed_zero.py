@@ -73,7 +73,7 @@ class ZeroCheckpoint:
         if self._stage < 3:
             self._require_ungrouped_tensors_agree()
             torch.save(self._model_state(0), folder / "mp_rank_00_model_states.pt")
-        losses = {fragment.rank: loss for fragment, loss in self._source.losses.items()}
+        losses = self._source.losses_by_rank()
         for rank, partitions in self._partitions.items():
             prefix = f"zero_pp_rank_{rank}_mp_rank_00"
             if self._stage == 3:

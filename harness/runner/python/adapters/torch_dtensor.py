@@ -110,7 +110,7 @@ def _through_checkpoint(
             return {name: tensor.to_local().clone() for name, tensor in tensors.items()}
 
     run_ranks(job.world_size, save, folder)
-    for rank, loss in {fragment.rank: loss for fragment, loss in source.losses.items()}.items():
+    for rank, loss in source.losses_by_rank().items():
         loss.inflict(checkpoint / f"__{rank}_0.distcp")
     return run_ranks(job.target_world_size, load, folder)
 

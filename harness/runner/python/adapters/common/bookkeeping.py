@@ -125,9 +125,8 @@ def _tie_faults(job: Job) -> Iterator[str]:
     tied = [f for f in job.fragments if f.tie_group_id is not None]
     for group in group_by(tied, lambda f: f.tie_group_id).values():
         tensors = list(group_by(group, lambda f: f.logical_tensor_id).values())
-        if len(tensors) < 2 or len({(members[0].dtype, members[0].global_shape) for members in tensors}) > 1:
-            yield "a tie"
-        if _ties_differ(group):
+        kinds = {(members[0].dtype, members[0].global_shape) for members in tensors}
+        if len(tensors) < 2 or len(kinds) > 1 or _ties_differ(group):
             yield "a tie"
 
 

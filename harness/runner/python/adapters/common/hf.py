@@ -15,6 +15,6 @@ from .source import Source
 
 def save_sharded_safetensors(job: Job, source: Source, folder: Path) -> None:
     dcp.save(job, source, lambda: HuggingFaceStorageWriter(str(folder), save_distributed=True))
-    for rank, loss in {fragment.rank: loss for fragment, loss in source.losses.items()}.items():
+    for rank, loss in source.losses_by_rank().items():
         [path] = folder.glob(f"shard-{rank + 1:05d}-*.safetensors")
         loss.inflict(path)

@@ -60,6 +60,9 @@ class Source:
                     f"only the records contradict the dtype of {name}, and the library has no records"
                 )
 
+    def losses_by_rank(self) -> dict[int, Loss]:
+        return {fragment.rank: loss for fragment, loss in self.losses.items()}
+
     def payload(self, fragment: Fragment) -> Tensor:
         """As stored. Zeros stand in for a lost file until the library's own file is lost in turn."""
         if fragment.payload_file not in self._lost_files:
