@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFiles, Digest, Dtype, Piece, element_count, features, manifest_digest,
-    to_canonical_json, to_compact_json,
+    CASE_FILE, Case, CaseFiles, Digest, Dtype, Piece, element_count, to_canonical_json, to_compact_json,
 };
 use safetensors::tensor::TensorView;
 use serde_json::Value;
 
 use crate::recipe::Recipe;
-use crate::records::{describe, simplify_schema};
+use crate::records::{describe, seal};
 use crate::values::POISON;
 
 #[derive(Clone, Debug)]
@@ -69,6 +68,13 @@ impl Draft {
     pub(crate) fn cut_shards(&mut self) {
         for index in 0..self.case.fragments.len() {
             self.cut_fragment(index);
+        }
+        self.digest_fragments();
+    }
+
+    /// Makes the digests, if there are any, true to the payloads as they are now.
+    pub(crate) fn digest_fragments(&mut self) {
+        for index in 0..self.case.fragments.len() {
             self.case.fragments[index].fragment_digest =
                 self.has_digests.then(|| Digest::of(&self.box_bytes(index)));
         }
@@ -124,12 +130,7 @@ impl Draft {
     fn into_json(self) -> Value {
         let Self { mut case, labels, record_edit, hint_is_evident, .. } = self;
         let edited_id = record_edit.as_ref().map(|(index, ..)| case.fragments[*index].fragment_id.clone());
-        case.fragments.sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
-        if case.expected_manifest_digest.is_empty() {
-            case.expected_manifest_digest = manifest_digest(&case.fragments).to_string();
-        }
-        case.features = labels.unwrap_or_else(|| features(&case));
-        simplify_schema(&mut case, hint_is_evident);
+        seal(&mut case, labels, hint_is_evident);
         let mut json = serde_json::json!(case);
         let edited =
             case.fragments.iter().position(|fragment| Some(&fragment.fragment_id) == edited_id.as_ref());

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Case, Fragment, Oracle, Piece, Replica, SCHEMA_VERSION, Schema, Target, Topology};
+use reshardcheck_format::{
+    Case, Fragment, Oracle, Piece, Replica, SCHEMA_VERSION, Schema, Target, Topology, features,
+    manifest_digest,
+};
 use serde_json::Map;
 
 use crate::layout::{Layout, Side};
@@ -99,8 +102,18 @@ fn declare_replicas(fragments: &mut [Fragment]) {
     }
 }
 
+/// Orders the records and adds what follows from them. A manifest digest that damage has set is kept.
+pub(crate) fn seal(case: &mut Case, labels: Option<Vec<String>>, hint_is_evident: bool) {
+    case.fragments.sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
+    if case.expected_manifest_digest.is_empty() {
+        case.expected_manifest_digest = manifest_digest(&case.fragments).to_string();
+    }
+    case.features = labels.unwrap_or_else(|| features(case));
+    simplify_schema(case, hint_is_evident);
+}
+
 /// Drops to the base schema if the case needs nothing more and the origin's validator would pass it.
-pub(crate) fn simplify_schema(case: &mut Case, hint_is_evident: bool) {
+fn simplify_schema(case: &mut Case, hint_is_evident: bool) {
     let pieces = || case.fragments.iter().map(|fragment| &fragment.piece);
     let is_extended = |piece: &Piece| piece.view.is_some() || piece.dtype.is_extended();
     // The origin stops at 64 fragments and wants a zero-size tensor in one piece.

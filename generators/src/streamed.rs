@@ -8,13 +8,11 @@ use std::path::Path;
 use rayon::prelude::*;
 use reshardcheck_format::files::{create_zeroed, read_at, require_space, write_at};
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{
-    CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, features, manifest_digest, to_canonical_json,
-};
+use reshardcheck_format::{CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, to_canonical_json};
 
 use crate::joined_writes::JoinedWrites;
 use crate::recipe::Recipe;
-use crate::records::{describe, simplify_schema};
+use crate::records::{describe, seal};
 use crate::values::POISON;
 
 const STEP_BYTES: u64 = 1 << 20;
@@ -93,10 +91,7 @@ impl Recipe {
         let plan = Plan::new(self)?;
         require_space(folder, plan.bytes())?;
         let mut case = write_tensors(plan, folder, supply).map_err(Error::io("write a case in", folder))?;
-        case.fragments.sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
-        case.expected_manifest_digest = manifest_digest(&case.fragments).to_string();
-        case.features = features(&case);
-        simplify_schema(&mut case, false);
+        seal(&mut case, None, false);
         let path = folder.join(CASE_FILE);
         fs::write(&path, to_canonical_json(&case)).map_err(Error::io("write", &path))
     }

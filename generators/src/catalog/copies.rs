@@ -2,7 +2,7 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways};
+use super::{both_ways, three_ways, w};
 use crate::draft::Draft;
 use crate::layout::Placement::{Replicate, Vocab};
 use crate::layout::{Scheme, chunk, flat, line, mesh, only, padded, rule, strided};
@@ -18,23 +18,22 @@ fn in_one_file(draft: &mut Draft) {
 
 #[rustfmt::skip]
 pub(super) fn replicas() -> Vec<Recipe> {
-    let w = |shape: &[u64]| [tensor("w", shape)];
     let holding = |values| [tensor("w", [4]).holding(values)];
     let layer = [tensor("weight", [4, 2]), tensor("norm", [2])];
     let square = [("dp", 2), ("tp", 2)];
     let tall = [("dp", 3), ("tp", 2)];
     let pair = [tensor("a", [4]), tensor("b", [4])];
     [
-        three_ways("replicas-whole", "a tensor that every rank holds whole", &w(&[2, 2]), line(2, Replicate), line(3, Replicate)),
+        three_ways("replicas-whole", "a tensor that every rank holds whole", &w([2, 2]), line(2, Replicate), line(3, Replicate)),
         both_ways("replicas-beside-shards", "a replicated tensor beside a sharded one", &layer, line(2, chunk(0)).place("norm", Replicate)),
-        both_ways("replicas-of-uneven-shards", "three copies of uneven shards", &w(&[3, 2]), mesh(tall, [Replicate, chunk(0)])),
-        both_ways("replicas-of-strided-shards", "copies of strided shards", &w(&[4]), mesh(square, [Replicate, strided(0, 2)])),
-        both_ways("replicas-with-empty-shard", "copies of shards of which one is empty", &w(&[1, 2]), mesh(square, [Replicate, chunk(0)])),
+        both_ways("replicas-of-uneven-shards", "three copies of uneven shards", &w([3, 2]), mesh(tall, [Replicate, chunk(0)])),
+        both_ways("replicas-of-strided-shards", "copies of strided shards", &w([4]), mesh(square, [Replicate, strided(0, 2)])),
+        both_ways("replicas-with-empty-shard", "copies of shards of which one is empty", &w([1, 2]), mesh(square, [Replicate, chunk(0)])),
         vec![
-            case("replicas-three", "Merges three copies of a vector.", w(&[4]), line(3, Replicate)),
-            case("replicas-five", "Merges five copies of a matrix.", w(&[3, 3]), line(5, Replicate)),
-            case("replicas-to-shards", "Cuts a replicated tensor on the same ranks.", w(&[4, 2]), line(2, Replicate)).to(line(2, chunk(0))),
-            case("shards-to-replicas", "Gathers shards onto each of the same ranks.", w(&[4, 2]), line(2, chunk(0))).to(line(2, Replicate)),
+            case("replicas-three", "Merges three copies of a vector.", w([4]), line(3, Replicate)),
+            case("replicas-five", "Merges five copies of a matrix.", w([3, 3]), line(5, Replicate)),
+            case("replicas-to-shards", "Cuts a replicated tensor on the same ranks.", w([4, 2]), line(2, Replicate)).to(line(2, chunk(0))),
+            case("shards-to-replicas", "Gathers shards onto each of the same ranks.", w([4, 2]), line(2, chunk(0))).to(line(2, Replicate)),
             case("replicas-nan", "Has equal replicas that hold NaN, which is unequal to itself as a number.", holding(Values::Except(1..3, NAN)), line(2, Replicate)),
             case("replicas-nan-first", "Has equal replicas that start with NaN.", holding(Values::Except(0..1, NAN)), line(2, Replicate)),
             case("replicas-zero-first", "Has equal replicas that start with +0.", holding(Values::Except(0..1, 0)), line(2, Replicate)),
@@ -42,14 +41,14 @@ pub(super) fn replicas() -> Vec<Recipe> {
             case("replicas-int64", "Has replicas of integers too large for a float64.", [tensor("w", [3]).of(Dtype::Int64)], line(2, Replicate)),
             case("replicas-bfloat16", "Has replicas in bfloat16.", [tensor("w", [4]).of(Dtype::Bfloat16)], line(2, Replicate)),
             case("replicas-buffer", "Has a replicated buffer beside a parameter.", [tensor("weight", [4]), tensor("running_mean", [2]).buffer()], line(2, chunk(0)).place("running_mean", Replicate)),
-            case("replicas-scalar", "Has a replicated scalar.", w(&[]), line(3, Replicate)),
-            case("replicas-no-digests", "Has replicas with no digests, so only their bytes show that they agree.", w(&[4]), line(3, Replicate)).with(quirks::no_digests),
+            case("replicas-scalar", "Has a replicated scalar.", w([]), line(3, Replicate)),
+            case("replicas-no-digests", "Has replicas with no digests, so only their bytes show that they agree.", w([4]), line(3, Replicate)).with(quirks::no_digests),
             case("replicas-large", "Has replicas larger than a typical buffer.", [tensor("w", [16_500])], line(2, Replicate)).with(quirks::no_digests),
             case("replicas-group-id-shared", "Uses one replica group id for different boxes and tensors.", pair.clone(), mesh(square, [Replicate, chunk(0)])).with(quirks::one_replica_group_id),
-            case("replicas-numbered-backwards", "Lists member 0 of each replica group last.", w(&[4]), mesh(tall, [Replicate, chunk(0)])).with(quirks::replica_members_reversed),
-            case("replicas-one-stored-tensor", "Has replicas that name the same stored tensor.", w(&[3]), line(2, Replicate)).with(in_one_file),
+            case("replicas-numbered-backwards", "Lists member 0 of each replica group last.", w([4]), mesh(tall, [Replicate, chunk(0)])).with(quirks::replica_members_reversed),
+            case("replicas-one-stored-tensor", "Has replicas that name the same stored tensor.", w([3]), line(2, Replicate)).with(in_one_file),
             case("replicas-count-differs-by-tensor", "Replicates one tensor four times and another twice.", pair, mesh(square, [Replicate, Replicate]).place("b", [Replicate, chunk(0)])),
-            case("replicas-of-some-boxes", "Replicates one half of a tensor and not the other.", w(&[4]), crate::layout::boxes(3).of_w([(0, [0], [2]), (1, [2], [2]), (2, [2], [2])])),
+            case("replicas-of-some-boxes", "Replicates one half of a tensor and not the other.", w([4]), crate::layout::boxes(3).of_w([(0, [0], [2]), (1, [2], [2]), (2, [2], [2])])),
         ],
     ].concat()
 }

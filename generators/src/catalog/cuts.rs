@@ -1,14 +1,10 @@
 //! Plain boxes: one cut, meshes of cuts, and tilings that form no grid.
 
-use super::{both_ways, three_ways};
+use super::{both_ways, three_ways, w};
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
 use crate::layout::{Boxes, boxes, chunk, line, mesh, only, sizes, split, strided};
 use crate::recipe::{Recipe, case, tensor};
-
-fn w(shape: impl Into<Vec<u64>>) -> [crate::recipe::Tensor; 1] {
-    [tensor("w", shape)]
-}
 
 #[rustfmt::skip]
 pub(super) fn lines() -> Vec<Recipe> {

@@ -18,7 +18,7 @@ mod views;
 pub use quick::QUICK;
 
 use crate::layout::{Layout, single};
-use crate::recipe::{Recipe, Tensor, case};
+use crate::recipe::{Recipe, Tensor, case, tensor};
 
 /// Every case of the committed corpus, sorted by id.
 pub fn catalog() -> Vec<Recipe> {
@@ -57,6 +57,11 @@ pub fn large_catalog() -> Vec<Recipe> {
 
 fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {
     recipes.into_iter().map(move |recipe| Recipe { family, ..recipe })
+}
+
+/// The one tensor of most cases.
+fn w(shape: impl Into<Vec<u64>>) -> [Tensor; 1] {
+    [tensor("w", shape)]
 }
 
 /// A layout as the source of a merge and as the target of a split.

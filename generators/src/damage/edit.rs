@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reshardcheck_format::{Digest, Piece};
+use reshardcheck_format::Piece;
 
 use crate::draft::{Draft, FileEdit, positions};
 use crate::layout::with_padding;
@@ -77,7 +77,8 @@ impl Draft {
                 self.cut_fragment(copy);
             }
         }
-        self.redigest()
+        self.digest_fragments();
+        Some(())
     }
 
     pub(super) fn remove_payload(&mut self, index: usize) -> Option<()> {
@@ -107,13 +108,7 @@ impl Draft {
             stored.bytes[at * width..][..width].copy_from_slice(element);
         }
         (self.box_bytes(index) != before).then_some(())?;
-        self.redigest()
-    }
-
-    pub(super) fn redigest(&mut self) -> Option<()> {
-        for index in (0..self.case.fragments.len()).filter(|_| self.has_digests).collect::<Vec<_>>() {
-            self.case.fragments[index].fragment_digest = Some(Digest::of(&self.box_bytes(index)));
-        }
+        self.digest_fragments();
         Some(())
     }
 

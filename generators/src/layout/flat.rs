@@ -6,6 +6,7 @@ use std::ops::Range;
 use reshardcheck_format::{Piece, View, row_major_strides, unravel};
 use serde::Serialize;
 
+use super::placement::chunk_range;
 use super::{aliases_of, on_rank};
 use crate::recipe::Tensor;
 
@@ -138,9 +139,8 @@ impl Flat {
         let (mut held, mut position) = (Vec::new(), 0);
         if self.scheme == Scheme::Zero3 {
             for (tensor, _) in members {
-                let (size, share) = (tensor.elements(), tensor.elements().div_ceil(world));
-                held.push((size.min(rank * share)..size.min((rank + 1) * share), position));
-                position += share;
+                held.push((chunk_range(tensor.elements(), world, rank), position));
+                position += tensor.elements().div_ceil(world);
             }
             return (held, position);
         }

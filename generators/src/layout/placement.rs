@@ -111,7 +111,7 @@ impl Held {
     }
 }
 
-fn chunk_range(len: u64, count: u64, index: u64) -> Range<u64> {
+pub(super) fn chunk_range(len: u64, count: u64, index: u64) -> Range<u64> {
     let share = len.div_ceil(count);
     len.min(index * share)..len.min((index + 1) * share)
 }
