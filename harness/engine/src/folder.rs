@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::files::is_plain_name;
+use reshardcheck_format::files::{is_plain_name, shards_in};
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, Payload, Refusal};
@@ -59,12 +59,8 @@ fn read_headers(
     if let Some(fault) = faults.into_iter().min_by_key(|fault| fault.detail) {
         return Err(fault.into());
     }
-    let entries = fs::read_dir(folder).map_err(Error::io("list", folder))?.flatten();
-    let extra = (entries.map(|entry| entry.file_name().to_string_lossy().into_owned()))
-        .filter(|name| {
-            name.ends_with(".safetensors") && !shards.contains(&**name) && Some(&**name) != oracle_file
-        })
-        .min();
+    let present = shards_in(folder).map_err(Error::io("list", folder))?;
+    let extra = present.filter(|name| !shards.contains(&**name) && Some(&**name) != oracle_file).min();
     match extra {
         Some(name) => {
             let why = format!("no fragment names {}; it may be left from another save", quoted(&name));

@@ -20,6 +20,12 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
 }
 
+/// The names in a folder that end in `.safetensors`, in no order.
+pub fn shards_in(folder: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
+    let names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    Ok(names.filter(|name| name.ends_with(".safetensors")))
+}
+
 /// Fills `buffer` from `offset`. Unlike a memory map, this survives a file that shrinks.
 pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     #[cfg(unix)]

@@ -61,10 +61,17 @@ impl Target {
 
     /// The fragments by file, then by key.
     pub fn by_payload(&self) -> BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> {
-        let mut files: BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> = BTreeMap::new();
-        for piece in &self.fragments {
-            files.entry(&piece.payload_file).or_default().entry(&piece.payload_key).or_default().push(piece);
-        }
-        files
+        by_payload(&self.fragments)
     }
+}
+
+/// Pieces by file, then by key.
+pub fn by_payload<'a>(
+    pieces: impl IntoIterator<Item = &'a Piece>,
+) -> BTreeMap<&'a str, BTreeMap<&'a str, Vec<&'a Piece>>> {
+    let mut files: BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> = BTreeMap::new();
+    for piece in pieces {
+        files.entry(&piece.payload_file).or_default().entry(&piece.payload_key).or_default().push(piece);
+    }
+    files
 }

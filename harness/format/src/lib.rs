@@ -26,7 +26,7 @@ pub use digest::{Digest, Hasher};
 pub use dtype::Dtype;
 pub use features::{FEATURES, features};
 pub use fragment::{Fragment, Replica, Role, manifest_digest};
-pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target};
+pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
 pub use parse::{CaseFile, parse_job, read_manifest};
 pub use piece::{Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel};

@@ -9,8 +9,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use reshardcheck_format::text::{one_line, printable};
 use reshardcheck_format::{Error, Limits, Scratch, Suite};
 use reshardcheck_runner::driver::InProcess;
-use reshardcheck_runner::report::Verdict;
-use reshardcheck_runner::{Baseline, Options, Runner, Standing};
+use reshardcheck_runner::{Baseline, Options, Runner, Standing, TestResult};
 
 use crate::Backend;
 use crate::backend::in_process;
@@ -129,7 +128,7 @@ impl Tests {
         let mut trials: Vec<Trial> = named.into_iter().map(trial).collect();
         for id in bench.baseline.iter().flat_map(Baseline::ids).filter(|id| !bench.corpus.knows(id)) {
             trials.push(Trial::test(format!("baseline::{}", one_line(id)), || {
-                Err("unknown id: the baseline names a case that does not exist".into())
+                Err(TestResult::UNKNOWN_ID.into())
             }));
         }
         Ok(trials)
@@ -148,14 +147,13 @@ impl Bench {
         if standing == Some(Standing::New) {
             eprintln!("note: {} is new since the baseline was written", one_line(&report.id));
         }
-        let headline = match (standing, report.verdict) {
-            (Some(Standing::Deviates(how)), _) => how,
-            (_, Verdict::Pass) => return Ok(Completion::Completed),
-            (_, Verdict::Unsupported) => {
+        let headline = match TestResult::of(report.verdict, standing) {
+            TestResult::Passed => return Ok(Completion::Completed),
+            TestResult::Unsupported => {
                 return Ok(Completion::ignored_with(format!("unsupported: {}", one_line(&report.message))));
             }
-            (Some(_), verdict) => return Ok(Completion::ignored_with(format!("known failure: {verdict}"))),
-            (None, verdict) => verdict.to_string(),
+            TestResult::KnownFailure(headline) => return Ok(Completion::ignored_with(headline)),
+            TestResult::Failed(headline) => headline,
         };
         let map = report.picture.map(|picture| picture.to_text()).unwrap_or_default();
         Err(printable(

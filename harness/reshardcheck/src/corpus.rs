@@ -14,7 +14,7 @@ use crate::index::Index;
 use crate::input::has;
 use crate::validation::{discover, folder_name, load_sound, read_case};
 
-pub(crate) enum Origin {
+enum Origin {
     Recipe(&'static Recipe),
     Folder(PathBuf),
 }
@@ -23,7 +23,7 @@ pub(crate) struct Entry {
     pub(crate) id: String,
     /// `None` if the case cannot be read.
     pub(crate) suite: Option<Suite>,
-    pub(crate) origin: Origin,
+    origin: Origin,
     description: Option<String>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Corpus {
     limits: Limits,
 }
 
-pub(crate) fn built_in_recipes() -> &'static [Recipe] {
+fn built_in_recipes() -> &'static [Recipe] {
     static RECIPES: OnceLock<Vec<Recipe>> = OnceLock::new();
     RECIPES.get_or_init(|| {
         let mut all = [catalog(), large_catalog()].concat();
@@ -115,7 +115,7 @@ impl Corpus {
         }
     }
 
-    pub(crate) fn find(&self, id: &str) -> Option<&Entry> {
+    fn find(&self, id: &str) -> Option<&Entry> {
         self.entries.binary_search_by_key(&id, |entry| &entry.id).ok().map(|position| &self.entries[position])
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_engine::{Progress, Source};
+use reshardcheck_engine::Source;
 use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Error, Expect, Limits, Scratch, read_manifest};
 use reshardcheck_runner::{TestCase, stage_job};
 use walkdir::WalkDir;
@@ -53,20 +53,15 @@ pub(crate) enum Soundness {
 }
 
 /// A refusal is an error unless it is the one that the case expects.
-pub(crate) fn check(
-    folder: &Path,
-    file: CaseFile,
-    limits: Limits,
-    progress: Progress,
-) -> Result<Soundness, Error> {
+pub(crate) fn check(folder: &Path, file: CaseFile, limits: Limits) -> Result<Soundness, Error> {
     let expect = file.case.expect.clone();
     let validated = if expect.as_ref().is_some_and(|expect| expect.stage.is_some()) {
         let scratch = Scratch::private(None)?;
         let source = scratch.path().join("source");
         stage_job(&TestCase::in_folder(folder, file)?, &source)?;
-        Source::open_job(&source, limits).and_then(|job| job.validate(progress))
+        Source::open_job(&source, limits).and_then(|job| job.validate(&|_| ()))
     } else {
-        Source::of_case(folder, file, limits).and_then(|case| case.validate(progress))
+        Source::of_case(folder, file, limits).and_then(|case| case.validate(&|_| ()))
     };
     match (validated, expect) {
         (Ok(tensors), None) => Ok(Soundness::Valid {
@@ -87,7 +82,7 @@ pub(crate) fn check(
 
 /// Reads a case that is to be run, and makes sure that no fault of its own will be laid on a backend.
 pub(crate) fn load_sound(folder: &Path, limits: Limits) -> Result<(TestCase, BTreeSet<String>), Error> {
-    if let Soundness::NotRefused(expect) = check(folder, read_case(folder, limits)?, limits, &|_| ())? {
+    if let Soundness::NotRefused(expect) = check(folder, read_case(folder, limits)?, limits)? {
         return Err(Error::Failed(format!("it expects {}, but nothing is wrong with it", expect.detail)));
     }
     // Read again, because validation takes the records and a copy would double the memory of a large case.

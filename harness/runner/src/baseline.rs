@@ -41,6 +41,30 @@ pub enum Standing {
     Deviates(String),
 }
 
+/// How a verdict shows to a test runner, with a headline where it is no pass.
+pub enum TestResult {
+    Passed,
+    Unsupported,
+    KnownFailure(String),
+    Failed(String),
+}
+
+impl TestResult {
+    /// The failure of an id that the baseline has and the corpus has not.
+    pub const UNKNOWN_ID: &str = "unknown id: the baseline names a case that does not exist";
+
+    /// `standing` is `None` without a baseline.
+    pub fn of(verdict: Verdict, standing: Option<Standing>) -> Self {
+        match (standing, verdict) {
+            (Some(Standing::Deviates(how)), _) => Self::Failed(how),
+            (_, Verdict::Pass) => Self::Passed,
+            (_, Verdict::Unsupported) => Self::Unsupported,
+            (Some(_), _) => Self::KnownFailure(format!("known failure: {verdict}")),
+            (None, _) => Self::Failed(verdict.to_string()),
+        }
+    }
+}
+
 fn fingerprint(id: &str) -> String {
     Digest::of(id.as_bytes()).bytes()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }

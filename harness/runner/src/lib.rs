@@ -17,7 +17,7 @@ mod runner;
 mod snapshot;
 mod stage;
 
-pub use baseline::{Baseline, Standing};
+pub use baseline::{Baseline, Standing, TestResult};
 pub use case::TestCase;
 pub use runner::{Options, Outcome, ReadOutput, Restage, Runner};
 pub use stage::stage_job;

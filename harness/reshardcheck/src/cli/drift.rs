@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use reshardcheck_format::files::shards_in;
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::text::{counted, decode, one_line, quoted, shortened};
 use reshardcheck_format::{Error, to_canonical_json};
@@ -21,16 +22,14 @@ pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
     let mut drift = Vec::new();
     for (case, files) in generated.index.cases.iter().zip(&generated.files) {
         let folder = root.join(&case.path);
-        let Ok(entries) = folder.read_dir() else {
+        let Ok(shards) = shards_in(&folder) else {
             drift.push(format!("{}: the case is missing", case.id));
             continue;
         };
         drift.extend(files.iter().filter_map(|(name, bytes)| {
             Some(format!("{}: {name}: {}", case.id, file_drift(&folder.join(name), bytes)?))
         }));
-        let names = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
-        let extra: BTreeSet<String> =
-            names.filter(|name| name.ends_with(".safetensors") && !files.contains_key(name)).collect();
+        let extra: BTreeSet<String> = shards.filter(|name| !files.contains_key(name)).collect();
         drift.extend(
             extra.iter().map(|name| format!("{}: {name}: the generator writes no such shard", case.id)),
         );

@@ -69,14 +69,9 @@ impl Render {
         if outputs.iter().all(|path| path.is_none()) {
             console::print(to_markdown(&reports).trim_end());
         } else {
-            reports.iter().for_each(|report| {
-                say!(
-                    "{} {}: {}",
-                    one_line(&report.backend.name),
-                    one_line(&report.backend.version),
-                    report.summary()
-                )
-            });
+            for report in &reports {
+                say!("{}: {}", one_line(&report.backend.to_string()), report.summary());
+            }
         }
         Ok(Status::Fine)
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use reshardcheck_format::files::shards_in;
 use reshardcheck_format::text::{counted, one_line};
 
 use super::digest::open;
@@ -33,11 +34,7 @@ impl Reshard {
         let bar = console::byte_bar(input.source.bytes());
         let written = input.source.reshard(&self.output, !self.no_verify, &|bytes| bar.inc(bytes))?;
         drop(bar);
-        let names =
-            self.output.read_dir()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
-        if let Some(stale) =
-            names.filter(|name| name.ends_with(".safetensors") && !written.contains(name)).min()
-        {
+        if let Some(stale) = shards_in(&self.output)?.filter(|name| !written.contains(name)).min() {
             warn!("{} also holds {stale}, which is not part of this output", self.output.display());
         }
         say!("Wrote {} in {}", counted(written.len(), "file"), one_line(&self.output.to_string_lossy()));

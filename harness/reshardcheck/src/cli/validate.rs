@@ -60,8 +60,8 @@ impl Validate {
     pub(super) fn run(self) -> Result<Status> {
         let folders = self.paths.iter().map(|path| discover(path)).collect::<Result<Vec<_>, _>>()?.concat();
         let bar = console::case_bar(folders.len());
-        let check = |folder: &PathBuf| (check_folder(folder, self.limits.limits()), bar.inc(1)).0;
-        let mut cases: Vec<Checked> = folders.par_iter().map(check).collect();
+        let check = |folder: &PathBuf| check_folder(folder, self.limits.limits());
+        let mut cases: Vec<Checked> = folders.par_iter().map(check).inspect(|_| bar.inc(1)).collect();
         drop(bar);
         cases.sort_by(|a, b| (&a.id, &a.path).cmp(&(&b.id, &b.path)));
         let invalid = cases.iter().filter(|case| !case.valid).count();
@@ -99,7 +99,7 @@ fn check_folder(folder: &Path, limits: Limits) -> Checked {
     let soundness = read_case(folder, limits).and_then(|file| {
         file.warnings.iter().for_each(|warning| warn!("{}: {warning}", folder.display()));
         (id, manifest_digest) = (file.case.case_id.clone(), file.case.expected_manifest_digest.clone());
-        check(folder, file, limits, &|_| ())
+        check(folder, file, limits)
     });
     let result = match soundness {
         Ok(Soundness::Valid { tensors }) => Found::Digests { manifest_digest, tensors },

@@ -1,9 +1,7 @@
 //! Collects from a case what a wrong value might have come from.
 
-use std::collections::BTreeMap;
-
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Dtype, Piece};
+use reshardcheck_format::{Dtype, Piece, by_payload};
 
 use super::bytes::Bytes;
 use crate::TestCase;
@@ -34,17 +32,13 @@ pub(super) fn gather(
         }
     }
 
-    let mut files: BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> = BTreeMap::new();
-    for piece in
-        case.case.fragments.iter().map(|fragment| &fragment.piece).filter(|piece| piece.dtype == dtype)
-    {
-        files.entry(&piece.payload_file).or_default().entry(&piece.payload_key).or_default().push(piece);
-        if piece.logical_tensor_id == wrong.logical_tensor_id {
-            evidence.add_source_box(&piece.element_offset, &piece.element_extent);
-        }
+    let pieces =
+        || case.case.fragments.iter().map(|fragment| &fragment.piece).filter(|piece| piece.dtype == dtype);
+    for piece in pieces().filter(|piece| piece.logical_tensor_id == wrong.logical_tensor_id) {
+        evidence.add_source_box(&piece.element_offset, &piece.element_extent);
     }
     let mut budget = ELEMENTS * width as u64;
-    for (file, payloads) in files.into_iter().take(256) {
+    for (file, payloads) in by_payload(pieces()).into_iter().take(256) {
         let Ok((header, mut bytes)) = case.open(file).and_then(|bytes| Ok((bytes.header()?, bytes))) else {
             continue;
         };

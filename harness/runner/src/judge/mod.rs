@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub(crate) use bytes::Bytes;
 use compare::{Comparison, Written};
+use reshardcheck_format::files::shards_in;
 use reshardcheck_format::tensor_file::{Entry, Header};
 use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Lazy, Piece};
@@ -83,13 +84,8 @@ pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, 
             ))
         }));
     }
-    let names = fs::read_dir(output)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name().to_string_lossy().into_owned());
     let stray =
-        names.filter(|name| name.ends_with(".safetensors") && !files.contains_key(name.as_str())).min();
+        shards_in(output).into_iter().flatten().filter(|name| !files.contains_key(name.as_str())).min();
     faults.extend(
         stray.map(|name| Finding::plain(format!("it wrote {}, which is not in the target", quoted(&name)))),
     );
@@ -124,7 +120,8 @@ fn judge_payload(
     let is_read = (fits || entry.len <= STRAY_BYTES)
         && bytes
             .stream(entry.start, entry.len, |part| {
-                (hasher.update(part), set_bytes += compare::set_bytes(part)).0
+                hasher.update(part);
+                set_bytes += compare::set_bytes(part);
             })
             .is_ok();
     let digest = is_read.then(|| hasher.finish());

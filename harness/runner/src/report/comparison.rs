@@ -39,10 +39,6 @@ pub(super) struct Comparison {
     pub(super) corpora_differ: bool,
 }
 
-pub(super) fn label(report: &Report) -> String {
-    format!("{} {}", report.backend.name, report.backend.version)
-}
-
 impl Comparison {
     pub(super) fn of(reports: &[Report]) -> Self {
         let is_valid = |case: &CaseReport| matches!(case.suite, Suite::Exact | Suite::Large);
@@ -97,5 +93,9 @@ fn changes(earlier: &Report, later: &Report) -> Changes {
     let row = |id: &&String| {
         [id, *before.get(id).unwrap_or(&"not run"), *after.get(id).unwrap_or(&"not run")].map(str::to_owned)
     };
-    Changes { from: label(earlier), to: label(later), cases: ids.into_iter().map(row).collect() }
+    Changes {
+        from: earlier.backend.to_string(),
+        to: later.backend.to_string(),
+        cases: ids.into_iter().map(row).collect(),
+    }
 }

@@ -6,9 +6,9 @@ use reshardcheck_format::Error;
 use reshardcheck_format::text::printable;
 use serde_json::{Value, json};
 
-use super::comparison::{Comparison, label};
+use super::comparison::Comparison;
 use super::picture::Tile;
-use super::{CaseReport, Picture, Report, group_failures};
+use super::{CaseReport, Picture, Report};
 
 /// The largest width and height of a drawing, and the largest side of one element, in pixels.
 const DRAWING: [f64; 2] = [160.0, 240.0];
@@ -23,11 +23,10 @@ pub fn to_html(reports: &[Report]) -> Result<String, Error> {
 }
 
 fn backend(report: &Report) -> Value {
-    let failures: Vec<_> = report.cases.iter().filter(|case| case.verdict.fails()).collect();
-    let groups: Vec<Value> = (group_failures(&failures, &report.cases).iter())
+    let groups: Vec<Value> = (report.failure_groups().iter())
         .map(|group| json!({"verdict": group.verdict, "heading": group.heading(), "cases": group.cases.iter().map(|case| failure(case)).collect::<Vec<_>>()}))
         .collect();
-    json!({"name": report.backend.name, "version": report.backend.version, "label": label(report), "summary": report.summary(), "groups": groups})
+    json!({"name": report.backend.name, "version": report.backend.version, "label": report.backend.to_string(), "summary": report.summary(), "groups": groups})
 }
 
 fn failure(case: &CaseReport) -> Value {

@@ -6,8 +6,8 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use reshardcheck_format::Error;
 use reshardcheck_format::text::{one_line, printable};
 
-use super::{CaseReport, Identity, Verdict};
-use crate::{Baseline, Outcome, Standing};
+use super::{CaseReport, Identity};
+use crate::{Baseline, Outcome, TestResult};
 
 /// With a baseline, a known failure is skipped and any deviation fails. `unknown` are its ids of no case.
 pub fn to_junit(
@@ -27,10 +27,10 @@ pub fn to_junit(
     }
     for id in unknown {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-        status.set_message("unknown id: the baseline names a case that does not exist");
+        status.set_message(TestResult::UNKNOWN_ID);
         suites.entry("baseline".to_owned()).or_default().push(TestCase::new(one_line(id), status));
     }
-    let mut junit = quick_junit::Report::new(one_line(&format!("{} {}", backend.name, backend.version)));
+    let mut junit = quick_junit::Report::new(one_line(&backend.to_string()));
     for (name, cases) in suites {
         let mut suite = TestSuite::new(name);
         suite.add_test_cases(cases);
@@ -40,15 +40,13 @@ pub fn to_junit(
 }
 
 fn status(report: &CaseReport, baseline: Option<&Baseline>) -> TestCaseStatus {
-    let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
-    let (mut status, headline) =
-        match (baseline.map(|baseline| baseline.standing(&report.id, report.verdict)), report.verdict) {
-            (Some(Standing::Deviates(how)), _) => (failure(), how),
-            (_, Verdict::Pass) => return TestCaseStatus::success(),
-            (_, Verdict::Unsupported) => (TestCaseStatus::skipped(), "unsupported".to_owned()),
-            (Some(_), verdict) => (TestCaseStatus::skipped(), format!("known failure: {verdict}")),
-            (None, verdict) => (failure(), verdict.to_string()),
-        };
+    let standing = baseline.map(|baseline| baseline.standing(&report.id, report.verdict));
+    let (mut status, headline) = match TestResult::of(report.verdict, standing) {
+        TestResult::Passed => return TestCaseStatus::success(),
+        TestResult::Unsupported => (TestCaseStatus::skipped(), "unsupported".to_owned()),
+        TestResult::KnownFailure(headline) => (TestCaseStatus::skipped(), headline),
+        TestResult::Failed(headline) => (TestCaseStatus::non_success(NonSuccessKind::Failure), headline),
+    };
     status
         .set_type(report.verdict.name())
         .set_message(one_line(format!("{headline}: {}", report.message).trim_end_matches(": ")));

@@ -2,8 +2,8 @@
 
 use reshardcheck_format::text::{one_line, shortened};
 
-use super::comparison::{Comparison, Counts, Row, label};
-use super::{Report, group_failures};
+use super::Report;
+use super::comparison::{Comparison, Counts, Row};
 
 /// Users' text stays text: nothing in it can start markup or a link, or end a table cell.
 fn escaped(text: &str) -> String {
@@ -72,16 +72,15 @@ pub fn to_markdown(reports: &[Report]) -> String {
     ];
     for (title, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
         let header = std::iter::once(title.to_owned())
-            .chain(reports.iter().map(|report| escaped(&label(report))))
+            .chain(reports.iter().map(|report| escaped(&report.backend.to_string())))
             .collect();
         let row =
             |row: &Row| std::iter::once(escaped(&row.label)).chain(row.cells.iter().map(cell)).collect();
         sections.extend([format!("## {title}\n"), table(header, rows.iter().map(row))]);
     }
     for report in reports {
-        let failures: Vec<_> = report.cases.iter().filter(|case| case.verdict.fails()).collect();
-        if !failures.is_empty() {
-            let groups = group_failures(&failures, &report.cases);
+        let groups = report.failure_groups();
+        if !groups.is_empty() {
             let rows = groups.iter().map(|group| {
                 let ids: Vec<&str> = group.cases.iter().map(|case| &*case.id).collect();
                 let cells = [
@@ -94,7 +93,10 @@ pub fn to_markdown(reports: &[Report]) -> String {
             });
             let header =
                 ["Verdict", "Group", "Cases, smallest first", "The smallest"].map(str::to_owned).into();
-            sections.extend([format!("## Failures of {}\n", escaped(&label(report))), table(header, rows)]);
+            sections.extend([
+                format!("## Failures of {}\n", escaped(&report.backend.to_string())),
+                table(header, rows),
+            ]);
         }
     }
     sections.join("\n")

@@ -124,6 +124,12 @@ impl fmt::Display for Verdict {
     }
 }
 
+impl fmt::Display for Identity {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.name, self.version)
+    }
+}
+
 impl CaseReport {
     /// The entry of a case that has not been run yet, which therefore shows nothing.
     pub(crate) fn of(case: &TestCase) -> Self {
@@ -191,6 +197,11 @@ impl Report {
 
     pub fn count(&self, verdict: Verdict) -> usize {
         self.cases.iter().filter(|case| case.verdict == verdict).count()
+    }
+
+    fn failure_groups(&self) -> Vec<Group<'_>> {
+        let failures: Vec<_> = self.cases.iter().filter(|case| case.verdict.fails()).collect();
+        group_failures(&failures, &self.cases)
     }
 
     /// "3 passed, 2 failed (1 wrong, 1 crashed), 4 unsupported".
