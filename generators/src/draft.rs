@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFiles, Digest, Dtype, Piece, element_count, to_canonical_json, to_compact_json,
+    CASE_FILE, Case, CaseFiles, Digest, Dtype, Piece, element_count, to_canonical_json,
+    to_compact_json,
 };
 use safetensors::tensor::TensorView;
 use serde_json::Value;
@@ -49,7 +50,11 @@ impl Draft {
             sequence.fill(0, &mut bytes);
             oracles.insert(
                 tensor.name.clone(),
-                Stored { dtype: tensor.dtype, shape: tensor.shape.clone(), bytes },
+                Stored {
+                    dtype: tensor.dtype,
+                    shape: tensor.shape.clone(),
+                    bytes,
+                },
             );
         }
         Self {
@@ -83,14 +88,26 @@ impl Draft {
     /// Copies a fragment's box from its whole tensor, element by element, into its poisoned payload.
     pub(crate) fn cut_fragment(&mut self, index: usize) {
         let piece = &self.case.fragments[index].piece;
-        let (whole, width) = (&self.oracles[&piece.logical_tensor_id].bytes, piece.dtype.width());
-        let poison = if piece.dtype == Dtype::Bool { 1 } else { (self.poison)(piece.rank().unwrap_or(0)) };
+        let (whole, width) = (
+            &self.oracles[&piece.logical_tensor_id].bytes,
+            piece.dtype.width(),
+        );
+        let poison = if piece.dtype == Dtype::Bool {
+            1
+        } else {
+            (self.poison)(piece.rank().unwrap_or(0))
+        };
         let shard = self.shards.entry(piece.payload_file.clone()).or_default();
-        let stored = shard.entry(piece.payload_key.clone()).or_insert_with(|| Stored {
-            dtype: piece.dtype,
-            shape: piece.payload_shape().to_vec(),
-            bytes: vec![poison; element_count(piece.payload_shape()).unwrap_or(0) as usize * width],
-        });
+        let stored = shard
+            .entry(piece.payload_key.clone())
+            .or_insert_with(|| Stored {
+                dtype: piece.dtype,
+                shape: piece.payload_shape().to_vec(),
+                bytes: vec![
+                    poison;
+                    element_count(piece.payload_shape()).unwrap_or(0) as usize * width
+                ],
+            });
         for (global, at) in positions(piece) {
             stored.bytes[at * width..][..width].copy_from_slice(&whole[global * width..][..width]);
         }
@@ -98,20 +115,30 @@ impl Draft {
 
     pub(crate) fn payload(&mut self, index: usize) -> Option<&mut Stored> {
         let piece = &self.case.fragments[index].piece;
-        self.shards.get_mut(&piece.payload_file)?.get_mut(&piece.payload_key)
+        self.shards
+            .get_mut(&piece.payload_file)?
+            .get_mut(&piece.payload_key)
     }
 
     /// A fragment's box as its payload has it now.
     pub(crate) fn box_bytes(&self, index: usize) -> Vec<u8> {
         let piece = &self.case.fragments[index].piece;
-        let (stored, width) =
-            (&self.shards[&piece.payload_file][&piece.payload_key].bytes, piece.dtype.width());
-        positions(piece).flat_map(|(_, at)| &stored[at * width..][..width]).copied().collect()
+        let (stored, width) = (
+            &self.shards[&piece.payload_file][&piece.payload_key].bytes,
+            piece.dtype.width(),
+        );
+        positions(piece)
+            .flat_map(|(_, at)| &stored[at * width..][..width])
+            .copied()
+            .collect()
     }
 
     pub(crate) fn finish(mut self) -> CaseFiles {
-        let mut files: CaseFiles =
-            self.shards.iter().map(|(name, shard)| (name.clone(), serialize(shard))).collect();
+        let mut files: CaseFiles = self
+            .shards
+            .iter()
+            .map(|(name, shard)| (name.clone(), serialize(shard)))
+            .collect();
         if let Some((name, edit)) = self.file_edit.take() {
             let edited = files.remove(&name).and_then(edit);
             files.extend(edited.map(|bytes| (name, bytes)));
@@ -128,20 +155,35 @@ impl Draft {
     }
 
     fn into_json(self) -> Value {
-        let Self { mut case, labels, record_edit, hint_is_evident, .. } = self;
-        let edited_id = record_edit.as_ref().map(|(index, ..)| case.fragments[*index].fragment_id.clone());
+        let Self {
+            mut case,
+            labels,
+            record_edit,
+            hint_is_evident,
+            ..
+        } = self;
+        let edited_id = record_edit
+            .as_ref()
+            .map(|(index, ..)| case.fragments[*index].fragment_id.clone());
         seal(&mut case, labels, hint_is_evident);
         let mut json = serde_json::json!(case);
-        let edited =
-            case.fragments.iter().position(|fragment| Some(&fragment.fragment_id) == edited_id.as_ref());
+        let edited = case
+            .fragments
+            .iter()
+            .position(|fragment| Some(&fragment.fragment_id) == edited_id.as_ref());
         if let (Some(index), Some((_, pointer, value))) = (edited, record_edit) {
             let record = &mut json["fragments"][index];
             match (record.pointer_mut(pointer), value) {
                 (Some(field), Some(value)) => *field = value,
-                _ => drop(record.as_object_mut().and_then(|fields| fields.remove(&pointer[1..]))),
+                _ => drop(
+                    record
+                        .as_object_mut()
+                        .and_then(|fields| fields.remove(&pointer[1..])),
+                ),
             }
-            json["expected_manifest_digest"] =
-                digest_of_records(json["fragments"].clone()).to_string().into();
+            json["expected_manifest_digest"] = digest_of_records(json["fragments"].clone())
+                .to_string()
+                .into();
         }
         json
     }
@@ -150,13 +192,21 @@ impl Draft {
 /// Each element of a box: its flat position in the whole tensor, and in the payload.
 pub(crate) fn positions(piece: &Piece) -> impl Iterator<Item = (usize, usize)> {
     piece.rows().flat_map(|row| {
-        (0..row.len).map(move |n| ((row.global + n) as usize, (row.stored + n * row.step) as usize))
+        (0..row.len).map(move |n| {
+            (
+                (row.global + n) as usize,
+                (row.stored + n * row.step) as usize,
+            )
+        })
     })
 }
 
 /// The manifest digest of ill-typed records, so that a stale digest does not give their fault away.
 fn digest_of_records(mut records: Value) -> Digest {
-    let list = records.as_array_mut().map(Vec::as_mut_slice).unwrap_or_default();
+    let list = records
+        .as_array_mut()
+        .map(Vec::as_mut_slice)
+        .unwrap_or_default();
     list.sort_by_key(|record| record["fragment_id"].as_str().map(str::to_owned));
     for record in list.iter_mut().filter_map(Value::as_object_mut) {
         record.retain(|key, _| !key.starts_with("payload_"));

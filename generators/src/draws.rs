@@ -16,7 +16,10 @@ pub struct Draw(Box<dyn ValueTree<Value = Sketch>>);
 impl Draws {
     /// `damaged` is the share of sketches, from 0 to 1, that get damage.
     pub fn new(seed: u64, damaged: f64) -> Self {
-        let random = TestRng::from_seed(RngAlgorithm::ChaCha, Digest::of(&seed.to_le_bytes()).bytes());
+        let random = TestRng::from_seed(
+            RngAlgorithm::ChaCha,
+            Digest::of(&seed.to_le_bytes()).bytes(),
+        );
         Self {
             strategy: sketches(damaged).boxed(),
             runner: TestRunner::new_with_rng(Config::default(), random),
@@ -51,7 +54,11 @@ impl Draw {
                 None => self.0.complicate(),
             };
         }
-        while let Some(simpler) = smallest.simpler().take(attempts - used).inspect(|_| used += 1).find(&fails)
+        while let Some(simpler) = smallest
+            .simpler()
+            .take(attempts - used)
+            .inspect(|_| used += 1)
+            .find(&fails)
         {
             smallest = simpler;
         }

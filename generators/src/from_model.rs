@@ -32,10 +32,15 @@ impl FromStr for Spelling {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut spelling = Self { text: text.to_owned(), axes: Vec::new(), scheme: None };
+        let mut spelling = Self {
+            text: text.to_owned(),
+            axes: Vec::new(),
+            scheme: None,
+        };
         for part in text.split(',') {
-            let (name, size) =
-                part.split_once('=').ok_or_else(|| format!("{part:?} has no size; {FORMS}"))?;
+            let (name, size) = part
+                .split_once('=')
+                .ok_or_else(|| format!("{part:?} has no size; {FORMS}"))?;
             let name = name.trim().to_lowercase();
             let size = size
                 .trim()
@@ -59,7 +64,12 @@ impl FromStr for Spelling {
         if spelling.scheme.is_some() && spelling.axes.len() > 1 {
             return Err(format!("a flat layout stands alone; {FORMS}"));
         }
-        if spelling.axes.iter().fold(1u64, |ranks, axis| ranks.saturating_mul(axis.1)) > MAX_RANKS {
+        if spelling
+            .axes
+            .iter()
+            .fold(1u64, |ranks, axis| ranks.saturating_mul(axis.1))
+            > MAX_RANKS
+        {
             return Err(format!("that is more than {MAX_RANKS} ranks"));
         }
         Ok(spelling)
@@ -80,28 +90,38 @@ impl Spelling {
             return flat(scheme, self.axes[0].1).into();
         }
         let owner = |tensor: &Tensor, size: u64, is_stem: fn(&str) -> bool| {
-            let count = tensors.iter().filter_map(|tensor| numbered(&tensor.name, is_stem)).max()? + 1;
+            let count = tensors
+                .iter()
+                .filter_map(|tensor| numbered(&tensor.name, is_stem))
+                .max()?
+                + 1;
             Some(only(numbered(&tensor.name, is_stem)? * size / count))
         };
-        let empty = mesh(self.axes.iter().map(|(name, size)| (&**name, *size)), Placement::Replicate);
-        let placed = tensors.iter().zip(cut_axes).fold(empty, |mesh, (tensor, cut_axis)| {
-            let placement = |(name, size): &(String, u64)| match &**name {
-                "tp" => cut_axis.map(chunk),
-                "fsdp" => Some(chunk(0)),
-                "pp" => owner(tensor, *size, |stem| stem != "experts").or(Some(only(0))),
-                "ep" => owner(tensor, *size, |stem| stem == "experts"),
-                _ => None,
-            };
-            mesh.place(
-                &tensor.name,
-                rule(
-                    self.axes
-                        .iter()
-                        .map(|axis| placement(axis).unwrap_or(Placement::Replicate))
-                        .collect::<Vec<_>>(),
-                ),
-            )
-        });
+        let empty = mesh(
+            self.axes.iter().map(|(name, size)| (&**name, *size)),
+            Placement::Replicate,
+        );
+        let placed = tensors
+            .iter()
+            .zip(cut_axes)
+            .fold(empty, |mesh, (tensor, cut_axis)| {
+                let placement = |(name, size): &(String, u64)| match &**name {
+                    "tp" => cut_axis.map(chunk),
+                    "fsdp" => Some(chunk(0)),
+                    "pp" => owner(tensor, *size, |stem| stem != "experts").or(Some(only(0))),
+                    "ep" => owner(tensor, *size, |stem| stem == "experts"),
+                    _ => None,
+                };
+                mesh.place(
+                    &tensor.name,
+                    rule(
+                        self.axes
+                            .iter()
+                            .map(|axis| placement(axis).unwrap_or(Placement::Replicate))
+                            .collect::<Vec<_>>(),
+                    ),
+                )
+            });
         placed.into()
     }
 }
@@ -130,14 +150,19 @@ impl ModelCase<'_> {
             .enumerate()
             .filter(|(_, fragment)| fragment.replica.member_index == 0)
         {
-            boxes.entry(&fragment.piece.logical_tensor_id).or_default().push(index);
+            boxes
+                .entry(&fragment.piece.logical_tensor_id)
+                .or_default()
+                .push(index);
         }
         let (recipe, checkpoint) = (self.recipe(&boxes)?, self.checkpoint);
         if self.is_synthetic {
             return recipe.write_streamed(folder);
         }
         recipe.write_supplied(folder, &|name, whole, start| {
-            boxes[name].iter().try_for_each(|&index| gather(checkpoint, index, whole, start))
+            boxes[name]
+                .iter()
+                .try_for_each(|&index| gather(checkpoint, index, whole, start))
         })
     }
 
@@ -145,9 +170,14 @@ impl ModelCase<'_> {
         let (mut tensors, mut cut_axes, mut tie_roots) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (&name, indices) in boxes {
             let fragment = &self.checkpoint.fragments[indices[0]];
-            let (shape, axes) = (&fragment.piece.global_shape, fragment.piece.global_shape.len() as i64);
-            let found =
-                Tensor { role: fragment.role, ..tensor(name, shape.clone()).of(fragment.piece.dtype) };
+            let (shape, axes) = (
+                &fragment.piece.global_shape,
+                fragment.piece.global_shape.len() as i64,
+            );
+            let found = Tensor {
+                role: fragment.role,
+                ..tensor(name, shape.clone()).of(fragment.piece.dtype)
+            };
             let root = fragment
                 .tie_group_id
                 .as_ref()
@@ -164,20 +194,36 @@ impl ModelCase<'_> {
                 None => Some(0),
             });
         }
-        let (source, target) = (&self.source.text, self.target.map_or("one file", |target| &target.text));
-        let description = format!("Moves a model's {} tensors from {source} to {target}.", tensors.len());
-        let recipe = case(self.id, description, tensors.clone(), self.source.layout(&tensors, &cut_axes));
-        Ok(self
-            .target
-            .into_iter()
-            .fold(recipe, |recipe, target| recipe.to(target.layout(&tensors, &cut_axes))))
+        let (source, target) = (
+            &self.source.text,
+            self.target.map_or("one file", |target| &target.text),
+        );
+        let description = format!(
+            "Moves a model's {} tensors from {source} to {target}.",
+            tensors.len()
+        );
+        let recipe = case(
+            self.id,
+            description,
+            tensors.clone(),
+            self.source.layout(&tensors, &cut_axes),
+        );
+        Ok(self.target.into_iter().fold(recipe, |recipe, target| {
+            recipe.to(target.layout(&tensors, &cut_axes))
+        }))
     }
 }
 
 /// Copies one fragment into its whole tensor, row by row. The resharder has no part in making an oracle.
 fn gather(checkpoint: &Checkpoint, index: usize, whole: &File, whole_start: u64) -> io::Result<()> {
-    let (piece, payload) = (&checkpoint.fragments[index].piece, checkpoint.payloads[index]);
-    let (file, width) = (open_regular(&checkpoint.files[payload.file])?, piece.dtype.width() as u64);
+    let (piece, payload) = (
+        &checkpoint.fragments[index].piece,
+        checkpoint.payloads[index],
+    );
+    let (file, width) = (
+        open_regular(&checkpoint.files[payload.file])?,
+        piece.dtype.width() as u64,
+    );
     let (mut bytes, mut strided, mut writes) = (Vec::new(), Vec::new(), JoinedWrites::to(whole));
     for row in piece.rows() {
         for (done, len) in steps(row.len * width) {
@@ -186,12 +232,16 @@ fn gather(checkpoint: &Checkpoint, index: usize, whole: &File, whole_start: u64)
                 read_at(&file, &mut bytes, payload.start + row.stored * width + done)?;
             } else {
                 if strided.is_empty() {
-                    strided.resize((element_count(piece.payload_shape()).unwrap_or(0) * width) as usize, 0);
+                    strided.resize(
+                        (element_count(piece.payload_shape()).unwrap_or(0) * width) as usize,
+                        0,
+                    );
                     read_at(&file, &mut strided, payload.start)?;
                 }
                 for (number, element) in (done / width..).zip(bytes.chunks_mut(width as usize)) {
                     element.copy_from_slice(
-                        &strided[((row.stored + number * row.step) * width) as usize..][..width as usize],
+                        &strided[((row.stored + number * row.step) * width) as usize..]
+                            [..width as usize],
                     );
                 }
             }

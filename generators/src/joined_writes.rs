@@ -15,7 +15,11 @@ pub(crate) struct JoinedWrites<'a> {
 
 impl<'a> JoinedWrites<'a> {
     pub(crate) fn to(file: &'a File) -> Self {
-        Self { file, start: 0, held: Vec::new() }
+        Self {
+            file,
+            start: 0,
+            held: Vec::new(),
+        }
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8], position: u64) -> io::Result<()> {
@@ -45,7 +49,13 @@ mod tests {
         let mut expected = vec![9; 3 * HELD_BYTES];
         write_at(&file, &expected, 0).unwrap();
         let mut writes = JoinedWrites::to(&file);
-        let parts = [(5, 2), (7, HELD_BYTES), (HELD_BYTES + 7, 3), (1, 2), (2 * HELD_BYTES, 4)];
+        let parts = [
+            (5, 2),
+            (7, HELD_BYTES),
+            (HELD_BYTES + 7, 3),
+            (1, 2),
+            (2 * HELD_BYTES, 4),
+        ];
         for (value, (position, len)) in (1..).zip(parts) {
             writes.write(&vec![value; len], position as u64).unwrap();
             expected[position..position + len].fill(value);

@@ -42,15 +42,25 @@ impl Tensor {
     }
 
     pub(crate) fn buffer(self) -> Self {
-        Self { role: Role::PersistentBuffer, ..self }
+        Self {
+            role: Role::PersistentBuffer,
+            ..self
+        }
     }
 
     pub(crate) fn adapter(self) -> Self {
-        Self { is_adapter: true, ..self }
+        Self {
+            is_adapter: true,
+            ..self
+        }
     }
 
     pub(crate) fn tied_to(self, name: &str) -> Self {
-        Self { values: Values::SameAs(name.to_owned()), tied_to: Some(name.to_owned()), ..self }
+        Self {
+            values: Values::SameAs(name.to_owned()),
+            tied_to: Some(name.to_owned()),
+            ..self
+        }
     }
 
     pub(crate) fn elements(&self) -> u64 {
@@ -99,7 +109,10 @@ pub(crate) fn case(
 
 impl Recipe {
     pub(crate) fn to(self, target: impl Into<Layout>) -> Self {
-        Self { target: Some(target.into().spelled_out(&self.tensors)), ..self }
+        Self {
+            target: Some(target.into().spelled_out(&self.tensors)),
+            ..self
+        }
     }
 
     pub(crate) fn with(mut self, quirk: Quirk) -> Self {
@@ -109,8 +122,16 @@ impl Recipe {
 
     /// The damaged twin of this recipe, which becomes its control.
     pub(crate) fn damaged(&self, id: String, damage: &'static Damage) -> Self {
-        let description = format!("Must be refused: {} (the control is {}).", damage.what, self.id);
-        Self { id, description, damage: Some((damage, self.id.clone())), ..self.clone() }
+        let description = format!(
+            "Must be refused: {} (the control is {}).",
+            damage.what, self.id
+        );
+        Self {
+            id,
+            description,
+            damage: Some((damage, self.id.clone())),
+            ..self.clone()
+        }
     }
 
     pub fn suite(&self) -> Suite {
@@ -146,14 +167,19 @@ impl Recipe {
         let (mut sequences, mut used) = (Vec::<Sequence>::new(), 0u64);
         for tensor in &self.tensors {
             if let Values::SameAs(name) = &tensor.values
-                && let Some(earlier) =
-                    self.tensors[..sequences.len()].iter().position(|other| &other.name == name)
+                && let Some(earlier) = self.tensors[..sequences.len()]
+                    .iter()
+                    .position(|other| &other.name == name)
             {
                 sequences.push(sequences[earlier].clone());
                 continue;
             }
             // Round numbers are easier to read, where the type has room to spare.
-            let first = if tensor.dtype.width() > 2 { (used + 1).next_multiple_of(100) } else { used };
+            let first = if tensor.dtype.width() > 2 {
+                (used + 1).next_multiple_of(100)
+            } else {
+                used
+            };
             used = first + tensor.elements();
             sequences.push(Sequence {
                 dtype: tensor.dtype,

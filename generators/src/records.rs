@@ -15,8 +15,11 @@ pub(crate) const ORACLE_FILE: &str = "oracles.safetensors";
 
 /// An extended case with no digests and no features yet.
 pub(crate) fn describe(recipe: &Recipe) -> Case {
-    let tensors: BTreeMap<&str, &Tensor> =
-        recipe.tensors.iter().map(|tensor| (&*tensor.name, tensor)).collect();
+    let tensors: BTreeMap<&str, &Tensor> = recipe
+        .tensors
+        .iter()
+        .map(|tensor| (&*tensor.name, tensor))
+        .collect();
     let oracle = |(number, tensor): (usize, &&Tensor)| Oracle {
         logical_tensor_id: tensor.name.clone(),
         dtype: tensor.dtype,
@@ -25,7 +28,13 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
         sha256: String::new(),
     };
     let hint = |layout: &Layout| serde_json::to_value(layout).ok();
-    let component = |tensor: &Tensor| if tensor.is_adapter { "peft_adapter" } else { "full_model" };
+    let component = |tensor: &Tensor| {
+        if tensor.is_adapter {
+            "peft_adapter"
+        } else {
+            "full_model"
+        }
+    };
     let merged = || Map::from_iter([("world_size".to_owned(), 1.into())]);
     Case {
         schema_id: Schema::Extended,
@@ -61,15 +70,32 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
 }
 
 fn fragments(pieces: Vec<Piece>, tensors: &BTreeMap<&str, &Tensor>) -> Vec<Fragment> {
-    let tie_roots: BTreeSet<&str> = tensors.values().filter_map(|tensor| tensor.tied_to.as_deref()).collect();
+    let tie_roots: BTreeSet<&str> = tensors
+        .values()
+        .filter_map(|tensor| tensor.tied_to.as_deref())
+        .collect();
     let mut per_rank: BTreeMap<u64, u64> = BTreeMap::new();
     let fragment = |piece: Piece| {
-        let (tensor, rank) = (tensors[&*piece.logical_tensor_id], piece.rank().unwrap_or(0));
-        let number = per_rank.entry(rank).and_modify(|number| *number += 1).or_default();
-        let root = tensor.tied_to.as_deref().or(tie_roots.get(&*tensor.name).copied());
+        let (tensor, rank) = (
+            tensors[&*piece.logical_tensor_id],
+            piece.rank().unwrap_or(0),
+        );
+        let number = per_rank
+            .entry(rank)
+            .and_modify(|number| *number += 1)
+            .or_default();
+        let root = tensor
+            .tied_to
+            .as_deref()
+            .or(tie_roots.get(&*tensor.name).copied());
         Fragment {
             role: tensor.role,
-            component_id: if tensor.is_adapter { "peft-adapter" } else { "model" }.to_owned(),
+            component_id: if tensor.is_adapter {
+                "peft-adapter"
+            } else {
+                "model"
+            }
+            .to_owned(),
             tie_group_id: root.map(|root| format!("tie:{root}")),
             ..Fragment::new(format!("r{rank}-{number}"), piece)
         }
@@ -85,12 +111,19 @@ fn declare_replicas(fragments: &mut [Fragment]) {
     for (index, Fragment { piece, .. }) in fragments.iter().enumerate() {
         if !piece.is_empty() || piece.local_shape == piece.global_shape && piece.padding.is_zero() {
             copies
-                .entry((&piece.logical_tensor_id, &piece.element_offset, &piece.element_extent))
+                .entry((
+                    &piece.logical_tensor_id,
+                    &piece.element_offset,
+                    &piece.element_extent,
+                ))
                 .or_default()
                 .push(index);
         }
     }
-    let groups: Vec<Vec<usize>> = copies.into_values().filter(|members| members.len() > 1).collect();
+    let groups: Vec<Vec<usize>> = copies
+        .into_values()
+        .filter(|members| members.len() > 1)
+        .collect();
     for (group, members) in groups.iter().enumerate() {
         for (member_index, &index) in (0..).zip(members) {
             fragments[index].replica = Replica {
@@ -104,7 +137,8 @@ fn declare_replicas(fragments: &mut [Fragment]) {
 
 /// Orders the records and adds what follows from them. A manifest digest that damage has set is kept.
 pub(crate) fn seal(case: &mut Case, labels: Option<Vec<String>>, hint_is_evident: bool) {
-    case.fragments.sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
+    case.fragments
+        .sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
     if case.expected_manifest_digest.is_empty() {
         case.expected_manifest_digest = manifest_digest(&case.fragments).to_string();
     }
@@ -117,11 +151,14 @@ fn simplify_schema(case: &mut Case, hint_is_evident: bool) {
     let pieces = || case.fragments.iter().map(|fragment| &fragment.piece);
     let is_extended = |piece: &Piece| piece.view.is_some() || piece.dtype.is_extended();
     // The origin stops at 64 fragments and wants a zero-size tensor in one piece.
-    let is_split_nothing =
-        |piece: &Piece| piece.global_shape.contains(&0) && piece.element_extent != piece.global_shape;
+    let is_split_nothing = |piece: &Piece| {
+        piece.global_shape.contains(&0) && piece.element_extent != piece.global_shape
+    };
     let repeats_nothing = |fragment: &Fragment| {
-        let siblings = pieces().filter(|other| other.logical_tensor_id == fragment.piece.logical_tensor_id);
-        fragment.piece.global_shape.contains(&0) && siblings.count() as u64 > fragment.replica.member_count
+        let siblings =
+            pieces().filter(|other| other.logical_tensor_id == fragment.piece.logical_tensor_id);
+        fragment.piece.global_shape.contains(&0)
+            && siblings.count() as u64 > fragment.replica.member_count
     };
     // It also takes an empty box inside another for an overlap.
     let is_inside = |empty: &Piece, other: &Piece| {
@@ -129,7 +166,8 @@ fn simplify_schema(case: &mut Case, hint_is_evident: bool) {
             let end = |piece: &Piece| piece.element_offset[axis] + piece.element_extent[axis];
             empty.element_offset[axis] < end(other) && other.element_offset[axis] < end(empty)
         };
-        empty.logical_tensor_id == other.logical_tensor_id && (0..empty.global_shape.len()).all(cuts_into)
+        empty.logical_tensor_id == other.logical_tensor_id
+            && (0..empty.global_shape.len()).all(cuts_into)
     };
     let needs_more = !hint_is_evident
         || case.target.is_some()

@@ -79,7 +79,10 @@ struct LayoutSketch {
 fn layouts() -> impl Strategy<Value = LayoutSketch> {
     let axis = || [0..3u64, 0..9, 0..4, 0..4];
     let axes = prop_oneof![6 => vec(axis(), 1..3), 1 => vec([0..2u64, 0..9, 0..4, 0..4], 3), 1 => vec([3..13u64, 0..9, 0..4, 0..4], 1)];
-    let (pad, tiling) = (vec([0..3u64, 0..3], 1..3), vec([0..8u64, 0..4, 0..8, 0..8], 0..6));
+    let (pad, tiling) = (
+        vec([0..3u64, 0..3], 1..3),
+        vec([0..8u64, 0..4, 0..8, 0..8], 0..6),
+    );
     (
         axes,
         weighted(0.25, pad),
@@ -100,12 +103,28 @@ fn layouts() -> impl Strategy<Value = LayoutSketch> {
 pub fn sketches(damaged: f64) -> impl Strategy<Value = Sketch> {
     let size = || prop_oneof![1 => 0..2u64, 12 => 1..8u64];
     let shape = prop_oneof![8 => vec(size(), 1..3), 2 => vec(size(), 0..4), 1 => vec(1..4u64, 4..6), 1 => vec(8..40u64, 1)];
-    let tensor = (shape, weighted(0.3, 0..Dtype::ALL.len()), weighted(0.4, 0..5u64));
-    let tensors =
-        vec(tensor.prop_map(|(shape, dtype, oddity)| TensorSketch { shape, dtype, oddity }), 1..=NAMES.len());
+    let tensor = (
+        shape,
+        weighted(0.3, 0..Dtype::ALL.len()),
+        weighted(0.4, 0..5u64),
+    );
+    let tensors = vec(
+        tensor.prop_map(|(shape, dtype, oddity)| TensorSketch {
+            shape,
+            dtype,
+            oddity,
+        }),
+        1..=NAMES.len(),
+    );
     let damage = (0.0..1.0, 0..data::ALL.len())
         .prop_map(move |(chance, kind): (f64, _)| (1.0 - chance <= damaged).then_some(kind));
-    (tensors, layouts(), weighted(0.6, layouts()), weighted(0.4, vec(0..QUIRKS.len(), 1..3)), damage)
+    (
+        tensors,
+        layouts(),
+        weighted(0.6, layouts()),
+        weighted(0.4, vec(0..QUIRKS.len(), 1..3)),
+        damage,
+    )
         .prop_map(|(tensors, source, target, quirks, damage)| Sketch {
             tensors,
             source,
@@ -120,31 +139,54 @@ impl Sketch {
     pub fn recipes(&self, id: &str, description: &str) -> Vec<Recipe> {
         let mut tensors: Vec<Tensor> = Vec::new();
         for (sketch, name) in self.tensors.iter().zip(NAMES) {
-            let plain = tensor(name, sketch.shape.clone())
-                .of(sketch.dtype.map_or(Dtype::Float32, |index| Dtype::ALL[index]));
+            let plain = tensor(name, sketch.shape.clone()).of(sketch
+                .dtype
+                .map_or(Dtype::Float32, |index| Dtype::ALL[index]));
             tensors.push(match (sketch.oddity, tensors.first()) {
                 (None, _) => plain,
                 (Some(1), _) => plain.holding(Values::Repeat(vec![1])),
                 (Some(2), _) => plain.buffer(),
-                (Some(3..), Some(first)) => {
-                    Tensor { name: name.to_owned(), ..first.clone() }.tied_to(&first.name)
+                (Some(3..), Some(first)) => Tensor {
+                    name: name.to_owned(),
+                    ..first.clone()
                 }
+                .tied_to(&first.name),
                 (Some(_), _) => plain.holding(Values::Special),
             });
         }
-        let control_id = if self.damage.is_some() { format!("{id}-control") } else { id.to_owned() };
+        let control_id = if self.damage.is_some() {
+            format!("{id}-control")
+        } else {
+            id.to_owned()
+        };
         let mut valid = Recipe {
             salt: 0,
-            ..case(control_id, description, tensors.clone(), self.source.layout(&tensors))
+            ..case(
+                control_id,
+                description,
+                tensors.clone(),
+                self.source.layout(&tensors),
+            )
         };
-        valid = self.target.iter().fold(valid, |recipe, target| recipe.to(target.layout(&tensors)));
-        valid = self.quirks.iter().fold(valid, |recipe, &quirk| recipe.with(QUIRKS[quirk]));
-        let damaged = self.damage.map(|kind| valid.damaged(id.to_owned(), &data::ALL[kind]));
+        valid = self
+            .target
+            .iter()
+            .fold(valid, |recipe, target| recipe.to(target.layout(&tensors)));
+        valid = self
+            .quirks
+            .iter()
+            .fold(valid, |recipe, &quirk| recipe.with(QUIRKS[quirk]));
+        let damaged = self
+            .damage
+            .map(|kind| valid.damaged(id.to_owned(), &data::ALL[kind]));
         damaged.into_iter().chain([valid]).collect()
     }
 
     pub fn undamaged(&self) -> Self {
-        Self { damage: None, ..self.clone() }
+        Self {
+            damage: None,
+            ..self.clone()
+        }
     }
 
     /// Sketches that are one step simpler. proptest shrinks each field once; these go on to a fixed point.
@@ -160,22 +202,31 @@ fn simpler_values(value: &Value) -> Vec<Value> {
     let mut variants = vec![Value::Null];
     match value {
         Value::Null => variants.clear(),
-        Value::Number(number) => variants.extend((0..number.as_u64().unwrap_or(0)).map(Value::from)),
+        Value::Number(number) => {
+            variants.extend((0..number.as_u64().unwrap_or(0)).map(Value::from))
+        }
         Value::Array(items) => {
-            variants
-                .extend((0..items.len()).map(|index| [&items[..index], &items[index + 1..]].concat().into()));
+            variants.extend(
+                (0..items.len())
+                    .map(|index| [&items[..index], &items[index + 1..]].concat().into()),
+            );
             for (index, item) in items.iter().enumerate() {
-                variants.extend(
-                    simpler_values(item)
-                        .into_iter()
-                        .map(|item| [&items[..index], &[item], &items[index + 1..]].concat().into()),
-                );
+                variants.extend(simpler_values(item).into_iter().map(|item| {
+                    [&items[..index], &[item], &items[index + 1..]]
+                        .concat()
+                        .into()
+                }));
             }
         }
         Value::Object(fields) => {
             for (key, field) in fields {
-                let with =
-                    |field| fields.clone().into_iter().chain([(key.clone(), field)]).collect::<Value>();
+                let with = |field| {
+                    fields
+                        .clone()
+                        .into_iter()
+                        .chain([(key.clone(), field)])
+                        .collect::<Value>()
+                };
                 variants.extend(simpler_values(field).into_iter().map(with));
             }
         }
@@ -186,28 +237,41 @@ fn simpler_values(value: &Value) -> Vec<Value> {
 
 impl LayoutSketch {
     fn layout(&self, tensors: &[Tensor]) -> Layout {
-        let axes = if self.axes.is_empty() { &[[0; 4]][..] } else { &self.axes };
+        let axes = if self.axes.is_empty() {
+            &[[0; 4]][..]
+        } else {
+            &self.axes
+        };
         let world: u64 = axes.iter().map(|axis| axis[0] + 1).product();
         if let Some([scheme, alignment]) = self.flat {
-            let scheme = [Scheme::Zero3, Scheme::Fsdp1, Scheme::Zero2, Scheme::Zero1][scheme as usize];
+            let scheme =
+                [Scheme::Zero3, Scheme::Fsdp1, Scheme::Zero2, Scheme::Zero1][scheme as usize];
             return flat(scheme, world).aligned(alignment + 1).into();
         }
         if let Some(cuts) = &self.tiling {
             return self.tiled(tensors, cuts, world);
         }
         let empty = mesh(
-            ["tp", "dp", "pp"].into_iter().zip(axes.iter().map(|axis| axis[0] + 1)),
+            ["tp", "dp", "pp"]
+                .into_iter()
+                .zip(axes.iter().map(|axis| axis[0] + 1)),
             Placement::Replicate,
         );
         let placed = (0..).zip(tensors).fold(empty, |mesh, (number, tensor)| {
-            let placements: Vec<Placement> =
-                axes.iter().map(|&axis| placement(axis, number, &tensor.shape, axes.len() == 1)).collect();
+            let placements: Vec<Placement> = axes
+                .iter()
+                .map(|&axis| placement(axis, number, &tensor.shape, axes.len() == 1))
+                .collect();
             let (mut stored, rank) = (rule(placements), tensor.shape.len());
             if let Some([before, after]) = self.padding(rank) {
                 stored = stored.pad(before, after);
             }
             if let Some(rotation) = self.rotation {
-                stored = stored.permute((0..rank).map(|axis| (axis + rotation) % rank).collect::<Vec<_>>());
+                stored = stored.permute(
+                    (0..rank)
+                        .map(|axis| (axis + rotation) % rank)
+                        .collect::<Vec<_>>(),
+                );
             }
             mesh.place(&tensor.name, stored)
         });
@@ -216,10 +280,11 @@ impl LayoutSketch {
 
     fn padding(&self, axes: usize) -> Option<[Vec<u64>; 2]> {
         let pad = self.pad.as_ref()?;
-        Some(
-            [0, 1]
-                .map(|side| (0..axes).map(|axis| pad.get(axis).map_or(0, |amounts| amounts[side])).collect()),
-        )
+        Some([0, 1].map(|side| {
+            (0..axes)
+                .map(|axis| pad.get(axis).map_or(0, |amounts| amounts[side]))
+                .collect()
+        }))
     }
 
     fn tiled(&self, tensors: &[Tensor], cuts: &[[u64; 4]], world: u64) -> Layout {
@@ -235,12 +300,10 @@ impl LayoutSketch {
                 tiles.push(((rank + 1) % world, offset, extent));
             }
             for (rank, offset, extent) in tiles {
-                layout = self
-                    .padding(shape.len())
-                    .into_iter()
-                    .fold(layout.add(name, rank, offset, extent), |layout, [before, after]| {
-                        layout.pad(before, after)
-                    });
+                layout = self.padding(shape.len()).into_iter().fold(
+                    layout.add(name, rank, offset, extent),
+                    |layout, [before, after]| layout.pad(before, after),
+                );
             }
         }
         layout.into()
@@ -248,7 +311,12 @@ impl LayoutSketch {
 }
 
 /// Later tensors take later kinds and axes, so that the tensors of a case are not all cut alike.
-fn placement([size, kind, axis, number]: [u64; 4], tensor: u64, shape: &[u64], is_alone: bool) -> Placement {
+fn placement(
+    [size, kind, axis, number]: [u64; 4],
+    tensor: u64,
+    shape: &[u64],
+    is_alone: bool,
+) -> Placement {
     let (ranks, dim) = (size + 1, (axis + tensor) as usize % shape.len().max(1));
     let half = shape
         .get(dim)
@@ -260,7 +328,10 @@ fn placement([size, kind, axis, number]: [u64; 4], tensor: u64, shape: &[u64], i
         (3, _) => padded(dim),
         (4, _) => only((number + tensor) % ranks),
         (5, _) => strided(dim, number % 2 + 2),
-        (6, _) if is_alone => Placement::Vocab { dim, multiple: number + 1 },
+        (6, _) if is_alone => Placement::Vocab {
+            dim,
+            multiple: number + 1,
+        },
         (7, Some(half)) => fused(dim, &[(half, half), (half, half)], false),
         _ => chunk(dim),
     }

@@ -53,7 +53,11 @@ impl Sequence {
             }
             return;
         }
-        let special = if self.values == Values::Special { special_patterns(self.dtype) } else { Vec::new() };
+        let special = if self.values == Values::Special {
+            special_patterns(self.dtype)
+        } else {
+            Vec::new()
+        };
         for (index, element) in (start..).zip(out.chunks_exact_mut(width)) {
             let bits = match &self.values {
                 Values::Special if index < special.len() as u64 => special[index as usize],
@@ -81,7 +85,9 @@ fn position_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
             1_000_000_000 + position * 100 + ((noise % 100) | 1)
         }
         Dtype::Int32 | Dtype::Uint32 => noise >> 34 | 1,
-        Dtype::Int64 | Dtype::Uint64 => 1_000_000_000_000_000_000 + position * 100 + ((noise % 100) | 1),
+        Dtype::Int64 | Dtype::Uint64 => {
+            1_000_000_000_000_000_000 + position * 100 + ((noise % 100) | 1)
+        }
         _ => narrow_bits(dtype, position, salt),
     }
 }
@@ -97,15 +103,20 @@ fn float32_bits(position: u64, noise: u64) -> u64 {
 fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
     let bits = 8 * dtype.width() as u32;
     // Magnitudes from here up are finite and not zero in every float type of the width.
-    let (lowest, magnitudes) = if bits == 8 { (1, 0x7a) } else { (0x0400, 0x7700) };
+    let (lowest, magnitudes) = if bits == 8 {
+        (1, 0x7a)
+    } else {
+        (0x0400, 0x7700)
+    };
     let count = 2 * magnitudes;
     let (round, mut code) = (position / count, position % count);
     let (key, mask) = (mix(salt ^ mix(round)), (1 << bits) - 1);
     loop {
         for shift in [0, 16, 32] {
-            code =
-                (code ^ code >> (bits / 2)).wrapping_mul(key >> shift | 1).wrapping_add(key >> (shift + 7))
-                    & mask;
+            code = (code ^ code >> (bits / 2))
+                .wrapping_mul(key >> shift | 1)
+                .wrapping_add(key >> (shift + 7))
+                & mask;
         }
         if code < count {
             break;
@@ -113,7 +124,11 @@ fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
     }
     let pattern = (lowest + code / 2) | (code & 1) << (bits - 1);
     // The one pattern left over stands in for the poison.
-    if pattern == u64::from_le_bytes([POISON; 8]) & mask { lowest + magnitudes } else { pattern }
+    if pattern == u64::from_le_bytes([POISON; 8]) & mask {
+        lowest + magnitudes
+    } else {
+        pattern
+    }
 }
 
 /// Zeros, infinities, NaNs with payloads, subnormals, extremes, and integers that floats cannot hold.
@@ -134,7 +149,11 @@ pub(crate) fn special_patterns(dtype: Dtype) -> Vec<u64> {
             infinity | quiet,
             infinity | quiet | 5,
         ];
-        magnitudes.into_iter().flat_map(|magnitude| [magnitude | sign, magnitude]).chain([ones]).collect()
+        magnitudes
+            .into_iter()
+            .flat_map(|magnitude| [magnitude | sign, magnitude])
+            .chain([ones])
+            .collect()
     };
     match dtype {
         Dtype::Bool => vec![1, 0, 0, 1, 1, 1, 0],
@@ -145,7 +164,11 @@ pub(crate) fn special_patterns(dtype: Dtype) -> Vec<u64> {
         Dtype::Float64 => float(52),
         Dtype::Complex64 => {
             let parts = special_patterns(Dtype::Float32);
-            parts.iter().zip(parts.iter().rev()).map(|(real, imaginary)| real | imaginary << 32).collect()
+            parts
+                .iter()
+                .zip(parts.iter().rev())
+                .map(|(real, imaginary)| real | imaginary << 32)
+                .collect()
         }
         _ => {
             let inexact = [8, 11, 24, 31, 32, 53]
@@ -176,7 +199,9 @@ mod tests {
             assert_eq!(values.len() as u64, count, "{dtype}");
             let poison = Dtype::bits(&[POISON; 8][..dtype.width()]);
             assert!(
-                values.iter().all(|&bits| bits != 0 && bits != poison && dtype.number(bits).is_finite()),
+                values
+                    .iter()
+                    .all(|&bits| bits != 0 && bits != poison && dtype.number(bits).is_finite()),
                 "{dtype}"
             );
         }
@@ -184,8 +209,18 @@ mod tests {
 
     #[test]
     fn narrow_values_do_not_repeat_with_their_period() {
-        let round =
-            |first: u64| (first..first + 244).map(|n| position_bits(Dtype::Uint8, n, 7)).collect::<Vec<_>>();
-        assert!(round(0).iter().zip(round(244)).filter(|(a, b)| *a == b).count() < 20);
+        let round = |first: u64| {
+            (first..first + 244)
+                .map(|n| position_bits(Dtype::Uint8, n, 7))
+                .collect::<Vec<_>>()
+        };
+        assert!(
+            round(0)
+                .iter()
+                .zip(round(244))
+                .filter(|(a, b)| *a == b)
+                .count()
+                < 20
+        );
     }
 }

@@ -34,10 +34,19 @@ fn numbers(value: &Value) -> Vec<u64> {
 }
 
 fn chunk<T: Clone>(items: &[T], count: u64, index: u64) -> Vec<T> {
-    items.chunks(items.len().div_ceil(count as usize).max(1)).nth(index as usize).unwrap_or_default().to_vec()
+    items
+        .chunks(items.len().div_ceil(count as usize).max(1))
+        .nth(index as usize)
+        .unwrap_or_default()
+        .to_vec()
 }
 
-fn padded_chunk<T: Clone>(items: &[Option<T>], total: u64, count: u64, index: u64) -> Vec<Option<T>> {
+fn padded_chunk<T: Clone>(
+    items: &[Option<T>],
+    total: u64,
+    count: u64,
+    index: u64,
+) -> Vec<Option<T>> {
     let mut items = items.to_vec();
     items.resize(total as usize, None);
     chunk(&items, count, index)
@@ -46,16 +55,29 @@ fn padded_chunk<T: Clone>(items: &[Option<T>], total: u64, count: u64, index: u6
 fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Vec<Option<u64>> {
     let (len, field) = (axis.len() as u64, |name: &str| number(&placement[name]));
     let by_sizes = |sizes: Vec<u64>| {
-        axis[sizes[..rank as usize].iter().sum::<u64>() as usize..][..sizes[rank as usize] as usize].to_vec()
+        axis[sizes[..rank as usize].iter().sum::<u64>() as usize..][..sizes[rank as usize] as usize]
+            .to_vec()
     };
-    match (placement["type"].as_str().unwrap(), placement["cut"].as_str()) {
+    match (
+        placement["type"].as_str().unwrap(),
+        placement["cut"].as_str(),
+    ) {
         ("shard", Some("chunk")) => chunk(axis, count, rank),
-        ("shard", Some("padded_chunk")) => padded_chunk(axis, len.next_multiple_of(count), count, rank),
-        ("shard", Some("tensor_split")) => {
-            by_sizes((0..count).map(|piece| len / count + u64::from(piece < len % count)).collect())
+        ("shard", Some("padded_chunk")) => {
+            padded_chunk(axis, len.next_multiple_of(count), count, rank)
         }
+        ("shard", Some("tensor_split")) => by_sizes(
+            (0..count)
+                .map(|piece| len / count + u64::from(piece < len % count))
+                .collect(),
+        ),
         ("shard", None) => by_sizes(numbers(&placement["cut"]["sizes"])),
-        ("vocab", _) => padded_chunk(axis, len.next_multiple_of(field("multiple") * count), count, rank),
+        ("vocab", _) => padded_chunk(
+            axis,
+            len.next_multiple_of(field("multiple") * count),
+            count,
+            rank,
+        ),
         ("strided_shard", _) => (0..field("split_factor"))
             .flat_map(|part| chunk(&chunk(axis, field("split_factor"), part), count, rank))
             .collect(),
@@ -70,8 +92,10 @@ fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Vec<
         ("fused", _) => {
             let mut rest = axis;
             let held = |part: &Value| {
-                let (heads, rows) =
-                    (number(&part["heads"]), rest.split_off(..number(&part["size"]) as usize).unwrap());
+                let (heads, rows) = (
+                    number(&part["heads"]),
+                    rest.split_off(..number(&part["size"]) as usize).unwrap(),
+                );
                 let all: Vec<_> = (0..heads).map(|head| chunk(rows, heads, head)).collect();
                 if count > heads {
                     vec![all[(rank / (count / heads)) as usize].clone()]
@@ -79,14 +103,19 @@ fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Vec<
                     chunk(&all, count, rank)
                 }
             };
-            let parts: Vec<Vec<Vec<Option<u64>>>> = list(&placement["parts"]).iter().map(held).collect();
+            let parts: Vec<Vec<Vec<Option<u64>>>> =
+                list(&placement["parts"]).iter().map(held).collect();
             let groups = if placement["interleave"] == true {
                 parts.iter().map(Vec::len).min().unwrap() as u64
             } else {
                 1
             };
             (0..groups)
-                .flat_map(|group| parts.iter().flat_map(move |heads| chunk(heads, groups, group).concat()))
+                .flat_map(|group| {
+                    parts
+                        .iter()
+                        .flat_map(move |heads| chunk(heads, groups, group).concat())
+                })
                 .collect()
         }
         other => panic!("the docs have no placement {other:?}"),
@@ -94,14 +123,32 @@ fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Vec<
 }
 
 /// The array that a list of indices for each axis makes, with its axes in `order`.
-fn local(name: &str, shape: &[u64], mut axes: Vec<Vec<Option<u64>>>, pad: &Value, order: &[u64]) -> Local {
-    for ((axis, before), after) in axes.iter_mut().zip(numbers(&pad["before"])).zip(numbers(&pad["after"])) {
-        *axis = [vec![None; before as usize], axis.clone(), vec![None; after as usize]].concat();
+fn local(
+    name: &str,
+    shape: &[u64],
+    mut axes: Vec<Vec<Option<u64>>>,
+    pad: &Value,
+    order: &[u64],
+) -> Local {
+    for ((axis, before), after) in axes
+        .iter_mut()
+        .zip(numbers(&pad["before"]))
+        .zip(numbers(&pad["after"]))
+    {
+        *axis = [
+            vec![None; before as usize],
+            axis.clone(),
+            vec![None; after as usize],
+        ]
+        .concat();
     }
-    let order: Vec<usize> =
-        (0..shape.len()).map(|axis| order.get(axis).map_or(axis, |&other| other as usize)).collect();
-    let (stored, strides): (Vec<u64>, _) =
-        (order.iter().map(|&axis| axes[axis].len() as u64).collect(), row_major_strides(shape));
+    let order: Vec<usize> = (0..shape.len())
+        .map(|axis| order.get(axis).map_or(axis, |&other| other as usize))
+        .collect();
+    let (stored, strides): (Vec<u64>, _) = (
+        order.iter().map(|&axis| axes[axis].len() as u64).collect(),
+        row_major_strides(shape),
+    );
     let slot = |flat: u64| {
         let parts = unravel(flat, &stored)
             .into_iter()
@@ -109,47 +156,80 @@ fn local(name: &str, shape: &[u64], mut axes: Vec<Vec<Option<u64>>>, pad: &Value
             .map(|(index, &axis)| Some(axes[axis][index as usize]? * strides[axis]));
         Some((name.to_owned(), parts.sum::<Option<u64>>()?))
     };
-    Local { slots: (0..stored.iter().product()).map(slot).collect(), shape: stored }
+    Local {
+        slots: (0..stored.iter().product()).map(slot).collect(),
+        shape: stored,
+    }
 }
 
 fn mesh_rank(hint: &Value, shapes: &Shapes, rank: u64) -> Vec<(String, Vec<Slot>)> {
-    let sizes: Vec<u64> = list(&hint["axes"]).iter().map(|axis| number(&axis["size"])).collect();
+    let sizes: Vec<u64> = list(&hint["axes"])
+        .iter()
+        .map(|axis| number(&axis["size"]))
+        .collect();
     let mut held: BTreeMap<&str, Local> = BTreeMap::new();
     'tensors: for (&name, shape) in shapes {
         let rule = &hint["tensors"][name];
-        let mut axes: Vec<Vec<Option<u64>>> = shape.iter().map(|&len| (0..len).map(Some).collect()).collect();
+        let mut axes: Vec<Vec<Option<u64>>> = shape
+            .iter()
+            .map(|&len| (0..len).map(Some).collect())
+            .collect();
         assert_eq!(list(&rule["placements"]).len(), sizes.len());
-        for ((placement, &count), index) in
-            list(&rule["placements"]).iter().zip(&sizes).zip(unravel(rank, &sizes))
+        for ((placement, &count), index) in list(&rule["placements"])
+            .iter()
+            .zip(&sizes)
+            .zip(unravel(rank, &sizes))
         {
             match placement["dim"].as_u64() {
-                Some(dim) => axes[dim as usize] = place(placement, &axes[dim as usize], count, index),
-                None if placement["type"] == "only" && placement["index"] != index => continue 'tensors,
+                Some(dim) => {
+                    axes[dim as usize] = place(placement, &axes[dim as usize], count, index)
+                }
+                None if placement["type"] == "only" && placement["index"] != index => {
+                    continue 'tensors;
+                }
                 None => {}
             }
         }
-        held.insert(name, local(name, shape, axes, &rule["pad"], &numbers(&rule["permute"])));
+        held.insert(
+            name,
+            local(name, shape, axes, &rule["pad"], &numbers(&rule["permute"])),
+        );
     }
     let mut payloads = Vec::new();
     for join in list(&hint["joins"]) {
-        let members: Vec<Local> =
-            list(&join["tensors"]).iter().filter_map(|name| held.remove(name.as_str()?)).collect();
-        let outer = members
-            .first()
-            .map_or(0, |first| first.shape[..join["dim"].as_u64().unwrap_or(0) as usize].iter().product());
-        let slots = (0..outer)
-            .flat_map(|index| members.iter().flat_map(move |member| chunk(&member.slots, outer, index)));
+        let members: Vec<Local> = list(&join["tensors"])
+            .iter()
+            .filter_map(|name| held.remove(name.as_str()?))
+            .collect();
+        let outer = members.first().map_or(0, |first| {
+            first.shape[..join["dim"].as_u64().unwrap_or(0) as usize]
+                .iter()
+                .product()
+        });
+        let slots = (0..outer).flat_map(|index| {
+            members
+                .iter()
+                .flat_map(move |member| chunk(&member.slots, outer, index))
+        });
         payloads.push((join["key"].as_str().unwrap().to_owned(), slots.collect()));
     }
     for (name, Local { shape, slots }) in held {
         let rule = &hint["tensors"][name];
         match rule["unstack"].as_str() {
-            Some(key) => payloads.extend(
-                (0..shape[0])
-                    .map(|index| (key.replace("{}", &index.to_string()), chunk(&slots, shape[0], index))),
-            ),
-            None => payloads
-                .push((rule["alias_of"].as_str().or(rule["key"].as_str()).unwrap_or(name).to_owned(), slots)),
+            Some(key) => payloads.extend((0..shape[0]).map(|index| {
+                (
+                    key.replace("{}", &index.to_string()),
+                    chunk(&slots, shape[0], index),
+                )
+            })),
+            None => payloads.push((
+                rule["alias_of"]
+                    .as_str()
+                    .or(rule["key"].as_str())
+                    .unwrap_or(name)
+                    .to_owned(),
+                slots,
+            )),
         }
     }
     payloads
@@ -158,41 +238,63 @@ fn mesh_rank(hint: &Value, shapes: &Shapes, rank: u64) -> Vec<(String, Vec<Slot>
 fn flat_rank(hint: &Value, shapes: &Shapes, rank: u64) -> Vec<(String, Vec<Slot>)> {
     let world = number(&hint["world_size"]);
     let whole = |name: &str| {
-        (0..shapes[name].iter().product()).map(|at| Some((name.to_owned(), at))).collect::<Vec<Slot>>()
+        (0..shapes[name].iter().product())
+            .map(|at| Some((name.to_owned(), at)))
+            .collect::<Vec<Slot>>()
     };
     let (mut payloads, mut outside) = (Vec::new(), shapes.clone());
     for (group, members) in list(&hint["groups"]).iter().enumerate() {
         let member = |member: &Value| {
-            [whole(member["tensor"].as_str().unwrap()), vec![None; number(&member["padding"]) as usize]]
-                .concat()
+            [
+                whole(member["tensor"].as_str().unwrap()),
+                vec![None; number(&member["padding"]) as usize],
+            ]
+            .concat()
         };
         let members_slots: Vec<Vec<Slot>> = list(members).iter().map(member).collect();
         let share = |slots: &[Slot], multiple: u64| {
-            padded_chunk(slots, (slots.len() as u64).next_multiple_of(multiple), world, rank)
+            padded_chunk(
+                slots,
+                (slots.len() as u64).next_multiple_of(multiple),
+                world,
+                rank,
+            )
         };
         let slots = match hint["scheme"].as_str().unwrap() {
-            "zero3" => members_slots.iter().flat_map(|slots| share(slots, world)).collect(),
+            "zero3" => members_slots
+                .iter()
+                .flat_map(|slots| share(slots, world))
+                .collect(),
             "fsdp1" => share(&members_slots.concat(), world),
             _ => share(&members_slots.concat(), 2 * world),
         };
         outside.retain(|name, _| list(members).iter().all(|member| member["tensor"] != *name));
         for (alias, original) in hint["aliases"].as_object().into_iter().flatten() {
             let renamed = |slot: &Slot| {
-                slot.clone().filter(|slot| *original == slot.0).map(|slot| (alias.clone(), slot.1))
+                slot.clone()
+                    .filter(|slot| *original == slot.0)
+                    .map(|slot| (alias.clone(), slot.1))
             };
             payloads.push((format!("flat.{group}"), slots.iter().map(renamed).collect()));
             outside.remove(&**alias);
         }
         payloads.push((format!("flat.{group}"), slots));
     }
-    payloads.into_iter().chain(outside.keys().map(|name| ((*name).to_owned(), whole(name)))).collect()
+    payloads
+        .into_iter()
+        .chain(outside.keys().map(|name| ((*name).to_owned(), whole(name))))
+        .collect()
 }
 
 fn boxes_rank(hint: &Value, shapes: &Shapes, rank: u64) -> Vec<(String, Vec<Slot>)> {
-    let own: Vec<&Value> = list(&hint["boxes"]).iter().filter(|placed| placed["rank"] == rank).collect();
+    let own: Vec<&Value> = list(&hint["boxes"])
+        .iter()
+        .filter(|placed| placed["rank"] == rank)
+        .collect();
     let payload = |(position, placed): (usize, &&Value)| {
         let name = placed["tensor"].as_str().unwrap();
-        let siblings = |boxes: &[&Value]| boxes.iter().filter(|other| other["tensor"] == name).count();
+        let siblings =
+            |boxes: &[&Value]| boxes.iter().filter(|other| other["tensor"] == name).count();
         let key = if siblings(&own) > 1 {
             format!("{name}#{}", siblings(&own[..position]))
         } else {
@@ -202,27 +304,33 @@ fn boxes_rank(hint: &Value, shapes: &Shapes, rank: u64) -> Vec<(String, Vec<Slot
             .into_iter()
             .zip(numbers(&placed["extent"]))
             .map(|(start, len)| (start..start + len).map(Some).collect());
-        (key, local(name, shapes[name], axes.collect(), &placed["pad"], &[]).slots)
+        (
+            key,
+            local(name, shapes[name], axes.collect(), &placed["pad"], &[]).slots,
+        )
     };
     own.iter().enumerate().map(payload).collect()
 }
 
 fn by_hint(hint: &Value, oracles: &[Oracle], world_size: u64) -> Placed {
-    let shapes: Shapes = oracles.iter().map(|oracle| (&*oracle.logical_tensor_id, &*oracle.shape)).collect();
+    let shapes: Shapes = oracles
+        .iter()
+        .map(|oracle| (&*oracle.logical_tensor_id, &*oracle.shape))
+        .collect();
     let of_rank = match hint["kind"].as_str().unwrap() {
         "mesh" => mesh_rank,
         "flat" => flat_rank,
         _ => boxes_rank,
     };
     let mut placed = Placed::new();
-    for (rank, (key, slots)) in (0..world_size)
-        .flat_map(|rank| of_rank(hint, &shapes, rank).into_iter().map(move |payload| (rank, payload)))
-    {
-        placed.extend(
-            (0..)
-                .zip(slots)
-                .filter_map(|(at, slot)| slot.map(|(name, global)| (rank, key.clone(), at, name, global))),
-        );
+    for (rank, (key, slots)) in (0..world_size).flat_map(|rank| {
+        of_rank(hint, &shapes, rank)
+            .into_iter()
+            .map(move |payload| (rank, payload))
+    }) {
+        placed.extend((0..).zip(slots).filter_map(|(at, slot)| {
+            slot.map(|(name, global)| (rank, key.clone(), at, name, global))
+        }));
     }
     placed
 }
@@ -259,11 +367,14 @@ fn every_hint_gives_the_fragments() {
             );
             hints += 1;
         }
-        if let Some((target, hint)) =
-            case.target.as_ref().and_then(|target| Some((target, target.layout.as_ref()?)))
+        if let Some((target, hint)) = case
+            .target
+            .as_ref()
+            .and_then(|target| Some((target, target.layout.as_ref()?)))
         {
             assert!(
-                by_hint(hint, &case.oracles, target.world_size) == by_fragments(target.fragments.iter()),
+                by_hint(hint, &case.oracles, target.world_size)
+                    == by_fragments(target.fragments.iter()),
                 "the target of {}",
                 recipe.id
             );

@@ -29,5 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/python/", {name:?}))),"#
         )?;
     }
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("kit.rs"), table + "]")?)
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("kit.rs"),
+        table + "]",
+    )?)
 }

@@ -3,7 +3,10 @@
 use reshardcheck_format::{CaseFile, Limits, features};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    if let Ok(CaseFile { case, fault: None, .. }) = CaseFile::parse(text, Limits::default()) {
+    if let Ok(CaseFile {
+        case, fault: None, ..
+    }) = CaseFile::parse(text, Limits::default())
+    {
         features(&case);
     }
 });

@@ -3,8 +3,20 @@
 use reshardcheck_format::{Limits, parse_job};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let Ok((job, _)) = parse_job(text, Limits::default()) else { return };
-    for piece in job.fragments.iter().map(|fragment| &fragment.piece).chain(&job.target.fragments) {
-        assert!(piece.view.as_ref().is_none_or(|view| view.fits(&piece.local_shape)));
+    let Ok((job, _)) = parse_job(text, Limits::default()) else {
+        return;
+    };
+    for piece in job
+        .fragments
+        .iter()
+        .map(|fragment| &fragment.piece)
+        .chain(&job.target.fragments)
+    {
+        assert!(
+            piece
+                .view
+                .as_ref()
+                .is_none_or(|view| view.fits(&piece.local_shape))
+        );
     }
 });

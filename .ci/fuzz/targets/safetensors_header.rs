@@ -3,6 +3,13 @@
 use reshardcheck_format::tensor_file::Header;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(header) = Header::parse(bytes) else { return };
-    assert!(header.entries.values().all(|entry| entry.start + entry.len <= bytes.len() as u64));
+    let Ok(header) = Header::parse(bytes) else {
+        return;
+    };
+    assert!(
+        header
+            .entries
+            .values()
+            .all(|entry| entry.start + entry.len <= bytes.len() as u64)
+    );
 });

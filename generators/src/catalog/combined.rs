@@ -8,14 +8,18 @@ use crate::quirks::{column_major_view, view_target};
 use crate::recipe::{Recipe, case, tensor};
 
 fn flat_column_major_view(shape: &[u64]) -> View {
-    View { payload_shape: vec![element_count(shape).unwrap_or(0)], ..column_major_view(shape) }
+    View {
+        payload_shape: vec![element_count(shape).unwrap_or(0)],
+        ..column_major_view(shape)
+    }
 }
 
-#[rustfmt::skip]
 pub(super) fn recipes() -> Vec<Recipe> {
     let tied = [tensor("a", [4, 3, 2]), tensor("b", [4, 3, 2]).tied_to("a")];
-    let awkward = mesh([("dp", 2), ("tp", 3)], [Replicate, chunk(1)]).place("a", rule([strided(0, 2), chunk(2)]).permute([1, 0, 2]));
-    let grid = mesh([("dp", 2), ("tp", 2)], [Replicate, chunk(0)]).place("a", rule([chunk(1), chunk(2)]).permute([1, 2, 0]));
+    let awkward = mesh([("dp", 2), ("tp", 3)], [Replicate, chunk(1)])
+        .place("a", rule([strided(0, 2), chunk(2)]).permute([1, 0, 2]));
+    let grid = mesh([("dp", 2), ("tp", 2)], [Replicate, chunk(0)])
+        .place("a", rule([chunk(1), chunk(2)]).permute([1, 2, 0]));
     vec![
         case("combined-to-permuted-grid", "Moves tied, strided, permuted, empty and replicated shards to an uneven permuted grid.", tied.clone(), awkward.clone()).to(grid.clone()),
         case("combined-to-zero2", "Moves tied, strided, permuted, empty and replicated shards to a flat buffer and replicas.", tied.clone(), awkward).to(flat(Scheme::Zero2, 2).group(["a"])),

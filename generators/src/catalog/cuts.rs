@@ -6,9 +6,12 @@ use crate::layout::Placement::Replicate;
 use crate::layout::{Boxes, boxes, chunk, line, mesh, only, sizes, split, strided};
 use crate::recipe::{Recipe, case, tensor};
 
-#[rustfmt::skip]
 pub(super) fn lines() -> Vec<Recipe> {
-    let mixed = [tensor("rows", [4, 6]), tensor("columns", [4, 6]), tensor("bias", [4])];
+    let mixed = [
+        tensor("rows", [4, 6]),
+        tensor("columns", [4, 6]),
+        tensor("bias", [4]),
+    ];
     [
         vec![
             public_case(),
@@ -50,7 +53,10 @@ fn public_case() -> Recipe {
         for (rank, fragment) in (0..).zip(&mut draft.case.fragments) {
             fragment.fragment_id = format!("w2-r{rank}");
             fragment.piece.payload_key = fragment.fragment_id.clone();
-            fragment.piece.topology_coordinates.push(("tp".to_owned(), rank));
+            fragment
+                .piece
+                .topology_coordinates
+                .push(("tp".to_owned(), rank));
             fragment.evidence_refs = vec![format!("synthetic:{}", fragment.fragment_id)];
         }
         draft.case.topology.source = [("tp".to_owned(), 2.into())].into_iter().collect();
@@ -60,7 +66,11 @@ fn public_case() -> Recipe {
     let weight = tensor("model.weight", [7])
         .of(reshardcheck_format::Dtype::Int64)
         .holding(crate::values::Values::Count);
-    let layout = boxes(2).add("model.weight", 0, [0], [3]).pad([0], [1]).add("model.weight", 1, [3], [4]);
+    let layout =
+        boxes(2)
+            .add("model.weight", 0, [0], [3])
+            .pad([0], [1])
+            .add("model.weight", 1, [3], [4]);
     case(
         "world2-uneven-1d",
         "Merges 3 + 4 integers, with padding between them that must not be kept.",
@@ -70,9 +80,12 @@ fn public_case() -> Recipe {
     .with(as_published)
 }
 
-#[rustfmt::skip]
 pub(super) fn meshes() -> Vec<Recipe> {
-    let (square, wide, cube) = ([("dp", 2), ("tp", 2)], [("dp", 2), ("tp", 3)], [("pp", 2), ("dp", 2), ("tp", 2)]);
+    let (square, wide, cube) = (
+        [("dp", 2), ("tp", 2)],
+        [("dp", 2), ("tp", 3)],
+        [("pp", 2), ("dp", 2), ("tp", 2)],
+    );
     [
         three_ways("mesh2-grid", "an even 2 x 2 grid", &w([4, 6]), mesh(square, [chunk(0), chunk(1)]), mesh(wide, [chunk(0), chunk(1)])),
         three_ways("mesh2-grid-uneven", "an uneven 2 x 3 grid", &w([5, 7]), mesh(wide, [chunk(0), chunk(1)]), mesh(square, [chunk(1), chunk(0)])),
@@ -110,25 +123,103 @@ fn pinwheel() -> Boxes {
     ])
 }
 
-#[rustfmt::skip]
 pub(super) fn tilings() -> Vec<Recipe> {
-    let bricks = boxes(4).of_w([(0, [0, 0], [2, 2]), (1, [0, 2], [2, 3]), (2, [2, 0], [3, 4]), (3, [2, 4], [3, 1])]);
-    let corner = boxes(4).of_w([(0, [0, 0, 0], [1, 2, 2]), (1, [0, 0, 2], [3, 2, 2]), (2, [0, 2, 0], [3, 1, 4]), (3, [1, 0, 0], [2, 2, 2])]);
+    let bricks = boxes(4).of_w([
+        (0, [0, 0], [2, 2]),
+        (1, [0, 2], [2, 3]),
+        (2, [2, 0], [3, 4]),
+        (3, [2, 4], [3, 1]),
+    ]);
+    let corner = boxes(4).of_w([
+        (0, [0, 0, 0], [1, 2, 2]),
+        (1, [0, 0, 2], [3, 2, 2]),
+        (2, [0, 2, 0], [3, 1, 4]),
+        (3, [1, 0, 0], [2, 2, 2]),
+    ]);
     let cyclic = boxes(2).of_w((0..5).map(|row| (row % 2, [row, 0], [1, 2])));
     [
-        three_ways("pinwheel", "a pinwheel, which no straight cut divides", &w([5, 5]), pinwheel(), bricks.clone()),
-        both_ways("bricks", "rows of bricks whose joints do not line up", &w([5, 5]), bricks),
-        both_ways("corner-3d", "boxes of a 3-d tensor that form no grid", &w([3, 3, 4]), corner),
-        both_ways("two-boxes-one-rank", "two boxes that one rank holds", &w([2]), boxes(1).of_w([(0, [0], [1]), (0, [1], [1])])),
-        both_ways("cyclic-rows", "rows dealt to ranks in turn", &w([5, 2]), cyclic),
-        both_ways("ranks-in-reverse", "equal shards of which rank 0 holds the last", &w([6]), boxes(3).of_w([(0, [4], [2]), (1, [2], [2]), (2, [0], [2])])),
-        both_ways("idle-rank", "shards of a world whose first and third ranks have no file", &w([4]), boxes(4).of_w([(1, [0], [2]), (3, [2], [2])])),
+        three_ways(
+            "pinwheel",
+            "a pinwheel, which no straight cut divides",
+            &w([5, 5]),
+            pinwheel(),
+            bricks.clone(),
+        ),
+        both_ways(
+            "bricks",
+            "rows of bricks whose joints do not line up",
+            &w([5, 5]),
+            bricks,
+        ),
+        both_ways(
+            "corner-3d",
+            "boxes of a 3-d tensor that form no grid",
+            &w([3, 3, 4]),
+            corner,
+        ),
+        both_ways(
+            "two-boxes-one-rank",
+            "two boxes that one rank holds",
+            &w([2]),
+            boxes(1).of_w([(0, [0], [1]), (0, [1], [1])]),
+        ),
+        both_ways(
+            "cyclic-rows",
+            "rows dealt to ranks in turn",
+            &w([5, 2]),
+            cyclic,
+        ),
+        both_ways(
+            "ranks-in-reverse",
+            "equal shards of which rank 0 holds the last",
+            &w([6]),
+            boxes(3).of_w([(0, [4], [2]), (1, [2], [2]), (2, [0], [2])]),
+        ),
+        both_ways(
+            "idle-rank",
+            "shards of a world whose first and third ranks have no file",
+            &w([4]),
+            boxes(4).of_w([(1, [0], [2]), (3, [2], [2])]),
+        ),
         vec![
-            case("empty-box-inside", "Merges with an empty box inside a real one, which is no overlap.", w([4, 3]), boxes(3).of_w([(0, [0, 0], [3, 3]), (1, [1, 1], [0, 2]), (2, [3, 0], [1, 3])])),
-            case("empty-box-after-real", "Merges with an empty box listed after the real one at its offset.", w([4]), boxes(3).of_w([(0, [0], [2]), (1, [2], [2]), (2, [2], [0])])),
-            case("target-boxes-overlap", "Writes target boxes that share a row, as halos do.", w([6, 2]), line(2, chunk(0))).to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [3, 0], [3, 2])])),
-            case("target-same-offset-other-extent", "Writes a whole tensor on one rank and its first half on another.", w([4, 2]), line(2, chunk(1))).to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [0, 0], [2, 2])])),
-            case("pinwheel-to-grid", "Moves a pinwheel to a grid.", w([5, 5]), pinwheel()).to(mesh([("dp", 2), ("tp", 2)], [chunk(0), chunk(1)])),
+            case(
+                "empty-box-inside",
+                "Merges with an empty box inside a real one, which is no overlap.",
+                w([4, 3]),
+                boxes(3).of_w([
+                    (0, [0, 0], [3, 3]),
+                    (1, [1, 1], [0, 2]),
+                    (2, [3, 0], [1, 3]),
+                ]),
+            ),
+            case(
+                "empty-box-after-real",
+                "Merges with an empty box listed after the real one at its offset.",
+                w([4]),
+                boxes(3).of_w([(0, [0], [2]), (1, [2], [2]), (2, [2], [0])]),
+            ),
+            case(
+                "target-boxes-overlap",
+                "Writes target boxes that share a row, as halos do.",
+                w([6, 2]),
+                line(2, chunk(0)),
+            )
+            .to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [3, 0], [3, 2])])),
+            case(
+                "target-same-offset-other-extent",
+                "Writes a whole tensor on one rank and its first half on another.",
+                w([4, 2]),
+                line(2, chunk(1)),
+            )
+            .to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [0, 0], [2, 2])])),
+            case(
+                "pinwheel-to-grid",
+                "Moves a pinwheel to a grid.",
+                w([5, 5]),
+                pinwheel(),
+            )
+            .to(mesh([("dp", 2), ("tp", 2)], [chunk(0), chunk(1)])),
         ],
-    ].concat()
+    ]
+    .concat()
 }

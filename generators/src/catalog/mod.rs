@@ -42,8 +42,10 @@ pub fn catalog() -> Vec<Recipe> {
         ("combined", combined::recipes()),
         ("models", models::recipes()),
     ];
-    let mut all: Vec<Recipe> =
-        families.into_iter().flat_map(|(family, recipes)| filed(family, recipes)).collect();
+    let mut all: Vec<Recipe> = families
+        .into_iter()
+        .flat_map(|(family, recipes)| filed(family, recipes))
+        .collect();
     let (refuse, manifest) = (refusals::of_data(&all), refusals::of_manifests(&all));
     all.extend(filed("refuse", refuse).chain(filed("manifest", manifest)));
     all.sort_by(|a, b| a.id.cmp(&b.id));
@@ -56,7 +58,9 @@ pub fn large_catalog() -> Vec<Recipe> {
 }
 
 fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {
-    recipes.into_iter().map(move |recipe| Recipe { family, ..recipe })
+    recipes
+        .into_iter()
+        .map(move |recipe| Recipe { family, ..recipe })
 }
 
 /// The one tensor of most cases.
@@ -68,8 +72,19 @@ fn w(shape: impl Into<Vec<u64>>) -> [Tensor; 1] {
 fn both_ways(id: &str, what: &str, tensors: &[Tensor], layout: impl Into<Layout>) -> Vec<Recipe> {
     let layout = layout.into();
     vec![
-        case(format!("{id}-merge"), format!("Merges {what}."), tensors, layout.clone()),
-        case(format!("{id}-split"), format!("Splits one rank into {what}."), tensors, single()).to(layout),
+        case(
+            format!("{id}-merge"),
+            format!("Merges {what}."),
+            tensors,
+            layout.clone(),
+        ),
+        case(
+            format!("{id}-split"),
+            format!("Splits one rank into {what}."),
+            tensors,
+            single(),
+        )
+        .to(layout),
     ]
 }
 
@@ -82,8 +97,11 @@ fn three_ways(
     other: impl Into<Layout>,
 ) -> Vec<Recipe> {
     let (layout, other) = (layout.into(), other.into());
-    let description =
-        format!("Reshards {what}, from {} ranks to {}.", layout.world_size(), other.world_size());
+    let description = format!(
+        "Reshards {what}, from {} ranks to {}.",
+        layout.world_size(),
+        other.world_size()
+    );
     let mut recipes = both_ways(id, what, tensors, layout.clone());
     recipes.push(case(format!("{id}-reshard"), description, tensors, layout).to(other));
     recipes

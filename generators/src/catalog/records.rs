@@ -8,28 +8,80 @@ use crate::layout::{chunk, line, mesh, only, sizes};
 use crate::quirks;
 use crate::recipe::{Quirk, Recipe, case, tensor};
 
-#[rustfmt::skip]
 pub(super) fn names() -> Vec<Recipe> {
     let long = |last: char| format!("{}{last}", "layer.".repeat(50));
     let (long_a, long_b) = (long('a'), long('b'));
     let sets: [(&str, &str, &[&str]); 11] = [
-        ("prefixes", "are prefixes and suffixes of each other", &["w", "w.w", "w1", "aw"]),
-        ("letter-case", "differ only in letter case", &["Weight", "weight"]),
-        ("separators", "differ only in their separators", &["a.b", "a/b", "a_b", "a:b"]),
-        ("spaces", "differ only in white space", &["w", " w", "w ", "a b"]),
-        ("accents", "differ only in Unicode normalisation", &["caf\u{e9}", "cafe\u{301}", "权重"]),
-        ("astral", "sort otherwise in UTF-16 than by code point", &["\u{ff5e}", "\u{1f600}"]),
-        ("escapes", "need escapes in JSON, HTML and a shell", &["q\"\\", "<b>&'$(x)", "\t\n\u{1}\u{7f}"]),
-        ("patterns", "mean something as a glob, a regular expression or a format", &["w[0]", "w0", "w.*", "{0}%s"]),
+        (
+            "prefixes",
+            "are prefixes and suffixes of each other",
+            &["w", "w.w", "w1", "aw"],
+        ),
+        (
+            "letter-case",
+            "differ only in letter case",
+            &["Weight", "weight"],
+        ),
+        (
+            "separators",
+            "differ only in their separators",
+            &["a.b", "a/b", "a_b", "a:b"],
+        ),
+        (
+            "spaces",
+            "differ only in white space",
+            &["w", " w", "w ", "a b"],
+        ),
+        (
+            "accents",
+            "differ only in Unicode normalisation",
+            &["caf\u{e9}", "cafe\u{301}", "权重"],
+        ),
+        (
+            "astral",
+            "sort otherwise in UTF-16 than by code point",
+            &["\u{ff5e}", "\u{1f600}"],
+        ),
+        (
+            "escapes",
+            "need escapes in JSON, HTML and a shell",
+            &["q\"\\", "<b>&'$(x)", "\t\n\u{1}\u{7f}"],
+        ),
+        (
+            "patterns",
+            "mean something as a glob, a regular expression or a format",
+            &["w[0]", "w0", "w.*", "{0}%s"],
+        ),
         ("numbers", "are equal as numbers", &["1", "01", "1.0"]),
-        ("wrappers", "carry the prefixes and suffixes that converters strip or skip", &["module.w", "_orig_mod.w", "model.w", "optimizer.state.w.exp_avg", "rotary.inv_freq", "w._extra_state", "__w__"]),
+        (
+            "wrappers",
+            "carry the prefixes and suffixes that converters strip or skip",
+            &[
+                "module.w",
+                "_orig_mod.w",
+                "model.w",
+                "optimizer.state.w.exp_avg",
+                "rotary.inv_freq",
+                "w._extra_state",
+                "__w__",
+            ],
+        ),
         ("long", "differ only after 300 bytes", &[&long_a, &long_b]),
     ];
     let named = |(id, what, names): (&str, &str, &[&str])| {
         let tensors: Vec<_> = names.iter().map(|&name| tensor(name, [2])).collect();
-        case(format!("names-{id}"), format!("Has tensor names that {what}."), tensors, line(2, chunk(0)))
+        case(
+            format!("names-{id}"),
+            format!("Has tensor names that {what}."),
+            tensors,
+            line(2, chunk(0)),
+        )
     };
-    let rows = |id: &str, description: &str, quirk: Quirk| case(id, description, [tensor("w", [6, 2])], line(3, chunk(0))).to(line(2, chunk(0))).with(quirk);
+    let rows = |id: &str, description: &str, quirk: Quirk| {
+        case(id, description, [tensor("w", [6, 2])], line(3, chunk(0)))
+            .to(line(2, chunk(0)))
+            .with(quirk)
+    };
     let mut recipes: Vec<Recipe> = sets.map(named).into();
     recipes.extend([
         rows("files-in-reverse", "Numbers the shard files against the order of the ranks.", quirks::files_in_reverse),
@@ -41,21 +93,43 @@ pub(super) fn names() -> Vec<Recipe> {
 }
 
 fn odd_file_names(draft: &mut Draft) {
-    let name = |rank: u64| format!("{}.safetensors", ["shard [1] a.b", ".hidden", "-n"][rank as usize]);
+    let name = |rank: u64| {
+        format!(
+            "{}.safetensors",
+            ["shard [1] a.b", ".hidden", "-n"][rank as usize]
+        )
+    };
     quirks::name_files(draft, name);
     quirks::name_target_files(draft, |rank| {
-        format!("{}.safetensors", ["r\u{e9}sultat 1", "out.v2"][rank as usize])
+        format!(
+            "{}.safetensors",
+            ["r\u{e9}sultat 1", "out.v2"][rank as usize]
+        )
     });
 }
 
 fn crossed_file_names(draft: &mut Draft) {
-    quirks::name_files(draft, |rank| format!("{}.safetensors", ["b", "model", "a"][rank as usize]));
-    quirks::name_target_files(draft, |rank| format!("{}.safetensors", ["a", "b"][rank as usize]));
+    quirks::name_files(draft, |rank| {
+        format!("{}.safetensors", ["b", "model", "a"][rank as usize])
+    });
+    quirks::name_target_files(draft, |rank| {
+        format!("{}.safetensors", ["a", "b"][rank as usize])
+    });
 }
 
 fn both_sides(draft: &mut Draft) -> impl Iterator<Item = &mut Piece> {
-    let source = draft.case.fragments.iter_mut().map(|fragment| &mut fragment.piece);
-    source.chain(draft.case.target.iter_mut().flat_map(|target| &mut target.fragments))
+    let source = draft
+        .case
+        .fragments
+        .iter_mut()
+        .map(|fragment| &mut fragment.piece);
+    source.chain(
+        draft
+            .case
+            .target
+            .iter_mut()
+            .flat_map(|target| &mut target.fragments),
+    )
 }
 
 fn file_per_tensor(draft: &mut Draft) {
@@ -64,14 +138,16 @@ fn file_per_tensor(draft: &mut Draft) {
 
 fn one_file(draft: &mut Draft) {
     quirks::opaque_keys(draft);
-    both_sides(draft).for_each(|piece| piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0)));
+    both_sides(draft)
+        .for_each(|piece| piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0)));
     quirks::name_files(draft, |_| "all.safetensors".to_owned());
     quirks::name_target_files(draft, |_| "all.safetensors".to_owned());
 }
 
 fn last_fragment_apart(draft: &mut Draft) {
     if let Some(last) = draft.case.fragments.last_mut() {
-        (last.component_id, last.role) = ("c".repeat(Limits::IDENTIFIER_BYTES), Role::PersistentBuffer);
+        (last.component_id, last.role) =
+            ("c".repeat(Limits::IDENTIFIER_BYTES), Role::PersistentBuffer);
     }
 }
 
@@ -79,33 +155,91 @@ fn last_fragment_apart(draft: &mut Draft) {
 fn crossed_keys(draft: &mut Draft) {
     quirks::opaque_keys(draft);
     for piece in both_sides(draft) {
-        piece.payload_key = if piece.logical_tensor_id == "a" { "b" } else { "a" }.to_owned();
+        piece.payload_key = if piece.logical_tensor_id == "a" {
+            "b"
+        } else {
+            "a"
+        }
+        .to_owned();
     }
 }
 
-#[rustfmt::skip]
 pub(super) fn descriptions() -> Vec<Recipe> {
     let pair = [tensor("a", [4, 4]), tensor("b", [4, 4])];
     let quirky: [(&str, &str, Quirk); 12] = [
-        ("records-shuffled", "lists its records in no useful order", quirks::records_shuffled),
-        ("records-reversed", "lists its records from last to first", quirks::records_reversed),
-        ("keys-opaque", "has payload keys that are neither tensor names nor fragment ids", quirks::opaque_keys),
-        ("keys-crossed", "stores each tensor under the other's name", crossed_keys),
-        ("partition-axes-empty", "names no partition axes", quirks::no_partition_axes),
-        ("partition-axes-misleading", "names the axis that is not cut as its partition axis", quirks::misleading_partition_axes),
-        ("coordinates-misleading", "has unsorted coordinates that run against its offsets", quirks::misleading_coordinates),
-        ("shard-ids-misleading", "has shard ids that name other files, and unsorted evidence", quirks::misleading_shard_ids),
+        (
+            "records-shuffled",
+            "lists its records in no useful order",
+            quirks::records_shuffled,
+        ),
+        (
+            "records-reversed",
+            "lists its records from last to first",
+            quirks::records_reversed,
+        ),
+        (
+            "keys-opaque",
+            "has payload keys that are neither tensor names nor fragment ids",
+            quirks::opaque_keys,
+        ),
+        (
+            "keys-crossed",
+            "stores each tensor under the other's name",
+            crossed_keys,
+        ),
+        (
+            "partition-axes-empty",
+            "names no partition axes",
+            quirks::no_partition_axes,
+        ),
+        (
+            "partition-axes-misleading",
+            "names the axis that is not cut as its partition axis",
+            quirks::misleading_partition_axes,
+        ),
+        (
+            "coordinates-misleading",
+            "has unsorted coordinates that run against its offsets",
+            quirks::misleading_coordinates,
+        ),
+        (
+            "shard-ids-misleading",
+            "has shard ids that name other files, and unsorted evidence",
+            quirks::misleading_shard_ids,
+        ),
         ("fqn-shared", "gives two tensors one fqn", quirks::one_fqn),
-        ("fqn-wrapped", "has fqns that are not its tensor ids", quirks::wrapped_fqns),
-        ("storage-id-shared", "gives different tensors one storage id", quirks::one_storage_id),
-        ("digests-null", "has no fragment digests", quirks::no_digests),
+        (
+            "fqn-wrapped",
+            "has fqns that are not its tensor ids",
+            quirks::wrapped_fqns,
+        ),
+        (
+            "storage-id-shared",
+            "gives different tensors one storage id",
+            quirks::one_storage_id,
+        ),
+        (
+            "digests-null",
+            "has no fragment digests",
+            quirks::no_digests,
+        ),
     ];
     let mut recipes = Vec::new();
     for (id, what, quirk) in quirky {
-        let recipe = case(id, format!("Has a manifest that {what}."), pair.clone(), line(2, chunk(1))).with(quirk);
+        let recipe = case(
+            id,
+            format!("Has a manifest that {what}."),
+            pair.clone(),
+            line(2, chunk(1)),
+        )
+        .with(quirk);
         // Where the quirk also shows in a target, there is one.
         let has_target = id.starts_with("records") || id.starts_with("keys");
-        recipes.push(if has_target { recipe.to(line(2, chunk(0))) } else { recipe });
+        recipes.push(if has_target {
+            recipe.to(line(2, chunk(0)))
+        } else {
+            recipe
+        });
     }
     let square = [("dp", 2), ("tp", 2)];
     recipes.extend([

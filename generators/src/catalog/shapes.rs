@@ -8,42 +8,164 @@ use crate::layout::{boxes, chunk, line, mesh, only, rule, single};
 use crate::quirks;
 use crate::recipe::{Recipe, case, tensor};
 
-#[rustfmt::skip]
 pub(super) fn edges() -> Vec<Recipe> {
     let square = [("dp", 2), ("tp", 2)];
     let nothing = [tensor("a", [0, 3]), tensor("b", [5, 0]), tensor("w", [2])];
     let with_step = [tensor("w", [4, 2]), tensor("step", []).buffer()];
     [
         vec![
-            case("scalar", "Copies a scalar that is not zero, keeping its shape [].", w([]), single()),
-            case("scalar-on-later-rank", "Has a scalar that only the second rank holds.", with_step.clone(), line(2, chunk(0)).place("step", only(1))),
-            case("scalar-and-one-element", "Has shapes [], [1] and [1, 1], which must stay apart.", [tensor("a", []), tensor("b", [1]), tensor("c", [1, 1])], single()),
-            case("zero-size-vector", "Has only a tensor of no elements.", w([0]), single()),
-            case("zero-size-different-shapes", "Has empty tensors of shapes [0, 3] and [5, 0], which are not one tensor.", nothing.clone(), single()),
-            case("zero-size-different-dtypes", "Has empty tensors of one shape and two dtypes.", [tensor("a", [0]), tensor("b", [0]).of(Dtype::Float16), tensor("w", [2])], single()),
-            case("zero-size-replicated", "Replicates empty tensors.", nothing, line(2, Replicate)).to(line(2, Replicate)),
-            case("zero-size-padded", "Stores an empty tensor as nothing but padding.", w([0, 2]), line(1, rule([Replicate]).pad([1, 0], [1, 0]))).to(line(1, rule([Replicate]).pad([0, 0], [3, 1]))),
-            case("buffers", "Has buffers beside a parameter, one sharded and one of integers.", [tensor("weight", [4]), tensor("running_var", [4]).buffer(), tensor("num_batches_tracked", []).of(Dtype::Int64).buffer()], line(2, chunk(0))),
-            case("only-a-buffer", "Reshards a buffer with no parameter beside it.", [tensor("mask", [6]).buffer()], line(2, chunk(0))).to(line(3, chunk(0))),
-            case("axes-eight", "Reshards a tensor of eight axes.", w([2, 1, 2, 1, 2, 1, 2, 3]), line(2, chunk(6))).to(line(3, chunk(7))),
+            case(
+                "scalar",
+                "Copies a scalar that is not zero, keeping its shape [].",
+                w([]),
+                single(),
+            ),
+            case(
+                "scalar-on-later-rank",
+                "Has a scalar that only the second rank holds.",
+                with_step.clone(),
+                line(2, chunk(0)).place("step", only(1)),
+            ),
+            case(
+                "scalar-and-one-element",
+                "Has shapes [], [1] and [1, 1], which must stay apart.",
+                [tensor("a", []), tensor("b", [1]), tensor("c", [1, 1])],
+                single(),
+            ),
+            case(
+                "zero-size-vector",
+                "Has only a tensor of no elements.",
+                w([0]),
+                single(),
+            ),
+            case(
+                "zero-size-different-shapes",
+                "Has empty tensors of shapes [0, 3] and [5, 0], which are not one tensor.",
+                nothing.clone(),
+                single(),
+            ),
+            case(
+                "zero-size-different-dtypes",
+                "Has empty tensors of one shape and two dtypes.",
+                [
+                    tensor("a", [0]),
+                    tensor("b", [0]).of(Dtype::Float16),
+                    tensor("w", [2]),
+                ],
+                single(),
+            ),
+            case(
+                "zero-size-replicated",
+                "Replicates empty tensors.",
+                nothing,
+                line(2, Replicate),
+            )
+            .to(line(2, Replicate)),
+            case(
+                "zero-size-padded",
+                "Stores an empty tensor as nothing but padding.",
+                w([0, 2]),
+                line(1, rule([Replicate]).pad([1, 0], [1, 0])),
+            )
+            .to(line(1, rule([Replicate]).pad([0, 0], [3, 1]))),
+            case(
+                "buffers",
+                "Has buffers beside a parameter, one sharded and one of integers.",
+                [
+                    tensor("weight", [4]),
+                    tensor("running_var", [4]).buffer(),
+                    tensor("num_batches_tracked", []).of(Dtype::Int64).buffer(),
+                ],
+                line(2, chunk(0)),
+            ),
+            case(
+                "only-a-buffer",
+                "Reshards a buffer with no parameter beside it.",
+                [tensor("mask", [6]).buffer()],
+                line(2, chunk(0)),
+            )
+            .to(line(3, chunk(0))),
+            case(
+                "axes-eight",
+                "Reshards a tensor of eight axes.",
+                w([2, 1, 2, 1, 2, 1, 2, 3]),
+                line(2, chunk(6)),
+            )
+            .to(line(3, chunk(7))),
         ],
-        three_ways("scalar-beside-shards", "a replicated scalar beside a sharded matrix", &with_step, line(2, chunk(0)), line(4, chunk(0))),
-        both_ways("zero-size-sharded", "shards of an empty tensor's other axis", &w([4, 0]), line(2, chunk(0))),
-        both_ways("zero-size-middle-axis", "a tensor whose middle axis is empty, beside a real one", &[tensor("a", [2, 0, 4]), tensor("w", [4])], line(2, chunk(0)).place("a", chunk(2))),
-        three_ways("unit-axes", "a tensor with axes of length 1, which must not be squeezed", &w([1, 6, 1]), line(2, chunk(1)), line(3, chunk(1))),
-        both_ways("one-row-each", "shards of one row", &w([3, 2]), line(3, chunk(0))),
-        both_ways("one-column-each", "shards of one column", &w([2, 3]), line(3, chunk(1))),
-        both_ways("one-element-two-ranks", "one element over two ranks", &w([1]), line(2, chunk(0))),
-        three_ways("axes-four", "a 4-d tensor cut on two inner axes", &w([2, 3, 4, 2]), mesh(square, [chunk(1), chunk(2)]), line(2, chunk(3))),
-        three_ways("axes-five", "a 5-d tensor cut on its first and last axes", &w([2, 2, 3, 2, 3]), mesh(square, [chunk(0), chunk(4)]), mesh(square, [chunk(3), chunk(1)])),
-    ].concat()
+        three_ways(
+            "scalar-beside-shards",
+            "a replicated scalar beside a sharded matrix",
+            &with_step,
+            line(2, chunk(0)),
+            line(4, chunk(0)),
+        ),
+        both_ways(
+            "zero-size-sharded",
+            "shards of an empty tensor's other axis",
+            &w([4, 0]),
+            line(2, chunk(0)),
+        ),
+        both_ways(
+            "zero-size-middle-axis",
+            "a tensor whose middle axis is empty, beside a real one",
+            &[tensor("a", [2, 0, 4]), tensor("w", [4])],
+            line(2, chunk(0)).place("a", chunk(2)),
+        ),
+        three_ways(
+            "unit-axes",
+            "a tensor with axes of length 1, which must not be squeezed",
+            &w([1, 6, 1]),
+            line(2, chunk(1)),
+            line(3, chunk(1)),
+        ),
+        both_ways(
+            "one-row-each",
+            "shards of one row",
+            &w([3, 2]),
+            line(3, chunk(0)),
+        ),
+        both_ways(
+            "one-column-each",
+            "shards of one column",
+            &w([2, 3]),
+            line(3, chunk(1)),
+        ),
+        both_ways(
+            "one-element-two-ranks",
+            "one element over two ranks",
+            &w([1]),
+            line(2, chunk(0)),
+        ),
+        three_ways(
+            "axes-four",
+            "a 4-d tensor cut on two inner axes",
+            &w([2, 3, 4, 2]),
+            mesh(square, [chunk(1), chunk(2)]),
+            line(2, chunk(3)),
+        ),
+        three_ways(
+            "axes-five",
+            "a 5-d tensor cut on its first and last axes",
+            &w([2, 2, 3, 2, 3]),
+            mesh(square, [chunk(0), chunk(4)]),
+            mesh(square, [chunk(3), chunk(1)]),
+        ),
+    ]
+    .concat()
 }
 
-#[rustfmt::skip]
 pub(super) fn sizes() -> Vec<Recipe> {
     let bytes = |shape: &[u64]| [tensor("w", shape).of(Dtype::Uint8)];
-    let many: Vec<_> = (0..70).map(|number| tensor(format!("t{number}"), [1])).collect();
-    let in_files = |recipes: Vec<Recipe>| recipes.into_iter().map(|recipe| recipe.with(quirks::unpadded_file_numbers)).collect();
+    let many: Vec<_> = (0..70)
+        .map(|number| tensor(format!("t{number}"), [1]))
+        .collect();
+    let in_files = |recipes: Vec<Recipe>| {
+        recipes
+            .into_iter()
+            .map(|recipe| recipe.with(quirks::unpadded_file_numbers))
+            .collect()
+    };
     [
         in_files(three_ways("ranks-12", "12 ranks whose file numbers are not padded, so 10 sorts before 2", &w([12]), line(12, chunk(0)), line(11, crate::layout::split(0)))),
         vec![

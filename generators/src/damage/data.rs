@@ -11,45 +11,236 @@ use super::edit::{Alteration, Pick};
 use super::{Damage, damage};
 use crate::draft::{Draft, Stored};
 
-#[rustfmt::skip]
 pub(crate) static ALL: &[Damage] = &[
-    damage("gap-first", CoverageGap, "the first box is gone", |draft| drop_box(draft, First)),
-    damage("gap-middle", CoverageGap, "a box in the middle is gone, and the bounding box is intact", |draft| drop_box(draft, Middle)),
-    damage("gap-last", CoverageGap, "the last box is gone, so the data ends before the declared shape", |draft| drop_box(draft, Last)),
-    damage("gap-seam", CoverageGap, "the first box is one short", |draft| resize(draft, First, 0, -1, 2)),
-    damage("gap-tail", CoverageGap, "the last box is one short", |draft| resize(draft, Last, 0, -1, 2)),
-    damage("gap-emptied", CoverageGap, "a tensor is declared, but its only box is empty", empty_a_tensor),
-    damage("overlap-seam", CoverageOverlap, "a box reaches one into its neighbour", |draft| resize(draft, First, 0, 1, 1)),
-    damage("overlap-shift", CoverageOverlap, "a box is moved by one, so a gap and an overlap cancel out in a count", |draft| resize(draft, Last, -1, 0, 1)),
-    damage("overlap-twin", CoverageOverlap, "one box is there twice and its neighbour not at all, which cancels out in a count", replace_neighbour),
-    damage("overlap-copy", CoverageOverlap, "a box is there twice, with one bit changed and no replica group", undeclared_copy),
-    damage("missing-first", MissingShard, "the first shard file is gone", |draft| draft.edit_shard(First, |_| None)),
-    damage("missing-middle", MissingShard, "a shard file in the middle is gone", |draft| draft.edit_shard(Middle, |_| None)),
-    damage("missing-last", MissingShard, "the last shard file is gone", |draft| draft.edit_shard(Last, |_| None)),
-    damage("cut-byte", TruncatedShard, "the last shard lacks its last byte", |draft| draft.edit_shard(Last, |bytes| cut(bytes, 1))),
-    damage("cut-element", TruncatedShard, "the first shard lacks its last four bytes", |draft| draft.edit_shard(First, |bytes| cut(bytes, 4))),
-    damage("cut-header", TruncatedShard, "a shard ends inside its header", |draft| draft.edit_shard(Middle, |bytes| Some(bytes[..20].to_vec()))),
-    damage("cut-empty", TruncatedShard, "a shard is an empty file", |draft| draft.edit_shard(Last, |_| Some(Vec::new()))),
-    damage("replica-last-bit", ReplicaDigestMismatch, "the last replica differs in the lowest bit of its last element", |draft| diverge(draft, Last, Last, flip_last)),
-    damage("replica-first-bit", ReplicaDigestMismatch, "the first replica differs in one bit", |draft| diverge(draft, First, First, flip_first)),
-    damage("replica-middle-bit", ReplicaDigestMismatch, "a replica in the middle differs in one bit of a middle element", |draft| diverge(draft, Middle, Middle, flip_middle)),
-    damage("replica-sign", ReplicaDigestMismatch, "a replica differs in the sign of its first element", |draft| diverge(draft, Last, Last, flip_sign)),
-    damage("replica-swap", ReplicaDigestMismatch, "a replica has two elements swapped, which no sum shows", |draft| diverge(draft, Last, Last, swap_ends)),
-    damage("replica-all", ReplicaDigestMismatch, "a replica differs in every element", |draft| diverge(draft, Last, Last, flip_all)),
-    damage("tie-last-bit", TieGroupContentMismatch, "the last tied tensor differs in the lowest bit of its last element", |draft| untie(draft, Last, flip_last)),
-    damage("tie-first-bit", TieGroupContentMismatch, "the first tied tensor differs in one bit", |draft| untie(draft, First, flip_first)),
-    damage("tie-middle-bit", TieGroupContentMismatch, "a tied tensor in the middle differs in one bit", |draft| untie(draft, Middle, flip_middle)),
-    damage("tie-sign", TieGroupContentMismatch, "a tied tensor differs in the sign of one element", |draft| untie(draft, First, flip_sign)),
-    damage("tie-swap", TieGroupContentMismatch, "a tied tensor has two elements swapped, which no sum shows", |draft| untie(draft, Last, swap_ends)),
-    damage("payload-short", PayloadShapeMismatch, "a payload in the middle is one short", |draft| restore(draft, Middle, |stored| lengthen(stored, -1))),
-    damage("payload-short-last", PayloadShapeMismatch, "the last payload is one short", |draft| restore(draft, Last, |stored| lengthen(stored, -1))),
-    damage("payload-long", PayloadShapeMismatch, "a payload in the middle is one too long", |draft| restore(draft, Middle, |stored| lengthen(stored, 1))),
-    damage("payload-traded", PayloadShapeMismatch, "one payload is one short and another one too long, which cancels out in a count", trade_a_row),
-    damage("payload-reversed", PayloadShapeMismatch, "a payload has its axes reversed and as many elements", |draft| restore(draft, Last, |stored| { stored.shape.reverse(); Some(()) })),
-    damage("payload-unsqueezed", PayloadShapeMismatch, "a payload has an extra axis of length 1", |draft| restore(draft, First, |stored| { stored.shape.insert(0, 1); Some(()) })),
-    damage("dtype-same-width", PayloadDtypeMismatch, "the last payload has another dtype of the same width", |draft| restore(draft, Last, relabel)),
-    damage("dtype-narrower", PayloadDtypeMismatch, "a payload in the middle was saved as bfloat16", |draft| restore(draft, Middle, narrow)),
-    damage("key-missing", PayloadKeyMissing, "a shard holds one payload under another key", rekey),
+    damage("gap-first", CoverageGap, "the first box is gone", |draft| {
+        drop_box(draft, First)
+    }),
+    damage(
+        "gap-middle",
+        CoverageGap,
+        "a box in the middle is gone, and the bounding box is intact",
+        |draft| drop_box(draft, Middle),
+    ),
+    damage(
+        "gap-last",
+        CoverageGap,
+        "the last box is gone, so the data ends before the declared shape",
+        |draft| drop_box(draft, Last),
+    ),
+    damage(
+        "gap-seam",
+        CoverageGap,
+        "the first box is one short",
+        |draft| resize(draft, First, 0, -1, 2),
+    ),
+    damage(
+        "gap-tail",
+        CoverageGap,
+        "the last box is one short",
+        |draft| resize(draft, Last, 0, -1, 2),
+    ),
+    damage(
+        "gap-emptied",
+        CoverageGap,
+        "a tensor is declared, but its only box is empty",
+        empty_a_tensor,
+    ),
+    damage(
+        "overlap-seam",
+        CoverageOverlap,
+        "a box reaches one into its neighbour",
+        |draft| resize(draft, First, 0, 1, 1),
+    ),
+    damage(
+        "overlap-shift",
+        CoverageOverlap,
+        "a box is moved by one, so a gap and an overlap cancel out in a count",
+        |draft| resize(draft, Last, -1, 0, 1),
+    ),
+    damage(
+        "overlap-twin",
+        CoverageOverlap,
+        "one box is there twice and its neighbour not at all, which cancels out in a count",
+        replace_neighbour,
+    ),
+    damage(
+        "overlap-copy",
+        CoverageOverlap,
+        "a box is there twice, with one bit changed and no replica group",
+        undeclared_copy,
+    ),
+    damage(
+        "missing-first",
+        MissingShard,
+        "the first shard file is gone",
+        |draft| draft.edit_shard(First, |_| None),
+    ),
+    damage(
+        "missing-middle",
+        MissingShard,
+        "a shard file in the middle is gone",
+        |draft| draft.edit_shard(Middle, |_| None),
+    ),
+    damage(
+        "missing-last",
+        MissingShard,
+        "the last shard file is gone",
+        |draft| draft.edit_shard(Last, |_| None),
+    ),
+    damage(
+        "cut-byte",
+        TruncatedShard,
+        "the last shard lacks its last byte",
+        |draft| draft.edit_shard(Last, |bytes| cut(bytes, 1)),
+    ),
+    damage(
+        "cut-element",
+        TruncatedShard,
+        "the first shard lacks its last four bytes",
+        |draft| draft.edit_shard(First, |bytes| cut(bytes, 4)),
+    ),
+    damage(
+        "cut-header",
+        TruncatedShard,
+        "a shard ends inside its header",
+        |draft| draft.edit_shard(Middle, |bytes| Some(bytes[..20].to_vec())),
+    ),
+    damage(
+        "cut-empty",
+        TruncatedShard,
+        "a shard is an empty file",
+        |draft| draft.edit_shard(Last, |_| Some(Vec::new())),
+    ),
+    damage(
+        "replica-last-bit",
+        ReplicaDigestMismatch,
+        "the last replica differs in the lowest bit of its last element",
+        |draft| diverge(draft, Last, Last, flip_last),
+    ),
+    damage(
+        "replica-first-bit",
+        ReplicaDigestMismatch,
+        "the first replica differs in one bit",
+        |draft| diverge(draft, First, First, flip_first),
+    ),
+    damage(
+        "replica-middle-bit",
+        ReplicaDigestMismatch,
+        "a replica in the middle differs in one bit of a middle element",
+        |draft| diverge(draft, Middle, Middle, flip_middle),
+    ),
+    damage(
+        "replica-sign",
+        ReplicaDigestMismatch,
+        "a replica differs in the sign of its first element",
+        |draft| diverge(draft, Last, Last, flip_sign),
+    ),
+    damage(
+        "replica-swap",
+        ReplicaDigestMismatch,
+        "a replica has two elements swapped, which no sum shows",
+        |draft| diverge(draft, Last, Last, swap_ends),
+    ),
+    damage(
+        "replica-all",
+        ReplicaDigestMismatch,
+        "a replica differs in every element",
+        |draft| diverge(draft, Last, Last, flip_all),
+    ),
+    damage(
+        "tie-last-bit",
+        TieGroupContentMismatch,
+        "the last tied tensor differs in the lowest bit of its last element",
+        |draft| untie(draft, Last, flip_last),
+    ),
+    damage(
+        "tie-first-bit",
+        TieGroupContentMismatch,
+        "the first tied tensor differs in one bit",
+        |draft| untie(draft, First, flip_first),
+    ),
+    damage(
+        "tie-middle-bit",
+        TieGroupContentMismatch,
+        "a tied tensor in the middle differs in one bit",
+        |draft| untie(draft, Middle, flip_middle),
+    ),
+    damage(
+        "tie-sign",
+        TieGroupContentMismatch,
+        "a tied tensor differs in the sign of one element",
+        |draft| untie(draft, First, flip_sign),
+    ),
+    damage(
+        "tie-swap",
+        TieGroupContentMismatch,
+        "a tied tensor has two elements swapped, which no sum shows",
+        |draft| untie(draft, Last, swap_ends),
+    ),
+    damage(
+        "payload-short",
+        PayloadShapeMismatch,
+        "a payload in the middle is one short",
+        |draft| restore(draft, Middle, |stored| lengthen(stored, -1)),
+    ),
+    damage(
+        "payload-short-last",
+        PayloadShapeMismatch,
+        "the last payload is one short",
+        |draft| restore(draft, Last, |stored| lengthen(stored, -1)),
+    ),
+    damage(
+        "payload-long",
+        PayloadShapeMismatch,
+        "a payload in the middle is one too long",
+        |draft| restore(draft, Middle, |stored| lengthen(stored, 1)),
+    ),
+    damage(
+        "payload-traded",
+        PayloadShapeMismatch,
+        "one payload is one short and another one too long, which cancels out in a count",
+        trade_a_row,
+    ),
+    damage(
+        "payload-reversed",
+        PayloadShapeMismatch,
+        "a payload has its axes reversed and as many elements",
+        |draft| {
+            restore(draft, Last, |stored| {
+                stored.shape.reverse();
+                Some(())
+            })
+        },
+    ),
+    damage(
+        "payload-unsqueezed",
+        PayloadShapeMismatch,
+        "a payload has an extra axis of length 1",
+        |draft| {
+            restore(draft, First, |stored| {
+                stored.shape.insert(0, 1);
+                Some(())
+            })
+        },
+    ),
+    damage(
+        "dtype-same-width",
+        PayloadDtypeMismatch,
+        "the last payload has another dtype of the same width",
+        |draft| restore(draft, Last, relabel),
+    ),
+    damage(
+        "dtype-narrower",
+        PayloadDtypeMismatch,
+        "a payload in the middle was saved as bfloat16",
+        |draft| restore(draft, Middle, narrow),
+    ),
+    damage(
+        "key-missing",
+        PayloadKeyMissing,
+        "a shard holds one payload under another key",
+        rekey,
+    ),
 ];
 
 fn cut(mut bytes: Vec<u8>, count: usize) -> Option<Vec<u8>> {
@@ -59,8 +250,14 @@ fn cut(mut bytes: Vec<u8>, count: usize) -> Option<Vec<u8>> {
 
 /// The boxes of tensors that have several, without their replicas.
 fn parts(draft: &Draft) -> Vec<usize> {
-    let is_part = |&index: &usize| draft.piece(index).element_extent != draft.piece(index).global_shape;
-    draft.filled().into_iter().filter(is_part).filter(|&index| draft.copies(index)[0] == index).collect()
+    let is_part =
+        |&index: &usize| draft.piece(index).element_extent != draft.piece(index).global_shape;
+    draft
+        .filled()
+        .into_iter()
+        .filter(is_part)
+        .filter(|&index| draft.copies(index)[0] == index)
+        .collect()
 }
 
 fn drop_box(draft: &mut Draft, pick: Pick) -> Option<()> {
@@ -74,11 +271,15 @@ fn resize(draft: &mut Draft, pick: Pick, shift: i64, growth: i64, least: u64) ->
     let cut_axis = |index: usize| {
         let piece = draft.piece(index);
         let has_room = |axis: usize| {
-            let (start, len) = (piece.element_offset[axis] as i64, piece.element_extent[axis] as i64);
+            let (start, len) = (
+                piece.element_offset[axis] as i64,
+                piece.element_extent[axis] as i64,
+            );
             start + shift >= 0 && start + shift + len + growth <= piece.global_shape[axis] as i64
         };
         let suits = |&axis: &usize| {
-            (least..piece.global_shape[axis]).contains(&piece.element_extent[axis]) && has_room(axis)
+            (least..piece.global_shape[axis]).contains(&piece.element_extent[axis])
+                && has_room(axis)
         };
         Some((index, (0..piece.global_shape.len()).rfind(suits)?))
     };
@@ -87,7 +288,8 @@ fn resize(draft: &mut Draft, pick: Pick, shift: i64, growth: i64, least: u64) ->
 }
 
 fn empty_a_tensor(draft: &mut Draft) -> Option<()> {
-    let is_whole = |&index: &usize| draft.piece(index).element_extent == draft.piece(index).global_shape;
+    let is_whole =
+        |&index: &usize| draft.piece(index).element_extent == draft.piece(index).global_shape;
     let index = Last.of(draft.filled().into_iter().filter(is_whole))?;
     let &rows = draft.piece(index).global_shape.first()?;
     draft.rebox(index, 0, 0, -(rows as i64))
@@ -105,7 +307,11 @@ fn replace_neighbour(draft: &mut Draft) -> Option<()> {
     for copy in draft.copies(moved) {
         draft.case.fragments[copy].piece.element_offset = offset.clone();
         // Under the id of the box that it lands on, it would count as more of those replicas.
-        draft.case.fragments[copy].replica.group_id.iter_mut().for_each(|id| id.push_str("-moved"));
+        draft.case.fragments[copy]
+            .replica
+            .group_id
+            .iter_mut()
+            .for_each(|id| id.push_str("-moved"));
     }
     Some(())
 }
@@ -114,7 +320,8 @@ fn undeclared_copy(draft: &mut Draft) -> Option<()> {
     let mut copy = draft.case.fragments[First.of(draft.filled())?].clone();
     let host = draft.case.fragments.last()?;
     (copy.fragment_id, copy.replica) = ("zz-copy".to_owned(), Replica::NONE);
-    (copy.shard_file_id, copy.shard_digest_ref) = (host.shard_file_id.clone(), host.shard_digest_ref.clone());
+    (copy.shard_file_id, copy.shard_digest_ref) =
+        (host.shard_file_id.clone(), host.shard_digest_ref.clone());
     copy.piece.topology_coordinates = host.piece.topology_coordinates.clone();
     copy.piece.payload_file = host.piece.payload_file.clone();
     copy.piece.payload_key.push_str("#copy");
@@ -136,7 +343,9 @@ pub(super) fn flip_last(bytes: &mut [u8], width: usize) {
 }
 
 fn flip_all(bytes: &mut [u8], width: usize) {
-    bytes.chunks_mut(width).for_each(|element| element[width.saturating_sub(2)] ^= 1);
+    bytes
+        .chunks_mut(width)
+        .for_each(|element| element[width.saturating_sub(2)] ^= 1);
 }
 
 fn flip_sign(bytes: &mut [u8], width: usize) {
@@ -158,17 +367,31 @@ fn diverge(draft: &mut Draft, group: Pick, member: Pick, change: Alteration) -> 
 }
 
 fn untie(draft: &mut Draft, pick: Pick, change: Alteration) -> Option<()> {
-    let is_tied =
-        |&index: &usize| draft.case.fragments[index].tie_group_id.is_some() && draft.owns_its_bytes(index);
+    let is_tied = |&index: &usize| {
+        draft.case.fragments[index].tie_group_id.is_some() && draft.owns_its_bytes(index)
+    };
     let index = pick.of(draft.filled().into_iter().filter(is_tied))?;
-    draft.copies(index).into_iter().try_for_each(|copy| draft.alter(copy, change))
+    draft
+        .copies(index)
+        .into_iter()
+        .try_for_each(|copy| draft.alter(copy, change))
 }
 
 /// Stores a payload in another shape or dtype. Digests that it no longer meets become null.
 fn restore(draft: &mut Draft, pick: Pick, change: fn(&mut Stored) -> Option<()>) -> Option<()> {
     let mut payloads = draft.filled();
-    payloads.sort_by_key(|&index| (draft.piece(index).payload_key.clone(), draft.piece(index).rank()));
-    payloads.dedup_by_key(|index| (draft.piece(*index).payload_key.clone(), draft.piece(*index).rank()));
+    payloads.sort_by_key(|&index| {
+        (
+            draft.piece(index).payload_key.clone(),
+            draft.piece(index).rank(),
+        )
+    });
+    payloads.dedup_by_key(|index| {
+        (
+            draft.piece(*index).payload_key.clone(),
+            draft.piece(*index).rank(),
+        )
+    });
     let index = pick.of(payloads)?;
     let (piece, stored) = (draft.piece(index).clone(), draft.payload(index)?);
     let before = stored.clone();
@@ -187,7 +410,10 @@ fn restore(draft: &mut Draft, pick: Pick, change: fn(&mut Stored) -> Option<()>)
 fn lengthen(stored: &mut Stored, rows: i64) -> Option<()> {
     let first = stored.shape.first_mut()?;
     *first = first.checked_add_signed(rows)?;
-    stored.bytes.resize(element_count(&stored.shape)? as usize * stored.dtype.width(), 1);
+    stored.bytes.resize(
+        element_count(&stored.shape)? as usize * stored.dtype.width(),
+        1,
+    );
     Some(())
 }
 
@@ -207,9 +433,9 @@ fn relabel(stored: &mut Stored) -> Option<()> {
         Dtype::Bfloat16 => Dtype::Float16,
         Dtype::Float8E4m3fn => Dtype::Float8E5m2,
         Dtype::Int8 | Dtype::Bool => Dtype::Uint8,
-        own => *Dtype::ALL
-            .iter()
-            .rfind(|other| other.width() == own.width() && **other != own && !other.is_extended())?,
+        own => *Dtype::ALL.iter().rfind(|other| {
+            other.width() == own.width() && **other != own && !other.is_extended()
+        })?,
     };
     Some(())
 }
@@ -217,7 +443,11 @@ fn relabel(stored: &mut Stored) -> Option<()> {
 fn narrow(stored: &mut Stored) -> Option<()> {
     (stored.dtype == Dtype::Float32).then_some(())?;
     stored.dtype = Dtype::Bfloat16;
-    stored.bytes = stored.bytes.chunks(4).flat_map(|element| [element[2], element[3]]).collect();
+    stored.bytes = stored
+        .bytes
+        .chunks(4)
+        .flat_map(|element| [element[2], element[3]])
+        .collect();
     Some(())
 }
 

@@ -34,23 +34,41 @@ impl Draft {
 
     /// The fragments that hold elements, by tensor and then by position.
     pub(super) fn filled(&self) -> Vec<usize> {
-        let mut filled: Vec<usize> =
-            (0..self.case.fragments.len()).filter(|&index| !self.piece(index).is_empty()).collect();
-        filled
-            .sort_by_key(|&index| (&self.piece(index).logical_tensor_id, &self.piece(index).element_offset));
+        let mut filled: Vec<usize> = (0..self.case.fragments.len())
+            .filter(|&index| !self.piece(index).is_empty())
+            .collect();
+        filled.sort_by_key(|&index| {
+            (
+                &self.piece(index).logical_tensor_id,
+                &self.piece(index).element_offset,
+            )
+        });
         filled
     }
 
     /// A fragment and its replicas.
     pub(super) fn copies(&self, index: usize) -> Vec<usize> {
-        let place = |index: usize| (&self.piece(index).logical_tensor_id, &self.piece(index).element_offset);
-        self.filled().into_iter().filter(|&other| place(other) == place(index)).collect()
+        let place = |index: usize| {
+            (
+                &self.piece(index).logical_tensor_id,
+                &self.piece(index).element_offset,
+            )
+        };
+        self.filled()
+            .into_iter()
+            .filter(|&other| place(other) == place(index))
+            .collect()
     }
 
     /// Whether no other fragment reads any of this one's stored elements.
     pub(super) fn owns_its_bytes(&self, index: usize) -> bool {
-        let place =
-            |piece: &Piece| (piece.payload_file.clone(), piece.payload_key.clone(), piece.stored_at().0);
+        let place = |piece: &Piece| {
+            (
+                piece.payload_file.clone(),
+                piece.payload_key.clone(),
+                piece.stored_at().0,
+            )
+        };
         self.filled()
             .into_iter()
             .filter(|&other| place(self.piece(other)) == place(self.piece(index)))
@@ -59,7 +77,13 @@ impl Draft {
     }
 
     /// Moves and resizes a box and its replicas along one axis. A plain payload is cut again to fit.
-    pub(super) fn rebox(&mut self, index: usize, axis: usize, shift: i64, growth: i64) -> Option<()> {
+    pub(super) fn rebox(
+        &mut self,
+        index: usize,
+        axis: usize,
+        shift: i64,
+        growth: i64,
+    ) -> Option<()> {
         for copy in self.copies(index) {
             let mut piece = self.piece(copy).clone();
             piece.element_offset[axis] = piece.element_offset[axis].checked_add_signed(shift)?;
@@ -68,8 +92,12 @@ impl Draft {
             let piece = with_padding(piece, &padding.before, &padding.after, padding.semantic);
             let is_inside =
                 piece.element_offset[axis] + piece.element_extent[axis] <= piece.global_shape[axis];
-            let can_store =
-                piece.view.as_ref().map_or(self.owns_its_bytes(copy), |view| view.fits(&piece.local_shape));
+            let can_store = piece
+                .view
+                .as_ref()
+                .map_or(self.owns_its_bytes(copy), |view| {
+                    view.fits(&piece.local_shape)
+                });
             (is_inside && can_store).then_some(())?;
             self.case.fragments[copy].piece = piece;
             if self.piece(copy).view.is_none() {
@@ -83,15 +111,22 @@ impl Draft {
 
     pub(super) fn remove_payload(&mut self, index: usize) -> Option<()> {
         let piece = &self.case.fragments[index].piece;
-        self.shards.get_mut(&piece.payload_file)?.remove(&piece.payload_key).map(drop)
+        self.shards
+            .get_mut(&piece.payload_file)?
+            .remove(&piece.payload_key)
+            .map(drop)
     }
 
     /// Removes fragments, and whatever only they named.
     pub(super) fn remove(&mut self, indices: &[usize]) {
         let mut index = 0..;
-        self.case.fragments.retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+        self.case
+            .fragments
+            .retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
         let pieces = self.case.fragments.iter().map(|fragment| &fragment.piece);
-        let named: BTreeSet<_> = pieces.map(|piece| (&piece.payload_file, &piece.payload_key)).collect();
+        let named: BTreeSet<_> = pieces
+            .map(|piece| (&piece.payload_file, &piece.payload_key))
+            .collect();
         for (file, shard) in &mut self.shards {
             shard.retain(|key, _| named.contains(&(file, key)));
         }

@@ -25,7 +25,12 @@ const fn damage(
     what: &'static str,
     apply: fn(&mut Draft) -> Option<()>,
 ) -> Damage {
-    Damage { name, detail, what, apply }
+    Damage {
+        name,
+        detail,
+        what,
+        apply,
+    }
 }
 
 impl Damage {
@@ -38,7 +43,12 @@ impl Damage {
 
     pub(crate) fn inflict(&self, draft: &mut Draft, control: &str) -> Option<()> {
         let (code, control) = (self.detail.code().to_owned(), control.to_owned());
-        draft.case.expect = Some(Expect { code, detail: self.detail, control, stage: None });
+        draft.case.expect = Some(Expect {
+            code,
+            detail: self.detail,
+            control,
+            stage: None,
+        });
         (self.apply)(draft)
     }
 }

@@ -23,7 +23,10 @@ struct Placed {
 }
 
 pub(crate) fn boxes(world_size: u64) -> Boxes {
-    Boxes { world_size, boxes: Vec::new() }
+    Boxes {
+        world_size,
+        boxes: Vec::new(),
+    }
 }
 
 impl Boxes {
@@ -49,13 +52,18 @@ impl Boxes {
         self,
         all: impl IntoIterator<Item = (u64, [u64; N], [u64; N])>,
     ) -> Self {
-        all.into_iter().fold(self, |boxes, (rank, offset, extent)| boxes.add("w", rank, offset, extent))
+        all.into_iter().fold(self, |boxes, (rank, offset, extent)| {
+            boxes.add("w", rank, offset, extent)
+        })
     }
 
     /// Pads the box that was added last.
     pub(crate) fn pad(mut self, before: impl Into<Vec<u64>>, after: impl Into<Vec<u64>>) -> Self {
         if let Some(last) = self.boxes.last_mut() {
-            last.pad = Some(Pad { before: before.into(), after: after.into() });
+            last.pad = Some(Pad {
+                before: before.into(),
+                after: after.into(),
+            });
         }
         self
     }
@@ -64,13 +72,22 @@ impl Boxes {
         let piece = |(position, placed): (usize, &Placed)| {
             let tensor = tensors.iter().find(|tensor| tensor.name == placed.tensor)?;
             let mut piece = on_rank(tensor, placed.rank).with_box(&placed.offset, &placed.extent);
-            let is_sibling = |other: &&Placed| (&other.tensor, other.rank) == (&placed.tensor, placed.rank);
+            let is_sibling =
+                |other: &&Placed| (&other.tensor, other.rank) == (&placed.tensor, placed.rank);
             if self.boxes.iter().filter(is_sibling).count() > 1 {
-                piece.payload_key =
-                    format!("{}#{}", tensor.name, self.boxes[..position].iter().filter(is_sibling).count());
+                piece.payload_key = format!(
+                    "{}#{}",
+                    tensor.name,
+                    self.boxes[..position].iter().filter(is_sibling).count()
+                );
             }
             Some(match &placed.pad {
-                Some(pad) => with_padding(piece, &pad.before, &pad.after, PaddingSemantic::ProducerDeclared),
+                Some(pad) => with_padding(
+                    piece,
+                    &pad.before,
+                    &pad.after,
+                    PaddingSemantic::ProducerDeclared,
+                ),
                 None => piece,
             })
         };

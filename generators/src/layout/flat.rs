@@ -38,13 +38,26 @@ struct Member {
 
 /// Unless groups are given, there is one for each dtype.
 pub(crate) fn flat(scheme: Scheme, world_size: u64) -> Flat {
-    Flat { scheme, world_size, groups: Vec::new(), aliases: BTreeMap::new(), alignment: 1 }
+    Flat {
+        scheme,
+        world_size,
+        groups: Vec::new(),
+        aliases: BTreeMap::new(),
+        alignment: 1,
+    }
 }
 
 impl Flat {
     pub(crate) fn group<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        self.groups
-            .push(names.into_iter().map(|name| Member { tensor: name.to_owned(), padding: 0 }).collect());
+        self.groups.push(
+            names
+                .into_iter()
+                .map(|name| Member {
+                    tensor: name.to_owned(),
+                    padding: 0,
+                })
+                .collect(),
+        );
         self
     }
 
@@ -61,14 +74,24 @@ impl Flat {
     pub(super) fn spelled_out(mut self, tensors: &[Tensor]) -> Self {
         if self.groups.is_empty() {
             let mut by_dtype: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-            for tensor in tensors.iter().filter(|tensor| !self.aliases.contains_key(&tensor.name)) {
+            for tensor in tensors
+                .iter()
+                .filter(|tensor| !self.aliases.contains_key(&tensor.name))
+            {
                 by_dtype.entry(tensor.dtype).or_default().push(&tensor.name);
             }
             self = by_dtype.into_values().fold(self, Self::group);
         }
-        let sizes: BTreeMap<&str, u64> =
-            tensors.iter().map(|tensor| (&*tensor.name, tensor.elements())).collect();
-        for member in self.groups.iter_mut().flatten().filter(|_| self.scheme != Scheme::Zero3) {
+        let sizes: BTreeMap<&str, u64> = tensors
+            .iter()
+            .map(|tensor| (&*tensor.name, tensor.elements()))
+            .collect();
+        for member in self
+            .groups
+            .iter_mut()
+            .flatten()
+            .filter(|_| self.scheme != Scheme::Zero3)
+        {
             let size = sizes[&*member.tensor];
             member.padding = size.next_multiple_of(self.alignment) - size;
         }
@@ -76,22 +99,33 @@ impl Flat {
     }
 
     pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
-        let by_name: BTreeMap<&str, &Tensor> = tensors.iter().map(|tensor| (&*tensor.name, tensor)).collect();
+        let by_name: BTreeMap<&str, &Tensor> = tensors
+            .iter()
+            .map(|tensor| (&*tensor.name, tensor))
+            .collect();
         let mut outside = by_name.clone();
-        self.groups.iter().flatten().map(|member| &member.tensor).chain(self.aliases.keys()).for_each(
-            |name| {
+        self.groups
+            .iter()
+            .flatten()
+            .map(|member| &member.tensor)
+            .chain(self.aliases.keys())
+            .for_each(|name| {
                 outside.remove(&**name);
-            },
-        );
+            });
         let mut pieces = Vec::new();
         for rank in 0..self.world_size {
             for (number, group) in self.groups.iter().enumerate() {
-                let members: Vec<_> =
-                    group.iter().map(|member| (by_name[&*member.tensor], member.padding)).collect();
+                let members: Vec<_> = group
+                    .iter()
+                    .map(|member| (by_name[&*member.tensor], member.padding))
+                    .collect();
                 pieces.extend(
                     self.cut_group(&members, rank)
                         .into_iter()
-                        .map(|piece| Piece { payload_key: format!("flat.{number}"), ..piece }),
+                        .map(|piece| Piece {
+                            payload_key: format!("flat.{number}"),
+                            ..piece
+                        }),
                 );
             }
             pieces.extend(outside.values().map(|tensor| on_rank(tensor, rank)));
@@ -110,12 +144,20 @@ impl Flat {
                 payload_shape: vec![stored_len],
                 strides: row_major_strides(&tensor.shape),
             };
-            Piece { view: Some(view), ..on_rank(tensor, rank).with_box(offset, extent) }
+            Piece {
+                view: Some(view),
+                ..on_rank(tensor, rank).with_box(offset, extent)
+            }
         };
         let mut pieces = Vec::new();
         for (&(tensor, _), (range, mut at)) in members.iter().zip(held) {
             if tensor.elements() == 0 && rank == 0 {
-                pieces.push(in_buffer(tensor, &vec![0; tensor.shape.len()], &tensor.shape, 0));
+                pieces.push(in_buffer(
+                    tensor,
+                    &vec![0; tensor.shape.len()],
+                    &tensor.shape,
+                    0,
+                ));
             }
             for (offset, extent) in boxes_of_range(&tensor.shape, range) {
                 pieces.push(in_buffer(tensor, &offset, &extent, at));
@@ -144,16 +186,30 @@ impl Flat {
             }
             return (held, position);
         }
-        let total: u64 = members.iter().map(|(tensor, padding)| tensor.elements() + padding).sum();
-        let share =
-            if self.scheme == Scheme::Fsdp1 { total.div_ceil(world) } else { 2 * total.div_ceil(2 * world) };
+        let total: u64 = members
+            .iter()
+            .map(|(tensor, padding)| tensor.elements() + padding)
+            .sum();
+        let share = if self.scheme == Scheme::Fsdp1 {
+            total.div_ceil(world)
+        } else {
+            2 * total.div_ceil(2 * world)
+        };
         let (first, end) = (rank * share, (rank + 1) * share);
         for (tensor, padding) in members {
-            let within = |bound: u64| bound.clamp(position, position + tensor.elements()) - position;
+            let within =
+                |bound: u64| bound.clamp(position, position + tensor.elements()) - position;
             held.push((within(first)..within(end), position.saturating_sub(first)));
             position += tensor.elements() + padding;
         }
-        (held, if self.scheme == Scheme::Fsdp1 { share } else { end.min(total).saturating_sub(first) })
+        (
+            held,
+            if self.scheme == Scheme::Fsdp1 {
+                share
+            } else {
+                end.min(total).saturating_sub(first)
+            },
+        )
     }
 }
 
@@ -161,10 +217,14 @@ impl Flat {
 fn boxes_of_range(shape: &[u64], mut range: Range<u64>) -> Vec<(Vec<u64>, Vec<u64>)> {
     let (strides, mut boxes) = (row_major_strides(shape), Vec::new());
     while !range.is_empty() {
-        let (offset, mut extent, left) =
-            (unravel(range.start, shape), shape.to_vec(), range.end - range.start);
-        if let Some(axis) =
-            strides.iter().position(|&stride| range.start.is_multiple_of(stride) && stride <= left)
+        let (offset, mut extent, left) = (
+            unravel(range.start, shape),
+            shape.to_vec(),
+            range.end - range.start,
+        );
+        if let Some(axis) = strides
+            .iter()
+            .position(|&stride| range.start.is_multiple_of(stride) && stride <= left)
         {
             extent[..axis].fill(1);
             extent[axis] = (left / strides[axis]).min(shape[axis] - offset[axis]);

@@ -51,7 +51,10 @@ struct Join {
 }
 
 pub(crate) fn rule(placements: impl Into<Vec<Placement>>) -> Rule {
-    Rule { placements: placements.into(), ..Rule::default() }
+    Rule {
+        placements: placements.into(),
+        ..Rule::default()
+    }
 }
 
 impl From<Placement> for Rule {
@@ -68,30 +71,62 @@ impl<const N: usize> From<[Placement; N]> for Rule {
 
 impl Rule {
     pub(crate) fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     pub(crate) fn pad(self, before: impl Into<Vec<u64>>, after: impl Into<Vec<u64>>) -> Self {
-        Self { pad: Some(Pad { before: before.into(), after: after.into() }), ..self }
+        Self {
+            pad: Some(Pad {
+                before: before.into(),
+                after: after.into(),
+            }),
+            ..self
+        }
     }
 
     pub(crate) fn permute(self, order: impl Into<Vec<usize>>) -> Self {
-        Self { permute: Some(order.into()), ..self }
+        Self {
+            permute: Some(order.into()),
+            ..self
+        }
     }
 
     pub(crate) fn unstack(self, key: &str) -> Self {
-        Self { unstack: Some(key.to_owned()), ..self }
+        Self {
+            unstack: Some(key.to_owned()),
+            ..self
+        }
     }
 
     pub(crate) fn alias_of(self, original: &str) -> Self {
-        Self { alias_of: Some(original.to_owned()), ..self }
+        Self {
+            alias_of: Some(original.to_owned()),
+            ..self
+        }
     }
 }
 
 /// `default` is for every tensor that gets no rule of its own; one that lacks the axis is replicated.
-pub(crate) fn mesh<'a>(axes: impl IntoIterator<Item = (&'a str, u64)>, default: impl Into<Rule>) -> Mesh {
-    let axes = axes.into_iter().map(|(name, size)| MeshAxis { name: name.to_owned(), size }).collect();
-    Mesh { axes, tensors: BTreeMap::new(), joins: Vec::new(), default: default.into() }
+pub(crate) fn mesh<'a>(
+    axes: impl IntoIterator<Item = (&'a str, u64)>,
+    default: impl Into<Rule>,
+) -> Mesh {
+    let axes = axes
+        .into_iter()
+        .map(|(name, size)| MeshAxis {
+            name: name.to_owned(),
+            size,
+        })
+        .collect();
+    Mesh {
+        axes,
+        tensors: BTreeMap::new(),
+        joins: Vec::new(),
+        default: default.into(),
+    }
 }
 
 /// A mesh of one axis.
@@ -127,9 +162,14 @@ impl Mesh {
 
     pub(super) fn spelled_out(mut self, tensors: &[Tensor]) -> Self {
         for tensor in tensors {
-            let rule = self.tensors.entry(tensor.name.clone()).or_insert_with(|| self.default.clone());
-            for placement in
-                rule.placements.iter_mut().filter(|placement| placement.dim() >= Some(tensor.shape.len()))
+            let rule = self
+                .tensors
+                .entry(tensor.name.clone())
+                .or_insert_with(|| self.default.clone());
+            for placement in rule
+                .placements
+                .iter_mut()
+                .filter(|placement| placement.dim() >= Some(tensor.shape.len()))
             {
                 *placement = Placement::Replicate;
             }
@@ -152,15 +192,22 @@ impl Mesh {
 
     pub(super) fn cut(&self, tensors: &[Tensor], side: Side) -> Vec<Piece> {
         let sizes: Vec<u64> = self.axes.iter().map(|axis| axis.size).collect();
-        let stored: Vec<&Tensor> =
-            tensors.iter().filter(|tensor| self.tensors[&tensor.name].alias_of.is_none()).collect();
+        let stored: Vec<&Tensor> = tensors
+            .iter()
+            .filter(|tensor| self.tensors[&tensor.name].alias_of.is_none())
+            .collect();
         let parts_on = |rank| {
             let part = |&tensor: &&Tensor| self.part(tensor, &unravel(rank, &sizes));
             stored.iter().map(part).collect::<Vec<_>>()
         };
         let parts: Vec<Vec<Option<Vec<Held>>>> = (0..self.world_size()).map(parts_on).collect();
         let seams: Vec<_> = (0..stored.len())
-            .map(|at| seams(parts.iter().filter_map(|of_rank| of_rank[at].as_deref()), side))
+            .map(|at| {
+                seams(
+                    parts.iter().filter_map(|of_rank| of_rank[at].as_deref()),
+                    side,
+                )
+            })
             .collect();
         let mut pieces = Vec::new();
         for (rank, of_rank) in (0..).zip(&parts) {
@@ -171,16 +218,24 @@ impl Mesh {
                     .enumerate()
                     .filter_map(|(at, (tensor, part))| Some((at, *tensor, part.as_ref()?)))
             };
-            let mut joined = self
-                .joined_storage(&held().map(|(_, tensor, part)| (&*tensor.name, shape_of(part))).collect());
+            let mut joined = self.joined_storage(
+                &held()
+                    .map(|(_, tensor, part)| (&*tensor.name, shape_of(part)))
+                    .collect(),
+            );
             for (at, tensor, part) in held() {
                 let rule = &self.tensors[&tensor.name];
                 let mut whole = on_rank(tensor, rank);
-                whole
-                    .topology_coordinates
-                    .extend(self.axes.iter().map(|axis| axis.name.clone()).zip(unravel(rank, &sizes)));
-                let is_vocabulary =
-                    rule.placements.iter().any(|placement| matches!(placement, Placement::Vocab { .. }));
+                whole.topology_coordinates.extend(
+                    self.axes
+                        .iter()
+                        .map(|axis| axis.name.clone())
+                        .zip(unravel(rank, &sizes)),
+                );
+                let is_vocabulary = rule
+                    .placements
+                    .iter()
+                    .any(|placement| matches!(placement, Placement::Vocab { .. }));
                 let semantic = if is_vocabulary {
                     PaddingSemantic::ModelMappingDeclared
                 } else {
@@ -219,8 +274,17 @@ impl Mesh {
             }
         }
         for (pad, (dim, held)) in rule.pad.iter().cycle().zip(part.iter_mut().enumerate()) {
-            held.segments.insert(0, Segment { start: None, len: pad.before[dim] });
-            held.segments.push(Segment { start: None, len: pad.after[dim] });
+            held.segments.insert(
+                0,
+                Segment {
+                    start: None,
+                    len: pad.before[dim],
+                },
+            );
+            held.segments.push(Segment {
+                start: None,
+                len: pad.after[dim],
+            });
         }
         Some(part)
     }
@@ -228,9 +292,14 @@ impl Mesh {
     fn joined_storage(&self, local_shapes: &BTreeMap<&str, Vec<u64>>) -> BTreeMap<&str, Storage> {
         let mut storages = BTreeMap::new();
         for join in &self.joins {
-            let members: Vec<_> =
-                join.tensors.iter().filter_map(|name| Some((&**name, local_shapes.get(&**name)?))).collect();
-            let Some(&(_, first)) = members.first() else { continue };
+            let members: Vec<_> = join
+                .tensors
+                .iter()
+                .filter_map(|name| Some((&**name, local_shapes.get(&**name)?)))
+                .collect();
+            let Some(&(_, first)) = members.first() else {
+                continue;
+            };
             let mut payload_shape = first.clone();
             match join.dim {
                 Some(dim) => payload_shape[dim] = members.iter().map(|(_, shape)| shape[dim]).sum(),
@@ -239,9 +308,21 @@ impl Mesh {
             let (all_strides, mut offset) = (row_major_strides(&payload_shape), 0);
             for (name, shape) in members {
                 let strides = all_strides[payload_shape.len() - shape.len()..].to_vec();
-                let view = View { offset, payload_shape: payload_shape.clone(), strides };
-                storages.insert(name, Storage { key: join.key.clone(), view });
-                offset += join.dim.map_or(all_strides[0], |dim| shape[dim] * all_strides[dim]);
+                let view = View {
+                    offset,
+                    payload_shape: payload_shape.clone(),
+                    strides,
+                };
+                storages.insert(
+                    name,
+                    Storage {
+                        key: join.key.clone(),
+                        view,
+                    },
+                );
+                offset += join
+                    .dim
+                    .map_or(all_strides[0], |dim| shape[dim] * all_strides[dim]);
             }
         }
         storages
@@ -254,16 +335,41 @@ fn own_storage(rule: &Rule, name: &str, part: &[Held]) -> Vec<(Vec<Held>, Storag
         let slice = |index: u64| {
             let mut part = part.to_vec();
             part[0] = part[0].take(std::slice::from_ref(&(index..index + 1)));
-            let view =
-                View { offset: 0, payload_shape: shape[1..].to_vec(), strides: row_major_strides(&shape) };
-            (part, Storage { key: key.replace("{}", &index.to_string()), view })
+            let view = View {
+                offset: 0,
+                payload_shape: shape[1..].to_vec(),
+                strides: row_major_strides(&shape),
+            };
+            (
+                part,
+                Storage {
+                    key: key.replace("{}", &index.to_string()),
+                    view,
+                },
+            )
         };
         return (0..shape[0]).map(slice).collect();
     }
-    let order = rule.permute.clone().unwrap_or_else(|| (0..shape.len()).collect());
+    let order = rule
+        .permute
+        .clone()
+        .unwrap_or_else(|| (0..shape.len()).collect());
     let payload_shape: Vec<u64> = order.iter().map(|&axis| shape[axis]).collect();
     let mut strides = vec![0; shape.len()];
-    order.iter().zip(row_major_strides(&payload_shape)).for_each(|(&axis, stride)| strides[axis] = stride);
+    order
+        .iter()
+        .zip(row_major_strides(&payload_shape))
+        .for_each(|(&axis, stride)| strides[axis] = stride);
     let key = rule.key.clone().unwrap_or_else(|| name.to_owned());
-    vec![(part.to_vec(), Storage { key, view: View { offset: 0, payload_shape, strides } })]
+    vec![(
+        part.to_vec(),
+        Storage {
+            key,
+            view: View {
+                offset: 0,
+                payload_shape,
+                strides,
+            },
+        },
+    )]
 }

@@ -74,9 +74,15 @@ impl Layout {
 
     pub(crate) fn topology(&self) -> Map<String, Value> {
         match self {
-            Self::Mesh(mesh) => mesh.axes.iter().map(|axis| (axis.name.clone(), axis.size.into())).collect(),
+            Self::Mesh(mesh) => mesh
+                .axes
+                .iter()
+                .map(|axis| (axis.name.clone(), axis.size.into()))
+                .collect(),
             Self::Flat(flat) => Map::from_iter([("dp".to_owned(), flat.world_size.into())]),
-            Self::Boxes(boxes) => Map::from_iter([("world_size".to_owned(), boxes.world_size.into())]),
+            Self::Boxes(boxes) => {
+                Map::from_iter([("world_size".to_owned(), boxes.world_size.into())])
+            }
         }
     }
 
@@ -100,9 +106,16 @@ impl Layout {
 
 /// A tensor, whole, in a rank's file.
 fn on_rank(tensor: &Tensor, rank: u64) -> Piece {
-    let piece =
-        Piece::whole(&tensor.name, tensor.dtype, &tensor.shape, &format!("rank-{rank:05}.safetensors"));
-    Piece { topology_coordinates: vec![("rank".to_owned(), rank)], ..piece }
+    let piece = Piece::whole(
+        &tensor.name,
+        tensor.dtype,
+        &tensor.shape,
+        &format!("rank-{rank:05}.safetensors"),
+    );
+    Piece {
+        topology_coordinates: vec![("rank".to_owned(), rank)],
+        ..piece
+    }
 }
 
 pub(crate) fn with_padding(
@@ -111,17 +124,29 @@ pub(crate) fn with_padding(
     after: &[u64],
     semantic: PaddingSemantic,
 ) -> Piece {
-    piece.padding = Padding { before: before.to_vec(), after: after.to_vec(), semantic };
+    piece.padding = Padding {
+        before: before.to_vec(),
+        after: after.to_vec(),
+        semantic,
+    };
     if piece.padding.is_zero() {
         piece.padding.semantic = PaddingSemantic::None;
     }
-    piece.local_shape =
-        (0..before.len()).map(|axis| before[axis] + piece.element_extent[axis] + after[axis]).collect();
+    piece.local_shape = (0..before.len())
+        .map(|axis| before[axis] + piece.element_extent[axis] + after[axis])
+        .collect();
     piece
 }
 
 /// The pieces of a tensor that shares the storage of `original`.
 fn aliases_of(pieces: &[Piece], original: &str, alias: &str) -> Vec<Piece> {
-    let of_original = pieces.iter().filter(|piece| piece.logical_tensor_id == original);
-    of_original.map(|piece| Piece { logical_tensor_id: alias.to_owned(), ..piece.clone() }).collect()
+    let of_original = pieces
+        .iter()
+        .filter(|piece| piece.logical_tensor_id == original);
+    of_original
+        .map(|piece| Piece {
+            logical_tensor_id: alias.to_owned(),
+            ..piece.clone()
+        })
+        .collect()
 }

@@ -41,11 +41,17 @@ fn runs(held: &Held, seams: Option<&BTreeSet<u64>>) -> Vec<Run> {
     }
     let divide = |run: Run| {
         let end = run.global + run.len;
-        let ends =
-            seams.into_iter().flat_map(move |seams| seams.range(run.global + 1..end).copied()).chain([end]);
+        let ends = seams
+            .into_iter()
+            .flat_map(move |seams| seams.range(run.global + 1..end).copied())
+            .chain([end]);
         ends.scan(run.global, move |start, end| {
             let global = std::mem::replace(start, end);
-            Some(Run { global, local: run.local + global - run.global, len: end - global })
+            Some(Run {
+                global,
+                local: run.local + global - run.global,
+                len: end - global,
+            })
         })
     };
     runs.into_iter().flat_map(divide).collect()
@@ -57,7 +63,11 @@ pub(super) fn seams<'a>(parts: impl Iterator<Item = &'a [Held]>, side: Side) -> 
     for part in parts.filter(|_| side == Side::Source) {
         seams.resize(part.len(), BTreeSet::new());
         for (seams, held) in seams.iter_mut().zip(part) {
-            seams.extend(runs(held, None).iter().flat_map(|run| [run.global, run.global + run.len]));
+            seams.extend(
+                runs(held, None)
+                    .iter()
+                    .flat_map(|run| [run.global, run.global + run.len]),
+            );
         }
     }
     seams
@@ -71,29 +81,60 @@ pub(super) fn pieces_of(
     semantic: PaddingSemantic,
 ) -> Vec<Piece> {
     let local_shape = shape_of(part);
-    let mut per_axis: Vec<Vec<Run>> =
-        part.iter().enumerate().map(|(dim, held)| runs(held, seams.get(dim))).collect();
-    for (runs, held) in per_axis.iter_mut().zip(part).filter(|(runs, _)| runs.is_empty()) {
-        let local = held.segments.first().filter(|_| held.segments.len() > 1).map_or(0, |before| before.len);
-        runs.push(Run { global: held.anchor, local, len: 0 });
+    let mut per_axis: Vec<Vec<Run>> = part
+        .iter()
+        .enumerate()
+        .map(|(dim, held)| runs(held, seams.get(dim)))
+        .collect();
+    for (runs, held) in per_axis
+        .iter_mut()
+        .zip(part)
+        .filter(|(runs, _)| runs.is_empty())
+    {
+        let local = held
+            .segments
+            .first()
+            .filter(|_| held.segments.len() > 1)
+            .map_or(0, |before| before.len);
+        runs.push(Run {
+            global: held.anchor,
+            local,
+            len: 0,
+        });
     }
     let counts: Vec<u64> = per_axis.iter().map(|runs| runs.len() as u64).collect();
     let total: u64 = counts.iter().product();
     let piece = |number: u64| {
-        let chosen: Vec<Run> =
-            unravel(number, &counts).into_iter().zip(&per_axis).map(|(at, runs)| runs[at as usize]).collect();
+        let chosen: Vec<Run> = unravel(number, &counts)
+            .into_iter()
+            .zip(&per_axis)
+            .map(|(at, runs)| runs[at as usize])
+            .collect();
         let each = |field: fn(&Run) -> u64| chosen.iter().map(field).collect::<Vec<_>>();
-        let piece = Piece { payload_key: storage.key.clone(), ..whole.clone() }
-            .with_box(&each(|run| run.global), &each(|run| run.len));
+        let piece = Piece {
+            payload_key: storage.key.clone(),
+            ..whole.clone()
+        }
+        .with_box(&each(|run| run.global), &each(|run| run.len));
         let mut view = storage.view.clone();
         if total > 1 {
-            view.offset +=
-                chosen.iter().zip(&view.strides).map(|(run, stride)| run.local * stride).sum::<u64>();
-            return Piece { view: Some(view), ..piece };
+            view.offset += chosen
+                .iter()
+                .zip(&view.strides)
+                .map(|(run, stride)| run.local * stride)
+                .sum::<u64>();
+            return Piece {
+                view: Some(view),
+                ..piece
+            };
         }
-        let after: Vec<u64> =
-            chosen.iter().zip(&local_shape).map(|(run, len)| len - run.local - run.len).collect();
-        let is_plain = view.payload_shape == local_shape && view.strides == row_major_strides(&local_shape);
+        let after: Vec<u64> = chosen
+            .iter()
+            .zip(&local_shape)
+            .map(|(run, len)| len - run.local - run.len)
+            .collect();
+        let is_plain =
+            view.payload_shape == local_shape && view.strides == row_major_strides(&local_shape);
         Piece {
             view: (!is_plain).then_some(view),
             ..with_padding(piece, &each(|run| run.local), &after, semantic)

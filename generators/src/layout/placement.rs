@@ -8,12 +8,31 @@ use serde::Serialize;
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Placement {
     Replicate,
-    Only { index: u64 },
-    Shard { dim: usize, cut: Cut },
-    StridedShard { dim: usize, split_factor: u64 },
-    Fused { dim: usize, parts: Vec<FusedPart>, interleave: bool },
-    Vocab { dim: usize, multiple: u64 },
-    BlockScale { dim: usize, block: u64, rows: u64 },
+    Only {
+        index: u64,
+    },
+    Shard {
+        dim: usize,
+        cut: Cut,
+    },
+    StridedShard {
+        dim: usize,
+        split_factor: u64,
+    },
+    Fused {
+        dim: usize,
+        parts: Vec<FusedPart>,
+        interleave: bool,
+    },
+    Vocab {
+        dim: usize,
+        multiple: u64,
+    },
+    BlockScale {
+        dim: usize,
+        block: u64,
+        rows: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,19 +51,31 @@ pub(crate) struct FusedPart {
 }
 
 pub(crate) fn chunk(dim: usize) -> Placement {
-    Placement::Shard { dim, cut: Cut::Chunk }
+    Placement::Shard {
+        dim,
+        cut: Cut::Chunk,
+    }
 }
 
 pub(crate) fn padded(dim: usize) -> Placement {
-    Placement::Shard { dim, cut: Cut::PaddedChunk }
+    Placement::Shard {
+        dim,
+        cut: Cut::PaddedChunk,
+    }
 }
 
 pub(crate) fn split(dim: usize) -> Placement {
-    Placement::Shard { dim, cut: Cut::TensorSplit }
+    Placement::Shard {
+        dim,
+        cut: Cut::TensorSplit,
+    }
 }
 
 pub(crate) fn sizes(dim: usize, sizes: impl Into<Vec<u64>>) -> Placement {
-    Placement::Shard { dim, cut: Cut::Sizes(sizes.into()) }
+    Placement::Shard {
+        dim,
+        cut: Cut::Sizes(sizes.into()),
+    }
 }
 
 pub(crate) fn strided(dim: usize, split_factor: u64) -> Placement {
@@ -59,7 +90,10 @@ pub(crate) fn only(index: u64) -> Placement {
 pub(crate) fn fused(dim: usize, parts: &[(u64, u64)], interleave: bool) -> Placement {
     Placement::Fused {
         dim,
-        parts: parts.iter().map(|&(size, heads)| FusedPart { size, heads }).collect(),
+        parts: parts
+            .iter()
+            .map(|&(size, heads)| FusedPart { size, heads })
+            .collect(),
         interleave,
     }
 }
@@ -81,7 +115,13 @@ pub(super) struct Held {
 
 impl Held {
     pub(super) fn whole(len: u64) -> Self {
-        Self { segments: vec![Segment { start: Some(0), len }], anchor: 0 }
+        Self {
+            segments: vec![Segment {
+                start: Some(0),
+                len,
+            }],
+            anchor: 0,
+        }
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -90,19 +130,29 @@ impl Held {
 
     /// These local ranges, joined. Whatever lies past the end is padding.
     pub(super) fn take(&self, ranges: &[Range<u64>]) -> Self {
-        let mut taken = Self { segments: Vec::new(), anchor: self.anchor };
+        let mut taken = Self {
+            segments: Vec::new(),
+            anchor: self.anchor,
+        };
         for (number, range) in ranges.iter().enumerate() {
             let mut position = 0;
-            for segment in self.segments.iter().chain([&Segment { start: None, len: u64::MAX / 2 }]) {
+            for segment in self.segments.iter().chain([&Segment {
+                start: None,
+                len: u64::MAX / 2,
+            }]) {
                 let within = |bound: u64| bound.clamp(position, position + segment.len) - position;
                 let (from, to) = (within(range.start), within(range.end));
-                if let Some(start) = segment.start.filter(|_| number == 0 && position <= range.start) {
+                if let Some(start) = segment
+                    .start
+                    .filter(|_| number == 0 && position <= range.start)
+                {
                     taken.anchor = start + from;
                 }
                 if from < to {
-                    taken
-                        .segments
-                        .push(Segment { start: segment.start.map(|start| start + from), len: to - from });
+                    taken.segments.push(Segment {
+                        start: segment.start.map(|start| start + from),
+                        len: to - from,
+                    });
                 }
                 position += segment.len;
             }
@@ -133,20 +183,37 @@ impl Placement {
         let equal_share = |share: u64| index * share..(index + 1) * share;
         let range = match self {
             Self::Replicate | Self::Only { .. } => 0..len,
-            Self::Shard { cut: Cut::Chunk, .. } => chunk_range(len, count, index),
-            Self::Shard { cut: Cut::PaddedChunk, .. } => equal_share(len.div_ceil(count)),
-            Self::Shard { cut: Cut::TensorSplit, .. } => {
+            Self::Shard {
+                cut: Cut::Chunk, ..
+            } => chunk_range(len, count, index),
+            Self::Shard {
+                cut: Cut::PaddedChunk,
+                ..
+            } => equal_share(len.div_ceil(count)),
+            Self::Shard {
+                cut: Cut::TensorSplit,
+                ..
+            } => {
                 let start = |index: u64| index * (len / count) + index.min(len % count);
                 start(index)..start(index + 1)
             }
-            Self::Shard { cut: Cut::Sizes(sizes), .. } => {
+            Self::Shard {
+                cut: Cut::Sizes(sizes),
+                ..
+            } => {
                 let start = sizes[..index as usize].iter().sum();
                 start..start + sizes[index as usize]
             }
-            Self::Vocab { multiple, .. } => equal_share(len.next_multiple_of(multiple * count) / count),
+            Self::Vocab { multiple, .. } => {
+                equal_share(len.next_multiple_of(multiple * count) / count)
+            }
             Self::BlockScale { block, rows, .. } => {
                 let weight = chunk_range(*rows, count, index);
-                if weight.is_empty() { len..len } else { weight.start / block..weight.end.div_ceil(*block) }
+                if weight.is_empty() {
+                    len..len
+                } else {
+                    weight.start / block..weight.end.div_ceil(*block)
+                }
             }
             Self::StridedShard { split_factor, .. } => {
                 let of_section = |section: Range<u64>| {
@@ -157,7 +224,9 @@ impl Placement {
                     .map(|section| of_section(chunk_range(len, *split_factor, section)))
                     .collect();
             }
-            Self::Fused { parts, interleave, .. } => return fused_ranges(parts, *interleave, count, index),
+            Self::Fused {
+                parts, interleave, ..
+            } => return fused_ranges(parts, *interleave, count, index),
         };
         Vec::from([range])
     }
@@ -165,7 +234,11 @@ impl Placement {
 
 fn fused_ranges(parts: &[FusedPart], interleave: bool, count: u64, index: u64) -> Vec<Range<u64>> {
     let heads_held = |part: &FusedPart| (part.heads / count).max(1);
-    let groups = if interleave { parts.iter().map(heads_held).min().unwrap_or(1) } else { 1 };
+    let groups = if interleave {
+        parts.iter().map(heads_held).min().unwrap_or(1)
+    } else {
+        1
+    };
     let mut ranges = Vec::new();
     for group in 0..groups {
         let mut part_start = 0;

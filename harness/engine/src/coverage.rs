@@ -6,8 +6,11 @@ use crate::region::Region;
 
 /// Two boxes that share elements, by their positions in `boxes`, and what they share.
 pub(crate) fn find_overlap(boxes: &[&Piece]) -> Option<(usize, usize, Region)> {
-    let mut pending: Vec<Vec<usize>> =
-        vec![(0..boxes.len()).filter(|&index| !boxes[index].is_empty()).collect()];
+    let mut pending: Vec<Vec<usize>> = vec![
+        (0..boxes.len())
+            .filter(|&index| !boxes[index].is_empty())
+            .collect(),
+    ];
     while let Some(group) = pending.pop() {
         if let Some([low, high]) = divide(boxes, &group) {
             pending.extend([high, low]);
@@ -16,7 +19,8 @@ pub(crate) fn find_overlap(boxes: &[&Piece]) -> Option<(usize, usize, Region)> {
         for (position, &first) in group.iter().enumerate() {
             let region = Region::of(boxes[first]);
             let mut others = group[position + 1..].iter();
-            if let Some(found) = others.find_map(|&other| Some((first, other, region.overlap(boxes[other])?)))
+            if let Some(found) =
+                others.find_map(|&other| Some((first, other, region.overlap(boxes[other])?)))
             {
                 return Some(found);
             }
@@ -57,7 +61,9 @@ fn divide(boxes: &[&Piece], group: &[usize]) -> Option<[Vec<usize>; 2]> {
 pub(crate) fn find_gap(shape: &[u64], boxes: &[&Piece]) -> Option<(u64, Region)> {
     let held = |region: &Region, piece: &Piece| match piece.is_empty() {
         true => 0,
-        false => (0..shape.len()).map(|axis| region.shared(piece, axis)).product(),
+        false => (0..shape.len())
+            .map(|axis| region.shared(piece, axis))
+            .product(),
     };
     let missing = |region: &Region, boxes: &[&Piece]| {
         region.elements() - boxes.iter().map(|piece| held(region, piece)).sum::<u64>()
@@ -71,15 +77,22 @@ pub(crate) fn find_gap(shape: &[u64], boxes: &[&Piece]) -> Option<(u64, Region)>
     loop {
         inside.retain(|piece| held(&region, piece) > 0);
         // Any face of a box inside the region cuts it, and one of the two sides must lack elements.
-        let Some(piece) = inside.get(inside.len() / 2) else { return Some((total, region)) };
+        let Some(piece) = inside.get(inside.len() / 2) else {
+            return Some((total, region));
+        };
         let faces = (0..shape.len()).flat_map(|axis| {
             let start = piece.element_offset[axis];
             [(axis, start), (axis, start + piece.element_extent[axis])]
         });
-        let (axis, face) =
-            faces.into_iter().find(|&(axis, face)| region.start[axis] < face && face < region.end(axis))?;
+        let (axis, face) = faces
+            .into_iter()
+            .find(|&(axis, face)| region.start[axis] < face && face < region.end(axis))?;
         let [low, high] = region.split(axis, face);
-        region = if missing(&low, &inside) > 0 { low } else { high };
+        region = if missing(&low, &inside) > 0 {
+            low
+        } else {
+            high
+        };
     }
 }
 
@@ -98,27 +111,33 @@ mod tests {
     /// A tiling by repeated cuts, with up to two boxes then moved, resized or dropped.
     fn near_tilings() -> impl Strategy<Value = (Vec<u64>, Vec<Piece>)> {
         let choices = |len| prop::collection::vec(any::<[u8; 4]>(), len);
-        (prop::collection::vec(0..9u64, 1..4), choices(0..60), choices(0..3)).prop_map(
-            |(shape, cuts, nudges)| {
+        (
+            prop::collection::vec(0..9u64, 1..4),
+            choices(0..60),
+            choices(0..3),
+        )
+            .prop_map(|(shape, cuts, nudges)| {
                 let mut regions = vec![Region::whole(&shape)];
                 for [which, axis, position, _] in cuts {
-                    let (region, axis) =
-                        (regions.remove(which as usize % regions.len()), axis as usize % shape.len());
-                    regions.extend(
-                        region
-                            .split(axis, region.start[axis] + u64::from(position) % (region.shape[axis] + 1)),
+                    let (region, axis) = (
+                        regions.remove(which as usize % regions.len()),
+                        axis as usize % shape.len(),
                     );
+                    regions.extend(region.split(
+                        axis,
+                        region.start[axis] + u64::from(position) % (region.shape[axis] + 1),
+                    ));
                 }
                 for [which, axis, start, len] in nudges {
-                    let (which, axis) = (which as usize % regions.len(), axis as usize % shape.len());
+                    let (which, axis) =
+                        (which as usize % regions.len(), axis as usize % shape.len());
                     let start = u64::from(start) % (shape[axis] + 1);
                     regions[which].start[axis] = start;
                     regions[which].shape[axis] = u64::from(len) % (shape[axis] - start + 1);
                 }
                 let pieces = regions.iter().map(|region| piece(&shape, region)).collect();
                 (shape, pieces)
-            },
-        )
+            })
     }
 
     proptest! {

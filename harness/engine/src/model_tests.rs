@@ -7,13 +7,18 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{CASE_FILE, Case, CaseFile, CaseFiles, Error, Limits, Piece, Scratch, unravel};
+use reshardcheck_format::{
+    CASE_FILE, Case, CaseFile, CaseFiles, Error, Limits, Piece, Scratch, unravel,
+};
 use reshardcheck_generators::sketches;
 
 use crate::Source;
 
 fn flat(index: &[u64], shape: &[u64]) -> u64 {
-    index.iter().zip(shape).fold(0, |flat, (index, size)| flat * size + index)
+    index
+        .iter()
+        .zip(shape)
+        .fold(0, |flat, (index, size)| flat * size + index)
 }
 
 fn stored<'a>(file: &'a [u8], key: &str) -> &'a [u8] {
@@ -26,21 +31,37 @@ fn modelled(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
     let width = pieces[0].dtype.width();
     let mut bytes = vec![0; pieces[0].payload_shape().iter().product::<u64>() as usize * width];
     for piece in pieces {
-        let oracle =
-            case.oracles.iter().find(|oracle| oracle.logical_tensor_id == piece.logical_tensor_id).unwrap();
+        let oracle = case
+            .oracles
+            .iter()
+            .find(|oracle| oracle.logical_tensor_id == piece.logical_tensor_id)
+            .unwrap();
         let whole = stored(&files[&case.oracle_file], &oracle.payload_key);
         for index in (0..piece.elements()).map(|number| unravel(number, &piece.element_extent)) {
-            let moved = |by: &[u64]| index.iter().zip(by).map(|(index, by)| index + by).collect::<Vec<_>>();
-            let (global, local) =
-                (flat(&moved(&piece.element_offset), &piece.global_shape), moved(&piece.padding.before));
+            let moved = |by: &[u64]| {
+                index
+                    .iter()
+                    .zip(by)
+                    .map(|(index, by)| index + by)
+                    .collect::<Vec<_>>()
+            };
+            let (global, local) = (
+                flat(&moved(&piece.element_offset), &piece.global_shape),
+                moved(&piece.padding.before),
+            );
             let at = match &piece.view {
                 Some(view) => {
                     view.offset
-                        + local.iter().zip(&view.strides).map(|(index, stride)| index * stride).sum::<u64>()
+                        + local
+                            .iter()
+                            .zip(&view.strides)
+                            .map(|(index, stride)| index * stride)
+                            .sum::<u64>()
                 }
                 None => flat(&local, &piece.local_shape),
             };
-            bytes[at as usize * width..][..width].copy_from_slice(&whole[global as usize * width..][..width]);
+            bytes[at as usize * width..][..width]
+                .copy_from_slice(&whole[global as usize * width..][..width]);
         }
     }
     bytes
@@ -49,11 +70,20 @@ fn modelled(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
 fn check(files: &CaseFiles, scratch: &Path, checks_digests: bool) {
     let (folder, output) = (scratch.join("case"), scratch.join("output"));
     fs::create_dir(&folder).unwrap();
-    files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
-    let case = CaseFile::parse(str::from_utf8(&files[CASE_FILE]).unwrap(), Limits::default()).unwrap().case;
+    files
+        .iter()
+        .for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+    let case = CaseFile::parse(
+        str::from_utf8(&files[CASE_FILE]).unwrap(),
+        Limits::default(),
+    )
+    .unwrap()
+    .case;
     let open = || Source::open_case(&folder, Limits::default());
     let validated = open().and_then(|source| source.validate(&|_| ())).map(drop);
-    let resharded = open().and_then(|source| source.reshard(&output, checks_digests, &|_| ())).map(drop);
+    let resharded = open()
+        .and_then(|source| source.reshard(&output, checks_digests, &|_| ()))
+        .map(drop);
     for result in [validated, resharded] {
         match (result, &case.expect) {
             (Ok(()), None) => {}
@@ -64,10 +94,19 @@ fn check(files: &CaseFiles, scratch: &Path, checks_digests: bool) {
         }
     }
     assert_eq!(output.exists(), case.expect.is_none());
-    for (name, payloads) in case.full_target().by_payload().iter().filter(|_| output.exists()) {
+    for (name, payloads) in case
+        .full_target()
+        .by_payload()
+        .iter()
+        .filter(|_| output.exists())
+    {
         let written = fs::read(output.join(name)).unwrap();
         payloads.iter().for_each(|(key, pieces)| {
-            assert_eq!(stored(&written, key), modelled(&case, files, pieces), "{key} in {name}")
+            assert_eq!(
+                stored(&written, key),
+                modelled(&case, files, pieces),
+                "{key} in {name}"
+            )
         });
     }
 }

@@ -30,7 +30,9 @@ pub(crate) fn sweep_against_oracles(
         let (tensor, difference, files) = (&tensors[position], &differences[position], &files);
         let (start, mut done) = (located.as_ref().ok().map(|located| located[position].1), 0);
         let compare: Consumer = Box::new(move |_, mut ours, _| {
-            let Some(start) = start.filter(|_| difference.get().is_none()) else { return Ok(()) };
+            let Some(start) = start.filter(|_| difference.get().is_none()) else {
+                return Ok(());
+            };
             files.read_range(0, start + done, ours.len() as u64, |theirs| {
                 let (part, rest) = ours.split_at(theirs.len());
                 if part != theirs {
@@ -48,7 +50,9 @@ pub(crate) fn sweep_against_oracles(
             let stored = match (differences[position].get(), digests[position]) {
                 (None, Some(digest)) => digest,
                 _ => files
-                    .read_range(0, start, tensors[position].bytes(), |bytes| hasher.update(bytes))
+                    .read_range(0, start, tensors[position].bytes(), |bytes| {
+                        hasher.update(bytes)
+                    })
                     .map(|()| hasher.finish())?,
             };
             if stored.to_string() != oracle.sha256 {
@@ -56,10 +60,19 @@ pub(crate) fn sweep_against_oracles(
                     "its oracle declares {}, but the oracle's bytes give {stored}",
                     quoted(&oracle.sha256)
                 );
-                return Err(of_tensor(Detail::OracleDigestMismatch, &oracle.logical_tensor_id, why).into());
+                return Err(of_tensor(
+                    Detail::OracleDigestMismatch,
+                    &oracle.logical_tensor_id,
+                    why,
+                )
+                .into());
             }
         }
-        match tensors.iter().zip(&differences).find_map(|(tensor, found)| Some((tensor, found.get()?))) {
+        match tensors
+            .iter()
+            .zip(&differences)
+            .find_map(|(tensor, found)| Some((tensor, found.get()?)))
+        {
             Some((tensor, why)) => {
                 Err(of_tensor(Detail::OracleContentMismatch, tensor.name(), why.clone()).into())
             }
@@ -75,7 +88,12 @@ fn of_tensor(detail: Detail, name: &str, why: String) -> Refusal {
 
 fn describe_difference(tensor: &Tensor, done: u64, ours: &[u8], theirs: &[u8]) -> String {
     let (dtype, width) = (tensor.first.piece.dtype, tensor.width());
-    let element = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count() / width;
+    let element = ours
+        .iter()
+        .zip(theirs)
+        .take_while(|(ours, theirs)| ours == theirs)
+        .count()
+        / width;
     let [ours, theirs] =
         [ours, theirs].map(|bytes| dtype.show(Dtype::bits(&bytes[element * width..][..width])));
     let index = unravel(done / width as u64 + element as u64, tensor.shape());
@@ -88,8 +106,10 @@ fn locate<'a>(
     path: &Path,
     oracles: &'a [Oracle],
 ) -> Result<Vec<(&'a Oracle, u64)>, Error> {
-    let by_name: HashMap<&str, &Oracle> =
-        oracles.iter().map(|oracle| (&*oracle.logical_tensor_id, oracle)).collect();
+    let by_name: HashMap<&str, &Oracle> = oracles
+        .iter()
+        .map(|oracle| (&*oracle.logical_tensor_id, oracle))
+        .collect();
     let file = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
     if !path.exists() {
         return Err(Detail::OracleMissing
@@ -100,14 +120,19 @@ fn locate<'a>(
     let mut located = Vec::new();
     for tensor in tensors {
         let missing = |why: String| of_tensor(Detail::OracleMissing, tensor.name(), why);
-        let &oracle =
-            by_name.get(tensor.name()).ok_or_else(|| missing("the case lists no oracle for it".into()))?;
+        let &oracle = by_name
+            .get(tensor.name())
+            .ok_or_else(|| missing("the case lists no oracle for it".into()))?;
         let entry = (header.entries.get(&oracle.payload_key)).ok_or_else(|| {
-            missing(format!("its oracle's key {} is not in {file}", quoted(&oracle.payload_key)))
+            missing(format!(
+                "its oracle's key {} is not in {file}",
+                quoted(&oracle.payload_key)
+            ))
         })?;
         located.push((oracle, entry));
     }
-    let mismatch = |name: &str, why: String| Err(of_tensor(Detail::OracleContentMismatch, name, why).into());
+    let mismatch =
+        |name: &str, why: String| Err(of_tensor(Detail::OracleContentMismatch, name, why).into());
     for (tensor, (oracle, entry)) in tensors.iter().zip(&located) {
         let (dtype, shape) = (tensor.first.piece.dtype, tensor.shape());
         if (oracle.dtype, &*oracle.shape) != (dtype, shape)
@@ -134,5 +159,8 @@ fn locate<'a>(
             return mismatch(name, "it has two oracles".into());
         }
     }
-    Ok(located.into_iter().map(|(oracle, entry)| (oracle, entry.start)).collect())
+    Ok(located
+        .into_iter()
+        .map(|(oracle, entry)| (oracle, entry.start))
+        .collect())
 }

@@ -27,14 +27,27 @@ pub(crate) fn pour(
     buffers: &mut Buffers,
 ) -> Result<(), Error> {
     let piece = &checkpoint.fragments[tap.fragment].piece;
-    let Some(shared) = window.overlap(piece) else { return Ok(()) };
+    let Some(shared) = window.overlap(piece) else {
+        return Ok(());
+    };
     let (width, strides) = (piece.dtype.width(), row_major_strides(&window.shape));
-    let (at, len) =
-        (shared.distance_from(&window.start, &strides) as usize * width, shared.elements() as usize * width);
-    let scatter =
-        strided::simplify(&strided::axes(&shared.shape, &strides, &row_major_strides(&shared.shape)));
+    let (at, len) = (
+        shared.distance_from(&window.start, &strides) as usize * width,
+        shared.elements() as usize * width,
+    );
+    let scatter = strided::simplify(&strided::axes(
+        &shared.shape,
+        &strides,
+        &row_major_strides(&shared.shape),
+    ));
     if tap.fills && strided::is_one_run(&scatter) {
-        return tap.read(checkpoint, files, &shared, &mut window_bytes[at..at + len], buffers);
+        return tap.read(
+            checkpoint,
+            files,
+            &shared,
+            &mut window_bytes[at..at + len],
+            buffers,
+        );
     }
     let part = room(part, len);
     tap.read(checkpoint, files, &shared, part, buffers)?;
@@ -54,13 +67,21 @@ impl Tap {
         out: &mut [u8],
         buffers: &mut Buffers,
     ) -> Result<(), Error> {
-        let (piece, payload) =
-            (&checkpoint.fragments[self.fragment].piece, checkpoint.payloads[self.fragment]);
+        let (piece, payload) = (
+            &checkpoint.fragments[self.fragment].piece,
+            checkpoint.payloads[self.fragment],
+        );
         let ((first, strides), width) = (piece.stored_at(), piece.dtype.width());
-        let start =
-            payload.start + (first + region.distance_from(&piece.element_offset, &strides)) * width as u64;
+        let start = payload.start
+            + (first + region.distance_from(&piece.element_offset, &strides)) * width as u64;
         files.read_box(
-            &Stored { file: payload.file, start, shape: &region.shape, strides: &strides, width },
+            &Stored {
+                file: payload.file,
+                start,
+                shape: &region.shape,
+                strides: &strides,
+                width,
+            },
             out,
             buffers,
         )?;
@@ -78,7 +99,12 @@ pub(crate) fn fragment_digest(
     fragment: usize,
 ) -> Result<Digest, Error> {
     let piece = &checkpoint.fragments[fragment].piece;
-    let mut tap = Tap { fragment, fills: false, digest: None, crc: None };
+    let mut tap = Tap {
+        fragment,
+        fills: false,
+        digest: None,
+        crc: None,
+    };
     let (mut hasher, mut bytes, mut buffers) = (Hasher::default(), Vec::new(), Buffers::default());
     for window in Region::of(piece).windows((1 << 20) / piece.dtype.width() as u64) {
         let bytes = room(&mut bytes, window.elements() as usize * piece.dtype.width());
@@ -105,22 +131,39 @@ impl<'a> TensorReader<'a> {
     }
 
     /// A tensor's row-major bytes, in parts whose sizes depend on its dtype and shape alone.
-    pub fn read(&self, name: &str) -> Option<impl Iterator<Item = Result<Vec<u8>, Error>> + use<'_, 'a>> {
+    pub fn read(
+        &self,
+        name: &str,
+    ) -> Option<impl Iterator<Item = Result<Vec<u8>, Error>> + use<'_, 'a>> {
         let tensor = crate::tensor::find(&self.tensors, name)?;
         let tap = |group: &Vec<usize>| {
             (
                 &self.checkpoint.fragments[group[0]].piece,
-                Tap { fragment: group[0], fills: true, digest: None, crc: None },
+                Tap {
+                    fragment: group[0],
+                    fills: true,
+                    digest: None,
+                    crc: None,
+                },
             )
         };
         let mut frontier = Frontier::new(tensor.shape(), tensor.groups.iter().map(tap));
         let (mut part, mut buffers) = (Vec::new(), Buffers::default());
-        let windows: Vec<Region> =
-            Region::whole(tensor.shape()).windows((1 << 22) / tensor.width() as u64).collect();
+        let windows: Vec<Region> = Region::whole(tensor.shape())
+            .windows((1 << 22) / tensor.width() as u64)
+            .collect();
         Some(windows.into_iter().map(move |window| {
             let mut bytes = vec![0; window.elements() as usize * tensor.width()];
             for tap in frontier.advance(&window) {
-                pour(self.checkpoint, &self.files, tap, &window, &mut bytes, &mut part, &mut buffers)?;
+                pour(
+                    self.checkpoint,
+                    &self.files,
+                    tap,
+                    &window,
+                    &mut bytes,
+                    &mut part,
+                    &mut buffers,
+                )?;
             }
             Ok(bytes)
         }))

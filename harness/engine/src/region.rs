@@ -13,15 +13,25 @@ pub(crate) struct Region {
 
 impl Region {
     pub(crate) fn whole(shape: &[u64]) -> Self {
-        Self { start: vec![0; shape.len()], shape: shape.to_vec() }
+        Self {
+            start: vec![0; shape.len()],
+            shape: shape.to_vec(),
+        }
     }
 
     pub(crate) fn of(piece: &Piece) -> Self {
-        Self { start: piece.element_offset.clone(), shape: piece.element_extent.clone() }
+        Self {
+            start: piece.element_offset.clone(),
+            shape: piece.element_extent.clone(),
+        }
     }
 
     pub(crate) fn elements(&self) -> u64 {
-        if self.shape.contains(&0) { 0 } else { self.shape.iter().product() }
+        if self.shape.contains(&0) {
+            0
+        } else {
+            self.shape.iter().product()
+        }
     }
 
     pub(crate) fn end(&self, axis: usize) -> u64 {
@@ -31,16 +41,23 @@ impl Region {
     /// The length that it shares with a piece's box on one axis.
     pub(crate) fn shared(&self, piece: &Piece, axis: usize) -> u64 {
         let (start, len) = (piece.element_offset[axis], piece.element_extent[axis]);
-        self.end(axis).min(start + len).saturating_sub(self.start[axis].max(start))
+        self.end(axis)
+            .min(start + len)
+            .saturating_sub(self.start[axis].max(start))
     }
 
     /// The elements that it shares with a piece's box, if any.
     pub(crate) fn overlap(&self, piece: &Piece) -> Option<Self> {
         let axes = 0..self.shape.len();
-        axes.clone().all(|axis| self.shared(piece, axis) > 0).then(|| Self {
-            start: axes.clone().map(|axis| self.start[axis].max(piece.element_offset[axis])).collect(),
-            shape: axes.map(|axis| self.shared(piece, axis)).collect(),
-        })
+        axes.clone()
+            .all(|axis| self.shared(piece, axis) > 0)
+            .then(|| Self {
+                start: axes
+                    .clone()
+                    .map(|axis| self.start[axis].max(piece.element_offset[axis]))
+                    .collect(),
+                shape: axes.map(|axis| self.shared(piece, axis)).collect(),
+            })
     }
 
     /// The two parts on either side of `position`.
@@ -76,7 +93,11 @@ impl Region {
             let mut window = self.clone();
             if let Some(axis) = cut_axis {
                 let index = unravel(done, &self.shape);
-                window.start.iter_mut().zip(&index).for_each(|(start, index)| *start += index);
+                window
+                    .start
+                    .iter_mut()
+                    .zip(&index)
+                    .for_each(|(start, index)| *start += index);
                 window.shape[..axis].fill(1);
                 window.shape[axis] = (limit / strides[axis]).min(self.shape[axis] - index[axis]);
             }
@@ -105,12 +126,17 @@ impl<T> Frontier<T> {
         let strides = row_major_strides(shape);
         let mut waiting: Vec<_> = (pieces.filter(|(piece, _)| !piece.is_empty()))
             .map(|(piece, item)| {
-                let (first, last) = flat_bounds(&piece.element_offset, &piece.element_extent, &strides);
+                let (first, last) =
+                    flat_bounds(&piece.element_offset, &piece.element_extent, &strides);
                 (first, last, item)
             })
             .collect();
         waiting.sort_by_key(|&(first, ..)| std::cmp::Reverse(first));
-        Self { strides, waiting, active: Vec::new() }
+        Self {
+            strides,
+            waiting,
+            active: Vec::new(),
+        }
     }
 
     pub(crate) fn advance(&mut self, window: &Region) -> impl Iterator<Item = &mut T> {
@@ -124,6 +150,18 @@ impl<T> Frontier<T> {
 }
 
 fn flat_bounds(start: &[u64], shape: &[u64], strides: &[u64]) -> (u64, u64) {
-    let first: u64 = start.iter().zip(strides).map(|(start, stride)| start * stride).sum();
-    (first, first + shape.iter().zip(strides).map(|(len, stride)| (len - 1) * stride).sum::<u64>())
+    let first: u64 = start
+        .iter()
+        .zip(strides)
+        .map(|(start, stride)| start * stride)
+        .sum();
+    (
+        first,
+        first
+            + shape
+                .iter()
+                .zip(strides)
+                .map(|(len, stride)| (len - 1) * stride)
+                .sum::<u64>(),
+    )
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use reshardcheck_format::files::folder_of;
 use reshardcheck_format::text::quoted;
 use reshardcheck_format::{
-    CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JOB_FILE, Limits, Oracle,
-    Refusal, Schema, Target, element_count, manifest_digest, parse_job, read_manifest,
+    CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JOB_FILE, Limits,
+    Oracle, Refusal, Schema, Target, element_count, manifest_digest, parse_job, read_manifest,
 };
 
 use crate::sweep::Progress;
@@ -53,17 +53,33 @@ impl Source {
     }
 
     pub fn of_case(folder: &Path, file: CaseFile, limits: Limits) -> Result<Self, Error> {
-        let CaseFile { case, fault, warnings, .. } = file;
+        let CaseFile {
+            case,
+            fault,
+            warnings,
+            ..
+        } = file;
         fault.map_or(Ok(()), Err)?;
         let target = (case.target.is_some() || case.expect.is_some()).then(|| case.full_target());
         let located = Self::in_folder(folder, case.fragments, Some(&case.oracle_file), limits)?;
         let oracles = Some((folder.join(&case.oracle_file), case.oracles));
         let declared_manifest = Some(case.expected_manifest_digest);
-        Ok(Self { schema: case.schema_id, declared_manifest, target, oracles, warnings, ..located })
+        Ok(Self {
+            schema: case.schema_id,
+            declared_manifest,
+            target,
+            oracles,
+            warnings,
+            ..located
+        })
     }
 
     /// `path` is the file or folder that the checkpoint was read from.
-    pub fn of_checkpoint(path: &Path, checkpoint: Checkpoint, limits: Limits) -> Result<Self, Error> {
+    pub fn of_checkpoint(
+        path: &Path,
+        checkpoint: Checkpoint,
+        limits: Limits,
+    ) -> Result<Self, Error> {
         check_expansion(&checkpoint.fragments, limits)?;
         Ok(Self {
             path: path.to_owned(),
@@ -84,7 +100,10 @@ impl Source {
         limits: Limits,
     ) -> Result<Self, Error> {
         let (checkpoint, payload_fault) = folder::locate(folder, fragments, oracle_file)?;
-        Ok(Self { payload_fault, ..Self::of_checkpoint(folder, checkpoint, limits)? })
+        Ok(Self {
+            payload_fault,
+            ..Self::of_checkpoint(folder, checkpoint, limits)?
+        })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
@@ -93,7 +112,11 @@ impl Source {
 
     /// The bytes of all logical tensors: what progress will add up to.
     pub fn bytes(&self) -> u64 {
-        let pieces = self.checkpoint.fragments.iter().map(|fragment| &fragment.piece);
+        let pieces = self
+            .checkpoint
+            .fragments
+            .iter()
+            .map(|fragment| &fragment.piece);
         let sizes: BTreeMap<_, _> = pieces
             .map(|piece| {
                 (
@@ -104,7 +127,9 @@ impl Source {
                 )
             })
             .collect();
-        sizes.values().fold(0, |sum, &size| sum.saturating_add(size))
+        sizes
+            .values()
+            .fold(0, |sum, &size| sum.saturating_add(size))
     }
 
     /// Makes every check that applies, and returns each tensor's digest.
@@ -112,20 +137,26 @@ impl Source {
         let verifier = self.verifier(true)?;
         let (swept, declared) = rayon::join(
             || match &self.oracles {
-                Some((path, oracles)) => oracle::sweep_against_oracles(&verifier, path, oracles, progress),
+                Some((path, oracles)) => {
+                    oracle::sweep_against_oracles(&verifier, path, oracles, progress)
+                }
                 None => verifier.check_content(true, progress, &discard).map(Ok),
             },
             || self.check_declarations(&verifier, self.target.as_ref(), true),
         );
         let digests = swept.and_then(|of_oracles| declared.map_err(Error::from).and(of_oracles))?;
-        let summaries = verifier.tensors.iter().zip(digests).filter_map(|(tensor, sha256)| {
-            let summary = TensorDigest {
-                dtype: tensor.first.piece.dtype,
-                shape: tensor.shape().to_vec(),
-                sha256: sha256?,
-            };
-            Some((tensor.name().to_owned(), summary))
-        });
+        let summaries = verifier
+            .tensors
+            .iter()
+            .zip(digests)
+            .filter_map(|(tensor, sha256)| {
+                let summary = TensorDigest {
+                    dtype: tensor.first.piece.dtype,
+                    shape: tensor.shape().to_vec(),
+                    sha256: sha256?,
+                };
+                Some((tensor.name().to_owned(), summary))
+            });
         Ok(summaries.collect())
     }
 
@@ -144,8 +175,11 @@ impl Source {
                 &merge
             }
         };
-        let names: BTreeSet<String> =
-            target.fragments.iter().map(|piece| piece.payload_file.clone()).collect();
+        let names: BTreeSet<String> = target
+            .fragments
+            .iter()
+            .map(|piece| piece.payload_file.clone())
+            .collect();
         let output = self.resolve_output(output, &names)?;
         let verifier = self.verifier(check_digests)?;
         if let Err(fault) = self.check_declarations(&verifier, Some(target), check_digests) {
@@ -159,7 +193,9 @@ impl Source {
     fn verifier(&self, check_digests: bool) -> Result<Verifier<'_>, Error> {
         let verifier = Verifier::new(&self.checkpoint, self.schema, check_digests);
         match &self.payload_fault {
-            Some(fault) => verifier.check_fragments_alone().and(Err(fault.clone().into())),
+            Some(fault) => verifier
+                .check_fragments_alone()
+                .and(Err(fault.clone().into())),
             None => verifier.check_structure().map(|()| verifier),
         }
     }
@@ -187,13 +223,19 @@ impl Source {
     fn resolve_output(&self, output: &Path, names: &BTreeSet<String>) -> Result<PathBuf, Error> {
         let resolved = resolve(output);
         if resolved.exists() && !resolved.is_dir() {
-            return Err(Error::Failed(format!("the output {} is not a folder", output.display())));
+            return Err(Error::Failed(format!(
+                "the output {} is not a folder",
+                output.display()
+            )));
         }
         let is_overwritten = |file: &PathBuf| {
-            let places = [resolve(file), resolve(folder_of(file)).join(file.file_name().unwrap_or_default())];
-            places
-                .iter()
-                .any(|path| folder_of(path) == resolved && names.iter().any(|name| path.ends_with(name)))
+            let places = [
+                resolve(file),
+                resolve(folder_of(file)).join(file.file_name().unwrap_or_default()),
+            ];
+            places.iter().any(|path| {
+                folder_of(path) == resolved && names.iter().any(|name| path.ends_with(name))
+            })
         };
         let is_set_folder = self.checkpoint.files.len() > 1
             && resolved.starts_with(resolve(folder_of(&self.checkpoint.files[0])));
@@ -227,8 +269,14 @@ fn resolve(path: &Path) -> PathBuf {
 /// A stride of 0 lets a few bytes stand for a tensor that would take years to hash.
 fn check_expansion(fragments: &[Fragment], limits: Limits) -> Result<(), Refusal> {
     let mut surplus = 0u64;
-    for piece in fragments.iter().map(|fragment| &fragment.piece).filter(|piece| piece.view.is_some()) {
-        let repeated = piece.elements().saturating_sub(element_count(piece.payload_shape()).unwrap_or(0));
+    for piece in fragments
+        .iter()
+        .map(|fragment| &fragment.piece)
+        .filter(|piece| piece.view.is_some())
+    {
+        let repeated = piece
+            .elements()
+            .saturating_sub(element_count(piece.payload_shape()).unwrap_or(0));
         surplus = surplus.saturating_add(repeated.saturating_mul(piece.dtype.width() as u64));
         if surplus > limits.manifest_bytes {
             return Err(Detail::ResourceManifestBomb.because(format!(

@@ -51,7 +51,12 @@ pub(crate) struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub(crate) fn new(paths: &'a [PathBuf], writable: bool) -> Self {
-        Self { paths, writable, open: Mutex::default(), turns: Default::default() }
+        Self {
+            paths,
+            writable,
+            open: Mutex::default(),
+            turns: Default::default(),
+        }
     }
 
     fn get(&self, index: usize) -> io::Result<Arc<File>> {
@@ -73,12 +78,14 @@ impl<'a> Files<'a> {
 
     pub(crate) fn read(&self, file: usize, start: u64, buffer: &mut [u8]) -> Result<(), Error> {
         let path = &self.paths[file];
-        self.get(file).and_then(|file| read_at(&file, buffer, start)).map_err(|cause| match cause.kind() {
-            ErrorKind::UnexpectedEof => {
-                Detail::TruncatedShard.because(format!("{} shrank while it was read", path.display())).into()
-            }
-            _ => Error::io("read", path)(cause),
-        })
+        self.get(file)
+            .and_then(|file| read_at(&file, buffer, start))
+            .map_err(|cause| match cause.kind() {
+                ErrorKind::UnexpectedEof => Detail::TruncatedShard
+                    .because(format!("{} shrank while it was read", path.display()))
+                    .into(),
+                _ => Error::io("read", path)(cause),
+            })
     }
 
     /// Hands over a range of a file, part by part.
@@ -103,18 +110,32 @@ impl<'a> Files<'a> {
         out: &mut [u8],
         buffers: &mut Buffers,
     ) -> Result<(), Error> {
-        let Buffers { packed, span: span_buffer } = buffers;
+        let Buffers {
+            packed,
+            span: span_buffer,
+        } = buffers;
         let (in_file, repack) = plan(stored, &row_major_strides(stored.shape));
         let mut read_packed = |packed: &mut [u8]| {
-            for_each_span(stored.start, &in_file, 0, stored.width as u64, &mut |span| {
-                if strided::is_one_run(span.axes) {
-                    return self.read(stored.file, span.start, &mut packed[span.packed]);
-                }
-                let bytes = room(span_buffer, span.len);
-                self.read(stored.file, span.start, bytes)?;
-                strided::copy(&mut packed[span.packed], bytes, &reversed(span.axes), stored.width);
-                Ok(())
-            })
+            for_each_span(
+                stored.start,
+                &in_file,
+                0,
+                stored.width as u64,
+                &mut |span| {
+                    if strided::is_one_run(span.axes) {
+                        return self.read(stored.file, span.start, &mut packed[span.packed]);
+                    }
+                    let bytes = room(span_buffer, span.len);
+                    self.read(stored.file, span.start, bytes)?;
+                    strided::copy(
+                        &mut packed[span.packed],
+                        bytes,
+                        &reversed(span.axes),
+                        stored.width,
+                    );
+                    Ok(())
+                },
+            )
         };
         if strided::is_one_run(&repack) {
             return read_packed(out);
@@ -137,31 +158,40 @@ impl<'a> Files<'a> {
         let (in_file, repack) = plan(stored, strides);
         let mut packed = from;
         if !strided::is_one_run(&repack) {
-            let room =
-                room(&mut buffers.packed, stored.shape.iter().product::<u64>() as usize * stored.width);
+            let room = room(
+                &mut buffers.packed,
+                stored.shape.iter().product::<u64>() as usize * stored.width,
+            );
             strided::copy(room, from, &repack, stored.width);
             packed = room;
         }
         let file = self.get(stored.file).map_err(failed)?;
         let turn = &self.turns[stored.file % self.turns.len()];
-        for_each_span(stored.start, &in_file, 0, stored.width as u64, &mut |span| {
-            if strided::is_one_run(span.axes) {
-                let _shared = turn.read().unwrap_or_else(PoisonError::into_inner);
-                return write_at(&file, &packed[span.packed], span.start).map_err(failed);
-            }
-            let _alone = turn.write().unwrap_or_else(PoisonError::into_inner);
-            let bytes = room(&mut buffers.span, span.len);
-            read_at(&file, bytes, span.start).map_err(failed)?;
-            strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
-            write_at(&file, bytes, span.start).map_err(failed)
-        })
+        for_each_span(
+            stored.start,
+            &in_file,
+            0,
+            stored.width as u64,
+            &mut |span| {
+                if strided::is_one_run(span.axes) {
+                    let _shared = turn.read().unwrap_or_else(PoisonError::into_inner);
+                    return write_at(&file, &packed[span.packed], span.start).map_err(failed);
+                }
+                let _alone = turn.write().unwrap_or_else(PoisonError::into_inner);
+                let bytes = room(&mut buffers.span, span.len);
+                read_at(&file, bytes, span.start).map_err(failed)?;
+                strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
+                write_at(&file, bytes, span.start).map_err(failed)
+            },
+        )
     }
 }
 
 /// A box goes through a "packed" form: its elements in the file's order, without gaps.
 /// Returns the copies from packed to the file, and from memory to packed.
 fn plan(stored: &Stored, memory_strides: &[u64]) -> (Vec<Axis>, Vec<Axis>) {
-    let mut in_file = strided::simplify(&strided::axes(stored.shape, stored.strides, memory_strides));
+    let mut in_file =
+        strided::simplify(&strided::axes(stored.shape, stored.strides, memory_strides));
     let mut repack = in_file.clone();
     let mut packed_stride = 1;
     for (in_file, repack) in in_file.iter_mut().zip(&mut repack).rev() {
@@ -172,7 +202,13 @@ fn plan(stored: &Stored, memory_strides: &[u64]) -> (Vec<Axis>, Vec<Axis>) {
 }
 
 fn reversed(axes: &[Axis]) -> Vec<Axis> {
-    axes.iter().map(|axis| Axis { len: axis.len, to: axis.from, from: axis.to }).collect()
+    axes.iter()
+        .map(|axis| Axis {
+            len: axis.len,
+            to: axis.from,
+            from: axis.to,
+        })
+        .collect()
 }
 
 /// One call's worth of a file, in bytes, and the part of the packed box that is in it.
@@ -190,7 +226,13 @@ fn for_each_span(
     width: u64,
     visit: &mut dyn FnMut(Span) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let reach = |axes: &[Axis]| (1 + axes.iter().map(|axis| (axis.len - 1) * axis.to).sum::<u64>()) * width;
+    let reach = |axes: &[Axis]| {
+        (1 + axes
+            .iter()
+            .map(|axis| (axis.len - 1) * axis.to)
+            .sum::<u64>())
+            * width
+    };
     let gaps_are_small =
         (0..axes.len()).all(|axis| axes[axis].to * width <= reach(&axes[axis + 1..]) + GAP_BYTES);
     if strided::is_one_run(axes) || gaps_are_small && reach(axes) <= SPAN_BYTES {

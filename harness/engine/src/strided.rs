@@ -9,7 +9,13 @@ pub(crate) struct Axis {
 }
 
 pub(crate) fn axes(shape: &[u64], to: &[u64], from: &[u64]) -> Vec<Axis> {
-    (0..shape.len()).map(|axis| Axis { len: shape[axis], to: to[axis], from: from[axis] }).collect()
+    (0..shape.len())
+        .map(|axis| Axis {
+            len: shape[axis],
+            to: to[axis],
+            from: from[axis],
+        })
+        .collect()
 }
 
 /// Drops axes of length 1, orders the rest by `to`, outermost first, and joins those that run on.
@@ -19,7 +25,10 @@ pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
     axes.dedup_by(|inner, outer| {
         let runs_on = outer.to == inner.to * inner.len && outer.from == inner.from * inner.len;
         if runs_on {
-            *outer = Axis { len: outer.len * inner.len, ..*inner };
+            *outer = Axis {
+                len: outer.len * inner.len,
+                ..*inner
+            };
         }
         runs_on
     });
@@ -33,7 +42,10 @@ pub(crate) fn is_one_run(axes: &[Axis]) -> bool {
 
 pub(crate) fn copy(to: &mut [u8], from: &[u8], axes: &[Axis], width: usize) {
     let mut axes = simplify(axes);
-    let run = axes.pop_if(|axis| axis.to == 1 && axis.from == 1).map_or(1, |axis| axis.len as usize) * width;
+    let run = axes
+        .pop_if(|axis| axis.to == 1 && axis.from == 1)
+        .map_or(1, |axis| axis.len as usize)
+        * width;
     let mut steps: Vec<Step> = (axes.iter())
         .map(|axis| Step {
             len: axis.len as usize,
@@ -57,13 +69,23 @@ struct Step {
 }
 
 impl Step {
-    const ONCE: Self = Self { len: 1, to: 0, from: 0 };
+    const ONCE: Self = Self {
+        len: 1,
+        to: 0,
+        from: 0,
+    };
 }
 
 fn copy_planes(to: &mut [u8], from: &[u8], outer: &[Step], plane: [Step; 2], run: usize) {
     match (outer.split_first(), run) {
         (Some((step, rest)), _) => (0..step.len).for_each(|index| {
-            copy_planes(&mut to[index * step.to..], &from[index * step.from..], rest, plane, run)
+            copy_planes(
+                &mut to[index * step.to..],
+                &from[index * step.from..],
+                rest,
+                plane,
+                run,
+            )
         }),
         // With a constant length a short run is one move, not a call.
         (None, 1) => copy_plane(to, from, plane, 1),
@@ -78,13 +100,19 @@ fn copy_planes(to: &mut [u8], from: &[u8], outer: &[Step], plane: [Step; 2], run
 #[inline(always)]
 fn copy_plane(to: &mut [u8], from: &[u8], [rows, columns]: [Step; 2], run: usize) {
     let is_transpose = rows.len > 1 && rows.from < columns.from;
-    let (tile_rows, tile_columns) = if is_transpose { (32, 8) } else { (1, columns.len) };
+    let (tile_rows, tile_columns) = if is_transpose {
+        (32, 8)
+    } else {
+        (1, columns.len)
+    };
     for first_row in (0..rows.len).step_by(tile_rows) {
         for first_column in (0..columns.len).step_by(tile_columns) {
             for row in first_row..rows.len.min(first_row + tile_rows) {
                 for column in first_column..columns.len.min(first_column + tile_columns) {
-                    let (at, source) =
-                        (row * rows.to + column * columns.to, row * rows.from + column * columns.from);
+                    let (at, source) = (
+                        row * rows.to + column * columns.to,
+                        row * rows.from + column * columns.from,
+                    );
                     to[at..at + run].copy_from_slice(&from[source..source + run]);
                 }
             }

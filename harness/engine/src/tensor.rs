@@ -17,15 +17,23 @@ impl<'a> Tensor<'a> {
         let mut tensors: BTreeMap<&str, Self> = BTreeMap::new();
         let mut replica_groups = HashMap::new();
         for (index, fragment) in fragments.iter().enumerate() {
-            let Piece { logical_tensor_id: name, element_offset, element_extent, .. } = &fragment.piece;
+            let Piece {
+                logical_tensor_id: name,
+                element_offset,
+                element_extent,
+                ..
+            } = &fragment.piece;
             let groups = &mut tensors
                 .entry(name)
-                .or_insert_with(|| Self { first: fragment, groups: Vec::new() })
+                .or_insert_with(|| Self {
+                    first: fragment,
+                    groups: Vec::new(),
+                })
                 .groups;
             let position = match &fragment.replica.group_id {
-                Some(id) => {
-                    *replica_groups.entry((name, id, element_offset, element_extent)).or_insert(groups.len())
-                }
+                Some(id) => *replica_groups
+                    .entry((name, id, element_offset, element_extent))
+                    .or_insert(groups.len()),
                 None => groups.len(),
             };
             match groups.get_mut(position) {
@@ -49,7 +57,9 @@ impl<'a> Tensor<'a> {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        element_count(self.shape()).unwrap_or(u64::MAX).saturating_mul(self.width() as u64)
+        element_count(self.shape())
+            .unwrap_or(u64::MAX)
+            .saturating_mul(self.width() as u64)
     }
 
     pub(crate) fn members(&self) -> impl Iterator<Item = usize> {
@@ -58,5 +68,8 @@ impl<'a> Tensor<'a> {
 }
 
 pub(crate) fn find<'t, 'a>(tensors: &'t [Tensor<'a>], name: &str) -> Option<&'t Tensor<'a>> {
-    tensors.binary_search_by_key(&name, |tensor| tensor.name()).ok().map(|position| &tensors[position])
+    tensors
+        .binary_search_by_key(&name, |tensor| tensor.name())
+        .ok()
+        .map(|position| &tensors[position])
 }

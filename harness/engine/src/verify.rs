@@ -26,8 +26,17 @@ pub(crate) struct Verifier<'a> {
 
 impl<'a> Verifier<'a> {
     pub(crate) fn new(checkpoint: &'a Checkpoint, schema: Schema, check_sums: bool) -> Self {
-        let (tensors, files) = (Tensor::all(&checkpoint.fragments), Files::new(&checkpoint.files, false));
-        Self { checkpoint, tensors, files, schema, check_sums }
+        let (tensors, files) = (
+            Tensor::all(&checkpoint.fragments),
+            Files::new(&checkpoint.files, false),
+        );
+        Self {
+            checkpoint,
+            tensors,
+            files,
+            schema,
+            check_sums,
+        }
     }
 
     fn needs_digest(&self, index: usize) -> bool {
@@ -38,7 +47,9 @@ impl<'a> Verifier<'a> {
     /// Everything that the records alone show. A sweep may start only after this.
     pub(crate) fn check_structure(&self) -> Result<(), Error> {
         let fragments = &self.checkpoint.fragments;
-        let Err(fault) = rules::check(fragments, &self.tensors, self.schema, None) else { return Ok(()) };
+        let Err(fault) = rules::check(fragments, &self.tensors, self.schema, None) else {
+            return Ok(());
+        };
         // A fault in the bytes may come earlier in the order.
         let digests = self.check_fragments_alone()?;
         rules::check(fragments, &self.tensors, self.schema, Some(&digests))?;
@@ -48,7 +59,9 @@ impl<'a> Verifier<'a> {
     /// Checks the declared digests without assembling any tensor.
     pub(crate) fn check_fragments_alone(&self) -> Result<Vec<Option<Digest>>, Error> {
         let digest = |index| {
-            self.needs_digest(index).then(|| fragment_digest(self.checkpoint, &self.files, index)).transpose()
+            self.needs_digest(index)
+                .then(|| fragment_digest(self.checkpoint, &self.files, index))
+                .transpose()
         };
         let digests = (0..self.checkpoint.fragments.len())
             .into_par_iter()
@@ -66,10 +79,18 @@ impl<'a> Verifier<'a> {
         consumer: &(dyn Fn(usize) -> (Consumer<'c>, &'c [&'c Piece]) + Sync),
     ) -> Result<Vec<Option<Digest>>, Error> {
         let (checkpoint, fragments) = (self.checkpoint, &self.checkpoint.fragments);
-        let hashed: Vec<bool> = (0..fragments.len()).map(|index| self.needs_digest(index)).collect();
+        let hashed: Vec<bool> = (0..fragments.len())
+            .map(|index| self.needs_digest(index))
+            .collect();
         let checksums = &self.checksums_by_fragment();
-        let sweep =
-            Sweep { checkpoint, files: &self.files, hashed: &hashed, checksums, hash_all_tensors, progress };
+        let sweep = Sweep {
+            checkpoint,
+            files: &self.files,
+            hashed: &hashed,
+            checksums,
+            hash_all_tensors,
+            progress,
+        };
         let sums = sweep.run(&self.tensors, consumer)?;
         let digests = by_position(fragments.len(), sums.fragments);
         self.check_declared(&digests)?;
@@ -85,13 +106,21 @@ impl<'a> Verifier<'a> {
     }
 
     fn check_declared(&self, digests: &[Option<Digest>]) -> Result<(), Refusal> {
-        for (fragment, found) in self.checkpoint.fragments.iter().zip(digests).filter(|_| self.check_sums) {
+        for (fragment, found) in self
+            .checkpoint
+            .fragments
+            .iter()
+            .zip(digests)
+            .filter(|_| self.check_sums)
+        {
             if let (Some(declared), Some(found)) = (fragment.fragment_digest, *found)
                 && declared != found
             {
-                let (tensor, fragment) = (quoted(&fragment.piece.logical_tensor_id), named(fragment));
-                let why =
-                    format!("tensor {tensor}: {fragment} declares {declared}, but its bytes give {found}");
+                let (tensor, fragment) =
+                    (quoted(&fragment.piece.logical_tensor_id), named(fragment));
+                let why = format!(
+                    "tensor {tensor}: {fragment} declares {declared}, but its bytes give {found}"
+                );
                 return Err(Detail::FragmentDigestMismatch.because(why));
             }
         }
@@ -100,21 +129,43 @@ impl<'a> Verifier<'a> {
 
     /// The checksums that can be computed on the way, since one fragment is exactly their bytes in order.
     fn checksums_by_fragment(&self) -> HashMap<usize, usize> {
-        let Checkpoint { fragments, payloads, checksums, .. } = self.checkpoint;
+        let Checkpoint {
+            fragments,
+            payloads,
+            checksums,
+            ..
+        } = self.checkpoint;
         let mut ranges: HashMap<_, _> = checksums
             .iter()
             .enumerate()
             .map(|(index, sum)| ((sum.file, sum.start, sum.len), index))
             .collect();
-        let candidates = if self.check_sums && !ranges.is_empty() { 0..fragments.len() } else { 0..0 };
+        let candidates = if self.check_sums && !ranges.is_empty() {
+            0..fragments.len()
+        } else {
+            0..0
+        };
         let pair = |index: usize| {
-            let (piece, payload) =
-                (Some(&fragments[index].piece).filter(|piece| !piece.is_empty())?, payloads[index]);
-            let ((first, strides), width, extent) =
-                (piece.stored_at(), piece.dtype.width() as u64, &piece.element_extent);
-            let in_order = strided::simplify(&strided::axes(extent, &strides, &row_major_strides(extent)));
-            let range = (payload.file, payload.start + first * width, piece.elements() * width);
-            Some((index, strided::is_one_run(&in_order).then(|| ranges.remove(&range))??))
+            let (piece, payload) = (
+                Some(&fragments[index].piece).filter(|piece| !piece.is_empty())?,
+                payloads[index],
+            );
+            let ((first, strides), width, extent) = (
+                piece.stored_at(),
+                piece.dtype.width() as u64,
+                &piece.element_extent,
+            );
+            let in_order =
+                strided::simplify(&strided::axes(extent, &strides, &row_major_strides(extent)));
+            let range = (
+                payload.file,
+                payload.start + first * width,
+                piece.elements() * width,
+            );
+            Some((
+                index,
+                strided::is_one_run(&in_order).then(|| ranges.remove(&range))??,
+            ))
         };
         candidates.filter_map(pair).collect()
     }
@@ -125,7 +176,10 @@ impl<'a> Verifier<'a> {
             if found == declared.crc32 {
                 return Ok(());
             }
-            let (file, end) = (self.checkpoint.files[declared.file].display(), declared.start + declared.len);
+            let (file, end) = (
+                self.checkpoint.files[declared.file].display(),
+                declared.start + declared.len,
+            );
             Err(Error::from(Detail::ChecksumMismatch.because(format!(
                 "{file} is corrupt: bytes {}..{end}, which hold {}, have CRC-32 {found:08x}, not {:08x}",
                 declared.start, declared.holds, declared.crc32
@@ -141,7 +195,10 @@ impl<'a> Verifier<'a> {
 
     fn crc32(&self, range: &Checksum) -> Result<u32, Error> {
         let mut crc = crc32fast::Hasher::new();
-        self.files.read_range(range.file, range.start, range.len, |bytes| crc.update(bytes))?;
+        self.files
+            .read_range(range.file, range.start, range.len, |bytes| {
+                crc.update(bytes)
+            })?;
         Ok(crc.finalize())
     }
 }
@@ -153,6 +210,8 @@ pub(crate) fn discard<'c>(_tensor: usize) -> (Consumer<'c>, &'c [&'c Piece]) {
 
 fn by_position<T: Copy>(len: usize, found: Vec<(usize, T)>) -> Vec<Option<T>> {
     let mut all = vec![None; len];
-    found.into_iter().for_each(|(position, value)| all[position] = Some(value));
+    found
+        .into_iter()
+        .for_each(|(position, value)| all[position] = Some(value));
     all
 }

@@ -8,8 +8,14 @@ use reshardcheck_generators::catalog;
 
 #[test]
 fn a_shard_that_shrinks_is_refused_and_leaves_no_output() {
-    let (case, parent) = (Scratch::private(None).unwrap(), Scratch::private(None).unwrap());
-    let recipe = catalog().into_iter().find(|recipe| recipe.id == "chunk-even-merge").unwrap();
+    let (case, parent) = (
+        Scratch::private(None).unwrap(),
+        Scratch::private(None).unwrap(),
+    );
+    let recipe = catalog()
+        .into_iter()
+        .find(|recipe| recipe.id == "chunk-even-merge")
+        .unwrap();
     recipe.write_streamed(case.path()).unwrap();
     let source = Source::open_case(case.path(), Limits::default()).unwrap();
 
@@ -19,7 +25,10 @@ fn a_shard_that_shrinks_is_refused_and_leaves_no_output() {
     match source.reshard(&parent.path().join("out"), false, &|_| ()) {
         Err(Error::Refused(refusal)) => {
             assert_eq!(refusal.detail, Detail::TruncatedShard);
-            assert!(refusal.message.contains("rank-00001.safetensors"), "{refusal}");
+            assert!(
+                refusal.message.contains("rank-00001.safetensors"),
+                "{refusal}"
+            );
         }
         other => panic!("{other:?}"),
     }

@@ -94,7 +94,9 @@ pub enum StageAction {
     EditJob { find: String, replace: String },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Suite {
     Exact,
@@ -145,10 +147,14 @@ impl Case {
     pub fn full_target(&self) -> Target {
         match &self.target {
             Some(target) => target.clone(),
-            None if self.expect.is_none() || self.oracles.is_empty() => Target::merge_of(&self.fragments),
+            None if self.expect.is_none() || self.oracles.is_empty() => {
+                Target::merge_of(&self.fragments)
+            }
             // Damaged fragments may have lost a tensor or be wrong about it.
             None => Target::merge(
-                self.oracles.iter().map(|oracle| (&*oracle.logical_tensor_id, oracle.dtype, &*oracle.shape)),
+                self.oracles
+                    .iter()
+                    .map(|oracle| (&*oracle.logical_tensor_id, oracle.dtype, &*oracle.shape)),
             ),
         }
     }

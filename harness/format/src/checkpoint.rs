@@ -58,7 +58,8 @@ impl Lazy {
             } else if self.negate && dtype.is_float() {
                 element[width - 1] ^= 0x80;
             } else if self.negate {
-                element.copy_from_slice(&Dtype::bits(element).wrapping_neg().to_le_bytes()[..width]);
+                element
+                    .copy_from_slice(&Dtype::bits(element).wrapping_neg().to_le_bytes()[..width]);
             }
         }
     }

@@ -16,7 +16,10 @@ impl Digest {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let hex = text.strip_prefix("sha256:").filter(|hex| hex.len() == 64)?.as_bytes();
+        let hex = text
+            .strip_prefix("sha256:")
+            .filter(|hex| hex.len() == 64)?
+            .as_bytes();
         let nibble = |digit: u8| match digit {
             b'0'..=b'9' => Some(digit - b'0'),
             b'a'..=b'f' => Some(digit - b'a' + 10),
@@ -37,7 +40,9 @@ impl Digest {
 impl fmt::Display for Digest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("sha256:")?;
-        self.0.iter().try_for_each(|byte| write!(formatter, "{byte:02x}"))
+        self.0
+            .iter()
+            .try_for_each(|byte| write!(formatter, "{byte:02x}"))
     }
 }
 
@@ -55,8 +60,9 @@ impl Serialize for Digest {
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?)
-            .ok_or_else(|| serde::de::Error::custom("a digest is \"sha256:\" and 64 lower-case hex digits"))
+        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| {
+            serde::de::Error::custom("a digest is \"sha256:\" and 64 lower-case hex digits")
+        })
     }
 }
 

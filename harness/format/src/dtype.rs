@@ -61,12 +61,18 @@ impl Dtype {
     }
 
     pub fn from_safetensors(stored: safetensors::Dtype) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| dtype.to_safetensors() == stored)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|dtype| dtype.to_safetensors() == stored)
     }
 
     /// Whether only the extended schema has it.
     pub fn is_extended(self) -> bool {
-        matches!(self, Self::Float8E8m0fnu | Self::Float8E4m3fnuz | Self::Float8E5m2fnuz)
+        matches!(
+            self,
+            Self::Float8E8m0fnu | Self::Float8E4m3fnuz | Self::Float8E5m2fnuz
+        )
     }
 
     pub fn is_signed_integer(self) -> bool {
@@ -74,7 +80,11 @@ impl Dtype {
     }
 
     pub fn is_integer(self) -> bool {
-        self.is_signed_integer() || matches!(self, Self::Uint8 | Self::Uint16 | Self::Uint32 | Self::Uint64)
+        self.is_signed_integer()
+            || matches!(
+                self,
+                Self::Uint8 | Self::Uint16 | Self::Uint32 | Self::Uint64
+            )
     }
 
     pub fn is_float(self) -> bool {
@@ -83,7 +93,10 @@ impl Dtype {
 
     /// One little-endian element as its bit pattern.
     pub fn bits(element: &[u8]) -> u64 {
-        element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        element
+            .iter()
+            .rev()
+            .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 
     /// The exact value of an integer or bool element.
@@ -124,7 +137,11 @@ impl Dtype {
         match self {
             Self::Float64 => format!("{value:?} (0x{bits:016x})"),
             Self::Complex64 => {
-                format!("{:?}{:+?}i (0x{bits:016x})", value as f32, f32::from_bits((bits >> 32) as u32))
+                format!(
+                    "{:?}{:+?}i (0x{bits:016x})",
+                    value as f32,
+                    f32::from_bits((bits >> 32) as u32)
+                )
             }
             _ => format!("{:?} (0x{bits:0digits$x})", value as f32),
         }
@@ -138,7 +155,11 @@ fn small_float(bits: u64, mantissa_bits: u32, bias: i32) -> f64 {
         0 => fraction * 2f64.powi(1 - bias),
         _ => (1.0 + fraction) * 2f64.powi(exponent - bias),
     };
-    if bits & 0x80 == 0 { magnitude } else { -magnitude }
+    if bits & 0x80 == 0 {
+        magnitude
+    } else {
+        -magnitude
+    }
 }
 
 impl fmt::Display for Dtype {
@@ -154,7 +175,11 @@ mod tests {
     #[test]
     fn widths_agree_with_safetensors() {
         for dtype in Dtype::ALL {
-            assert_eq!(dtype.width() * 8, dtype.to_safetensors().bitsize(), "{dtype}");
+            assert_eq!(
+                dtype.width() * 8,
+                dtype.to_safetensors().bitsize(),
+                "{dtype}"
+            );
         }
     }
 

@@ -17,12 +17,18 @@ pub fn is_plain_name(name: &str) -> bool {
 
 /// Opens a regular file, through links. Looks first, because opening a FIFO blocks.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
+    if fs::metadata(path)?.is_file() {
+        File::open(path)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
 }
 
 /// The names in a folder that end in `.safetensors`, in no order.
 pub fn shards_in(folder: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
-    let names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let names = fs::read_dir(folder)?
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned());
     Ok(names.filter(|name| name.ends_with(".safetensors")))
 }
 
@@ -31,7 +37,9 @@ pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     #[cfg(unix)]
     return std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset);
     #[cfg(not(unix))]
-    return at_offset(file, offset, |mut file| io::Read::read_exact(&mut file, buffer));
+    return at_offset(file, offset, |mut file| {
+        io::Read::read_exact(&mut file, buffer)
+    });
 }
 
 pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -42,17 +50,25 @@ pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-fn at_offset(mut file: &File, offset: u64, access: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+fn at_offset(
+    mut file: &File,
+    offset: u64,
+    access: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
     // Threads share files, and with them the position.
     static POSITION: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _held = POSITION.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let _held = POSITION
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner);
     io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
     access(file)
 }
 
 /// The folder that holds `path`, also when `path` is a bare name.
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Writes under a temporary name and renames, so that `path` is always either the old file or the new.
@@ -70,9 +86,13 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
         .map_err(failed)?;
     file.as_file_mut().write_all(bytes).map_err(failed)?;
     if let Some(existing) = existing {
-        file.as_file().set_permissions(existing.permissions()).map_err(failed)?;
+        file.as_file()
+            .set_permissions(existing.permissions())
+            .map_err(failed)?;
     }
-    file.persist(&real).map(drop).map_err(|error| failed(error.error))
+    file.persist(&real)
+        .map(drop)
+        .map_err(|error| failed(error.error))
 }
 
 /// Fails early, and in plain words, if the disk that holds `folder` has less than `bytes` free.

@@ -43,7 +43,11 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub const NONE: Self = Self { group_id: None, member_count: 1, member_index: 0 };
+    pub const NONE: Self = Self {
+        group_id: None,
+        member_count: 1,
+        member_index: 0,
+    };
 }
 
 impl Fragment {
@@ -58,7 +62,10 @@ impl Fragment {
             fragment_digest: None,
             replica: Replica::NONE,
             tie_group_id: None,
-            partition_axes: (0..piece.global_shape.len()).filter(is_cut).map(|axis| axis as u64).collect(),
+            partition_axes: (0..piece.global_shape.len())
+                .filter(is_cut)
+                .map(|axis| axis as u64)
+                .collect(),
             shared_storage_id: None,
             shard_file_id: piece.payload_file.clone(),
             shard_digest_ref: format!("source-digest:{}", piece.payload_file),
@@ -126,7 +133,10 @@ fn manifest_record(fragment: &Fragment) -> Vec<u8> {
         view: piece.view.as_ref(),
     };
     let mut bytes = Vec::new();
-    escape_into(&serde_json::to_string(&record).expect("a record has string keys only"), &mut bytes);
+    escape_into(
+        &serde_json::to_string(&record).expect("a record has string keys only"),
+        &mut bytes,
+    );
     bytes
 }
 
@@ -138,7 +148,10 @@ pub fn manifest_digest(fragments: &[Fragment]) -> Digest {
     hasher.update(b"[");
     let mut separator: &[u8] = b"";
     for batch in sorted.chunks(4096) {
-        let records = batch.par_iter().with_min_len(256).map(|fragment| manifest_record(fragment));
+        let records = batch
+            .par_iter()
+            .with_min_len(256)
+            .map(|fragment| manifest_record(fragment));
         for record in records.collect::<Vec<_>>() {
             hasher.update(separator);
             hasher.update(&record);

@@ -49,14 +49,22 @@ impl Target {
     pub fn merge<'a>(tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>) -> Self {
         let mut pieces = BTreeMap::new();
         for (name, dtype, shape) in tensors {
-            pieces.entry(name).or_insert_with(|| Piece::whole(name, dtype, shape, MERGED_FILE));
+            pieces
+                .entry(name)
+                .or_insert_with(|| Piece::whole(name, dtype, shape, MERGED_FILE));
         }
-        Self { world_size: 1, fragments: pieces.into_values().collect(), layout: None }
+        Self {
+            world_size: 1,
+            fragments: pieces.into_values().collect(),
+            layout: None,
+        }
     }
 
     pub fn merge_of(fragments: &[Fragment]) -> Self {
         let pieces = fragments.iter().map(|fragment| &fragment.piece);
-        Self::merge(pieces.map(|piece| (&*piece.logical_tensor_id, piece.dtype, &*piece.global_shape)))
+        Self::merge(
+            pieces.map(|piece| (&*piece.logical_tensor_id, piece.dtype, &*piece.global_shape)),
+        )
     }
 
     /// The fragments by file, then by key.
@@ -71,7 +79,12 @@ pub fn by_payload<'a>(
 ) -> BTreeMap<&'a str, BTreeMap<&'a str, Vec<&'a Piece>>> {
     let mut files: BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> = BTreeMap::new();
     for piece in pieces {
-        files.entry(&piece.payload_file).or_default().entry(&piece.payload_key).or_default().push(piece);
+        files
+            .entry(&piece.payload_file)
+            .or_default()
+            .entry(&piece.payload_key)
+            .or_default()
+            .push(piece);
     }
     files
 }

@@ -29,7 +29,9 @@ pub use fragment::{Fragment, Replica, Role, manifest_digest};
 pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
 pub use parse::{CaseFile, parse_job, read_manifest};
-pub use piece::{Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel};
+pub use piece::{
+    Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
+};
 pub use refusal::{Detail, Error, Refusal};
 pub use scratch::{Scratch, remove_tree};
 

@@ -17,6 +17,9 @@ impl Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { manifest_bytes: 1 << 30, fragments: 10_000_000 }
+        Self {
+            manifest_bytes: 1 << 30,
+            fragments: 10_000_000,
+        }
     }
 }

@@ -63,11 +63,18 @@ pub struct Row {
 
 impl Padding {
     pub fn none(axes: usize) -> Self {
-        Self { after: vec![0; axes], before: vec![0; axes], semantic: PaddingSemantic::None }
+        Self {
+            after: vec![0; axes],
+            before: vec![0; axes],
+            semantic: PaddingSemantic::None,
+        }
     }
 
     pub fn is_zero(&self) -> bool {
-        self.before.iter().chain(&self.after).all(|&amount| amount == 0)
+        self.before
+            .iter()
+            .chain(&self.after)
+            .all(|&amount| amount == 0)
     }
 }
 
@@ -78,7 +85,9 @@ impl View {
             return true;
         }
         let last = (local_shape.iter().zip(&self.strides))
-            .try_fold(self.offset, |last, (size, stride)| last.checked_add((size - 1).checked_mul(*stride)?));
+            .try_fold(self.offset, |last, (size, stride)| {
+                last.checked_add((size - 1).checked_mul(*stride)?)
+            });
         matches!((last, element_count(&self.payload_shape)), (Some(last), Some(count)) if last < count)
     }
 }
@@ -113,7 +122,9 @@ impl Piece {
     }
 
     pub fn payload_shape(&self) -> &[u64] {
-        self.view.as_ref().map_or(&self.local_shape, |view| &view.payload_shape)
+        self.view
+            .as_ref()
+            .map_or(&self.local_shape, |view| &view.payload_shape)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -126,7 +137,10 @@ impl Piece {
     }
 
     pub fn rank(&self) -> Option<u64> {
-        self.topology_coordinates.iter().find(|(name, _)| name == "rank").map(|&(_, index)| index)
+        self.topology_coordinates
+            .iter()
+            .find(|(name, _)| name == "rank")
+            .map(|&(_, index)| index)
     }
 
     /// Where the box's first element is in the stored tensor, and the strides from there.
@@ -137,7 +151,9 @@ impl Piece {
             None => (0, row_major_strides(&self.local_shape)),
         };
         let skipped = (self.padding.before.iter().zip(&strides))
-            .fold(0, |sum: u64, (before, stride)| sum.saturating_add(before.saturating_mul(*stride)));
+            .fold(0, |sum: u64, (before, stride)| {
+                sum.saturating_add(before.saturating_mul(*stride))
+            });
         (offset.saturating_add(skipped), strides)
     }
 
@@ -147,9 +163,18 @@ impl Piece {
         let (first, strides) = self.stored_at();
         let global_strides = row_major_strides(&self.global_shape);
         let len = self.element_extent.last().copied().unwrap_or(1);
-        let count = if self.is_empty() { 0 } else { self.elements() / len };
+        let count = if self.is_empty() {
+            0
+        } else {
+            self.elements() / len
+        };
         (0..count).map(move |number| {
-            let mut row = Row { global: 0, stored: first, step: strides.last().copied().unwrap_or(1), len };
+            let mut row = Row {
+                global: 0,
+                stored: first,
+                step: strides.last().copied().unwrap_or(1),
+                len,
+            };
             let mut rest = number * len;
             for axis in (0..strides.len()).rev() {
                 let index = rest % self.element_extent[axis];
@@ -200,14 +225,24 @@ mod tests {
         let mut piece = Piece::whole("w", Dtype::Uint8, &[4, 5], "f").with_box(&[1, 2], &[2, 3]);
         piece.padding.before = vec![1, 0];
         piece.local_shape = vec![3, 3];
-        piece.view = Some(View { offset: 2, payload_shape: vec![11], strides: vec![1, 3] });
-        let rows: Vec<_> = piece.rows().map(|row| (row.global, row.stored, row.step, row.len)).collect();
+        piece.view = Some(View {
+            offset: 2,
+            payload_shape: vec![11],
+            strides: vec![1, 3],
+        });
+        let rows: Vec<_> = piece
+            .rows()
+            .map(|row| (row.global, row.stored, row.step, row.len))
+            .collect();
         assert_eq!(rows, [(7, 3, 3, 3), (12, 4, 3, 3)]);
     }
 
     #[test]
     fn a_scalar_is_one_row_and_an_empty_box_none() {
         assert_eq!(Piece::whole("s", Dtype::Uint8, &[], "f").rows().count(), 1);
-        assert_eq!(Piece::whole("e", Dtype::Uint8, &[3, 0], "f").rows().count(), 0);
+        assert_eq!(
+            Piece::whole("e", Dtype::Uint8, &[3, 0], "f").rows().count(),
+            0
+        );
     }
 }

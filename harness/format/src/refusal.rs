@@ -99,11 +99,17 @@ details! {
 
 impl Detail {
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|detail| detail.name() == name)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|detail| detail.name() == name)
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { detail: self, message: message.into() }
+        Refusal {
+            detail: self,
+            message: message.into(),
+        }
     }
 }
 

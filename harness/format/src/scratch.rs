@@ -33,7 +33,10 @@ impl Scratch {
 
     /// A new folder, for this user alone, in `parent` or else in the system's temporary folder.
     pub fn private(parent: Option<&Path>) -> Result<Self, Error> {
-        let scratch = Self::new_in(&parent.map_or_else(std::env::temp_dir, Path::to_owned), "reshardcheck-")?;
+        let scratch = Self::new_in(
+            &parent.map_or_else(std::env::temp_dir, Path::to_owned),
+            "reshardcheck-",
+        )?;
         set_owner_only(&scratch.0).map_err(Error::io("protect", &scratch.0))?;
         Ok(scratch)
     }

@@ -31,7 +31,10 @@ impl Entry {
     }
 
     pub fn dtype_name(&self) -> String {
-        self.dtype().map_or_else(|| self.stored_dtype.to_string(), |dtype| dtype.name().to_owned())
+        self.dtype().map_or_else(
+            || self.stored_dtype.to_string(),
+            |dtype| dtype.name().to_owned(),
+        )
     }
 }
 
@@ -54,9 +57,9 @@ impl Header {
     fn read_open(file: &File, path: &Path) -> Result<Self, Error> {
         let read = |buffer: &mut [u8], offset| {
             read_at(file, buffer, offset).map_err(|cause| match cause.kind() {
-                ErrorKind::UnexpectedEof => {
-                    Detail::TruncatedShard.because("it shrank while it was read").into()
-                }
+                ErrorKind::UnexpectedEof => Detail::TruncatedShard
+                    .because("it shrank while it was read")
+                    .into(),
                 _ => Error::io("read", path)(cause),
             })
         };
@@ -80,18 +83,23 @@ impl Header {
         let text = std::str::from_utf8(json).map_err(|error| malformed(error.to_string()))?;
         // The safetensors crate lets the last of two equal names win.
         parse::check_structure(text).map_err(|refusal| malformed(refusal.message))?;
-        let fields: BTreeMap<String, &RawValue> =
-            serde_json::from_str(text).map_err(|error| malformed(shortened(&error.to_string(), 200)))?;
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)
+            .map_err(|error| malformed(shortened(&error.to_string(), 200)))?;
         let data_start = 8 + json.len() as u64;
-        let mut header = Self { file_len, ..Self::default() };
+        let mut header = Self {
+            file_len,
+            ..Self::default()
+        };
         for (key, value) in fields {
-            let bad = |why: String| malformed(format!("{}: {}", quoted(&key), shortened(&why, 200)));
+            let bad =
+                |why: String| malformed(format!("{}: {}", quoted(&key), shortened(&why, 200)));
             if key == METADATA_KEY {
                 let metadata: Option<_> =
                     serde_json::from_str(value.get()).map_err(|e| bad(e.to_string()))?;
                 header.metadata = metadata.unwrap_or_default();
             } else {
-                let info = serde_json::from_str(value.get()).map_err(|error| bad(error.to_string()))?;
+                let info =
+                    serde_json::from_str(value.get()).map_err(|error| bad(error.to_string()))?;
                 let entry = entry_of(info, data_start).map_err(bad)?;
                 header.entries.insert(key, entry);
             }
@@ -109,10 +117,14 @@ impl Header {
             end += entry.len;
         }
         if end != file_len {
-            let detail = if end > file_len { Detail::TruncatedShard } else { Detail::ShardMalformed };
-            return Err(
-                detail.because(format!("the file has {file_len} bytes but its header describes {end}"))
-            );
+            let detail = if end > file_len {
+                Detail::TruncatedShard
+            } else {
+                Detail::ShardMalformed
+            };
+            return Err(detail.because(format!(
+                "the file has {file_len} bytes but its header describes {end}"
+            )));
         }
         Ok(header)
     }
@@ -126,19 +138,33 @@ impl Header {
         tensors.sort_by_key(|&(key, dtype, _)| (std::cmp::Reverse(dtype.to_safetensors()), key));
         let (mut header, mut fields, mut end) = (Self::default(), Vec::new(), 0u64);
         for (key, dtype, shape) in tensors {
-            let (start, len) = (end, element_count(shape)?.checked_mul(dtype.width() as u64)?);
+            let (start, len) = (
+                end,
+                element_count(shape)?.checked_mul(dtype.width() as u64)?,
+            );
             end = start.checked_add(len).filter(|&end| end < 1 << 62)?;
             let stored_dtype = dtype.to_safetensors();
             let (name, sizes) = (serde_json::json!(key), serde_json::json!(shape));
             fields.push(format!(
                 r#"{name}:{{"dtype":"{stored_dtype}","shape":{sizes},"data_offsets":[{start},{end}]}}"#
             ));
-            header.entries.insert(key.to_owned(), Entry { stored_dtype, shape: shape.to_vec(), start, len });
+            header.entries.insert(
+                key.to_owned(),
+                Entry {
+                    stored_dtype,
+                    shape: shape.to_vec(),
+                    start,
+                    len,
+                },
+            );
         }
         let mut json = format!("{{{}}}", fields.join(",")).into_bytes();
         json.resize(json.len().next_multiple_of(8), b' ');
         let bytes = [&(json.len() as u64).to_le_bytes(), json.as_slice()].concat();
-        header.entries.values_mut().for_each(|entry| entry.start += bytes.len() as u64);
+        header
+            .entries
+            .values_mut()
+            .for_each(|entry| entry.start += bytes.len() as u64);
         header.file_len = bytes.len() as u64 + end;
         Some((header, bytes))
     }
@@ -147,19 +173,27 @@ impl Header {
 /// The length of the JSON, from the file's first bytes.
 fn json_len(prefix: &[u8], file_len: u64) -> Result<usize, Refusal> {
     let Some(len) = prefix.first_chunk().map(|&bytes| u64::from_le_bytes(bytes)) else {
-        return Err(Detail::TruncatedShard.because(format!("{file_len} bytes are too few for safetensors")));
+        return Err(
+            Detail::TruncatedShard.because(format!("{file_len} bytes are too few for safetensors"))
+        );
     };
     if prefix.starts_with(b"version h") {
-        return Err(Detail::ShardMalformed.because("it looks like a Git LFS pointer; run `git lfs pull`"));
+        return Err(
+            Detail::ShardMalformed.because("it looks like a Git LFS pointer; run `git lfs pull`")
+        );
     }
     if len > Limits::HEADER_BYTES {
         let limit = Limits::HEADER_BYTES;
-        let why =
-            format!("not a safetensors file: it declares a header of {len} bytes, and the limit is {limit}");
+        let why = format!(
+            "not a safetensors file: it declares a header of {len} bytes, and the limit is {limit}"
+        );
         return Err(Detail::ShardMalformed.because(why));
     }
     if 8 + len > file_len {
-        let why = format!("the file has {file_len} bytes but its header alone needs {}", 8 + len);
+        let why = format!(
+            "the file has {file_len} bytes but its header alone needs {}",
+            8 + len
+        );
         return Err(Detail::TruncatedShard.because(why));
     }
     Ok(len as usize)
@@ -168,12 +202,23 @@ fn json_len(prefix: &[u8], file_len: u64) -> Result<usize, Refusal> {
 fn entry_of(info: TensorInfo, data_start: u64) -> Result<Entry, String> {
     let shape: Vec<u64> = info.shape.iter().map(|&size| size as u64).collect();
     let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
-    let bits = element_count(&shape).and_then(|count| count.checked_mul(info.dtype.bitsize() as u64));
+    let bits =
+        element_count(&shape).and_then(|count| count.checked_mul(info.dtype.bitsize() as u64));
     match bits {
-        Some(bits) if bits % 8 == 0 && end < 1 << 62 && end.checked_sub(start) == Some(bits / 8) => {
-            Ok(Entry { stored_dtype: info.dtype, shape, start: data_start + start, len: bits / 8 })
+        Some(bits)
+            if bits % 8 == 0 && end < 1 << 62 && end.checked_sub(start) == Some(bits / 8) =>
+        {
+            Ok(Entry {
+                stored_dtype: info.dtype,
+                shape,
+                start: data_start + start,
+                len: bits / 8,
+            })
         }
-        _ => Err(format!("bytes {start}..{end} cannot hold {} of shape {shape:?}", info.dtype)),
+        _ => Err(format!(
+            "bytes {start}..{end} cannot hold {} of shape {shape:?}",
+            info.dtype
+        )),
     }
 }
 
@@ -184,18 +229,35 @@ mod tests {
     use super::*;
 
     fn file(json: &str, data: usize) -> Vec<u8> {
-        [&(json.len() as u64).to_le_bytes(), json.as_bytes(), &vec![0; data]].concat()
+        [
+            &(json.len() as u64).to_le_bytes(),
+            json.as_bytes(),
+            &vec![0; data],
+        ]
+        .concat()
     }
 
     #[test]
     fn a_planned_header_is_the_one_that_the_crate_writes() {
-        let names: Vec<String> = Dtype::ALL.iter().map(|dtype| format!("é\"{dtype}")).collect();
-        let tensors =
-            || names.iter().zip(Dtype::ALL).map(|(name, &dtype)| (name.as_str(), dtype, &[3u64, 1][..]));
+        let names: Vec<String> = Dtype::ALL
+            .iter()
+            .map(|dtype| format!("é\"{dtype}"))
+            .collect();
+        let tensors = || {
+            names
+                .iter()
+                .zip(Dtype::ALL)
+                .map(|(name, &dtype)| (name.as_str(), dtype, &[3u64, 1][..]))
+        };
         let views = tensors().map(|(name, dtype, _)| {
             (
                 name,
-                TensorView::new(dtype.to_safetensors(), vec![3, 1], &[0; 24][..3 * dtype.width()]).unwrap(),
+                TensorView::new(
+                    dtype.to_safetensors(),
+                    vec![3, 1],
+                    &[0; 24][..3 * dtype.width()],
+                )
+                .unwrap(),
             )
         });
         let theirs = safetensors::serialize(views, None).unwrap();
@@ -210,17 +272,27 @@ mod tests {
         let one = r#""a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}"#;
         let whole = file(&format!("{{{one}}}"), 2);
         for len in 0..whole.len() {
-            assert_eq!(Header::parse(&whole[..len]).unwrap_err().detail, Detail::TruncatedShard, "{len}");
+            assert_eq!(
+                Header::parse(&whole[..len]).unwrap_err().detail,
+                Detail::TruncatedShard,
+                "{len}"
+            );
         }
         for bad in [
             file(&format!("{{{one}}}"), 3),
             file(&format!("{{{one},{one}}}"), 2),
             file(&format!("{{{one},{}}}", one.replace("\"a\"", "\"b\"")), 2),
-            file(&format!("{{{}}}", one.replace("[2]", "[4294967296,4294967296]")), 2),
+            file(
+                &format!("{{{}}}", one.replace("[2]", "[4294967296,4294967296]")),
+                2,
+            ),
             file("[]", 0),
             vec![0xff; 64],
         ] {
-            assert_eq!(Header::parse(&bad).unwrap_err().detail, Detail::ShardMalformed);
+            assert_eq!(
+                Header::parse(&bad).unwrap_err().detail,
+                Detail::ShardMalformed
+            );
         }
     }
 }

@@ -11,7 +11,10 @@ pub fn shortened(text: &str, limit: usize) -> String {
     if count <= limit {
         return text.to_owned();
     }
-    let (head, tail) = (text.chars().take(limit / 2), text.chars().skip(count - limit / 2));
+    let (head, tail) = (
+        text.chars().take(limit / 2),
+        text.chars().skip(count - limit / 2),
+    );
     head.chain("...".chars()).chain(tail).collect()
 }
 
@@ -56,7 +59,9 @@ pub fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
     let utf16 = |from: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes[2..].as_chunks::<2>();
         let text = String::from_utf16(&pairs.iter().map(|&pair| from(pair)).collect::<Vec<_>>());
-        text.ok().filter(|_| odd.is_empty()).ok_or_else(|| "it is marked as UTF-16 but is not".to_owned())
+        text.ok()
+            .filter(|_| odd.is_empty())
+            .ok_or_else(|| "it is marked as UTF-16 but is not".to_owned())
     };
     match bytes.as_slice() {
         [0xff, 0xfe, ..] => return utf16(u16::from_le_bytes),
@@ -72,6 +77,12 @@ pub fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
 
 pub(crate) fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
     let before = &text[..offset.min(text.len())];
-    let line_start = before.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
-    (before.iter().filter(|&&byte| byte == b'\n').count() + 1, before.len() - line_start + 1)
+    let line_start = before
+        .iter()
+        .rposition(|&byte| byte == b'\n')
+        .map_or(0, |newline| newline + 1);
+    (
+        before.iter().filter(|&&byte| byte == b'\n').count() + 1,
+        before.len() - line_start + 1,
+    )
 }

@@ -50,7 +50,9 @@ impl Builder {
     }
 
     pub(crate) fn add_checksums(&mut self, file: usize, archive: &Archive, holds: Option<&str>) {
-        self.checkpoint.checksums.extend(archive.checksums(file, holds));
+        self.checkpoint
+            .checksums
+            .extend(archive.checksums(file, holds));
         if !archive.has_crcs {
             self.files_without_crcs.push(self.files[file].0.clone());
         }
@@ -62,23 +64,56 @@ impl Builder {
 
     /// Refuses early if `more` fragments would pass the limit.
     pub(crate) fn make_room(&self, more: usize) -> Result<(), Refusal> {
-        check_fragments(self.checkpoint.fragments.len().saturating_add(more), self.limits)
+        check_fragments(
+            self.checkpoint.fragments.len().saturating_add(more),
+            self.limits,
+        )
     }
 
-    pub(crate) fn add_whole(&mut self, name: &str, file: usize, stored: &Stored) -> Result<(), Refusal> {
-        self.add_box(Tensor { name, shape: &stored.shape }, &vec![0; stored.shape.len()], file, stored)
+    pub(crate) fn add_whole(
+        &mut self,
+        name: &str,
+        file: usize,
+        stored: &Stored,
+    ) -> Result<(), Refusal> {
+        self.add_box(
+            Tensor {
+                name,
+                shape: &stored.shape,
+            },
+            &vec![0; stored.shape.len()],
+            file,
+            stored,
+        )
     }
 
     /// Declares a tensor and covers none of it: right if it has no elements, and else a gap.
-    pub(crate) fn add_nothing(&mut self, tensor: Tensor, dtype: Dtype, file: usize) -> Result<(), Refusal> {
+    pub(crate) fn add_nothing(
+        &mut self,
+        tensor: Tensor,
+        dtype: Dtype,
+        file: usize,
+    ) -> Result<(), Refusal> {
         if tensor.shape.is_empty() {
-            let why =
-                format!("{}: no data is stored for {}", quoted(&self.files[file].0), quoted(tensor.name));
+            let why = format!(
+                "{}: no data is stored for {}",
+                quoted(&self.files[file].0),
+                quoted(tensor.name)
+            );
             return Err(Detail::CoverageGap.because(why));
         }
         let origin = vec![0; tensor.shape.len()];
-        let extent = if tensor.shape.contains(&0) { tensor.shape } else { &origin };
-        self.add_box(tensor, &origin, file, &Stored::row_major(0, dtype, extent.to_vec()))
+        let extent = if tensor.shape.contains(&0) {
+            tensor.shape
+        } else {
+            &origin
+        };
+        self.add_box(
+            tensor,
+            &origin,
+            file,
+            &Stored::row_major(0, dtype, extent.to_vec()),
+        )
     }
 
     pub(crate) fn add_box(
@@ -88,9 +123,15 @@ impl Builder {
         file: usize,
         stored: &Stored,
     ) -> Result<(), Refusal> {
-        (self.make_room(1).and_then(|()| check_box(tensor, offset, stored)))
-            .and_then(|()| self.count_repeats(stored))
-            .map_err(|fault| fault.within(quoted(tensor.name)).within(quoted(&self.files[file].0)))?;
+        (self
+            .make_room(1)
+            .and_then(|()| check_box(tensor, offset, stored)))
+        .and_then(|()| self.count_repeats(stored))
+        .map_err(|fault| {
+            fault
+                .within(quoted(tensor.name))
+                .within(quoted(&self.files[file].0))
+        })?;
         let (file_name, rank) = &self.files[file];
         let whole = Piece::whole(tensor.name, stored.dtype, tensor.shape, file_name);
         let piece = Piece {
@@ -100,7 +141,11 @@ impl Builder {
         };
         let id = format!("{}#{}", tensor.name, self.checkpoint.fragments.len());
         self.checkpoint.fragments.push(Fragment::new(id, piece));
-        self.checkpoint.payloads.push(Payload { file, start: stored.start, lazy: stored.lazy });
+        self.checkpoint.payloads.push(Payload {
+            file,
+            start: stored.start,
+            lazy: stored.lazy,
+        });
         Ok(())
     }
 
@@ -110,7 +155,10 @@ impl Builder {
         let bytes = repeats.saturating_mul(stored.dtype.width() as u64);
         self.repeated_bytes = self.repeated_bytes.saturating_add(bytes);
         if self.repeated_bytes > self.limits.manifest_bytes {
-            let why = format!("its strides repeat stored values past {} bytes", self.limits.manifest_bytes);
+            let why = format!(
+                "its strides repeat stored values past {} bytes",
+                self.limits.manifest_bytes
+            );
             return Err(too_many_bytes(why));
         }
         Ok(())
@@ -126,12 +174,18 @@ impl Builder {
         self.files_without_crcs.dedup();
         if !self.files_without_crcs.is_empty() {
             let names = some_of(&self.files_without_crcs);
-            self.caveats
-                .push(format!("CRCs were switched off for {names}, so altered bytes would not show."));
+            self.caveats.push(format!(
+                "CRCs were switched off for {names}, so altered bytes would not show."
+            ));
         }
         self.skipped.sort();
         self.skipped.dedup();
-        Ok(Opened { format, checkpoint: self.checkpoint, skipped: self.skipped, caveats: self.caveats })
+        Ok(Opened {
+            format,
+            checkpoint: self.checkpoint,
+            skipped: self.skipped,
+            caveats: self.caveats,
+        })
     }
 }
 
@@ -142,19 +196,33 @@ fn check_box(tensor: Tensor, offset: &[u64], stored: &Stored) -> Result<(), Refu
         return Err(Detail::IdentifierInvalid.because(why));
     }
     if shape.len() > Limits::DIMENSIONS {
-        let why = format!("it has {} dimensions; the limit is {}", shape.len(), Limits::DIMENSIONS);
+        let why = format!(
+            "it has {} dimensions; the limit is {}",
+            shape.len(),
+            Limits::DIMENSIONS
+        );
         return Err(Detail::MaxDimensions.because(why));
     }
     if offset.len() != shape.len() || extent.len() != shape.len() {
-        let why = format!("a box of shape {extent:?} at {offset:?} cannot be part of shape {shape:?}");
+        let why =
+            format!("a box of shape {extent:?} at {offset:?} cannot be part of shape {shape:?}");
         return Err(Detail::DimensionMismatch.because(why));
     }
-    let bytes = element_count(shape).and_then(|count| count.checked_mul(stored.dtype.width() as u64));
-    if bytes.iter().chain(shape).any(|&size| size > i64::MAX as u64) || bytes.is_none() {
+    let bytes =
+        element_count(shape).and_then(|count| count.checked_mul(stored.dtype.width() as u64));
+    if bytes
+        .iter()
+        .chain(shape)
+        .any(|&size| size > i64::MAX as u64)
+        || bytes.is_none()
+    {
         return Err(Detail::IntegerOverflow.because(format!("shape {shape:?} is too large")));
     }
     if (0..shape.len()).any(|axis| offset[axis].saturating_add(extent[axis]) > shape[axis]) {
-        let why = format!("the box {} lies outside shape {shape:?}", ranges(offset, extent));
+        let why = format!(
+            "the box {} lies outside shape {shape:?}",
+            ranges(offset, extent)
+        );
         return Err(Detail::FragmentOutOfBounds.because(why));
     }
     Ok(())

@@ -35,7 +35,10 @@ pub(crate) fn locate(path: &Path, caveats: &mut Vec<String>) -> Result<Located, 
     };
     located.ok_or_else(|| {
         let known = "safetensors, Hugging Face, PyTorch DCP, torch.save or DeepSpeed ZeRO";
-        Error::Failed(format!("{} is not a checkpoint in a known format ({known})", path.display()))
+        Error::Failed(format!(
+            "{} is not a checkpoint in a known format ({known})",
+            path.display()
+        ))
     })
 }
 
@@ -45,10 +48,12 @@ fn from_file(file: &Shard) -> Result<Option<Located>, Error> {
         zero::LATEST_FILE => Some(latest_step(&parent()?)?),
         zero::LATEST_UNIVERSAL_FILE => return Err(zero::universal(&file.name).into()),
         name if is_dcp_file(name) => Some(Located::Dcp(parent()?)),
-        _ if weights::is_index(file)? => {
-            Some(Located::Weights(Selection::Index(parent()?, file.name.clone())))
-        }
-        _ => weights::kind_of(file)?.map(|kind| Located::Weights(Selection::File(file.clone(), kind))),
+        _ if weights::is_index(file)? => Some(Located::Weights(Selection::Index(
+            parent()?,
+            file.name.clone(),
+        ))),
+        _ => weights::kind_of(file)?
+            .map(|kind| Located::Weights(Selection::File(file.clone(), kind))),
     })
 }
 
@@ -57,11 +62,18 @@ fn is_dcp_file(name: &str) -> bool {
     name == dcp::METADATA_FILE || is_of_one_rank || name.ends_with(dcp::DATA_SUFFIX)
 }
 
-fn in_folder(folder: Folder, depth: usize, caveats: &mut Vec<String>) -> Result<Option<Located>, Error> {
+fn in_folder(
+    folder: Folder,
+    depth: usize,
+    caveats: &mut Vec<String>,
+) -> Result<Option<Located>, Error> {
     let published = weights::by_convention(&folder, caveats)?;
     if folder.names().any(is_dcp_file) {
         if let Some(other) = published {
-            caveats.push(format!("{} is beside the DCP checkpoint and was not read.", quoted(other.name())));
+            caveats.push(format!(
+                "{} is beside the DCP checkpoint and was not read.",
+                quoted(other.name())
+            ));
         }
         return Ok(Some(Located::Dcp(folder)));
     }
@@ -69,7 +81,8 @@ fn in_folder(folder: Folder, depth: usize, caveats: &mut Vec<String>) -> Result<
     if let Some(selection) = published {
         if folder.has(zero::LATEST_FILE) {
             caveats.push(
-                "The DeepSpeed checkpoint here was not read; give the path of \"latest\" for it.".into(),
+                "The DeepSpeed checkpoint here was not read; give the path of \"latest\" for it."
+                    .into(),
             );
         }
         return Ok(Some(Located::Weights(selection)));
@@ -86,7 +99,11 @@ fn in_folder(folder: Folder, depth: usize, caveats: &mut Vec<String>) -> Result<
     if let Some(selection) = weights::by_content(&folder, caveats)? {
         return Ok(Some(Located::Weights(selection)));
     }
-    if depth == 0 { Ok(None) } else { below(&folder, depth - 1, caveats) }
+    if depth == 0 {
+        Ok(None)
+    } else {
+        below(&folder, depth - 1, caveats)
+    }
 }
 
 /// The folder that a file such as `latest` names.
@@ -97,25 +114,42 @@ fn pointed_to(pointer: &Shard, within: &Path) -> Result<Folder, Error> {
     let (detail, fault) = if name.is_empty() {
         (Detail::ManifestMalformed, "which is no name")
     } else if !name.split('/').all(is_plain_name) {
-        (Detail::PathTraversal, "which is not a folder inside the checkpoint")
+        (
+            Detail::PathTraversal,
+            "which is not a folder inside the checkpoint",
+        )
     } else if !within.join(name).is_dir() {
         (Detail::MissingShard, "which is missing")
     } else {
         return Folder::list(&within.join(name));
     };
-    Err(detail.because(format!("{pointer} names {}, {fault}", quoted(name))).into())
+    Err(detail
+        .because(format!("{pointer} names {}, {fault}", quoted(name)))
+        .into())
 }
 
 fn latest_step(folder: &Folder) -> Result<Located, Error> {
     let step = pointed_to(&folder.shard(zero::LATEST_FILE), &folder.path)?;
     // Trainers built on DCP keep a file of the same name.
-    Ok(if step.names().any(is_dcp_file) { Located::Dcp(step) } else { Located::Zero(step) })
+    Ok(if step.names().any(is_dcp_file) {
+        Located::Dcp(step)
+    } else {
+        Located::Zero(step)
+    })
 }
 
-fn below(folder: &Folder, depth: usize, caveats: &mut Vec<String>) -> Result<Option<Located>, Error> {
+fn below(
+    folder: &Folder,
+    depth: usize,
+    caveats: &mut Vec<String>,
+) -> Result<Option<Located>, Error> {
     let main_revision = folder.shard("refs/main");
     if folder.folders.contains("snapshots") && main_revision.path.is_file() {
-        return in_folder(pointed_to(&main_revision, &folder.path.join("snapshots"))?, depth, caveats);
+        return in_folder(
+            pointed_to(&main_revision, &folder.path.join("snapshots"))?,
+            depth,
+            caveats,
+        );
     }
     // The hub cache keeps the same bytes under "blobs", without their names.
     let is_candidate = |name: &&String| {
@@ -127,7 +161,9 @@ fn below(folder: &Folder, depth: usize, caveats: &mut Vec<String>) -> Result<Opt
     }
     let mut found = Vec::new();
     for name in names {
-        let Ok(inner) = Folder::list(&folder.path.join(name)) else { continue };
+        let Ok(inner) = Folder::list(&folder.path.join(name)) else {
+            continue;
+        };
         let mut notes = Vec::new();
         if let Some(result) = in_folder(inner, depth, &mut notes).transpose() {
             found.push((name, result, notes));
@@ -136,9 +172,13 @@ fn below(folder: &Folder, depth: usize, caveats: &mut Vec<String>) -> Result<Opt
     if found.len() > 1 {
         let names = some_of(&found.iter().map(|(name, ..)| name).collect::<Vec<_>>());
         let path = folder.path.display();
-        return Err(Error::Failed(format!("{path} holds several checkpoints ({names}); give one of them")));
+        return Err(Error::Failed(format!(
+            "{path} holds several checkpoints ({names}); give one of them"
+        )));
     }
-    let Some((_, result, notes)) = found.pop() else { return Ok(None) };
+    let Some((_, result, notes)) = found.pop() else {
+        return Ok(None);
+    };
     caveats.extend(notes);
     result.map(Some)
 }

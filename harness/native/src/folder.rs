@@ -32,7 +32,11 @@ pub(crate) struct Shard {
 impl Folder {
     pub(crate) fn list(path: &Path) -> Result<Self, Error> {
         let failed = Error::io("list", path);
-        let mut folder = Self { path: path.to_owned(), files: BTreeSet::new(), folders: BTreeSet::new() };
+        let mut folder = Self {
+            path: path.to_owned(),
+            files: BTreeSet::new(),
+            folders: BTreeSet::new(),
+        };
         for entry in fs::read_dir(path).map_err(failed)? {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -40,7 +44,12 @@ impl Folder {
             if !name.starts_with("._") {
                 let kind = entry.file_type().map_err(failed)?;
                 let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-                (if is_folder { &mut folder.folders } else { &mut folder.files }).insert(name);
+                (if is_folder {
+                    &mut folder.folders
+                } else {
+                    &mut folder.files
+                })
+                .insert(name);
             }
         }
         Ok(folder)
@@ -56,7 +65,10 @@ impl Folder {
 
     /// A file that the listing or our own code names.
     pub(crate) fn shard(&self, name: &str) -> Shard {
-        Shard { path: self.path.join(name), name: name.to_owned() }
+        Shard {
+            path: self.path.join(name),
+            name: name.to_owned(),
+        }
     }
 
     /// A file that the checkpoint's metadata names, which may not lead out of the folder.
@@ -65,13 +77,23 @@ impl Folder {
         if inside.split('/').all(is_plain_name) {
             return Ok(self.shard(inside));
         }
-        Err(Detail::PathTraversal.because(format!("{} is not a path inside the checkpoint", quoted(name))))
+        Err(Detail::PathTraversal.because(format!(
+            "{} is not a path inside the checkpoint",
+            quoted(name)
+        )))
     }
 }
 
 impl Shard {
     pub(crate) fn at(path: &Path) -> Self {
-        Self { path: path.to_owned(), name: path.file_name().unwrap_or_default().to_string_lossy().into() }
+        Self {
+            path: path.to_owned(),
+            name: path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+        }
     }
 
     /// The file's length. Refuses what is missing, and what would block when opened.
@@ -79,12 +101,16 @@ impl Shard {
         use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
         match fs::metadata(&self.path) {
             Ok(found) if found.is_file() => Ok(found.len()),
-            Ok(_) => Err(Detail::SourceSpecialFile.because(format!("{self} is not a regular file")).into()),
-            Err(_) if self.path.is_symlink() => {
-                Err(Detail::MissingShard.because(format!("{self} is a link that leads nowhere")).into())
-            }
+            Ok(_) => Err(Detail::SourceSpecialFile
+                .because(format!("{self} is not a regular file"))
+                .into()),
+            Err(_) if self.path.is_symlink() => Err(Detail::MissingShard
+                .because(format!("{self} is a link that leads nowhere"))
+                .into()),
             Err(cause) if matches!(cause.kind(), NotFound | NotADirectory | InvalidFilename) => {
-                Err(Detail::MissingShard.because(format!("{self} is missing")).into())
+                Err(Detail::MissingShard
+                    .because(format!("{self} is missing"))
+                    .into())
             }
             Err(cause) => Err(Error::io("read", &self.path)(cause)),
         }
@@ -92,14 +118,19 @@ impl Shard {
 
     pub(crate) fn open(&self) -> Result<(File, u64), Error> {
         let len = self.len()?;
-        Ok((File::open(&self.path).map_err(Error::io("open", &self.path))?, len))
+        Ok((
+            File::open(&self.path).map_err(Error::io("open", &self.path))?,
+            len,
+        ))
     }
 
     /// At most the first `len` bytes.
     pub(crate) fn head(&self, len: u64) -> Result<Vec<u8>, Error> {
         let (file, file_len) = self.open()?;
         let mut bytes = Vec::with_capacity(len.min(file_len) as usize);
-        file.take(len).read_to_end(&mut bytes).map_err(Error::io("read", &self.path))?;
+        file.take(len)
+            .read_to_end(&mut bytes)
+            .map_err(Error::io("read", &self.path))?;
         Ok(bytes)
     }
 
@@ -122,13 +153,22 @@ pub(crate) fn read_each<T: Sync, U: Send>(
     items: &[T],
     read: impl Fn(&T) -> Result<U, Error> + Sync + Send,
 ) -> Result<Vec<U>, Error> {
-    items.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+    items
+        .par_iter()
+        .map(read)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Quoted names for a message: the first few, and how many more there are.
 pub(crate) fn some_of<S: AsRef<str>>(names: &[S]) -> String {
     const SHOWN: usize = 4;
-    let shown: Vec<String> = names.iter().take(SHOWN).map(|name| quoted(name.as_ref())).collect();
+    let shown: Vec<String> = names
+        .iter()
+        .take(SHOWN)
+        .map(|name| quoted(name.as_ref()))
+        .collect();
     match names.len().saturating_sub(SHOWN) {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -137,5 +177,9 @@ pub(crate) fn some_of<S: AsRef<str>>(names: &[S]) -> String {
 
 /// A number in a file name: digits and nothing else.
 pub(crate) fn number(text: &str) -> Option<u64> {
-    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse::<u32>().ok()).flatten().map(u64::from)
+    text.bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then(|| text.parse::<u32>().ok())
+        .flatten()
+        .map(u64::from)
 }

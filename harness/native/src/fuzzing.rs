@@ -37,5 +37,8 @@ pub fn torch_save(bytes: &[u8], limits: Limits) -> Result<Opened, Error> {
 }
 
 fn read_as_zero_states(root: Value, archive: &torch::Archive) {
-    drop((ModelState::read(root, archive), OptimizerState::read(root, archive)));
+    drop((
+        ModelState::read(root, archive),
+        OptimizerState::read(root, archive),
+    ));
 }

@@ -16,7 +16,13 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub(crate) fn row_major(start: u64, dtype: Dtype, shape: Vec<u64>) -> Self {
-        Self { start, dtype, strides: row_major_strides(&shape), shape, lazy: Lazy::default() }
+        Self {
+            start,
+            dtype,
+            strides: row_major_strides(&shape),
+            shape,
+            lazy: Lazy::default(),
+        }
     }
 
     pub(crate) fn elements(&self) -> u64 {
@@ -28,25 +34,50 @@ impl Stored {
         if self.elements() == 0 {
             return 0;
         }
-        1 + self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum::<u64>()
+        1 + self
+            .shape
+            .iter()
+            .zip(&self.strides)
+            .map(|(size, stride)| (size - 1) * stride)
+            .sum::<u64>()
     }
 
     /// `None` if the elements are simply in row-major order.
     pub(crate) fn view(&self) -> Option<View> {
         let axes = || self.shape.iter().zip(&self.strides);
         let mut in_order = axes().zip(row_major_strides(&self.shape));
-        if self.elements() == 0 || in_order.all(|((&size, &stride), plain)| size == 1 || stride == plain) {
+        if self.elements() == 0
+            || in_order.all(|((&size, &stride), plain)| size == 1 || stride == plain)
+        {
             return None;
         }
         // The stride of an axis of one element is arbitrary, and may be huge.
-        let strides = axes().map(|(&size, &stride)| if size == 1 { 0 } else { stride }).collect();
-        Some(View { offset: 0, payload_shape: vec![self.span()], strides })
+        let strides = axes()
+            .map(|(&size, &stride)| if size == 1 { 0 } else { stride })
+            .collect();
+        Some(View {
+            offset: 0,
+            payload_shape: vec![self.span()],
+            strides,
+        })
     }
 
     /// The elements of this vector from `first` on, as a row-major box. They must be there.
     pub(crate) fn reshaped_run(&self, first: u64, shape: Vec<u64>) -> Self {
-        let step = if self.elements() > 1 { self.strides[0] } else { 0 };
-        let strides = row_major_strides(&shape).iter().map(|stride| stride.saturating_mul(step)).collect();
-        Self { start: self.start + first * step * self.dtype.width() as u64, shape, strides, ..*self }
+        let step = if self.elements() > 1 {
+            self.strides[0]
+        } else {
+            0
+        };
+        let strides = row_major_strides(&shape)
+            .iter()
+            .map(|stride| stride.saturating_mul(step))
+            .collect();
+        Self {
+            start: self.start + first * step * self.dtype.width() as u64,
+            shape,
+            strides,
+            ..*self
+        }
     }
 }

@@ -25,7 +25,10 @@ pub struct Job {
 impl Job {
     /// A job in these folders, for calling a backend yourself.
     pub fn new(source: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), output: output.into() }
+        Self {
+            source: source.into(),
+            output: output.into(),
+        }
     }
 
     /// The folder with `job.json` and the shards. It must be left as it is.
@@ -48,7 +51,10 @@ pub struct Failure(Answer);
 impl Failure {
     /// The source is damaged.
     pub fn rejected(message: impl fmt::Display) -> Self {
-        Self(Answer::Rejected { message: message.to_string(), code: None })
+        Self(Answer::Rejected {
+            message: message.to_string(),
+            code: None,
+        })
     }
 
     /// The backend lacks a feature that the job needs. This is neither a pass nor a failure.
@@ -87,9 +93,9 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Answer::Rejected { message, .. } | Answer::Unsupported(message) | Answer::Crashed(message) => {
-                formatter.write_str(message)
-            }
+            Answer::Rejected { message, .. }
+            | Answer::Unsupported(message)
+            | Answer::Crashed(message) => formatter.write_str(message),
             other => write!(formatter, "{other:?}"),
         }
     }
@@ -129,8 +135,13 @@ pub fn reshard(source: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<(),
 }
 
 pub(crate) fn in_process(name: &str, backend: impl Backend) -> InProcess {
-    let identity = Identity { name: name.to_owned(), version: env!("CARGO_PKG_VERSION").to_owned() };
+    let identity = Identity {
+        name: name.to_owned(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+    };
     InProcess::new(identity, move |source, output| {
-        backend.reshard(&Job::new(source, output)).map_or_else(|failure| failure.0, |()| Answer::Done)
+        backend
+            .reshard(&Job::new(source, output))
+            .map_or_else(|failure| failure.0, |()| Answer::Done)
     })
 }

@@ -53,18 +53,27 @@ impl Tests {
 
     /// Adds the `manifest` suite, for a backend that parses and checks the format itself.
     pub fn with_manifest_suite(self) -> Self {
-        Self { has_manifest_suite: true, ..self }
+        Self {
+            has_manifest_suite: true,
+            ..self
+        }
     }
 
     /// Holds the verdicts to a file of known failures. With `RESHARDCHECK_UPDATE_BASELINE=1` in the
     /// environment, `cargo test` first rewrites the file from the cases that it selects.
     pub fn baseline(self, file: impl Into<PathBuf>) -> Self {
-        Self { baseline: Some(file.into()), ..self }
+        Self {
+            baseline: Some(file.into()),
+            ..self
+        }
     }
 
     /// The time limit for one job, in place of about a minute.
     pub fn timeout(self, limit: Duration) -> Self {
-        Self { timeout: Some(limit), ..self }
+        Self {
+            timeout: Some(limit),
+            ..self
+        }
     }
 
     /// Runs the tests that the command line selects. Return the result from `main`.
@@ -80,7 +89,10 @@ impl Tests {
     }
 
     fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>, Error> {
-        let options = Options { timeout: self.timeout, ..Options::default() };
+        let options = Options {
+            timeout: self.timeout,
+            ..Options::default()
+        };
         let corpus = Corpus::open(&self.cases, Limits::default())?;
         let mut bench = Bench {
             corpus,
@@ -88,14 +100,25 @@ impl Tests {
             baseline: None,
         };
         let is_wanted = |suite| {
-            suite != Some(Suite::Large) && (suite != Some(Suite::Manifest) || self.has_manifest_suite)
+            suite != Some(Suite::Large)
+                && (suite != Some(Suite::Manifest) || self.has_manifest_suite)
         };
-        let entries = bench.corpus.entries.iter().enumerate().filter(|(_, entry)| is_wanted(entry.suite));
+        let entries = bench
+            .corpus
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| is_wanted(entry.suite));
         let name = |suite: Option<Suite>, id: &str| {
-            format!("{}::{}", suite.map_or("broken".to_owned(), |suite| suite.to_string()), one_line(id))
+            format!(
+                "{}::{}",
+                suite.map_or("broken".to_owned(), |suite| suite.to_string()),
+                one_line(id)
+            )
         };
-        let named: Vec<(usize, String)> =
-            entries.map(|(position, entry)| (position, name(entry.suite, &entry.id))).collect();
+        let named: Vec<(usize, String)> = entries
+            .map(|(position, entry)| (position, name(entry.suite, &entry.id)))
+            .collect();
         if named.is_empty() {
             return Err(Error::Failed("no case is in the chosen suites".into()));
         }
@@ -106,9 +129,11 @@ impl Tests {
                 let selected = named
                     .iter()
                     .filter(|(_, name)| !arguments.is_filtered_out(&Trial::test(name, || Ok(()))));
-                let reports =
-                    selected.map(|&(position, _)| bench.outcome(position).map(|outcome| outcome.report));
-                let reports = reports.collect::<Result<Vec<_>, _>>().map_err(Error::Failed)?;
+                let reports = selected
+                    .map(|&(position, _)| bench.outcome(position).map(|outcome| outcome.report));
+                let reports = reports
+                    .collect::<Result<Vec<_>, _>>()
+                    .map_err(Error::Failed)?;
                 Baseline::read_or_new(path)?.update(path, &reports, |id| bench.corpus.knows(id))?;
             }
             bench.baseline = Some(Baseline::read(path)?);
@@ -126,7 +151,12 @@ impl Tests {
             Trial::ignorable_test(name, move || bench.check(position)).with_ignored_flag(is_ignored)
         };
         let mut trials: Vec<Trial> = named.into_iter().map(trial).collect();
-        for id in bench.baseline.iter().flat_map(Baseline::ids).filter(|id| !bench.corpus.knows(id)) {
+        for id in bench
+            .baseline
+            .iter()
+            .flat_map(Baseline::ids)
+            .filter(|id| !bench.corpus.knows(id))
+        {
             trials.push(Trial::test(format!("baseline::{}", one_line(id)), || {
                 Err(TestResult::UNKNOWN_ID.into())
             }));
@@ -142,23 +172,42 @@ impl Bench {
     }
 
     fn check(&self, position: usize) -> Result<Completion, Failed> {
-        let report = self.outcome(position).map_err(|broken| printable(&broken))?.report;
-        let standing = self.baseline.as_ref().map(|baseline| baseline.standing(&report.id, report.verdict));
+        let report = self
+            .outcome(position)
+            .map_err(|broken| printable(&broken))?
+            .report;
+        let standing = self
+            .baseline
+            .as_ref()
+            .map(|baseline| baseline.standing(&report.id, report.verdict));
         if standing == Some(Standing::New) {
-            eprintln!("note: {} is new since the baseline was written", one_line(&report.id));
+            eprintln!(
+                "note: {} is new since the baseline was written",
+                one_line(&report.id)
+            );
         }
         let headline = match TestResult::of(report.verdict, standing) {
             TestResult::Passed => return Ok(Completion::Completed),
             TestResult::Unsupported => {
-                return Ok(Completion::ignored_with(format!("unsupported: {}", one_line(&report.message))));
+                return Ok(Completion::ignored_with(format!(
+                    "unsupported: {}",
+                    one_line(&report.message)
+                )));
             }
             TestResult::KnownFailure(headline) => return Ok(Completion::ignored_with(headline)),
             TestResult::Failed(headline) => headline,
         };
-        let map = report.picture.map(|picture| picture.to_text()).unwrap_or_default();
+        let map = report
+            .picture
+            .map(|picture| picture.to_text())
+            .unwrap_or_default();
         Err(printable(
-            format!("{headline}: {}\n{}\n{map}", report.message, report.description.unwrap_or_default())
-                .trim_end(),
+            format!(
+                "{headline}: {}\n{}\n{map}",
+                report.message,
+                report.description.unwrap_or_default()
+            )
+            .trim_end(),
         )
         .into())
     }

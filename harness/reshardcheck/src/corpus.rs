@@ -52,9 +52,9 @@ fn built_in_recipe(id: &str) -> Option<&'static Recipe> {
 }
 
 pub(crate) fn build(recipe: &Recipe) -> Result<TestCase, Error> {
-    let files = recipe
-        .build()
-        .ok_or_else(|| Error::Failed(format!("the damage of {} has nothing to act on", recipe.id)))?;
+    let files = recipe.build().ok_or_else(|| {
+        Error::Failed(format!("the damage of {} has nothing to act on", recipe.id))
+    })?;
     let mut case = TestCase::in_memory(files)?;
     case.description = Some(recipe.description.clone());
     Ok(case)
@@ -63,38 +63,80 @@ pub(crate) fn build(recipe: &Recipe) -> Result<TestCase, Error> {
 impl Corpus {
     /// The cases in or below `paths`; with no paths, the built-in ones.
     pub(crate) fn open(paths: &[PathBuf], limits: Limits) -> Result<Self, Error> {
-        let entry = |id: String, suite, origin| Entry { id, suite, origin, description: None };
+        let entry = |id: String, suite, origin| Entry {
+            id,
+            suite,
+            origin,
+            description: None,
+        };
         if paths.is_empty() {
-            let entries = built_in_recipes()
-                .iter()
-                .map(|recipe| entry(recipe.id.clone(), Some(recipe.suite()), Origin::Recipe(recipe)));
-            return Ok(Self { entries: entries.collect(), unrunnable: Vec::new(), limits });
+            let entries = built_in_recipes().iter().map(|recipe| {
+                entry(
+                    recipe.id.clone(),
+                    Some(recipe.suite()),
+                    Origin::Recipe(recipe),
+                )
+            });
+            return Ok(Self {
+                entries: entries.collect(),
+                unrunnable: Vec::new(),
+                limits,
+            });
         }
         let mut folders = BTreeMap::new();
-        for folder in paths.iter().map(|path| discover(path)).collect::<Result<Vec<_>, _>>()?.concat() {
-            folders.entry(folder.canonicalize().map_err(Error::io("read", &folder))?).or_insert(folder);
+        for folder in paths
+            .iter()
+            .map(|path| discover(path))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat()
+        {
+            folders
+                .entry(folder.canonicalize().map_err(Error::io("read", &folder))?)
+                .or_insert(folder);
         }
         let identify = |folder: &PathBuf| match read_case(folder, limits).map(|file| file.case) {
             Ok(case) => {
                 let suite = case
                     .expect
-                    .map_or(Some(Suite::Exact), |expect| Suite::of_refusal(expect.detail))
+                    .map_or(Some(Suite::Exact), |expect| {
+                        Suite::of_refusal(expect.detail)
+                    })
                     .ok_or_else(|| folder.clone())?;
-                Ok(entry(case.case_id, Some(suite), Origin::Folder(folder.clone())))
+                Ok(entry(
+                    case.case_id,
+                    Some(suite),
+                    Origin::Folder(folder.clone()),
+                ))
             }
-            Err(_) => Ok(entry(folder_name(folder), None, Origin::Folder(folder.clone()))),
+            Err(_) => Ok(entry(
+                folder_name(folder),
+                None,
+                Origin::Folder(folder.clone()),
+            )),
         };
-        let identified: Vec<Result<Entry, PathBuf>> =
-            folders.par_iter().map(|(_, folder)| identify(folder)).collect();
-        let (mut corpus, mut indexes) =
-            (Self { entries: Vec::new(), unrunnable: Vec::new(), limits }, BTreeMap::new());
+        let identified: Vec<Result<Entry, PathBuf>> = folders
+            .par_iter()
+            .map(|(_, folder)| identify(folder))
+            .collect();
+        let (mut corpus, mut indexes) = (
+            Self {
+                entries: Vec::new(),
+                unrunnable: Vec::new(),
+                limits,
+            },
+            BTreeMap::new(),
+        );
         for (real, found) in folders.keys().zip(identified) {
             match found {
                 Ok(entry) => {
                     let root = real.ancestors().nth(2).unwrap_or(real);
-                    let index = indexes.entry(root).or_insert_with(|| Index::read(root).ok().flatten());
-                    let indexed =
-                        index.iter().flat_map(|index| &index.cases).find(|case| case.id == entry.id);
+                    let index = indexes
+                        .entry(root)
+                        .or_insert_with(|| Index::read(root).ok().flatten());
+                    let indexed = index
+                        .iter()
+                        .flat_map(|index| &index.cases)
+                        .find(|case| case.id == entry.id);
                     corpus.entries.push(Entry {
                         description: indexed.and_then(|case| case.description.clone()),
                         ..entry
@@ -104,7 +146,11 @@ impl Corpus {
             }
         }
         corpus.entries.sort_by(|a, b| a.id.cmp(&b.id));
-        match corpus.entries.windows(2).find(|pair| pair[0].id == pair[1].id) {
+        match corpus
+            .entries
+            .windows(2)
+            .find(|pair| pair[0].id == pair[1].id)
+        {
             Some([first, second]) => Err(Error::Failed(format!(
                 "two cases have the id {}: {} and {}",
                 quoted(&first.id),
@@ -116,7 +162,10 @@ impl Corpus {
     }
 
     fn find(&self, id: &str) -> Option<&Entry> {
-        self.entries.binary_search_by_key(&id, |entry| &entry.id).ok().map(|position| &self.entries[position])
+        self.entries
+            .binary_search_by_key(&id, |entry| &entry.id)
+            .ok()
+            .map(|position| &self.entries[position])
     }
 
     /// Whether a baseline may name this id, though this run may not have the case.
@@ -130,7 +179,8 @@ impl Corpus {
             let (mut case, warnings) = entry.load_alone(self.limits)?;
             if let Some(expect) = &case.case.expect {
                 let control = self.control(entry, &expect.control)?;
-                let [ours, theirs] = [&case, &*control].map(|case| case.case.full_target().fragments);
+                let [ours, theirs] =
+                    [&case, &*control].map(|case| case.case.full_target().fragments);
                 if ours != theirs {
                     return Err(Error::Failed(format!(
                         "its control, {}, has another target",
@@ -141,7 +191,13 @@ impl Corpus {
             }
             Ok((case, warnings))
         };
-        load().map_err(|error| format!("case {} ({}) is broken: {error}", quoted(&entry.id), entry.place()))
+        load().map_err(|error| {
+            format!(
+                "case {} ({}) is broken: {error}",
+                quoted(&entry.id),
+                entry.place()
+            )
+        })
     }
 
     /// Among these cases, else beside the damaged one or in a sibling family, else built in.
@@ -153,7 +209,10 @@ impl Corpus {
         };
         let control = match self.find(id) {
             Some(entry) => entry.load_alone(self.limits).map(|loaded| loaded.0),
-            None => match (nearby(), built_in_recipe(id).filter(|recipe| recipe.suite() == Suite::Exact)) {
+            None => match (
+                nearby(),
+                built_in_recipe(id).filter(|recipe| recipe.suite() == Suite::Exact),
+            ) {
                 (Some(folder), _) => load_sound(&folder, self.limits).map(|loaded| loaded.0),
                 (None, Some(recipe)) => build(recipe),
                 (None, None) => return Err(unusable("was not found; add its folder with --cases")),
@@ -178,8 +237,12 @@ fn find_nearby(folder: &Path, id: &str, limits: Limits) -> Option<PathBuf> {
     };
     let real = folder.canonicalize().ok()?;
     let by_name = children(real.ancestors().nth(2)).map(|family| family.join(id));
-    let mut candidates =
-        real.parent().map(|parent| parent.join(id)).into_iter().chain(by_name).chain(children(real.parent()));
+    let mut candidates = real
+        .parent()
+        .map(|parent| parent.join(id))
+        .into_iter()
+        .chain(by_name)
+        .chain(children(real.parent()));
     candidates.find(|other| {
         has(other, CASE_FILE) && read_case(other, limits).is_ok_and(|file| file.case.case_id == id)
     })

@@ -37,30 +37,45 @@ pub(crate) struct IndexedFile {
 
 impl IndexedFile {
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        Self { size: bytes.len() as u64, sha256: Digest::of(bytes) }
+        Self {
+            size: bytes.len() as u64,
+            sha256: Digest::of(bytes),
+        }
     }
 }
 
 impl Index {
     pub(crate) fn new(cases: Vec<IndexedCase>) -> Self {
-        Self { schema_id: SCHEMA_ID.to_owned(), schema_version: SCHEMA_VERSION.to_owned(), cases }
+        Self {
+            schema_id: SCHEMA_ID.to_owned(),
+            schema_version: SCHEMA_VERSION.to_owned(),
+            cases,
+        }
     }
 
     /// `None` if the folder has no index; an error if it has a file of that name that is not ours.
     pub(crate) fn read(folder: &Path) -> Result<Option<Self>, Error> {
         let path = folder.join(INDEX_FILE);
-        let Ok(found) = path.symlink_metadata() else { return Ok(None) };
+        let Ok(found) = path.symlink_metadata() else {
+            return Ok(None);
+        };
         let bytes = if found.is_file() {
             std::fs::read(&path).map_err(Error::io("read", &path))?
         } else {
             Vec::new()
         };
-        let index = decode(bytes).ok().and_then(|text| serde_json::from_str::<Self>(&text).ok());
+        let index = decode(bytes)
+            .ok()
+            .and_then(|text| serde_json::from_str::<Self>(&text).ok());
         // What an index lists may be deleted, so it must not be able to name anything outside its folder.
         let stays_inside = |case: &IndexedCase| {
-            case.path.split('/').chain(case.files.keys().map(String::as_str)).all(is_plain_name)
+            case.path
+                .split('/')
+                .chain(case.files.keys().map(String::as_str))
+                .all(is_plain_name)
         };
-        let ours = index.filter(|index| index.schema_id == SCHEMA_ID && index.cases.iter().all(stays_inside));
+        let ours = index
+            .filter(|index| index.schema_id == SCHEMA_ID && index.cases.iter().all(stays_inside));
         ours.map(Some).ok_or_else(|| {
             Error::Failed(format!(
                 "{} is not an index that generate wrote; move it, or choose another folder",

@@ -33,15 +33,28 @@ impl Input {
     pub(crate) fn open(path: &Path, limits: Limits) -> Result<Self, Error> {
         path.symlink_metadata().map_err(Error::io("read", path))?;
         let folder = manifest_folder(path);
-        let ours = |source, format| Self { source, format, skipped: Vec::new(), caveats: Vec::new() };
+        let ours = |source, format| Self {
+            source,
+            format,
+            skipped: Vec::new(),
+            caveats: Vec::new(),
+        };
         if has(folder, JOB_FILE) {
             return Ok(ours(Source::open_job(folder, limits)?, "reshardcheck job"));
         }
         if has(folder, CASE_FILE) {
-            return Ok(ours(Source::open_case(folder, limits)?, "reshardcheck case"));
+            return Ok(ours(
+                Source::open_case(folder, limits)?,
+                "reshardcheck case",
+            ));
         }
         let real = reshardcheck_native::open(path, limits)?;
         let source = Source::of_checkpoint(path, real.checkpoint, limits)?;
-        Ok(Self { source, format: real.format, skipped: real.skipped, caveats: real.caveats })
+        Ok(Self {
+            source,
+            format: real.format,
+            skipped: real.skipped,
+            caveats: real.caveats,
+        })
     }
 }

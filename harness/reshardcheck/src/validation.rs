@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Error, Expect, Limits, Scratch, read_manifest};
+use reshardcheck_format::{
+    CASE_FILE, CaseFile, Digest, Error, Expect, Limits, Scratch, read_manifest,
+};
 use reshardcheck_runner::{TestCase, stage_job};
 use walkdir::WalkDir;
 
@@ -13,7 +15,10 @@ use crate::input::{has, manifest_folder};
 /// The case folders at or below `path`, sorted. Hidden folders below it are passed over.
 pub(crate) fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
     path.metadata().map_err(Error::io("read", path))?;
-    let walk = WalkDir::new(manifest_folder(path)).follow_links(true).sort_by_file_name().into_iter();
+    let walk = WalkDir::new(manifest_folder(path))
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter();
     let mut folders = Vec::new();
     for entry in walk.filter_entry(|entry| {
         entry.file_type().is_dir()
@@ -23,24 +28,41 @@ pub(crate) fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
             Ok(entry) => folders.extend(has(entry.path(), CASE_FILE).then(|| entry.into_path())),
             // A dangling or circular link is for the case that holds it to refuse.
             Err(error)
-                if error.loop_ancestor().is_some() || error.path().is_some_and(|path| !path.is_dir()) => {}
-            Err(error) => return Err(Error::Failed(format!("cannot search {}: {error}", path.display()))),
+                if error.loop_ancestor().is_some()
+                    || error.path().is_some_and(|path| !path.is_dir()) => {}
+            Err(error) => {
+                return Err(Error::Failed(format!(
+                    "cannot search {}: {error}",
+                    path.display()
+                )));
+            }
         }
     }
     if folders.is_empty() {
-        return Err(Error::Failed(format!("there is no {CASE_FILE} in or below {}", path.display())));
+        return Err(Error::Failed(format!(
+            "there is no {CASE_FILE} in or below {}",
+            path.display()
+        )));
     }
     Ok(folders)
 }
 
 pub(crate) fn read_case(folder: &Path, limits: Limits) -> Result<CaseFile, Error> {
-    Ok(CaseFile::parse(&read_manifest(&folder.join(CASE_FILE), limits)?, limits)?)
+    Ok(CaseFile::parse(
+        &read_manifest(&folder.join(CASE_FILE), limits)?,
+        limits,
+    )?)
 }
 
 /// The id of a case whose file cannot be read.
 pub(crate) fn folder_name(folder: &Path) -> String {
     let real = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-    folder.file_name().or(real.file_name()).unwrap_or_default().to_string_lossy().into_owned()
+    folder
+        .file_name()
+        .or(real.file_name())
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub(crate) enum Soundness {
@@ -65,7 +87,10 @@ pub(crate) fn check(folder: &Path, file: CaseFile, limits: Limits) -> Result<Sou
     };
     match (validated, expect) {
         (Ok(tensors), None) => Ok(Soundness::Valid {
-            tensors: tensors.into_iter().map(|(name, tensor)| (name, tensor.sha256)).collect(),
+            tensors: tensors
+                .into_iter()
+                .map(|(name, tensor)| (name, tensor.sha256))
+                .collect(),
         }),
         (Ok(_), Some(expect)) => Ok(Soundness::NotRefused(expect)),
         (Err(Error::Refused(found)), Some(expect))
@@ -73,17 +98,24 @@ pub(crate) fn check(folder: &Path, file: CaseFile, limits: Limits) -> Result<Sou
         {
             Ok(Soundness::RefusedAsExpected)
         }
-        (Err(error), Some(expect)) => {
-            Err(error.within(format_args!("the case expects {} ({}), but", expect.detail, expect.code)))
-        }
+        (Err(error), Some(expect)) => Err(error.within(format_args!(
+            "the case expects {} ({}), but",
+            expect.detail, expect.code
+        ))),
         (Err(error), None) => Err(error),
     }
 }
 
 /// Reads a case that is to be run, and makes sure that no fault of its own will be laid on a backend.
-pub(crate) fn load_sound(folder: &Path, limits: Limits) -> Result<(TestCase, BTreeSet<String>), Error> {
+pub(crate) fn load_sound(
+    folder: &Path,
+    limits: Limits,
+) -> Result<(TestCase, BTreeSet<String>), Error> {
     if let Soundness::NotRefused(expect) = check(folder, read_case(folder, limits)?, limits)? {
-        return Err(Error::Failed(format!("it expects {}, but nothing is wrong with it", expect.detail)));
+        return Err(Error::Failed(format!(
+            "it expects {}, but nothing is wrong with it",
+            expect.detail
+        )));
     }
     // Read again, because validation takes the records and a copy would double the memory of a large case.
     let mut file = read_case(folder, limits)?;

@@ -33,28 +33,50 @@ fn play(mode: &str, arguments: &[&str], variables: &[(&str, &str)]) -> (bool, St
         .envs(variables.iter().copied())
         .output()
         .unwrap();
-    (done.status.success(), String::from_utf8([done.stdout, done.stderr].concat()).unwrap())
+    (
+        done.status.success(),
+        String::from_utf8([done.stdout, done.stderr].concat()).unwrap(),
+    )
 }
 
 #[track_caller]
 fn expect((succeeded, output): (bool, String), should_succeed: bool, text: &str) {
-    assert!(succeeded == should_succeed && output.contains(text), "{output}");
+    assert!(
+        succeeded == should_succeed && output.contains(text),
+        "{output}"
+    );
 }
 
 const ONE: &[&str] = &["--exact", "exact::single-rank"];
 
 fn each_misbehaviour_fails_its_test() {
     expect(play("works", ONE, &[]), true, "1 passed");
-    expect(play("panics", ONE, &[]), false, "crashed: it panicked: out of cheese");
+    expect(
+        play("panics", ONE, &[]),
+        false,
+        "crashed: it panicked: out of cheese",
+    );
     expect(play("hangs", ONE, &[]), false, "timeout");
-    expect(play("errs", ONE, &[]), false, "crashed: it returned an error");
+    expect(
+        play("errs", ONE, &[]),
+        false,
+        "crashed: it returned an error",
+    );
     expect(play("idles", ONE, &[]), false, "was not written");
 }
 
 fn unsupported_is_ignored_also_for_nextest() {
-    expect(play("declines", ONE, &[]), true, "0 passed; 0 failed; 1 ignored");
+    expect(
+        play("declines", ONE, &[]),
+        true,
+        "0 passed; 0 failed; 1 ignored",
+    );
     let listing = [ONE, &["--list", "--format", "terse", "--ignored"]].concat();
-    expect(play("declines", &listing, &[]), true, "exact::single-rank: test");
+    expect(
+        play("declines", &listing, &[]),
+        true,
+        "exact::single-rank: test",
+    );
     assert!(!play("works", &listing, &[]).1.contains("single-rank"));
 }
 
@@ -62,12 +84,28 @@ fn a_baseline_is_written_and_held() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("known.txt");
     let baseline = (BASELINE, path.to_str().unwrap());
-    expect(play("idles", ONE, &[baseline, ("RESHARDCHECK_UPDATE_BASELINE", "1")]), true, "1 ignored");
-    assert!(fs::read_to_string(&path).unwrap().contains("\nsingle-rank wrong\n"));
+    expect(
+        play(
+            "idles",
+            ONE,
+            &[baseline, ("RESHARDCHECK_UPDATE_BASELINE", "1")],
+        ),
+        true,
+        "1 ignored",
+    );
+    assert!(
+        fs::read_to_string(&path)
+            .unwrap()
+            .contains("\nsingle-rank wrong\n")
+    );
     expect(play("works", ONE, &[baseline]), false, "unexpected pass");
     expect(play("panics", ONE, &[baseline]), false, "changed verdict");
     fs::write(&path, "no-such-case wrong\n").unwrap();
-    expect(play("works", &["baseline::"], &[baseline]), false, "unknown id");
+    expect(
+        play("works", &["baseline::"], &[baseline]),
+        false,
+        "unknown id",
+    );
 }
 
 fn main() -> ExitCode {
@@ -79,9 +117,18 @@ fn main() -> ExitCode {
             .run();
     }
     let tests: [(&str, fn()); 3] = [
-        ("each_misbehaviour_fails_its_test", each_misbehaviour_fails_its_test),
-        ("unsupported_is_ignored_also_for_nextest", unsupported_is_ignored_also_for_nextest),
-        ("a_baseline_is_written_and_held", a_baseline_is_written_and_held),
+        (
+            "each_misbehaviour_fails_its_test",
+            each_misbehaviour_fails_its_test,
+        ),
+        (
+            "unsupported_is_ignored_also_for_nextest",
+            unsupported_is_ignored_also_for_nextest,
+        ),
+        (
+            "a_baseline_is_written_and_held",
+            a_baseline_is_written_and_held,
+        ),
     ];
     let trial = |(name, test): (&str, fn())| {
         Trial::test(name, move || {

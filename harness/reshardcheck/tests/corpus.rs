@@ -2,5 +2,8 @@
 
 fn main() -> std::process::ExitCode {
     let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/../../cases");
-    reshardcheck::Tests::new(reshardcheck::Reference).cases(cases).with_manifest_suite().run()
+    reshardcheck::Tests::new(reshardcheck::Reference)
+        .cases(cases)
+        .with_manifest_suite()
+        .run()
 }

@@ -66,27 +66,44 @@ impl TestResult {
 }
 
 fn fingerprint(id: &str) -> String {
-    Digest::of(id.as_bytes()).bytes()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    Digest::of(id.as_bytes()).bytes()[..4]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let bytes = fs::read(path).map_err(Error::io("read the baseline", path))?;
         // What is not Unicode was most likely saved by a Western European editor, and is in a comment.
-        let text = decode(bytes.clone()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect());
-        Self::parse(&text).map_err(|why| Error::Failed(format!("baseline {}: {why}", path.display())))
+        let text = decode(bytes.clone())
+            .unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect());
+        Self::parse(&text)
+            .map_err(|why| Error::Failed(format!("baseline {}: {why}", path.display())))
     }
 
     /// An empty baseline if there is no such file.
     pub fn read_or_new(path: &Path) -> Result<Self, Error> {
-        if path.exists() { Self::read(path) } else { Ok(Self::default()) }
+        if path.exists() {
+            Self::read(path)
+        } else {
+            Ok(Self::default())
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut baseline = Self { uses_crlf: text.contains("\r\n"), ..Self::default() };
-        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{200b}'], "");
+        let mut baseline = Self {
+            uses_crlf: text.contains("\r\n"),
+            ..Self::default()
+        };
+        let text = text
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .replace(['\u{feff}', '\u{200b}'], "");
         for (number, line) in (1..).zip(text.trim_end_matches('\u{1a}').lines()) {
-            baseline.parse_line(line).map_err(|why| format!("line {number}: {why}"))?;
+            baseline
+                .parse_line(line)
+                .map_err(|why| format!("line {number}: {why}"))?;
         }
         Ok(baseline)
     }
@@ -94,14 +111,17 @@ impl Baseline {
     fn parse_line(&mut self, line: &str) -> Result<(), String> {
         let text = line.trim();
         if text.is_empty() || text.starts_with('#') {
-            self.lines.extend((text != SEEN_NOTE).then(|| Line::Other(line.trim_end().to_owned())));
+            self.lines
+                .extend((text != SEEN_NOTE).then(|| Line::Other(line.trim_end().to_owned())));
             return Ok(());
         }
         let (id, rest) = split_id(text)?;
         let (words, comment) = rest.find('#').map_or((rest, ""), |at| rest.split_at(at));
         if text.starts_with("@seen") && id == "@seen" {
-            self.seen.extend(words.split_whitespace().map(str::to_lowercase));
-            self.lines.extend((!comment.is_empty()).then(|| Line::Other(comment.to_owned())));
+            self.seen
+                .extend(words.split_whitespace().map(str::to_lowercase));
+            self.lines
+                .extend((!comment.is_empty()).then(|| Line::Other(comment.to_owned())));
             return Ok(());
         }
         let name = words.trim().to_lowercase();
@@ -114,11 +134,15 @@ impl Baseline {
             ));
         };
         match self.verdicts.insert(id.clone(), verdict) {
-            Some(earlier) if earlier != verdict => {
-                Err(format!("{} is listed as both {earlier} and {verdict}", quoted(&id)))
-            }
+            Some(earlier) if earlier != verdict => Err(format!(
+                "{} is listed as both {earlier} and {verdict}",
+                quoted(&id)
+            )),
             _ => {
-                self.lines.push(Line::Entry { id, comment: comment.to_owned() });
+                self.lines.push(Line::Entry {
+                    id,
+                    comment: comment.to_owned(),
+                });
                 Ok(())
             }
         }
@@ -130,7 +154,8 @@ impl Baseline {
 
     pub fn standing(&self, id: &str, verdict: Verdict) -> Standing {
         let listed = self.verdicts.get(id).copied();
-        let is_new = listed.is_none() && !self.seen.is_empty() && !self.seen.contains(&fingerprint(id));
+        let is_new =
+            listed.is_none() && !self.seen.is_empty() && !self.seen.contains(&fingerprint(id));
         Standing::Deviates(match (listed.unwrap_or(Verdict::Pass), verdict) {
             _ if is_new && !verdict.fails() => return Standing::New,
             _ if is_new => format!("new case, not in the baseline yet: {verdict}"),
@@ -161,20 +186,30 @@ impl Baseline {
                 verdict => self.verdicts.insert(result.id.clone(), verdict),
             };
         }
-        let mut lines = if self.lines.is_empty() { vec![INTRODUCTION.to_owned()] } else { Vec::new() };
+        let mut lines = if self.lines.is_empty() {
+            vec![INTRODUCTION.to_owned()]
+        } else {
+            Vec::new()
+        };
         for line in self.lines {
             lines.extend(match line {
                 Line::Other(text) => Some(text),
                 Line::Entry { id, comment } => match self.verdicts.remove(&id) {
-                    Some(verdict) => {
-                        Some(format!("{} {verdict}  {comment}", spelled(&id)).trim_end().to_owned())
-                    }
+                    Some(verdict) => Some(
+                        format!("{} {verdict}  {comment}", spelled(&id))
+                            .trim_end()
+                            .to_owned(),
+                    ),
                     None => Some(comment).filter(|comment| !comment.is_empty()),
                 },
             });
         }
         while lines.pop_if(|line| line.is_empty()).is_some() {}
-        lines.extend(self.verdicts.iter().map(|(id, verdict)| format!("{} {verdict}", spelled(id))));
+        lines.extend(
+            self.verdicts
+                .iter()
+                .map(|(id, verdict)| format!("{} {verdict}", spelled(id))),
+        );
         lines.extend([String::new(), SEEN_NOTE.to_owned()]);
         // One line for each first digit, so that a new case changes one line.
         let seen: Vec<&str> = self.seen.iter().map(String::as_str).collect();
@@ -182,7 +217,10 @@ impl Baseline {
             seen.chunk_by(|a, b| a.chars().next() == b.chars().next())
                 .map(|line| format!("@seen {}", line.join(" "))),
         );
-        lines.iter().flat_map(|line| [line.as_str(), if self.uses_crlf { "\r\n" } else { "\n" }]).collect()
+        lines
+            .iter()
+            .flat_map(|line| [line.as_str(), if self.uses_crlf { "\r\n" } else { "\n" }])
+            .collect()
     }
 }
 
@@ -200,7 +238,10 @@ fn split_id(text: &str) -> Result<(String, &str), String> {
 }
 
 fn spelled(id: &str) -> String {
-    match id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte)) {
+    match id
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
+    {
         true => id.to_owned(),
         false => String::from_utf8_lossy(&reshardcheck_format::to_compact_json(&id)).into_owned(),
     }

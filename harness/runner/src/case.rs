@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Error, Hasher, Limits, Suite, element_count, features,
+    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Error, Hasher, Limits, Suite, element_count,
+    features,
 };
 
 use crate::judge::Bytes;
@@ -33,24 +34,45 @@ pub struct TestCase {
 impl TestCase {
     pub fn in_memory(files: CaseFiles) -> Result<Self, Error> {
         let text = String::from_utf8_lossy(files.get(CASE_FILE).map_or(&[], Vec::as_slice));
-        Self::new(CaseFile::parse(&text, Limits::default())?, Content::Memory(files))
+        Self::new(
+            CaseFile::parse(&text, Limits::default())?,
+            Content::Memory(files),
+        )
     }
 
     pub fn in_folder(folder: &Path, file: CaseFile) -> Result<Self, Error> {
         Self::new(file, Content::Folder(folder.to_owned()))
     }
 
-    fn new(CaseFile { case, fault, raw_fragments, .. }: CaseFile, content: Content) -> Result<Self, Error> {
+    fn new(
+        CaseFile {
+            case,
+            fault,
+            raw_fragments,
+            ..
+        }: CaseFile,
+        content: Content,
+    ) -> Result<Self, Error> {
         if let Some(fault) = fault.filter(|_| raw_fragments.is_none()) {
             return Err(fault.into());
         }
         let suite = match &case.expect {
             None => Suite::Exact,
             Some(expect) => Suite::of_refusal(expect.detail).ok_or_else(|| {
-                Error::Failed(format!("it expects {}, which no job can carry", expect.detail))
+                Error::Failed(format!(
+                    "it expects {}, which no job can carry",
+                    expect.detail
+                ))
             })?,
         };
-        Ok(Self { description: case.description.clone(), case, suite, control: None, raw_fragments, content })
+        Ok(Self {
+            description: case.description.clone(),
+            case,
+            suite,
+            control: None,
+            raw_fragments,
+            content,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -59,8 +81,10 @@ impl TestCase {
 
     /// Those of its geometry, and the labels that it carries.
     pub fn features(&self) -> Vec<String> {
-        let all: BTreeSet<String> =
-            features(&self.case).into_iter().chain(self.case.features.clone()).collect();
+        let all: BTreeSet<String> = features(&self.case)
+            .into_iter()
+            .chain(self.case.features.clone())
+            .collect();
         all.into_iter().collect()
     }
 
@@ -74,11 +98,9 @@ impl TestCase {
     }
 
     pub(crate) fn tensor_bytes(&self) -> u64 {
-        let sizes = self
-            .case
-            .oracles
-            .iter()
-            .filter_map(|oracle| element_count(&oracle.shape)?.checked_mul(oracle.dtype.width() as u64));
+        let sizes = self.case.oracles.iter().filter_map(|oracle| {
+            element_count(&oracle.shape)?.checked_mul(oracle.dtype.width() as u64)
+        });
         sizes.fold(0, u64::saturating_add)
     }
 
@@ -86,23 +108,32 @@ impl TestCase {
     pub fn digest(&self) -> Digest {
         let mut hasher = BufWriter::new(Hasher::default());
         serde_json::to_writer(&mut hasher, &self.case).expect("hashing cannot fail");
-        hasher.into_inner().map_or_else(|_| unreachable!("hashing cannot fail"), Hasher::finish)
+        hasher
+            .into_inner()
+            .map_or_else(|_| unreachable!("hashing cannot fail"), Hasher::finish)
     }
 
     /// The files that a job gets: those that fragments name, and every other shard but the oracles'.
     pub(crate) fn shard_names(&self) -> io::Result<Vec<String>> {
         let present: Vec<String> = match &self.content {
             Content::Memory(files) => files.keys().cloned().collect(),
-            Content::Folder(folder) => {
-                fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
-            }
+            Content::Folder(folder) => fs::read_dir(folder)?
+                .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+                .collect(),
         };
-        let named: BTreeSet<&String> =
-            self.case.fragments.iter().map(|fragment| &fragment.piece.payload_file).collect();
+        let named: BTreeSet<&String> = self
+            .case
+            .fragments
+            .iter()
+            .map(|fragment| &fragment.piece.payload_file)
+            .collect();
         let is_shard = |name: &String| {
             named.contains(name) || name.ends_with(".safetensors") && *name != self.case.oracle_file
         };
-        Ok(present.into_iter().filter(|name| is_plain_name(name) && is_shard(name)).collect())
+        Ok(present
+            .into_iter()
+            .filter(|name| is_plain_name(name) && is_shard(name))
+            .collect())
     }
 
     /// A real copy, never a link, so that nothing done to it reaches the corpus.
@@ -110,7 +141,11 @@ impl TestCase {
         match &self.content {
             Content::Memory(files) => fs::write(to, &files[name]),
             Content::Folder(folder) if fs::symlink_metadata(folder.join(name))?.is_file() => {
-                io::copy(&mut fs::File::open(folder.join(name))?, &mut fs::File::create_new(to)?).map(drop)
+                io::copy(
+                    &mut fs::File::open(folder.join(name))?,
+                    &mut fs::File::create_new(to)?,
+                )
+                .map(drop)
             }
             Content::Folder(_) => Err(io::Error::other(format!(
                 "{name} is not a regular file; such damage belongs in expect.stage"

@@ -8,7 +8,8 @@ use reshardcheck_format::files::folder_of;
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/kit.rs"));
 
-pub const PYTHON_STARTER: &[(&str, &str)] = &[("backend.py", include_str!("../starters/backend.py"))];
+pub const PYTHON_STARTER: &[(&str, &str)] =
+    &[("backend.py", include_str!("../starters/backend.py"))];
 
 pub const RUST_STARTER: &[(&str, &str)] = &[
     ("Cargo.toml", include_str!("../starters/manifest.toml")),
@@ -17,7 +18,9 @@ pub const RUST_STARTER: &[(&str, &str)] = &[
 
 /// The names that `--backend` takes besides `reference`.
 pub fn adapters() -> Vec<String> {
-    let stems = FILES.iter().filter_map(|(path, _)| path.strip_prefix("adapters/")?.strip_suffix(".py"));
+    let stems = FILES
+        .iter()
+        .filter_map(|(path, _)| path.strip_prefix("adapters/")?.strip_suffix(".py"));
     stems
         .filter(|stem| !stem.contains('/') && !stem.starts_with('_'))
         .map(|stem| stem.replace('_', "-"))

@@ -49,14 +49,18 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     if !text.starts_with('{') {
         return Err("not a JSON object".to_owned());
     }
-    serde_json::from_str(text).map_err(|error| reshardcheck_format::text::shortened(&error.to_string(), 200))
+    serde_json::from_str(text)
+        .map_err(|error| reshardcheck_format::text::shortened(&error.to_string(), 200))
 }
 
 impl Hello {
     pub fn parse(line: &[u8]) -> Result<Self, String> {
         match parse::<Self>(line)? {
             hello if hello.protocol == VERSION => Ok(hello),
-            hello => Err(format!("it speaks protocol {}, and this release speaks {VERSION}", hello.protocol)),
+            hello => Err(format!(
+                "it speaks protocol {}, and this release speaks {VERSION}",
+                hello.protocol
+            )),
         }
     }
 }

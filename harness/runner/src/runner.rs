@@ -19,7 +19,8 @@ use crate::snapshot::Snapshot;
 use crate::stage::{can_act, stage_job};
 
 /// Writes a staged job again in another format, or says why that format cannot hold it.
-pub type Restage = dyn Fn(&TestCase, &Path, &Path) -> Result<Result<(), String>, Error> + Send + Sync;
+pub type Restage =
+    dyn Fn(&TestCase, &Path, &Path) -> Result<Result<(), String>, Error> + Send + Sync;
 /// Finds a complete checkpoint of any format in an output folder, or says why there is none.
 /// It is given the size that the tensors should have.
 pub type ReadOutput = dyn Fn(&Path, u64) -> Result<Checkpoint, String> + Send + Sync;
@@ -76,7 +77,11 @@ impl Runner {
     pub fn run(&self, case: &TestCase) -> Result<Outcome, Error> {
         let Some(expect) = &case.case.expect else {
             let shared = Arc::clone(
-                self.valid.lock().unwrap_or_else(PoisonError::into_inner).entry(case.digest()).or_default(),
+                self.valid
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .entry(case.digest())
+                    .or_default(),
             );
             return shared
                 .get_or_init(|| self.attempt(case).map_err(|error| error.to_string()))
@@ -94,8 +99,10 @@ impl Runner {
             _ if !matches!(report.verdict, Verdict::Pass | Verdict::Refused) => {}
             Verdict::Pass => {}
             Verdict::Unsupported => {
-                (report.verdict, report.message) =
-                    (Verdict::Unsupported, format!("its control is unsupported: {}", control.message));
+                (report.verdict, report.message) = (
+                    Verdict::Unsupported,
+                    format!("its control is unsupported: {}", control.message),
+                );
             }
             failed => {
                 let message = format!(
@@ -109,11 +116,18 @@ impl Runner {
     }
 
     fn attempt(&self, case: &TestCase) -> Result<Outcome, Error> {
-        let folder = self.scratch.path().join(self.jobs_made.fetch_add(1, Ordering::Relaxed).to_string());
+        let folder = self
+            .scratch
+            .path()
+            .join(self.jobs_made.fetch_add(1, Ordering::Relaxed).to_string());
         fs::create_dir_all(folder.join("output")).map_err(Error::io("make the folder", &folder))?;
         let outcome = self.attempt_in(case, &folder).and_then(|mut outcome| {
-            outcome.kept =
-                self.options.keep.as_ref().map(|keep| keep_folder(&folder, keep, case.id())).transpose()?;
+            outcome.kept = self
+                .options
+                .keep
+                .as_ref()
+                .map(|keep| keep_folder(&folder, keep, case.id()))
+                .transpose()?;
             Ok(outcome)
         });
         // The next case may need the disk space that a large one holds.
@@ -130,31 +144,51 @@ impl Runner {
         let mut report = CaseReport::of(case);
         if let Err(reason) = self.stage(case, &source)? {
             (report.verdict, report.message) = (Verdict::Unsupported, self.scrub(&reason, folder));
-            return Ok(Outcome { report, stderr: String::new(), kept: None });
+            return Ok(Outcome {
+                report,
+                stderr: String::new(),
+                kept: None,
+            });
         }
         let expect = case.case.expect.as_ref();
-        let before = expect.is_none().then(|| Snapshot::take(&source)).transpose()?;
-        let timeout = self.options.timeout.unwrap_or(Duration::from_secs(60 + (case.tensor_bytes() >> 23)));
+        let before = expect
+            .is_none()
+            .then(|| Snapshot::take(&source))
+            .transpose()?;
+        let timeout = self
+            .options
+            .timeout
+            .unwrap_or(Duration::from_secs(60 + (case.tensor_bytes() >> 23)));
         let Call { answer, stderr } = self.driver.call(&source, &output, timeout)?;
         let (verdict, message) = match (answer, expect) {
             (Answer::Unsupported(reason), _) => (Verdict::Unsupported, reason),
             (Answer::Crashed(how), _) => (Verdict::Crashed, how),
-            (Answer::TimedOut, _) => (Verdict::Timeout, "it gave no answer within the time limit".to_owned()),
-            (Answer::Rejected { message, .. }, None) => {
-                (Verdict::Refused, format!("it rejected a valid case: {message}"))
-            }
-            (Answer::Rejected { code: Some(code), message }, Some(expect))
-                if case.suite == Suite::Manifest && code != expect.code =>
-            {
-                (
-                    Verdict::Refused,
-                    format!("it gave the code {code}, not {} ({}): {message}", expect.code, expect.detail),
-                )
-            }
+            (Answer::TimedOut, _) => (
+                Verdict::Timeout,
+                "it gave no answer within the time limit".to_owned(),
+            ),
+            (Answer::Rejected { message, .. }, None) => (
+                Verdict::Refused,
+                format!("it rejected a valid case: {message}"),
+            ),
+            (
+                Answer::Rejected {
+                    code: Some(code),
+                    message,
+                },
+                Some(expect),
+            ) if case.suite == Suite::Manifest && code != expect.code => (
+                Verdict::Refused,
+                format!(
+                    "it gave the code {code}, not {} ({}): {message}",
+                    expect.code, expect.detail
+                ),
+            ),
             (Answer::Rejected { .. }, Some(_)) => (Verdict::Pass, String::new()),
-            (Answer::Done, Some(expect)) => {
-                (Verdict::Accepted, format!("it said done to a case that is damaged ({})", expect.detail))
-            }
+            (Answer::Done, Some(expect)) => (
+                Verdict::Accepted,
+                format!("it said done to a case that is damaged ({})", expect.detail),
+            ),
             (Answer::Done, None) => {
                 let judgement = match &self.options.read_output {
                     Some(read) => judge::judge_tensors(case, read(&output, case.tensor_bytes()))?,
@@ -166,14 +200,25 @@ impl Runner {
                         .change(&source)
                         .map(|what| Finding::plain(format!("it changed its source folder: {what}")))
                 };
-                judgement.finding.or_else(changed).map_or((Verdict::Pass, String::new()), |finding| {
-                    (report.diagnosis, report.picture) = (finding.causes, finding.picture);
-                    (Verdict::Wrong, finding.message)
-                })
+                judgement.finding.or_else(changed).map_or(
+                    (Verdict::Pass, String::new()),
+                    |finding| {
+                        (report.diagnosis, report.picture) = (finding.causes, finding.picture);
+                        (Verdict::Wrong, finding.message)
+                    },
+                )
             }
         };
         (report.verdict, report.message) = (verdict, self.scrub(&message, folder));
-        Ok(Outcome { stderr: if verdict.fails() { stderr() } else { String::new() }, report, kept: None })
+        Ok(Outcome {
+            stderr: if verdict.fails() {
+                stderr()
+            } else {
+                String::new()
+            },
+            report,
+            kept: None,
+        })
     }
 
     /// The inner error is the reason why the case cannot be put to this backend.
@@ -187,7 +232,9 @@ impl Runner {
         {
             return Ok(Err("this system cannot stage its damage".to_owned()));
         }
-        let Some(restage) = &self.options.restage else { return stage_job(case, source).map(Ok) };
+        let Some(restage) = &self.options.restage else {
+            return stage_job(case, source).map(Ok);
+        };
         let job = source.with_file_name("job");
         stage_job(case, &job)?;
         fs::create_dir(source).map_err(Error::io("make the folder", source))?;
@@ -207,7 +254,9 @@ impl Runner {
         ];
         let scrubbed = places
             .iter()
-            .fold(message.to_owned(), |text, (path, name)| text.replace(&*path.to_string_lossy(), name));
+            .fold(message.to_owned(), |text, (path, name)| {
+                text.replace(&*path.to_string_lossy(), name)
+            });
         shortened(&scrubbed, 2000)
     }
 }
@@ -215,12 +264,20 @@ impl Runner {
 /// Moves a job's folder under a name made from the case's id that is not taken.
 fn keep_folder(folder: &Path, keep: &Path, id: &str) -> Result<PathBuf, Error> {
     let safe = |character: char| {
-        if character.is_ascii_alphanumeric() || "-_".contains(character) { character } else { '_' }
+        if character.is_ascii_alphanumeric() || "-_".contains(character) {
+            character
+        } else {
+            '_'
+        }
     };
     let stem: String = id.chars().take(120).map(safe).collect();
     let mut number = 1;
     loop {
-        let path = keep.join(if number == 1 { stem.clone() } else { format!("{stem}.{number}") });
+        let path = keep.join(if number == 1 {
+            stem.clone()
+        } else {
+            format!("{stem}.{number}")
+        });
         if fs::symlink_metadata(&path).is_err() {
             return fs::rename(folder, &path)
                 .map_err(Error::io("keep a job as", &path))

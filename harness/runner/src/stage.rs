@@ -30,7 +30,10 @@ pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), Error> {
             .map_or(Ok(()), |action| act(action, source))
     };
     staged().map_err(|cause: io::Error| {
-        Error::Failed(format!("cannot stage a job in {}: {cause}", source.display()))
+        Error::Failed(format!(
+            "cannot stage a job in {}: {cause}",
+            source.display()
+        ))
     })
 }
 
@@ -47,22 +50,30 @@ fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
     };
     // ASCII, so that a backend reads it right in any locale.
     let text = serde_json::to_string(&job)? + "\n";
-    Ok(if text.is_ascii() { text } else { text.chars().map(escaped).collect() })
+    Ok(if text.is_ascii() {
+        text
+    } else {
+        text.chars().map(escaped).collect()
+    })
 }
 
 fn escaped(character: char) -> String {
     match character.is_ascii() {
         true => character.to_string(),
-        false => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => character
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!("\\u{unit:04x}"))
+            .collect(),
     }
 }
 
 fn act(action: &StageAction, source: &Path) -> io::Result<()> {
     let file = |name: &str| match is_plain_name(name) && source.join(name).is_file() {
         true => Ok(source.join(name)),
-        false => {
-            Err(io::Error::other(format!("expect.stage names {name:?}, which is not a file of the job")))
-        }
+        false => Err(io::Error::other(format!(
+            "expect.stage names {name:?}, which is not a file of the job"
+        ))),
     };
     let vacated = |name: &str| file(name).and_then(|path| fs::remove_file(&path).map(|()| path));
     let edit_job = |find: &str, replace: &str| {
@@ -82,11 +93,13 @@ fn act(action: &StageAction, source: &Path) -> io::Result<()> {
         }
         StageAction::Fifo { file } => fifo(&vacated(file)?),
         StageAction::Directory { file } => fs::create_dir(vacated(file)?),
-        StageAction::Resize { file: name, bytes } => {
-            OpenOptions::new().write(true).open(file(name)?)?.set_len(*bytes)
-        }
+        StageAction::Resize { file: name, bytes } => OpenOptions::new()
+            .write(true)
+            .open(file(name)?)?
+            .set_len(*bytes),
         StageAction::Nest { depth } => {
-            let [open, close] = ["[", "]"].map(|bracket| bracket.repeat(*depth.min(&10_000_000) as usize));
+            let [open, close] =
+                ["[", "]"].map(|bracket| bracket.repeat(*depth.min(&10_000_000) as usize));
             edit_job("\"fragments\":[", &format!("\"fragments\":[{open}{close},"))
         }
         StageAction::EditJob { find, replace } => edit_job(find, replace),
@@ -95,21 +108,35 @@ fn act(action: &StageAction, source: &Path) -> io::Result<()> {
 
 /// Whether this system can make what the action needs.
 pub(crate) fn can_act(action: &StageAction) -> bool {
-    cfg!(unix) || !matches!(action, StageAction::Symlink { .. } | StageAction::Fifo { .. })
+    cfg!(unix)
+        || !matches!(
+            action,
+            StageAction::Symlink { .. } | StageAction::Fifo { .. }
+        )
 }
 
 fn symlink(original: &Path, link: &Path) -> io::Result<()> {
     #[cfg(unix)]
     return std::os::unix::fs::symlink(original, link);
     #[cfg(not(unix))]
-    return Err(io::Error::other(format!("cannot link {link:?} to {original:?} on this system")));
+    return Err(io::Error::other(format!(
+        "cannot link {link:?} to {original:?} on this system"
+    )));
 }
 
 fn fifo(path: &Path) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    return Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::from_raw_mode(0o600))?);
+    return Ok(rustix::fs::mkfifoat(
+        rustix::fs::CWD,
+        path,
+        rustix::fs::Mode::from_raw_mode(0o600),
+    )?);
     #[cfg(not(target_os = "linux"))]
-    return match std::process::Command::new("mkfifo").arg(path).status()?.success() {
+    return match std::process::Command::new("mkfifo")
+        .arg(path)
+        .status()?
+        .success()
+    {
         true => Ok(()),
         false => Err(io::Error::other("mkfifo failed")),
     };

@@ -14,7 +14,9 @@ use super::structure::check_structure;
 use super::value::{count, dtype, identifier, per_axis};
 use crate::files::open_regular;
 use crate::text::{decode, quoted};
-use crate::{Case, Detail, Error, Expect, Fragment, Job, JobSchema, Limits, Oracle, Refusal, Schema, Target};
+use crate::{
+    Case, Detail, Error, Expect, Fragment, Job, JobSchema, Limits, Oracle, Refusal, Schema, Target,
+};
 
 /// The text of a `case.json` or `job.json`. Its size is checked before anything is allocated.
 pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
@@ -22,18 +24,27 @@ pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
     let refuse = |detail: Detail, why: String| Error::from(detail.because(why).within(&name));
     let found = fs::symlink_metadata(path).map_err(Error::io("read", path))?;
     if found.is_symlink() {
-        return Err(refuse(Detail::SourceSymlink, "it is a symbolic link; put the file itself there".into()));
+        return Err(refuse(
+            Detail::SourceSymlink,
+            "it is a symbolic link; put the file itself there".into(),
+        ));
     }
     if !found.is_file() {
-        return Err(refuse(Detail::SourceSpecialFile, "it is not a regular file".into()));
+        return Err(refuse(
+            Detail::SourceSpecialFile,
+            "it is not a regular file".into(),
+        ));
     }
     let (len, limit) = (found.len(), limits.manifest_bytes);
     if len > limit {
-        let why = format!("it has {len} bytes, and the limit is {limit}; --max-manifest-bytes raises it");
+        let why =
+            format!("it has {len} bytes, and the limit is {limit}; --max-manifest-bytes raises it");
         return Err(refuse(Detail::ResourceManifestBomb, why));
     }
     let mut bytes = Vec::new();
-    let read = bytes.try_reserve_exact(len as usize).map_err(std::io::Error::other);
+    let read = bytes
+        .try_reserve_exact(len as usize)
+        .map_err(std::io::Error::other);
     read.and_then(|()| open_regular(path)?.take(len).read_to_end(&mut bytes))
         .map_err(Error::io("read", path))?;
     decode(bytes).map_err(|why| refuse(Detail::ManifestMalformed, why))
@@ -64,8 +75,18 @@ impl CaseFile {
         let known = schema_id.typed::<Schema>("schema_id").ok();
         let schema = known.unwrap_or(Schema::Extended);
         let supported = check_schema(schema_id, known.is_some(), "a case", version);
-        let [case_id, world_size, features, components, topology, records, oracle_file, oracles, digest] =
-            top.required([
+        let [
+            case_id,
+            world_size,
+            features,
+            components,
+            topology,
+            records,
+            oracle_file,
+            oracles,
+            digest,
+        ] = top
+            .required([
                 "case_id",
                 "world_size",
                 "features",
@@ -77,27 +98,46 @@ impl CaseFile {
                 "expected_manifest_digest",
             ])
             .map_err(|missing| with_schema_note(missing, &supported))?;
-        let [description, layout, target, expect] =
-            ["description", "layout", "target", "expect"].map(|name| {
-                if schema == Schema::Extended { top.optional(name).and_then(Json::non_null) } else { None }
+        let [description, layout, target, expect] = ["description", "layout", "target", "expect"]
+            .map(|name| {
+                if schema == Schema::Extended {
+                    top.optional(name).and_then(Json::non_null)
+                } else {
+                    None
+                }
             });
         top.finish("the case", &mut warnings);
 
         let (features, components) = (features.typed("features")?, components.typed("components")?);
-        let (topology, digest) = (topology.typed("topology")?, digest.typed("expected_manifest_digest")?);
-        let description = description.map(|value| value.typed("description")).transpose()?;
+        let (topology, digest) = (
+            topology.typed("topology")?,
+            digest.typed("expected_manifest_digest")?,
+        );
+        let description = description
+            .map(|value| value.typed("description"))
+            .transpose()?;
         let expect: Option<Expect> = expect.map(|value| value.typed("expect")).transpose()?;
         let fragments = parse_fragments(records, schema, limits, &mut warnings);
-        let target = target.map(|target| parse_target(target, limits, &mut warnings)).transpose();
+        let target = target
+            .map(|target| parse_target(target, limits, &mut warnings))
+            .transpose();
         let oracles = parse_oracles(oracles, schema, limits, &mut warnings);
-        let faults = [fragments.as_ref().err(), target.as_ref().err(), oracles.as_ref().err()];
-        let mut fault =
-            faults.iter().flatten().min_by_key(|fault| !is_of_the_file(fault)).map(|&fault| fault.clone());
+        let faults = [
+            fragments.as_ref().err(),
+            target.as_ref().err(),
+            oracles.as_ref().err(),
+        ];
+        let mut fault = faults
+            .iter()
+            .flatten()
+            .min_by_key(|fault| !is_of_the_file(fault))
+            .map(|&fault| fault.clone());
         if let Err(unsupported) = supported {
             return Err(fault.filter(is_of_the_file).unwrap_or(unsupported));
         }
         fault = fault.map(|fault| fault.within(crate::CASE_FILE));
-        let raw_fragments = (fragments.is_err() && expect.is_some()).then(|| records.text.to_owned());
+        let raw_fragments =
+            (fragments.is_err() && expect.is_some()).then(|| records.text.to_owned());
         let case = Case {
             schema_id: schema,
             schema_version: version.typed("schema_version")?,
@@ -115,7 +155,12 @@ impl CaseFile {
             target: target.unwrap_or_default(),
             expect,
         };
-        Ok(Self { case, fault, raw_fragments, warnings })
+        Ok(Self {
+            case,
+            fault,
+            raw_fragments,
+            warnings,
+        })
     }
 }
 
@@ -139,7 +184,11 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
     let fragments = parse_fragments(records, Schema::Extended, limits, &mut warnings);
     let target = parse_target(target, limits, &mut warnings);
     let faults = [fragments.as_ref().err(), target.as_ref().err()];
-    if let Some(fault) = faults.into_iter().flatten().find(|fault| is_of_the_file(fault)) {
+    if let Some(fault) = faults
+        .into_iter()
+        .flatten()
+        .find(|fault| is_of_the_file(fault))
+    {
         return Err(fault.clone());
     }
     supported?;
@@ -157,9 +206,15 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
 
 fn open(text: &str) -> Result<Object<'_>, Refusal> {
     let (structure, top) = if text.len() < 1 << 20 {
-        (check_structure(text), Json::document(text).object("the document"))
+        (
+            check_structure(text),
+            Json::document(text).object("the document"),
+        )
     } else {
-        rayon::join(|| check_structure(text), || Json::document(text).object("the document"))
+        rayon::join(
+            || check_structure(text),
+            || Json::document(text).object("the document"),
+        )
     };
     match structure {
         // In text that is not JSON, what looks like a duplicate key may be a misplaced quote.
@@ -173,15 +228,23 @@ fn is_of_the_file(fault: &Refusal) -> bool {
 }
 
 fn hint(layout: Option<Json>) -> Result<Option<Value>, Refusal> {
-    layout.and_then(Json::non_null).map(|layout| layout.typed("layout")).transpose()
+    layout
+        .and_then(Json::non_null)
+        .map(|layout| layout.typed("layout"))
+        .transpose()
 }
 
 fn check_schema(id: Json, is_known: bool, what: &str, version: Json) -> Result<(), Refusal> {
     if !is_known {
-        return Err(Detail::SchemaIdUnsupported.because(format!("schema_id {id} is not that of {what}")));
+        return Err(
+            Detail::SchemaIdUnsupported.because(format!("schema_id {id} is not that of {what}"))
+        );
     }
     let text = version.string().unwrap_or_default();
-    if !text.strip_prefix("1.").is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit())) {
+    if !text
+        .strip_prefix("1.")
+        .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    {
         let why = format!("schema_version is {version}, and this release reads \"1.x\"");
         return Err(Detail::SchemaVersionUnsupported.because(why));
     }
@@ -199,13 +262,20 @@ fn with_schema_note(mut missing: Refusal, supported: &Result<(), Refusal>) -> Re
 fn records<'a>(value: Json<'a>, field: &str, limits: Limits) -> Result<Vec<Json<'a>>, Refusal> {
     let limit = limits.fragments;
     // Counting comes first, so that a list past the limit costs no memory.
-    let len = if value.text.len() / 2 > limit { value.list(0).map_or(0, |(_, len)| len) } else { 0 };
+    let len = if value.text.len() / 2 > limit {
+        value.list(0).map_or(0, |(_, len)| len)
+    } else {
+        0
+    };
     if len > limit {
-        let why = format!("{field} has {len} records, and the limit is {limit}; --max-fragments raises it");
+        let why = format!(
+            "{field} has {len} records, and the limit is {limit}; --max-fragments raises it"
+        );
         return Err(Detail::MaxFragments.because(why));
     }
-    let list =
-        value.list(limit).ok_or_else(|| value.malformed(format!("{field} is {value}, not a list,")))?;
+    let list = value
+        .list(limit)
+        .ok_or_else(|| value.malformed(format!("{field} is {value}, not a list,")))?;
     Ok(list.0)
 }
 
@@ -226,7 +296,9 @@ fn parse_batch<'a>(values: &[Json<'a>], schema: Schema) -> Result<Batch<'a>, Ref
         if batch.fault.is_none() {
             match record.check(schema) {
                 Ok(fragment) => batch.fragments.push(fragment),
-                Err(fault) => batch.fault = Some(fault.within(format_args!("fragment {}", record.id))),
+                Err(fault) => {
+                    batch.fault = Some(fault.within(format_args!("fragment {}", record.id)))
+                }
             }
         }
     }
@@ -247,7 +319,10 @@ fn parse_fragments(
     let (mut duplicate, mut fault) = (None, None);
     // In rounds, since locating a missing field reads the document and must not happen once per batch.
     for round in values.chunks(256 * 4 * rayon::current_num_threads()) {
-        let batches: Vec<_> = round.par_chunks(256).map(|values| parse_batch(values, schema)).collect();
+        let batches: Vec<_> = round
+            .par_chunks(256)
+            .map(|values| parse_batch(values, schema))
+            .collect();
         for batch in batches {
             let batch = batch?;
             for id in batch.ids.iter().filter_map(|id| id.string()) {
@@ -258,25 +333,41 @@ fn parse_fragments(
             }
             fault = fault.or(batch.fault);
             fragments.extend(batch.fragments);
-            warnings.extend(batch.warnings.into_iter().take(16usize.saturating_sub(warnings.len())));
+            warnings.extend(
+                batch
+                    .warnings
+                    .into_iter()
+                    .take(16usize.saturating_sub(warnings.len())),
+            );
         }
     }
     duplicate.or(fault).map_or(Ok(fragments), Err)
 }
 
-fn parse_target(value: Json, limits: Limits, warnings: &mut BTreeSet<String>) -> Result<Target, Refusal> {
+fn parse_target(
+    value: Json,
+    limits: Limits,
+    warnings: &mut BTreeSet<String>,
+) -> Result<Target, Refusal> {
     let mut target = value.object("target")?;
     let [world_size, fragments] = target.required(["world_size", "fragments"])?;
     let layout = hint(target.optional("layout"))?;
     target.finish("the target", warnings);
     let (mut pieces, mut fault) = (Vec::new(), None);
-    for (position, value) in records(fragments, "target.fragments", limits)?.into_iter().enumerate() {
+    for (position, value) in records(fragments, "target.fragments", limits)?
+        .into_iter()
+        .enumerate()
+    {
         let mut object = value.object("a target fragment")?;
         let record = PieceRecord::split(&mut object, Schema::Extended, warnings)?;
         object.finish("a target fragment", warnings);
         match record.check(Schema::Extended) {
             Ok(piece) => pieces.push(piece),
-            Err(found) => fault = fault.or(Some(found.within(format_args!("target fragment {position}")))),
+            Err(found) => {
+                fault = fault.or(Some(
+                    found.within(format_args!("target fragment {position}")),
+                ))
+            }
         }
     }
     if let Some(fault) = fault {
@@ -285,7 +376,11 @@ fn parse_target(value: Json, limits: Limits, warnings: &mut BTreeSet<String>) ->
     if pieces.is_empty() {
         return Err(Detail::FragmentSetEmpty.because("the target's list of fragments is empty"));
     }
-    Ok(Target { world_size: count(world_size, "target.world_size")?, fragments: pieces, layout })
+    Ok(Target {
+        world_size: count(world_size, "target.world_size")?,
+        fragments: pieces,
+        layout,
+    })
 }
 
 fn parse_oracles(
@@ -296,8 +391,13 @@ fn parse_oracles(
 ) -> Result<Vec<Oracle>, Refusal> {
     let oracle = |value: Json| {
         let mut object = value.object("an oracle")?;
-        let [tensor, kind, shape, key, sha256] =
-            object.required(["logical_tensor_id", "dtype", "shape", "payload_key", "sha256"])?;
+        let [tensor, kind, shape, key, sha256] = object.required([
+            "logical_tensor_id",
+            "dtype",
+            "shape",
+            "payload_key",
+            "sha256",
+        ])?;
         object.finish("an oracle", warnings);
         let located = |refusal: Refusal| refusal.within(format_args!("the oracle of {tensor}"));
         Ok(Oracle {
@@ -308,5 +408,8 @@ fn parse_oracles(
             sha256: sha256.typed("an oracle's sha256")?,
         })
     };
-    records(value, "oracles", limits)?.into_iter().map(oracle).collect()
+    records(value, "oracles", limits)?
+        .into_iter()
+        .map(oracle)
+        .collect()
 }

@@ -26,7 +26,10 @@ pub(super) struct Object<'a> {
 
 impl<'a> Json<'a> {
     pub(super) fn document(document: &'a str) -> Self {
-        Self { text: document, document }
+        Self {
+            text: document,
+            document,
+        }
     }
 
     pub(super) fn is_null(self) -> bool {
@@ -51,23 +54,35 @@ impl<'a> Json<'a> {
     pub(super) fn typed<T: DeserializeOwned>(self, field: &str) -> Result<T, Refusal> {
         serde_json::from_str(self.text).map_err(|error| {
             let message = error.to_string();
-            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            let cause = message
+                .rsplit_once(" at line ")
+                .map_or(&*message, |(cause, _)| cause);
             self.malformed(format!("{}, in {field}", shortened(cause, 160)))
         })
     }
 
     /// The first `limit` items of a list and the count of all; `None` for any other JSON.
     pub(super) fn list(self, limit: usize) -> Option<(Vec<Self>, usize)> {
-        serde_json::Deserializer::from_str(self.text).deserialize_seq(Items(self, limit)).ok()
+        serde_json::Deserializer::from_str(self.text)
+            .deserialize_seq(Items(self, limit))
+            .ok()
     }
 
     pub(super) fn object(self, what: &str) -> Result<Object<'a>, Refusal> {
         let is_document = std::ptr::eq(self.text, self.document);
         let mut parser = serde_json::Deserializer::from_str(self.text);
-        match parser.deserialize_map(Fields(self)).and_then(|fields| parser.end().map(|()| fields)) {
-            Ok(fields) => Ok(Object { whole: self, fields }),
-            Err(error) if is_document => Err(Detail::ManifestMalformed
-                .because(format!("not a JSON object: {}", shortened(&error.to_string(), 200)))),
+        match parser
+            .deserialize_map(Fields(self))
+            .and_then(|fields| parser.end().map(|()| fields))
+        {
+            Ok(fields) => Ok(Object {
+                whole: self,
+                fields,
+            }),
+            Err(error) if is_document => Err(Detail::ManifestMalformed.because(format!(
+                "not a JSON object: {}",
+                shortened(&error.to_string(), 200)
+            ))),
             Err(_) => Err(self.malformed(format!("{what} is {self}, not an object,"))),
         }
     }
@@ -87,11 +102,16 @@ impl<'a> Object<'a> {
         Some(self.fields.swap_remove(position).1)
     }
 
-    pub(super) fn required<const N: usize>(&mut self, names: [&str; N]) -> Result<[Json<'a>; N], Refusal> {
+    pub(super) fn required<const N: usize>(
+        &mut self,
+        names: [&str; N],
+    ) -> Result<[Json<'a>; N], Refusal> {
         let mut values = [self.whole; N];
         for (value, name) in values.iter_mut().zip(names) {
-            *value = (self.optional(name))
-                .ok_or_else(|| self.whole.malformed(format!("missing field \"{name}\" in the object")))?;
+            *value = (self.optional(name)).ok_or_else(|| {
+                self.whole
+                    .malformed(format!("missing field \"{name}\" in the object"))
+            })?;
         }
         Ok(values)
     }
@@ -99,8 +119,9 @@ impl<'a> Object<'a> {
     /// Notes the fields that nobody asked for.
     pub(super) fn finish(self, place: &str, warnings: &mut BTreeSet<String>) {
         let unknown = self.fields.iter().take(8);
-        warnings
-            .extend(unknown.map(|(key, _)| format!("unknown field {} in {place} is ignored", quoted(key))));
+        warnings.extend(
+            unknown.map(|(key, _)| format!("unknown field {} in {place} is ignored", quoted(key))),
+        );
     }
 }
 
@@ -117,7 +138,13 @@ impl<'a> Visitor<'a> for Fields<'a> {
         let mut fields = Vec::with_capacity(map.size_hint().unwrap_or(8));
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
             let name = unescape(key.get()).unwrap_or(key.get().into());
-            fields.push((name, Json { text: value.get(), ..self.0 }));
+            fields.push((
+                name,
+                Json {
+                    text: value.get(),
+                    ..self.0
+                },
+            ));
         }
         Ok(fields)
     }
@@ -137,7 +164,10 @@ impl<'a> Visitor<'a> for Items<'a> {
         while let Some(item) = list.next_element::<&RawValue>()? {
             count += 1;
             if count <= self.1 {
-                items.push(Json { text: item.get(), ..self.0 });
+                items.push(Json {
+                    text: item.get(),
+                    ..self.0
+                });
             }
         }
         Ok((items, count))

@@ -8,8 +8,8 @@ use super::object::{Json, Object};
 use super::value::{count, dtype, identifier, optional_identifier, per_axis};
 use crate::text::quoted;
 use crate::{
-    Detail, Digest, Fragment, Limits, Padding, PaddingSemantic, Piece, Refusal, Replica, Role, Schema, View,
-    element_count,
+    Detail, Digest, Fragment, Limits, Padding, PaddingSemantic, Piece, Refusal, Replica, Role,
+    Schema, View, element_count,
 };
 
 /// No list in a record has a reason to be longer, and each item costs far more memory than its text.
@@ -50,17 +50,38 @@ impl<'a> PieceRecord<'a> {
         schema: Schema,
         warnings: &mut BTreeSet<String>,
     ) -> Result<Self, Refusal> {
-        let [dtype, padding, coordinates] = object.required(["dtype", "padding", "topology_coordinates"])?;
-        let view =
-            if schema == Schema::Extended { object.optional("view").and_then(Json::non_null) } else { None };
+        let [dtype, padding, coordinates] =
+            object.required(["dtype", "padding", "topology_coordinates"])?;
+        let view = if schema == Schema::Extended {
+            object.optional("view").and_then(Json::non_null)
+        } else {
+            None
+        };
         Ok(Self {
             names: object.required(["logical_tensor_id", "payload_file", "payload_key"])?,
             dtype,
-            shapes: object.required(["global_shape", "local_shape", "element_offset", "element_extent"])?,
-            padding: nested(padding, "padding", ["before", "after", "semantic"], warnings)?,
+            shapes: object.required([
+                "global_shape",
+                "local_shape",
+                "element_offset",
+                "element_extent",
+            ])?,
+            padding: nested(
+                padding,
+                "padding",
+                ["before", "after", "semantic"],
+                warnings,
+            )?,
             coordinates,
             view: view
-                .map(|view| nested(view, "view", ["payload_shape", "offset", "strides"], warnings))
+                .map(|view| {
+                    nested(
+                        view,
+                        "view",
+                        ["payload_shape", "offset", "strides"],
+                        warnings,
+                    )
+                })
                 .transpose()?,
         })
     }
@@ -89,7 +110,8 @@ impl<'a> PieceRecord<'a> {
     }
 
     fn check_geometry(&self, mut piece: Piece) -> Result<Piece, Refusal> {
-        let ([global, local, offset, extent], [before, after, semantic]) = (self.shapes, self.padding);
+        let ([global, local, offset, extent], [before, after, semantic]) =
+            (self.shapes, self.padding);
         piece.global_shape = per_axis(global, "global_shape", None)?;
         let axes = Some(piece.global_shape.len());
         piece.local_shape = per_axis(local, "local_shape", axes)?;
@@ -110,12 +132,16 @@ impl<'a> PieceRecord<'a> {
         };
         if piece.padding.semantic == PaddingSemantic::None && !piece.padding.is_zero() {
             let Padding { before, after, .. } = &piece.padding;
-            let why =
-                format!("padding is {before:?} before and {after:?} after, but its semantic is \"none\"");
+            let why = format!(
+                "padding is {before:?} before and {after:?} after, but its semantic is \"none\""
+            );
             return Err(Detail::UndeclaredPadding.because(why));
         }
         check_bounds(&piece)?;
-        piece.view = self.view.map(|view| check_view(view, &piece.local_shape)).transpose()?;
+        piece.view = self
+            .view
+            .map(|view| check_view(view, &piece.local_shape))
+            .transpose()?;
         Ok(piece)
     }
 }
@@ -129,11 +155,15 @@ fn check_bounds(piece: &Piece) -> Result<(), Refusal> {
     countable(&piece.global_shape, "global_shape")?;
     countable(&piece.local_shape, "local_shape")?;
     for (axis, &size) in piece.global_shape.iter().enumerate() {
-        let (offset, extent, local) =
-            (piece.element_offset[axis], piece.element_extent[axis], piece.local_shape[axis]);
+        let (offset, extent, local) = (
+            piece.element_offset[axis],
+            piece.element_extent[axis],
+            piece.local_shape[axis],
+        );
         let (before, after) = (piece.padding.before[axis], piece.padding.after[axis]);
         let padded = (before + extent).saturating_add(after);
-        let refuse = |detail: Detail, why: String| Err(detail.because(format!("on axis {axis}, {why}")));
+        let refuse =
+            |detail: Detail, why: String| Err(detail.because(format!("on axis {axis}, {why}")));
         if offset + extent > i64::MAX as u64 {
             return refuse(
                 Detail::IntegerOverflow,
@@ -141,22 +171,31 @@ fn check_bounds(piece: &Piece) -> Result<(), Refusal> {
             );
         }
         if offset + extent > size {
-            let why = format!("offset {offset} + extent {extent} is past the tensor's size, {size}");
+            let why =
+                format!("offset {offset} + extent {extent} is past the tensor's size, {size}");
             return refuse(Detail::FragmentOutOfBounds, why);
         }
         if padded != local {
-            let detail =
-                if padded > i64::MAX as u64 { Detail::IntegerOverflow } else { Detail::PaddingShapeMismatch };
+            let detail = if padded > i64::MAX as u64 {
+                Detail::IntegerOverflow
+            } else {
+                Detail::PaddingShapeMismatch
+            };
             return refuse(
                 detail,
-                format!("before {before} + extent {extent} + after {after} is not the local size, {local}"),
+                format!(
+                    "before {before} + extent {extent} + after {after} is not the local size, {local}"
+                ),
             );
         }
     }
     Ok(())
 }
 
-fn check_view([payload_shape, offset, strides]: [Json; 3], local_shape: &[u64]) -> Result<View, Refusal> {
+fn check_view(
+    [payload_shape, offset, strides]: [Json; 3],
+    local_shape: &[u64],
+) -> Result<View, Refusal> {
     let view = View {
         payload_shape: per_axis(payload_shape, "view.payload_shape", None)?,
         offset: count(offset, "view.offset")?,
@@ -175,8 +214,9 @@ fn check_view([payload_shape, offset, strides]: [Json; 3], local_shape: &[u64]) 
 fn short_list<'a>(value: Json<'a>, field: &str, detail: Detail) -> Result<Vec<Json<'a>>, Refusal> {
     match value.list(MAX_LIST) {
         None => Err(detail.because(format!("{field} is {value}, not a list"))),
-        Some((_, len)) if len > MAX_LIST => Err(Detail::ResourceManifestBomb
-            .because(format!("{field} has {len} items, and the limit is {MAX_LIST}"))),
+        Some((_, len)) if len > MAX_LIST => Err(Detail::ResourceManifestBomb.because(format!(
+            "{field} has {len} items, and the limit is {MAX_LIST}"
+        ))),
         Some((items, _)) => Ok(items),
     }
 }
@@ -193,7 +233,10 @@ fn coordinates(value: Json) -> Result<Vec<(String, u64)>, Refusal> {
         pairs.push(pair(item).ok_or_else(|| invalid.because(why()))?);
     }
     let mut names = HashSet::new();
-    if let Some((name, _)) = pairs.iter().find(|(name, _)| pairs.len() > 1 && !names.insert(name)) {
+    if let Some((name, _)) = pairs
+        .iter()
+        .find(|(name, _)| pairs.len() > 1 && !names.insert(name))
+    {
         return Err(Detail::TopologyCoordinateDuplicate
             .because(format!("coordinate {} is given twice", quoted(name))));
     }
@@ -219,8 +262,18 @@ impl<'a> FragmentRecord<'a> {
                 "tie_group_id",
                 "shared_storage_id",
             ])?,
-            replica: nested(replica, "replica", ["group_id", "member_index", "member_count"], warnings)?,
-            rest: object.required(["fragment_digest", "role", "partition_axes", "evidence_refs"])?,
+            replica: nested(
+                replica,
+                "replica",
+                ["group_id", "member_index", "member_count"],
+                warnings,
+            )?,
+            rest: object.required([
+                "fragment_digest",
+                "role",
+                "partition_axes",
+                "evidence_refs",
+            ])?,
         };
         object.finish("a fragment", warnings);
         Ok(record)
@@ -230,7 +283,10 @@ impl<'a> FragmentRecord<'a> {
         let [fqn, component, shard_file, digest_ref, tie, storage] = self.names;
         let [digest, role, axes, evidence] = self.rest;
         let fragment_id = identifier(self.id, "fragment_id")?;
-        let (fqn, component_id) = (identifier(fqn, "fqn")?, identifier(component, "component_id")?);
+        let (fqn, component_id) = (
+            identifier(fqn, "fqn")?,
+            identifier(component, "component_id")?,
+        );
         let shard_file_id = identifier(shard_file, "shard_file_id")?;
         let shard_digest_ref = identifier(digest_ref, "shard_digest_ref")?;
         let tie_group_id = optional_identifier(tie, "tie_group_id")?;
@@ -242,18 +298,20 @@ impl<'a> FragmentRecord<'a> {
             Some("parameter") => Role::Parameter,
             Some("persistent_buffer") => Role::PersistentBuffer,
             _ => {
-                return Err(Detail::RoleInvalid
-                    .because(format!("role is {role}, not parameter or persistent_buffer")));
+                return Err(Detail::RoleInvalid.because(format!(
+                    "role is {role}, not parameter or persistent_buffer"
+                )));
             }
         };
         let mut piece = self.piece.check_geometry(named)?;
         let partition_axes = partition_axes(axes, piece.global_shape.len())?;
         let replica = replica(group_id, self.replica[1], self.replica[2])?;
         piece.topology_coordinates = coordinates(self.piece.coordinates)?;
-        let evidence_refs = (short_list(evidence, "evidence_refs", Detail::EvidenceRefInvalid)?.into_iter())
-            .map(|item| identifier(item, "an item of evidence_refs"))
-            .collect::<Result<_, _>>()
-            .map_err(|refusal| Detail::EvidenceRefInvalid.because(refusal.message))?;
+        let evidence_refs = (short_list(evidence, "evidence_refs", Detail::EvidenceRefInvalid)?
+            .into_iter())
+        .map(|item| identifier(item, "an item of evidence_refs"))
+        .collect::<Result<_, _>>()
+        .map_err(|refusal| Detail::EvidenceRefInvalid.because(refusal.message))?;
         Ok(Fragment {
             piece,
             fragment_id,
@@ -273,7 +331,9 @@ impl<'a> FragmentRecord<'a> {
 }
 
 fn check_digest(value: Json) -> Result<Digest, Refusal> {
-    let why = || format!("fragment_digest is {value}, not null or \"sha256:\" and 64 lower-case hex digits");
+    let why = || {
+        format!("fragment_digest is {value}, not null or \"sha256:\" and 64 lower-case hex digits")
+    };
     value
         .string()
         .and_then(|text| Digest::parse(&text))
@@ -287,22 +347,27 @@ fn partition_axes(value: Json, axes: usize) -> Result<Vec<u64>, Refusal> {
     if let Some((_, item)) =
         earlier.find(|(position, item)| items[..*position].iter().any(|i| i.text == item.text))
     {
-        return Err(Detail::PartitionAxisDuplicate.because(format!("partition_axes names axis {item} twice")));
+        return Err(Detail::PartitionAxisDuplicate
+            .because(format!("partition_axes names axis {item} twice")));
     }
     let axis = |item: Json| match count(item, "partition_axes") {
         Ok(axis) if axis < axes as u64 => Ok(axis),
         Err(refusal) if refusal.detail == Detail::IntegerTypeInvalid => Err(refusal),
-        _ => Err(out_of_bounds
-            .because(format!("partition_axes names axis {item}, but the tensor has {axes} axes"))),
+        _ => Err(out_of_bounds.because(format!(
+            "partition_axes names axis {item}, but the tensor has {axes} axes"
+        ))),
     };
     items.into_iter().map(axis).collect()
 }
 
 fn replica(group_id: Option<String>, index: Json, members: Json) -> Result<Replica, Refusal> {
     let invalid = |why: String| Detail::ReplicaDeclarationInvalid.because(why);
-    let member_count = count(members, "replica.member_count").map_err(|refusal| invalid(refusal.message))?;
+    let member_count =
+        count(members, "replica.member_count").map_err(|refusal| invalid(refusal.message))?;
     let member_index = match count(index, "replica.member_index") {
-        Err(refusal) if refusal.detail == Detail::IntegerTypeInvalid => return Err(invalid(refusal.message)),
+        Err(refusal) if refusal.detail == Detail::IntegerTypeInvalid => {
+            return Err(invalid(refusal.message));
+        }
         other => other.unwrap_or(u64::MAX),
     };
     match &group_id {
@@ -313,8 +378,13 @@ fn replica(group_id: Option<String>, index: Json, members: Json) -> Result<Repli
             "replica group {} needs 2 or more members, not {member_count}",
             quoted(group)
         ))),
-        _ if member_index >= member_count => Err(Detail::ReplicaMemberOutOfBounds
-            .because(format!("replica.member_index is {index}, outside 0..{member_count}"))),
-        _ => Ok(Replica { group_id, member_count, member_index }),
+        _ if member_index >= member_count => Err(Detail::ReplicaMemberOutOfBounds.because(
+            format!("replica.member_index is {index}, outside 0..{member_count}"),
+        )),
+        _ => Ok(Replica {
+            group_id,
+            member_count,
+            member_index,
+        }),
     }
 }

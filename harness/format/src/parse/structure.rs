@@ -79,5 +79,9 @@ pub(crate) fn check_structure(text: &str) -> Result<(), Refusal> {
 /// The value of a JSON string literal; `None` for any other JSON.
 pub(super) fn unescape(literal: &str) -> Option<Cow<'_, str>> {
     let inner = literal.strip_prefix('"')?.strip_suffix('"')?;
-    if inner.contains('\\') { serde_json::from_str(literal).ok().map(Cow::Owned) } else { Some(inner.into()) }
+    if inner.contains('\\') {
+        serde_json::from_str(literal).ok().map(Cow::Owned)
+    } else {
+        Some(inner.into())
+    }
 }

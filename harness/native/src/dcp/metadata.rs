@@ -64,19 +64,29 @@ fn name_of<'p>(value: Option<Value<'p>>, what: &str) -> Result<&'p str, Refusal>
 
 impl Metadata {
     pub(crate) fn from_pickle(root: Value, limits: Limits) -> Result<Self, Refusal> {
-        let entries = root.attribute("state_dict_metadata").and_then(Value::entries);
+        let entries = root
+            .attribute("state_dict_metadata")
+            .and_then(Value::entries);
         let entries = entries.ok_or_else(|| lacks("state_dict_metadata"))?;
         let storage = root.attribute("storage_data").and_then(Value::entries);
         let storage = storage.ok_or_else(|| lacks("storage_data"))?;
         check_fragments(storage.len(), limits)?;
-        let mut metadata = Self { tensors: Vec::new(), non_tensors: Vec::new(), records: Vec::new() };
+        let mut metadata = Self {
+            tensors: Vec::new(),
+            non_tensors: Vec::new(),
+            records: Vec::new(),
+        };
         let mut index = RecordIndex::new();
         for (key, place) in storage {
             let name = name_of(key.attribute("fqn"), "name in storage_data")?;
-            let record =
-                record_of(name, key, place).map_err(|fault| in_manifest(fault).within(quoted(name)))?;
-            if index.insert((name, record.offset.clone()), metadata.records.len()).is_some() {
-                return Err(Detail::ManifestMalformed.because(format!("it stores {} twice", record.holds())));
+            let record = record_of(name, key, place)
+                .map_err(|fault| in_manifest(fault).within(quoted(name)))?;
+            if index
+                .insert((name, record.offset.clone()), metadata.records.len())
+                .is_some()
+            {
+                return Err(Detail::ManifestMalformed
+                    .because(format!("it stores {} twice", record.holds())));
             }
             metadata.records.push(record);
         }
@@ -85,12 +95,16 @@ impl Metadata {
         for (key, entry) in entries {
             let name = name_of(Some(key), "name in state_dict_metadata")?;
             let added = match entry.class() {
-                _ if !names.insert(name) => Err(Detail::ManifestMalformed.because("it is listed twice")),
+                _ if !names.insert(name) => {
+                    Err(Detail::ManifestMalformed.because("it is listed twice"))
+                }
                 Some((_, "BytesStorageMetadata")) => metadata.add_non_tensor(name, &index),
                 Some((_, "TensorStorageMetadata")) => {
                     metadata.add_tensor(name, entry, &index, &mut chunks_left)
                 }
-                _ => Err(Detail::FormatUnsupported.because(format!("it is a {}", entry.describe()))),
+                _ => {
+                    Err(Detail::FormatUnsupported.because(format!("it is a {}", entry.describe())))
+                }
             };
             added.map_err(|fault| in_manifest(fault).within(quoted(name)))?;
         }
@@ -113,14 +127,20 @@ impl Metadata {
         chunks_left: &mut u64,
     ) -> Result<(), Refusal> {
         let properties = entry.attribute("properties");
-        let dtype = properties.and_then(|found| found.attribute("dtype").or_else(|| found.state()?.item(0)));
+        let dtype = properties
+            .and_then(|found| found.attribute("dtype").or_else(|| found.state()?.item(0)));
         let dtype = dtype_of(dtype.ok_or_else(|| lacks("dtype"))?)?;
         let shape = sizes_of(entry.attribute("size"), "size")?;
-        let listed = entry.attribute("chunks").and_then(Value::items).ok_or_else(|| lacks("chunks"))?;
-        *chunks_left = chunks_left.checked_sub(listed.len() as u64).ok_or_else(|| {
-            Detail::ResourceManifestBomb
-                .because("shared lists unfold to more chunks than the file could hold")
-        })?;
+        let listed = entry
+            .attribute("chunks")
+            .and_then(Value::items)
+            .ok_or_else(|| lacks("chunks"))?;
+        *chunks_left = chunks_left
+            .checked_sub(listed.len() as u64)
+            .ok_or_else(|| {
+                Detail::ResourceManifestBomb
+                    .because("shared lists unfold to more chunks than the file could hold")
+            })?;
         let mut chunks = Vec::new();
         for chunk in listed {
             let offset = sizes_of(chunk.attribute("offsets"), "chunk offset")?;
@@ -133,25 +153,49 @@ impl Metadata {
                 return Err(Detail::PayloadKeyMissing.because(why));
             };
             if std::mem::replace(&mut self.records[record].is_chunk, true) {
-                return Err(Detail::CoverageOverlap.because(format!("two chunks start at {offset:?}")));
+                return Err(
+                    Detail::CoverageOverlap.because(format!("two chunks start at {offset:?}"))
+                );
             }
-            chunks.push(Chunk { offset, extent, record });
+            chunks.push(Chunk {
+                offset,
+                extent,
+                record,
+            });
         }
-        self.tensors.push(Declared { name: name.to_owned(), dtype, shape, chunks });
+        self.tensors.push(Declared {
+            name: name.to_owned(),
+            dtype,
+            shape,
+            chunks,
+        });
         Ok(())
     }
 }
 
 fn record_of(name: &str, key: Value, place: Value) -> Result<Record, Refusal> {
-    if let Some(transform) = place.attribute("transform_descriptors").and_then(|names| names.item(0)) {
+    if let Some(transform) = place
+        .attribute("transform_descriptors")
+        .and_then(|names| names.item(0))
+    {
         let transform = quoted(&shortened(transform.text().unwrap_or("?"), 80));
-        let why = format!("transform_descriptors are not supported, and it is stored through {transform}");
+        let why = format!(
+            "transform_descriptors are not supported, and it is stored through {transform}"
+        );
         return Err(Detail::FormatUnsupported.because(why));
     }
-    let count = |field| place.attribute(field).and_then(Value::count).ok_or_else(|| lacks(field));
+    let count = |field| {
+        place
+            .attribute(field)
+            .and_then(Value::count)
+            .ok_or_else(|| lacks(field))
+    };
     Ok(Record {
         name: name.to_owned(),
-        offset: key.attribute("offset").map(|offset| sizes_of(Some(offset), "offset")).transpose()?,
+        offset: key
+            .attribute("offset")
+            .map(|offset| sizes_of(Some(offset), "offset"))
+            .transpose()?,
         file: name_of(place.attribute("relative_path"), "relative_path")?.to_owned(),
         start: count("offset")?,
         len: count("length")?,

@@ -43,12 +43,20 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, Error> {
 
     let mut batches = Vec::new();
     for file in &files {
-        let rank = file.shard.name.strip_prefix("__").and_then(|rest| number(rest.split('_').next()?));
+        let rank = file
+            .shard
+            .name
+            .strip_prefix("__")
+            .and_then(|rest| number(rest.split('_').next()?));
         let index = builder.add_file(&file.shard, rank.unwrap_or(0));
         batches.extend(file.records.chunks(BATCH).map(|records| (index, records)));
     }
     let contents = read_each(&batches, |&(file, records)| {
-        read_records(&files[file].shard, records.iter().map(|&record| &metadata.records[record]), limits)
+        read_records(
+            &files[file].shard,
+            records.iter().map(|&record| &metadata.records[record]),
+            limits,
+        )
     })?;
     let mut stored = vec![None; metadata.records.len()];
     for (&(file, records), contents) in batches.iter().zip(contents) {
@@ -62,14 +70,21 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, Error> {
 
     let manifest_file = builder.add_file(&manifest, 0);
     for declared in &metadata.tensors {
-        let tensor = Tensor { name: &declared.name, shape: &declared.shape };
+        let tensor = Tensor {
+            name: &declared.name,
+            shape: &declared.shape,
+        };
         if declared.chunks.is_empty() {
             builder.add_nothing(tensor, declared.dtype, manifest_file)?;
         }
         for chunk in &declared.chunks {
-            let (file, stored) = stored[chunk.record].take().expect("each chunk has a record of its own");
+            let (file, stored) = stored[chunk.record]
+                .take()
+                .expect("each chunk has a record of its own");
             check_chunk(declared, chunk, &stored).map_err(|fault| {
-                fault.within(metadata.records[chunk.record].holds()).within(&files[file].shard)
+                fault
+                    .within(metadata.records[chunk.record].holds())
+                    .within(&files[file].shard)
             })?;
             builder.add_box(tensor, &chunk.offset, file, &stored)?;
         }
@@ -80,21 +95,23 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, Error> {
 
 fn read_metadata(folder: &Folder, manifest: &Shard, limits: Limits) -> Result<Metadata, Error> {
     if !folder.has(METADATA_FILE) {
-        let refusal =
-            match folder.names().find(|name| name.starts_with("__") && name.ends_with(METADATA_FILE)) {
-                Some(name) => Detail::FormatUnsupported.because(format!(
-                    "{}: metadata for each rank, as use_collectives=False writes it, is not supported",
-                    quoted(name)
-                )),
-                None => Detail::MissingShard.because(format!(
-                    "{manifest} is missing: the save did not finish, or a copy left out hidden files"
-                )),
-            };
+        let refusal = match folder
+            .names()
+            .find(|name| name.starts_with("__") && name.ends_with(METADATA_FILE))
+        {
+            Some(name) => Detail::FormatUnsupported.because(format!(
+                "{}: metadata for each rank, as use_collectives=False writes it, is not supported",
+                quoted(name)
+            )),
+            None => Detail::MissingShard.because(format!(
+                "{manifest} is missing: the save did not finish, or a copy left out hidden files"
+            )),
+        };
         return Err(refusal.into());
     }
     let bytes = manifest.contents(limits.manifest_bytes)?;
-    let metadata =
-        Pickle::parse(&bytes, limits).and_then(|pickle| Metadata::from_pickle(pickle.root(), limits));
+    let metadata = Pickle::parse(&bytes, limits)
+        .and_then(|pickle| Metadata::from_pickle(pickle.root(), limits));
     Ok(metadata.map_err(|fault| fault.within(manifest))?)
 }
 
@@ -104,8 +121,12 @@ fn data_files(folder: &Folder, metadata: &Metadata) -> Result<Vec<DataFile>, Ref
         by_name.entry(&record.file).or_default().push(index);
     }
     let files = by_name.into_iter().map(|(name, mut records)| {
-        records.sort_by_key(|&record| (metadata.records[record].start, metadata.records[record].len));
-        Ok(DataFile { shard: folder.named_shard(name)?, records })
+        records
+            .sort_by_key(|&record| (metadata.records[record].start, metadata.records[record].len));
+        Ok(DataFile {
+            shard: folder.named_shard(name)?,
+            records,
+        })
     });
     files.collect()
 }
@@ -119,8 +140,15 @@ fn check_extent(file: &DataFile, records: &[Record]) -> Result<Option<String>, E
         let why = format!("{shard}: DCP with serialization_format=SAFETENSORS is not supported");
         return Err(Detail::FormatUnsupported.because(why).into());
     }
-    let ranges = file.records.iter().map(|&record| (records[record].start, records[record].len));
-    let needed = ranges.clone().map(|(start, len)| start + len).max().unwrap_or(0);
+    let ranges = file
+        .records
+        .iter()
+        .map(|&record| (records[record].start, records[record].len));
+    let needed = ranges
+        .clone()
+        .map(|(start, len)| start + len)
+        .max()
+        .unwrap_or(0);
     if needed > len {
         let why = format!("{shard} has {len} bytes, but {METADATA_FILE} needs {needed}");
         return Err(Detail::TruncatedShard.because(why).into());
@@ -133,18 +161,25 @@ fn check_extent(file: &DataFile, records: &[Record]) -> Result<Option<String>, E
         }
         // Tools drop entries by editing the metadata alone, which leaves their zips behind.
         if start > end && window.read(end, (start - end).min(4))? != torch::LOCAL_HEADER {
-            let why = format!("{shard}: bytes {end}..{start} belong to nothing that {METADATA_FILE} lists");
+            let why = format!(
+                "{shard}: bytes {end}..{start} belong to nothing that {METADATA_FILE} lists"
+            );
             return Err(Detail::ShardMalformed.because(why).into());
         }
         unlisted += start - end;
         end = start + record_len;
     }
-    Ok((unlisted > 0).then(|| format!("{shard} has {unlisted} bytes of entries that {METADATA_FILE} omits.")))
+    Ok((unlisted > 0)
+        .then(|| format!("{shard} has {unlisted} bytes of entries that {METADATA_FILE} omits.")))
 }
 
 /// A rank with nothing to write leaves an empty file that the metadata does not name.
 fn refuse_stale(folder: &Folder, files: &[DataFile]) -> Result<(), Refusal> {
-    let is_listed = |name: &str| files.binary_search_by(|file| file.shard.name.as_str().cmp(name)).is_ok();
+    let is_listed = |name: &str| {
+        files
+            .binary_search_by(|file| file.shard.name.as_str().cmp(name))
+            .is_ok()
+    };
     let stale: Vec<&str> = (folder.names())
         .filter(|name| name.ends_with(DATA_SUFFIX) && !is_listed(name))
         .filter(|name| !matches!(folder.shard(name).len(), Ok(0)))
@@ -152,7 +187,10 @@ fn refuse_stale(folder: &Folder, files: &[DataFile]) -> Result<(), Refusal> {
     if stale.is_empty() {
         return Ok(());
     }
-    let why = format!("{METADATA_FILE} does not list {}; left by an earlier save?", some_of(&stale));
+    let why = format!(
+        "{METADATA_FILE} does not list {}; left by an earlier save?",
+        some_of(&stale)
+    );
     Err(Detail::ExtraShard.because(why))
 }
 
@@ -164,7 +202,8 @@ fn read_records<'a>(
     let (file, _) = shard.open()?;
     let read = |record: &Record| {
         let mut window = Window::of_file(&file, &shard.path, record.start, record.len);
-        read_record(&mut window, record, limits).map_err(|error| error.within(record.holds()).within(shard))
+        read_record(&mut window, record, limits)
+            .map_err(|error| error.within(record.holds()).within(shard))
     };
     records.map(read).collect()
 }
@@ -172,7 +211,8 @@ fn read_records<'a>(
 fn read_record(window: &mut Window, record: &Record, limits: Limits) -> Result<Contents, Error> {
     if record.is_chunk {
         let (stored, archive) = torch::load(window, limits, |root, archive| {
-            let no_tensor = || Detail::ShardMalformed.because(format!("it is a {}", root.describe()));
+            let no_tensor =
+                || Detail::ShardMalformed.because(format!("it is a {}", root.describe()));
             torch::tensor_of(root, archive)?.ok_or_else(no_tensor)
         })?;
         return Ok((Some(stored), Some(archive)));
@@ -183,11 +223,17 @@ fn read_record(window: &mut Window, record: &Record, limits: Limits) -> Result<C
 
 fn check_chunk(declared: &Declared, chunk: &Chunk, stored: &Stored) -> Result<(), Refusal> {
     if stored.shape != chunk.extent {
-        let why = format!("it has shape {:?}, but {METADATA_FILE} says {:?}", stored.shape, chunk.extent);
+        let why = format!(
+            "it has shape {:?}, but {METADATA_FILE} says {:?}",
+            stored.shape, chunk.extent
+        );
         return Err(Detail::PayloadShapeMismatch.because(why));
     }
     if stored.dtype != declared.dtype {
-        let why = format!("it is {}, but {METADATA_FILE} says {}", stored.dtype, declared.dtype);
+        let why = format!(
+            "it is {}, but {METADATA_FILE} says {}",
+            stored.dtype, declared.dtype
+        );
         return Err(Detail::PayloadDtypeMismatch.because(why));
     }
     Ok(())

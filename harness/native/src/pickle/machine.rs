@@ -32,17 +32,30 @@ pub(super) fn run(bytes: &[u8], limits: Limits) -> Result<Pickle<'_>, Refusal> {
     let mut machine = Machine {
         bytes,
         position: 0,
-        nodes: vec![Node::None, Node::Bool(false), Node::Bool(true), Node::Opaque],
+        nodes: vec![
+            Node::None,
+            Node::Bool(false),
+            Node::Bool(true),
+            Node::Opaque,
+        ],
         stack: Vec::new(),
         marks: Vec::new(),
         memo: Vec::new(),
         // The cap also keeps every index within an `Id`.
-        memory_left: limits.manifest_bytes.saturating_mul(MEMORY_FACTOR).min(1 << 36),
+        memory_left: limits
+            .manifest_bytes
+            .saturating_mul(MEMORY_FACTOR)
+            .min(1 << 36),
     };
     loop {
         let at = machine.position;
         match machine.step() {
-            Ok(Some(root)) => return Ok(Pickle { nodes: machine.nodes, root }),
+            Ok(Some(root)) => {
+                return Ok(Pickle {
+                    nodes: machine.nodes,
+                    root,
+                });
+            }
             Ok(None) => {}
             Err(refusal) => return Err(refusal.within(format_args!("byte {at} of the pickle"))),
         }
@@ -64,7 +77,11 @@ impl<'a> Machine<'a> {
             b'.' => return self.pop().map(Some),
             0x80 => match self.number(1)? {
                 2..=5 => {}
-                other => return Err(Detail::FormatUnsupported.because(format!("pickle protocol {other}"))),
+                other => {
+                    return Err(
+                        Detail::FormatUnsupported.because(format!("pickle protocol {other}"))
+                    );
+                }
             },
             // Frames only help a reader to buffer.
             0x95 => drop(self.take(8)?),
@@ -76,8 +93,12 @@ impl<'a> Machine<'a> {
             b'N' => self.push(NONE)?,
             0x88 => self.push(TRUE)?,
             0x89 => self.push(FALSE)?,
-            b'K' => self.number(1).and_then(|value| self.make(Node::Int(value as i64)))?,
-            b'M' => self.number(2).and_then(|value| self.make(Node::Int(value as i64)))?,
+            b'K' => self
+                .number(1)
+                .and_then(|value| self.make(Node::Int(value as i64)))?,
+            b'M' => self
+                .number(2)
+                .and_then(|value| self.make(Node::Int(value as i64)))?,
             b'J' => self.take(4).and_then(|bytes| self.make(signed(bytes)))?,
             0x8a => self.counted(1).and_then(|bytes| self.make(signed(bytes)))?,
             0x8b => self.counted(4).and_then(|bytes| self.make(signed(bytes)))?,
@@ -90,19 +111,29 @@ impl<'a> Machine<'a> {
             0x8e | 0x96 => self.counted(8).and_then(|_| self.push(OPAQUE))?,
 
             b')' => self.make(Node::Tuple(Vec::new()))?,
-            opcode @ 0x85..=0x87 => {
-                self.pop_last(usize::from(opcode - 0x84)).and_then(|items| self.make(Node::Tuple(items)))?
-            }
-            b't' => self.pop_marked().and_then(|items| self.make(Node::Tuple(items)))?,
+            opcode @ 0x85..=0x87 => self
+                .pop_last(usize::from(opcode - 0x84))
+                .and_then(|items| self.make(Node::Tuple(items)))?,
+            b't' => self
+                .pop_marked()
+                .and_then(|items| self.make(Node::Tuple(items)))?,
             b']' => self.make(Node::List(Vec::new()))?,
             b'}' => self.make(Node::Dict(Vec::new()))?,
             0x8f => self.make(Node::Set)?,
             0x91 => self.pop_marked().and_then(|_| self.make(Node::Set))?,
             0x90 => drop(self.pop_marked()?),
-            b'a' => self.pop_last(1).and_then(|items| self.extend(Node::List(Vec::new()), items))?,
-            b'e' => self.pop_marked().and_then(|items| self.extend(Node::List(Vec::new()), items))?,
-            b's' => self.pop_last(2).and_then(|items| self.extend(Node::Dict(Vec::new()), items))?,
-            b'u' => self.pop_marked().and_then(|items| self.extend(Node::Dict(Vec::new()), items))?,
+            b'a' => self
+                .pop_last(1)
+                .and_then(|items| self.extend(Node::List(Vec::new()), items))?,
+            b'e' => self
+                .pop_marked()
+                .and_then(|items| self.extend(Node::List(Vec::new()), items))?,
+            b's' => self
+                .pop_last(2)
+                .and_then(|items| self.extend(Node::Dict(Vec::new()), items))?,
+            b'u' => self
+                .pop_marked()
+                .and_then(|items| self.extend(Node::Dict(Vec::new()), items))?,
 
             b'q' => self.number(1).and_then(|slot| self.remember(slot))?,
             b'r' => self.number(4).and_then(|slot| self.remember(slot))?,
@@ -124,7 +155,8 @@ impl<'a> Machine<'a> {
             b'b' => self.build()?,
             b'Q' => self.pop().and_then(|id| self.make(Node::Persistent(id)))?,
 
-            opcode @ (b'F' | b'I' | b'L' | b'P' | b'S' | b'V' | b'd' | b'g' | b'i' | b'l' | b'o' | b'p')
+            opcode @ (b'F' | b'I' | b'L' | b'P' | b'S' | b'V' | b'd' | b'g' | b'i' | b'l'
+            | b'o' | b'p')
             | opcode @ (0x82..=0x84 | 0x97 | 0x98) => {
                 let kinds = "protocols 0 and 1, extension codes and out-of-band buffers";
                 let why = format!("opcode 0x{opcode:02x}: {kinds} are not read");
@@ -138,13 +170,18 @@ impl<'a> Machine<'a> {
     fn take(&mut self, len: u64) -> Result<&'a [u8], Refusal> {
         let rest = &self.bytes[self.position..];
         let taken = usize::try_from(len).ok().and_then(|len| rest.get(..len));
-        let taken = taken.ok_or_else(|| malformed("it ends too soon; the file may be cut short"))?;
+        let taken =
+            taken.ok_or_else(|| malformed("it ends too soon; the file may be cut short"))?;
         self.position += taken.len();
         Ok(taken)
     }
 
     fn number(&mut self, width: u64) -> Result<u64, Refusal> {
-        Ok(self.take(width)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        Ok(self
+            .take(width)?
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
     /// Bytes that follow their own length.
@@ -154,7 +191,10 @@ impl<'a> Machine<'a> {
     }
 
     fn line(&mut self) -> Result<Id, Refusal> {
-        let len = self.bytes[self.position..].iter().take_while(|&&byte| byte != b'\n').count();
+        let len = self.bytes[self.position..]
+            .iter()
+            .take_while(|&&byte| byte != b'\n')
+            .count();
         let line = self.take(len as u64 + 1)?;
         self.store(text(&line[..len]))
     }
@@ -162,7 +202,9 @@ impl<'a> Machine<'a> {
     fn spend(&mut self, bytes: usize) -> Result<(), Refusal> {
         let left = self.memory_left.checked_sub(bytes as u64);
         self.memory_left = left.ok_or_else(|| {
-            too_many_bytes(format!("its objects take more than {MEMORY_FACTOR} times the limit on metadata"))
+            too_many_bytes(format!(
+                "its objects take more than {MEMORY_FACTOR} times the limit on metadata"
+            ))
         })?;
         Ok(())
     }
@@ -179,7 +221,9 @@ impl<'a> Machine<'a> {
 
     fn push(&mut self, id: Id) -> Result<(), Refusal> {
         if self.stack.len() == STACK_VALUES {
-            return Err(too_much(format!("more than {STACK_VALUES} values are on the stack")));
+            return Err(too_much(format!(
+                "more than {STACK_VALUES} values are on the stack"
+            )));
         }
         self.stack.push(id);
         Ok(())
@@ -196,7 +240,11 @@ impl<'a> Machine<'a> {
     /// Where the last `count` values start. They must all be above the innermost mark.
     fn start_of_last(&self, count: usize) -> Result<usize, Refusal> {
         let floor = self.marks.last().copied().unwrap_or(0);
-        let start = self.stack.len().checked_sub(count).filter(|&start| start >= floor);
+        let start = self
+            .stack
+            .len()
+            .checked_sub(count)
+            .filter(|&start| start >= floor);
         start.ok_or_else(|| malformed("too few values are on the stack"))
     }
 
@@ -217,7 +265,10 @@ impl<'a> Machine<'a> {
     }
 
     fn pop_marked(&mut self) -> Result<Vec<Id>, Refusal> {
-        let start = self.marks.pop().ok_or_else(|| malformed("no mark is open"))?;
+        let start = self
+            .marks
+            .pop()
+            .ok_or_else(|| malformed("no mark is open"))?;
         self.pop_last(self.stack.len() - start)
     }
 
@@ -244,13 +295,20 @@ impl<'a> Machine<'a> {
 
     fn call(&mut self) -> Result<(), Refusal> {
         let (arguments, callee) = (self.pop()?, self.pop()?);
-        self.make(Node::Call { callee, arguments, state: None, items: None })
+        self.make(Node::Call {
+            callee,
+            arguments,
+            state: None,
+            items: None,
+        })
     }
 
     fn build(&mut self) -> Result<(), Refusal> {
         let (new_state, object) = (self.pop()?, self.top()?);
         let Node::Call { state, .. } = &mut self.nodes[object as usize] else {
-            return Err(malformed("state is given to something that is not an object"));
+            return Err(malformed(
+                "state is given to something that is not an object",
+            ));
         };
         *state = Some(new_state);
         Ok(())
@@ -260,15 +318,30 @@ impl<'a> Machine<'a> {
     fn extend(&mut self, empty: Node<'a>, added: Vec<Id>) -> Result<(), Refusal> {
         let wants_dict = matches!(empty, Node::Dict(_));
         let mut target = self.top()?;
-        if let Node::Call { callee, arguments, state, items } = self.nodes[target as usize] {
+        if let Node::Call {
+            callee,
+            arguments,
+            state,
+            items,
+        } = self.nodes[target as usize]
+        {
             let items = items.map_or_else(|| self.store(empty), Ok)?;
-            self.nodes[target as usize] = Node::Call { callee, arguments, state, items: Some(items) };
+            self.nodes[target as usize] = Node::Call {
+                callee,
+                arguments,
+                state,
+                items: Some(items),
+            };
             target = items;
         }
         match &mut self.nodes[target as usize] {
             Node::List(items) if !wants_dict => items.extend(added),
             Node::Dict(items) if wants_dict && added.len().is_multiple_of(2) => items.extend(added),
-            _ => return Err(malformed("items are added to something that cannot hold them")),
+            _ => {
+                return Err(malformed(
+                    "items are added to something that cannot hold them",
+                ));
+            }
         }
         Ok(())
     }

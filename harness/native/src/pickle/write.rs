@@ -32,7 +32,12 @@ impl Literal {
 
     /// A dict whose keys are names.
     pub(crate) fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        Self::Dict(fields.into_iter().map(|(name, value)| (Self::text(name), value)).collect())
+        Self::Dict(
+            fields
+                .into_iter()
+                .map(|(name, value)| (Self::text(name), value))
+                .collect(),
+        )
     }
 
     pub(crate) fn to_pickle(&self) -> Vec<u8> {
@@ -58,7 +63,9 @@ impl Literal {
             Self::Tuple(items) => write_marked(items, b't', out),
             Self::List(items) => {
                 out.push(b']');
-                items.chunks(BATCH).for_each(|batch| write_marked(batch, b'e', out));
+                items
+                    .chunks(BATCH)
+                    .for_each(|batch| write_marked(batch, b'e', out));
             }
             Self::Dict(entries) => {
                 out.push(b'}');
@@ -96,6 +103,10 @@ fn write_marked<'a>(items: impl IntoIterator<Item = &'a Literal>, opcode: u8, ou
 
 fn write_entries(entries: &[(Literal, Literal)], out: &mut Vec<u8>) {
     for batch in entries.chunks(BATCH) {
-        write_marked(batch.iter().flat_map(|(key, value)| [key, value]), b'u', out);
+        write_marked(
+            batch.iter().flat_map(|(key, value)| [key, value]),
+            b'u',
+            out,
+        );
     }
 }

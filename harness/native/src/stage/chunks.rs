@@ -16,7 +16,10 @@ pub(super) enum Disagreeing {
 }
 
 /// Each tensor's chunks.
-pub(super) fn choose(source: &Source, disagreeing: Disagreeing) -> Result<BTreeMap<&str, Vec<&Piece>>, Stop> {
+pub(super) fn choose(
+    source: &Source,
+    disagreeing: Disagreeing,
+) -> Result<BTreeMap<&str, Vec<&Piece>>, Stop> {
     let mut tensors = BTreeMap::new();
     for (name, boxes) in faults::tensors(source) {
         let (empty, filled): (Vec<&Piece>, Vec<&Piece>) = boxes
@@ -33,8 +36,11 @@ pub(super) fn choose(source: &Source, disagreeing: Disagreeing) -> Result<BTreeM
             ));
         }
         // Chunks are known by their offsets, so an empty one gives way to any other there.
-        let mut offsets: HashSet<&[u64]> = filled.iter().map(|piece| &*piece.element_offset).collect();
-        let empty = empty.into_iter().filter(|piece| offsets.insert(&piece.element_offset));
+        let mut offsets: HashSet<&[u64]> =
+            filled.iter().map(|piece| &*piece.element_offset).collect();
+        let empty = empty
+            .into_iter()
+            .filter(|piece| offsets.insert(&piece.element_offset));
         tensors.insert(name, empty.chain(filled).collect());
     }
     Ok(tensors)
@@ -60,7 +66,9 @@ pub(super) fn by_file<'a>(tensors: &BTreeMap<&str, Vec<&'a Piece>>) -> Vec<Vec<&
         files.entry(&piece.payload_file).or_default().push(piece);
     }
     let mut files: Vec<_> = files.into_values().collect();
-    files.iter_mut().for_each(|pieces| pieces.sort_by_key(|piece| !piece.is_empty()));
+    files
+        .iter_mut()
+        .for_each(|pieces| pieces.sort_by_key(|piece| !piece.is_empty()));
     files.sort_by_key(|pieces| pieces[0].rank());
     files
 }
@@ -68,7 +76,8 @@ pub(super) fn by_file<'a>(tensors: &BTreeMap<&str, Vec<&'a Piece>>) -> Vec<Vec<&
 /// The same box twice is one box in DCP's formats, where it looks like a replica and not like an overlap.
 pub(super) fn distinct_boxes<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Vec<&'a Piece> {
     let mut seen = HashSet::new();
-    let is_new =
-        |piece: &&'a Piece| !piece.is_empty() && seen.insert((&piece.element_offset, &piece.element_extent));
+    let is_new = |piece: &&'a Piece| {
+        !piece.is_empty() && seen.insert((&piece.element_offset, &piece.element_extent))
+    };
     pieces.into_iter().filter(is_new).collect()
 }

@@ -17,7 +17,14 @@ pub(super) fn tensors(source: &Source) -> BTreeMap<&str, Vec<Copies<'_>>> {
     for fragment in &source.job.fragments {
         let piece = &fragment.piece;
         let boxes = tensors.entry(&piece.logical_tensor_id).or_default();
-        let key = |group| (&piece.logical_tensor_id, group, &piece.element_offset, &piece.element_extent);
+        let key = |group| {
+            (
+                &piece.logical_tensor_id,
+                group,
+                &piece.element_offset,
+                &piece.element_extent,
+            )
+        };
         let index = match &fragment.replica.group_id {
             Some(group) => *groups.entry(key(group)).or_insert(boxes.len()),
             None => boxes.len(),
@@ -32,7 +39,10 @@ pub(super) fn tensors(source: &Source) -> BTreeMap<&str, Vec<Copies<'_>>> {
 
 /// Whether the boxes cover their tensor's shape exactly once.
 pub(super) fn is_tiling<'a>(shape: &[u64], boxes: impl Iterator<Item = &'a Piece> + Clone) -> bool {
-    let held = boxes.clone().map(Piece::elements).fold(0, u64::saturating_add);
+    let held = boxes
+        .clone()
+        .map(Piece::elements)
+        .fold(0, u64::saturating_add);
     if element_count(shape) != Some(held) {
         return false;
     }
@@ -45,7 +55,11 @@ pub(super) fn is_tiling<'a>(shape: &[u64], boxes: impl Iterator<Item = &'a Piece
 
 pub(super) fn copies_disagree(source: &Source, copies: &Copies) -> bool {
     let first = (copies.len() > 1).then(|| source.boxed(&copies[0].piece));
-    first.is_some_and(|first| copies[1..].iter().any(|copy| source.boxed(&copy.piece) != first))
+    first.is_some_and(|first| {
+        copies[1..]
+            .iter()
+            .any(|copy| source.boxed(&copy.piece) != first)
+    })
 }
 
 /// A fault of the job, if it has any. Records that contradict each other cannot be staged at all.
@@ -58,13 +72,20 @@ pub(super) fn first_fault(source: &Source) -> Result<Option<Detail>, Stop> {
         return Ok(Some(detail));
     }
     for boxes in tensors.values() {
-        let (shape, pieces) = (&boxes[0][0].piece.global_shape, boxes.iter().map(|copies| &copies[0].piece));
+        let (shape, pieces) = (
+            &boxes[0][0].piece.global_shape,
+            boxes.iter().map(|copies| &copies[0].piece),
+        );
         if boxes.iter().any(|copies| copies_disagree(source, copies)) {
             return Ok(Some(Detail::ReplicaDigestMismatch));
         }
         if !is_tiling(shape, pieces.clone()) {
             let is_short = Some(pieces.map(Piece::elements).sum()) < element_count(shape);
-            return Ok(Some(if is_short { Detail::CoverageGap } else { Detail::CoverageOverlap }));
+            return Ok(Some(if is_short {
+                Detail::CoverageGap
+            } else {
+                Detail::CoverageOverlap
+            }));
         }
     }
     Ok(tie_fault(source, &tensors).or_else(|| digest_fault(source)))
@@ -72,25 +93,52 @@ pub(super) fn first_fault(source: &Source) -> Result<Option<Detail>, Stop> {
 
 fn record_fault(boxes: &[Copies]) -> Option<Detail> {
     let identity = |it: &'_ Fragment| {
-        (it.fqn.clone(), it.piece.dtype, it.piece.global_shape.clone(), it.tie_group_id.clone())
+        (
+            it.fqn.clone(),
+            it.piece.dtype,
+            it.piece.global_shape.clone(),
+            it.tie_group_id.clone(),
+        )
     };
     let first = identity(boxes[0][0]);
-    if boxes.iter().flatten().any(|fragment| identity(fragment) != first) {
+    if boxes
+        .iter()
+        .flatten()
+        .any(|fragment| identity(fragment) != first)
+    {
         return Some(Detail::LogicalTensorMetadataMismatch);
     }
     let is_complete = |copies: &Copies| {
-        let members: BTreeSet<u64> = copies.iter().map(|copy| copy.replica.member_index).collect();
+        let members: BTreeSet<u64> = copies
+            .iter()
+            .map(|copy| copy.replica.member_index)
+            .collect();
         members.len() == copies.len()
-            && copies.iter().all(|copy| copy.replica.member_count == copies.len() as u64)
+            && copies
+                .iter()
+                .all(|copy| copy.replica.member_count == copies.len() as u64)
     };
     let is_alike = |a: &Fragment, b: &Fragment| {
-        (&a.component_id, a.role, &a.piece.padding, &a.partition_axes, &a.shared_storage_id)
-            == (&b.component_id, b.role, &b.piece.padding, &b.partition_axes, &b.shared_storage_id)
+        (
+            &a.component_id,
+            a.role,
+            &a.piece.padding,
+            &a.partition_axes,
+            &a.shared_storage_id,
+        ) == (
+            &b.component_id,
+            b.role,
+            &b.piece.padding,
+            &b.partition_axes,
+            &b.shared_storage_id,
+        )
     };
     if !boxes.iter().all(is_complete) {
         return Some(Detail::ReplicaMembersMissing);
     }
-    let differs = boxes.iter().any(|copies| !copies.iter().all(|copy| is_alike(copy, copies[0])));
+    let differs = boxes
+        .iter()
+        .any(|copies| !copies.iter().all(|copy| is_alike(copy, copies[0])));
     differs.then_some(Detail::ReplicaMetadataMismatch)
 }
 
@@ -98,17 +146,29 @@ fn record_fault(boxes: &[Copies]) -> Option<Detail> {
 fn tie_fault(source: &Source, tensors: &BTreeMap<&str, Vec<Copies>>) -> Option<Detail> {
     let mut groups: BTreeMap<&String, Vec<_>> = BTreeMap::new();
     for boxes in tensors.values() {
-        let Fragment { piece, tie_group_id: Some(group), .. } = boxes[0][0] else { continue };
+        let Fragment {
+            piece,
+            tie_group_id: Some(group),
+            ..
+        } = boxes[0][0]
+        else {
+            continue;
+        };
         groups.entry(group).or_default().push((
             piece.dtype,
             &piece.global_shape,
             values_digest(source, boxes),
         ));
     }
-    groups.values().find_map(|members| match members.as_slice() {
-        [_] => Some(Detail::TieGroupMemberMissing),
-        _ => members.iter().any(|member| *member != members[0]).then_some(Detail::TieGroupContentMismatch),
-    })
+    groups
+        .values()
+        .find_map(|members| match members.as_slice() {
+            [_] => Some(Detail::TieGroupMemberMissing),
+            _ => members
+                .iter()
+                .any(|member| *member != members[0])
+                .then_some(Detail::TieGroupContentMismatch),
+        })
 }
 
 fn values_digest(source: &Source, boxes: &[Copies]) -> Option<Digest> {
@@ -127,12 +187,19 @@ fn values_digest(source: &Source, boxes: &[Copies]) -> Option<Digest> {
 
 fn digest_fault(source: &Source) -> Option<Detail> {
     let is_altered = |fragment: &Fragment| {
-        let found = || source.boxed(&fragment.piece).map(|data| Digest::of(&data.bytes));
-        fragment.fragment_digest.is_some_and(|declared| Some(declared) != found())
+        let found = || {
+            source
+                .boxed(&fragment.piece)
+                .map(|data| Digest::of(&data.bytes))
+        };
+        fragment
+            .fragment_digest
+            .is_some_and(|declared| Some(declared) != found())
     };
     if source.job.fragments.iter().any(is_altered) {
         return Some(Detail::FragmentDigestMismatch);
     }
-    let differs = Digest::parse(&source.job.manifest_digest) != Some(manifest_digest(&source.job.fragments));
+    let differs =
+        Digest::parse(&source.job.manifest_digest) != Some(manifest_digest(&source.job.fragments));
     differs.then_some(Detail::ManifestDigestMismatch)
 }

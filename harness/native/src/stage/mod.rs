@@ -49,7 +49,9 @@ fn unsupported(why: impl Into<String>) -> Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
-            Error::Refused(refusal) => unsupported(format!("no real format can hold this fault: {refusal}")),
+            Error::Refused(refusal) => {
+                unsupported(format!("no real format can hold this fault: {refusal}"))
+            }
             failed => Self::Failed(failed),
         }
     }
@@ -87,9 +89,9 @@ fn render(format: SourceFormat, job_folder: &Path) -> Result<Rendered, Stop> {
         SourceFormat::Zero => zero::render(&source),
     }?;
     match (fault, rendered.shows_damage) {
-        (Some(fault), false) => {
-            Err(unsupported(format!("the damage ({fault}) leaves no trace in this format")))
-        }
+        (Some(fault), false) => Err(unsupported(format!(
+            "the damage ({fault}) leaves no trace in this format"
+        ))),
         (None, true) => Err(unsupported("this format cannot hold the layout")),
         _ => Ok(rendered),
     }

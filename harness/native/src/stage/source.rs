@@ -63,19 +63,24 @@ impl FileState {
 }
 
 fn too_large() -> Stop {
-    unsupported(format!("only cases of up to {} GiB are staged in real formats", STAGED_BYTES >> 30))
+    unsupported(format!(
+        "only cases of up to {} GiB are staged in real formats",
+        STAGED_BYTES >> 30
+    ))
 }
 
 impl Source {
     pub(super) fn load(job_folder: &Path) -> Result<Self, Stop> {
         let limits = Limits::default();
-        let (job, _) =
-            parse_job(&read_manifest(&job_folder.join(JOB_FILE), limits)?, limits).map_err(Error::from)?;
+        let (job, _) = parse_job(&read_manifest(&job_folder.join(JOB_FILE), limits)?, limits)
+            .map_err(Error::from)?;
         let folder = Folder::list(job_folder)?;
-        let size = |piece: &Piece, shape| element_count(shape)?.checked_mul(piece.dtype.width() as u64);
+        let size =
+            |piece: &Piece, shape| element_count(shape)?.checked_mul(piece.dtype.width() as u64);
         let pieces = || job.fragments.iter().map(|fragment| &fragment.piece);
-        let boxed =
-            pieces().try_fold(0u64, |sum, piece| sum.checked_add(size(piece, &piece.element_extent)?));
+        let boxed = pieces().try_fold(0u64, |sum, piece| {
+            sum.checked_add(size(piece, &piece.element_extent)?)
+        });
         let fits = |bytes: Option<u64>| bytes.is_some_and(|bytes| bytes <= STAGED_BYTES);
         if !fits(boxed) || !pieces().all(|piece| fits(size(piece, piece.payload_shape()))) {
             return Err(too_large());
@@ -88,8 +93,9 @@ impl Source {
                 files.insert(piece.payload_file.clone(), file);
             }
         }
-        if let Some(extra) =
-            folder.names().find(|name| name.ends_with(".safetensors") && !files.contains_key(*name))
+        if let Some(extra) = folder
+            .names()
+            .find(|name| name.ends_with(".safetensors") && !files.contains_key(*name))
         {
             return Err(Error::from(Detail::ExtraShard.because(quoted(extra))).into());
         }
@@ -108,7 +114,11 @@ impl Source {
     fn found(&self, piece: &Piece) -> Option<(Dtype, &[u64], &[u8])> {
         let file = &self.files[&piece.payload_file];
         let entry = file.header.as_ref()?.entries.get(&piece.payload_key)?;
-        Some((entry.dtype()?, &entry.shape, &file.bytes[entry.start as usize..][..entry.len as usize]))
+        Some((
+            entry.dtype()?,
+            &entry.shape,
+            &file.bytes[entry.start as usize..][..entry.len as usize],
+        ))
     }
 
     /// What is wrong with a piece's file or payload.
@@ -117,7 +127,9 @@ impl Source {
             (FileState::Missing, _) => Some(Detail::MissingShard),
             (FileState::Cut(_) | FileState::Stump(_), _) => Some(Detail::TruncatedShard),
             (_, None) => Some(Detail::PayloadKeyMissing),
-            (_, Some((_, shape, _))) if shape != piece.payload_shape() => Some(Detail::PayloadShapeMismatch),
+            (_, Some((_, shape, _))) if shape != piece.payload_shape() => {
+                Some(Detail::PayloadShapeMismatch)
+            }
             (_, Some((dtype, ..))) if dtype != piece.dtype => Some(Detail::PayloadDtypeMismatch),
             _ => None,
         }
@@ -127,7 +139,11 @@ impl Source {
     /// then left out or cut short in turn.
     pub(super) fn payload(&self, piece: &Piece) -> Option<Data> {
         match self.found(piece) {
-            Some((dtype, shape, bytes)) => Some(Data { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() }),
+            Some((dtype, shape, bytes)) => Some(Data {
+                dtype,
+                shape: shape.to_vec(),
+                bytes: bytes.to_vec(),
+            }),
             None => self.zeros(piece, piece.payload_shape()),
         }
     }
@@ -144,14 +160,22 @@ impl Source {
         let width = dtype.width();
         let mut bytes = Vec::with_capacity(piece.elements() as usize * width);
         for row in piece.rows() {
-            let (runs, run_len) = if row.step == 1 { (1, row.len as usize) } else { (row.len, 1) };
+            let (runs, run_len) = if row.step == 1 {
+                (1, row.len as usize)
+            } else {
+                (row.len, 1)
+            };
             for run in 0..runs {
                 bytes.extend_from_slice(
                     &payload[(row.stored + run * row.step) as usize * width..][..run_len * width],
                 );
             }
         }
-        Some(Data { dtype, shape: piece.element_extent.clone(), bytes })
+        Some(Data {
+            dtype,
+            shape: piece.element_extent.clone(),
+            bytes,
+        })
     }
 
     fn zeros(&self, piece: &Piece, shape: &[u64]) -> Option<Data> {
@@ -168,10 +192,16 @@ impl ShardFile {
     fn load(folder: &Folder, name: &str, room: u64) -> Result<Self, Stop> {
         let shard = folder.shard(name);
         if !is_plain_name(name) || shard.path.is_symlink() {
-            return Err(unsupported(format!("{shard} is not a plain file of the job")));
+            return Err(unsupported(format!(
+                "{shard} is not a plain file of the job"
+            )));
         }
         if !shard.path.exists() {
-            return Ok(Self { state: FileState::Missing, bytes: Vec::new(), header: None });
+            return Ok(Self {
+                state: FileState::Missing,
+                bytes: Vec::new(),
+                header: None,
+            });
         }
         let len = shard.len()?;
         if len > room {
@@ -180,14 +210,23 @@ impl ShardFile {
         let mut bytes = shard.head(len)?;
         let mut state = FileState::Whole;
         if Header::parse(&bytes).is_err_and(|fault| fault.detail == Detail::TruncatedShard) {
-            let Some(whole) = described_len(&bytes).filter(|whole| (len..=room).contains(whole)) else {
-                return Ok(Self { state: FileState::Stump(len), bytes: Vec::new(), header: None });
+            let Some(whole) = described_len(&bytes).filter(|whole| (len..=room).contains(whole))
+            else {
+                return Ok(Self {
+                    state: FileState::Stump(len),
+                    bytes: Vec::new(),
+                    header: None,
+                });
             };
             state = FileState::Cut(whole - len);
             bytes.resize(whole as usize, 0);
         }
         let header = Header::parse(&bytes).map_err(|fault| Error::from(fault.within(&shard)))?;
-        Ok(Self { state, bytes, header: Some(header) })
+        Ok(Self {
+            state,
+            bytes,
+            header: Some(header),
+        })
     }
 }
 
@@ -196,6 +235,9 @@ fn described_len(bytes: &[u8]) -> Option<u64> {
     let (prefix, rest) = bytes.split_first_chunk()?;
     let json = rest.get(..usize::try_from(u64::from_le_bytes(*prefix)).ok()?)?;
     let entries: BTreeMap<String, Value> = serde_json::from_slice(json).ok()?;
-    let data_len = entries.values().filter_map(|entry| entry["data_offsets"][1].as_u64()).max()?;
+    let data_len = entries
+        .values()
+        .filter_map(|entry| entry["data_offsets"][1].as_u64())
+        .max()?;
     data_len.checked_add(8 + json.len() as u64)
 }

@@ -33,13 +33,30 @@ impl Archive {
         refuse_other_formats(window)?;
         let entries = directory::read(window, limits)?;
         let has_crcs = entries.iter().any(|entry| entry.crc32 != 0);
-        let mut archive = Self { unread: BTreeMap::new(), start: window.start, has_crcs };
-        let inner_name = |entry: &Entry| entry.name.split_once('/').map_or("", |(_, inner)| inner).to_owned();
+        let mut archive = Self {
+            unread: BTreeMap::new(),
+            start: window.start,
+            has_crcs,
+        };
+        let inner_name = |entry: &Entry| {
+            entry
+                .name
+                .split_once('/')
+                .map_or("", |(_, inner)| inner)
+                .to_owned()
+        };
         if !entries.iter().any(|entry| inner_name(entry) == PICKLE) {
-            return Err(unsupported("a zip without data.pkl, so not one that torch.save wrote"));
+            return Err(unsupported(
+                "a zip without data.pkl, so not one that torch.save wrote",
+            ));
         }
-        if entries.iter().any(|entry| inner_name(entry) == "constants.pkl") {
-            return Err(unsupported("TorchScript archives are not read; save the module's state_dict()"));
+        if entries
+            .iter()
+            .any(|entry| inner_name(entry) == "constants.pkl")
+        {
+            return Err(unsupported(
+                "TorchScript archives are not read; save the module's state_dict()",
+            ));
         }
         for entry in entries {
             if !entry.is_plain {
@@ -70,8 +87,15 @@ impl Archive {
         Ok(contents)
     }
 
-    pub(super) fn take_pickle(&mut self, window: &mut Window, limits: Limits) -> Result<Vec<u8>, Error> {
-        let entry = self.unread.remove(PICKLE).ok_or_else(|| unsupported("a zip without data.pkl"))?;
+    pub(super) fn take_pickle(
+        &mut self,
+        window: &mut Window,
+        limits: Limits,
+    ) -> Result<Vec<u8>, Error> {
+        let entry = self
+            .unread
+            .remove(PICKLE)
+            .ok_or_else(|| unsupported("a zip without data.pkl"))?;
         check_bytes("its pickle", entry.len, limits.manifest_bytes)?;
         Ok(self.checked(window, &entry)?.to_vec())
     }
@@ -79,34 +103,55 @@ impl Archive {
     /// The start in the file and the length of a storage, in bytes.
     pub(super) fn storage(&self, key: &str) -> Result<(u64, u64), Refusal> {
         // The key is the pickle's to choose, and is looked up once for each tensor that shares it.
-        let entry =
-            (key.len() <= Limits::IDENTIFIER_BYTES).then(|| self.unread.get(&format!("{STORAGES}{key}")));
-        let missing =
-            || Detail::PayloadKeyMissing.because(format!("the zip lacks its storage {}", quoted(key)));
-        entry.flatten().map(|entry| (self.start + entry.at, entry.len)).ok_or_else(missing)
+        let entry = (key.len() <= Limits::IDENTIFIER_BYTES)
+            .then(|| self.unread.get(&format!("{STORAGES}{key}")));
+        let missing = || {
+            Detail::PayloadKeyMissing.because(format!("the zip lacks its storage {}", quoted(key)))
+        };
+        entry
+            .flatten()
+            .map(|entry| (self.start + entry.at, entry.len))
+            .ok_or_else(missing)
     }
 
     /// The byte ranges in the file of the storages that are not empty.
     pub(super) fn storage_ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
-        let storages = self.unread.iter().filter(|(name, entry)| name.starts_with(STORAGES) && entry.len > 0);
+        let storages = self
+            .unread
+            .iter()
+            .filter(|(name, entry)| name.starts_with(STORAGES) && entry.len > 0);
         storages.map(|(_, entry)| self.start + entry.at..self.start + entry.at + entry.len)
     }
 
     /// The CRCs that are left for whoever reads the data. `holds` says what the whole zip holds, if known.
-    pub(crate) fn checksums(&self, file: usize, holds: Option<&str>) -> impl Iterator<Item = Checksum> {
-        self.unread.values().filter(|entry| self.has_crcs && entry.len > 0).map(move |entry| Checksum {
-            file,
-            start: self.start + entry.at,
-            len: entry.len,
-            crc32: entry.crc32,
-            holds: holds.map_or_else(|| format!("zip entry {}", quoted(&entry.name)), str::to_owned),
-        })
+    pub(crate) fn checksums(
+        &self,
+        file: usize,
+        holds: Option<&str>,
+    ) -> impl Iterator<Item = Checksum> {
+        self.unread
+            .values()
+            .filter(|entry| self.has_crcs && entry.len > 0)
+            .map(move |entry| Checksum {
+                file,
+                start: self.start + entry.at,
+                len: entry.len,
+                crc32: entry.crc32,
+                holds: holds.map_or_else(
+                    || format!("zip entry {}", quoted(&entry.name)),
+                    str::to_owned,
+                ),
+            })
     }
 }
 
 fn refuse_other_formats(window: &mut Window) -> Result<(), Error> {
     let head = window.read(0, window.len.min(32))?;
-    if head.first() == Some(&0x80) && head.windows(LEGACY_MAGIC.len()).any(|bytes| bytes == LEGACY_MAGIC) {
+    if head.first() == Some(&0x80)
+        && head
+            .windows(LEGACY_MAGIC.len())
+            .any(|bytes| bytes == LEGACY_MAGIC)
+    {
         return Err(unsupported(
             "the legacy torch.save format from before PyTorch 1.6 is not read; load it and save it again",
         ));
@@ -117,7 +162,9 @@ fn refuse_other_formats(window: &mut Window) -> Result<(), Error> {
             .into());
     }
     if !directory::LOCAL_HEADER.starts_with(&head[..head.len().min(4)]) {
-        return Err(Detail::ShardMalformed.because("it does not start as a torch.save zip does").into());
+        return Err(Detail::ShardMalformed
+            .because("it does not start as a torch.save zip does")
+            .into());
     }
     Ok(())
 }

@@ -59,8 +59,16 @@ pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<Entry>, Er
         return Err(damaged("its directory and its end record count different entries").into());
     }
     listed.sort_by_key(|entry| entry.header_at);
-    let ends = listed.iter().skip(1).map(|next| next.header_at).chain([directory_at]);
-    listed.iter().zip(ends).map(|(entry, end)| locate_data(window, entry, end)).collect()
+    let ends = listed
+        .iter()
+        .skip(1)
+        .map(|next| next.header_at)
+        .chain([directory_at]);
+    listed
+        .iter()
+        .zip(ends)
+        .map(|(entry, end)| locate_data(window, entry, end))
+        .collect()
 }
 
 fn damaged(why: &str) -> Refusal {
@@ -68,7 +76,10 @@ fn damaged(why: &str) -> Refusal {
 }
 
 fn field(bytes: &[u8], at: usize, width: usize) -> u64 {
-    bytes[at..at + width].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    bytes[at..at + width]
+        .iter()
+        .rev()
+        .fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 /// The end record is followed only by a comment, whose length it gives.
@@ -85,7 +96,9 @@ fn locate_end(window: &mut Window) -> Result<u64, Error> {
             return Ok(tail_at + at as u64);
         }
     }
-    Err(Detail::TruncatedShard.because("the zip has no end record: it is cut short or damaged").into())
+    Err(Detail::TruncatedShard
+        .because("the zip has no end record: it is cut short or damaged")
+        .into())
 }
 
 /// The number of entries, and the position and length of the directory.
@@ -100,10 +113,15 @@ fn locate_directory(window: &mut Window) -> Result<(u64, u64, u64), Error> {
         agrees &= field(locator, 4, 4) == 0 && field(locator, 16, 4) <= 1;
         end_at = field(locator, 8, 8);
         let end = window.read(end_at, 56)?;
-        agrees &= end.starts_with(END_64) && field(end, 16, 8) == 0 && field(end, 24, 8) == field(end, 32, 8);
+        agrees &= end.starts_with(END_64)
+            && field(end, 16, 8) == 0
+            && field(end, 24, 8) == field(end, 32, 8);
         agrees &= field(end, 4, 8).checked_add(end_at + 12) == Some(locator_at);
-        let wide =
-            [(&mut count, 32, u64::from(u16::MAX)), (&mut len, 40, SATURATED), (&mut at, 48, SATURATED)];
+        let wide = [
+            (&mut count, 32, u64::from(u16::MAX)),
+            (&mut len, 40, SATURATED),
+            (&mut at, 48, SATURATED),
+        ];
         for (value, position, saturated) in wide {
             agrees &= *value == saturated || *value == field(end, position, 8);
             *value = field(end, position, 8);
@@ -120,17 +138,25 @@ fn extra_fields(mut rest: &[u8]) -> Option<Vec<(u64, &[u8])>> {
     let mut fields = Vec::new();
     while !rest.is_empty() {
         let head = rest.split_off(..4)?;
-        fields.push((field(head, 0, 2), rest.split_off(..field(head, 2, 2) as usize)?));
+        fields.push((
+            field(head, 0, 2),
+            rest.split_off(..field(head, 2, 2) as usize)?,
+        ));
     }
     Some(fields)
 }
 
 fn next_listed(rest: &mut &[u8]) -> Option<Listed> {
-    let head = rest.split_off(..46).filter(|head| head.starts_with(CENTRAL_HEADER))?;
+    let head = rest
+        .split_off(..46)
+        .filter(|head| head.starts_with(CENTRAL_HEADER))?;
     let name = rest.split_off(..field(head, 28, 2) as usize)?;
     let extras = extra_fields(rest.split_off(..field(head, 30, 2) as usize)?)?;
     let _comment = rest.split_off(..field(head, 32, 2) as usize)?;
-    let mut wide = extras.iter().find(|(id, _)| *id == ZIP64_FIELD).map_or(&[][..], |(_, values)| values);
+    let mut wide = extras
+        .iter()
+        .find(|(id, _)| *id == ZIP64_FIELD)
+        .map_or(&[][..], |(_, values)| values);
     let mut widened = |at| match field(head, at, 4) {
         SATURATED => wide.split_off(..8).map(|value| field(value, 0, 8)),
         narrow => Some(narrow),
@@ -138,7 +164,14 @@ fn next_listed(rest: &mut &[u8]) -> Option<Listed> {
     // In the order that the zip64 field keeps them.
     let (len, stored_len, header_at) = (widened(24)?, widened(20)?, widened(42)?);
     let settings = *head[8..].first_chunk()?;
-    Some(Listed { name: name.to_vec(), settings, crc32: field(head, 16, 4), stored_len, len, header_at })
+    Some(Listed {
+        name: name.to_vec(),
+        settings,
+        crc32: field(head, 16, 4),
+        stored_len,
+        len,
+        header_at,
+    })
 }
 
 /// Checks all that lies between an entry's header and `end`, where the next one starts, except its data.
@@ -153,16 +186,21 @@ fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, 
         local == value || local == SATURATED || local == 0 && has_descriptor
     };
     let mut agrees = head.starts_with(LOCAL_HEADER) && head[6..14] == listed.settings;
-    agrees &= repeats(14, listed.crc32) && repeats(18, listed.stored_len) && repeats(22, listed.len);
+    agrees &=
+        repeats(14, listed.crc32) && repeats(18, listed.stored_len) && repeats(22, listed.len);
     let (name_len, extras_len) = (field(head, 26, 2), field(head, 28, 2));
     let at = listed.header_at + 30 + name_len + extras_len;
-    let data_end = at.checked_add(listed.stored_len).filter(|&data_end| agrees && data_end <= end);
+    let data_end = at
+        .checked_add(listed.stored_len)
+        .filter(|&data_end| agrees && data_end <= end);
     let data_end = data_end.ok_or_else(disagrees)?;
 
     let rest = window.read(listed.header_at + 30, name_len + extras_len)?;
     let (local_name, extras) = rest.split_at(name_len as usize);
-    let is_sound = |(id, bytes): &(u64, &[u8])| *id != FILLER_FIELD || bytes.iter().all(|&byte| byte == b'Z');
-    agrees = local_name == listed.name && extra_fields(extras).is_some_and(|all| all.iter().all(is_sound));
+    let is_sound =
+        |(id, bytes): &(u64, &[u8])| *id != FILLER_FIELD || bytes.iter().all(|&byte| byte == b'Z');
+    agrees = local_name == listed.name
+        && extra_fields(extras).is_some_and(|all| all.iter().all(is_sound));
     agrees &= match end - data_end {
         0 => true,
         len @ (16 | 24) => describes(window.read(data_end, len)?, listed),
@@ -172,12 +210,22 @@ fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, 
     if !agrees || is_plain && listed.len != listed.stored_len {
         return Err(disagrees().into());
     }
-    Ok(Entry { name, at, len: listed.stored_len, crc32: listed.crc32 as u32, is_plain })
+    Ok(Entry {
+        name,
+        at,
+        len: listed.stored_len,
+        crc32: listed.crc32 as u32,
+        is_plain,
+    })
 }
 
 /// Whether the descriptor after an entry's data repeats its CRC and sizes, which take 4 or 8 bytes each.
 fn describes(descriptor: &[u8], listed: &Listed) -> bool {
     let width = (descriptor.len() - 8) / 2;
-    let values = (field(descriptor, 4, 4), field(descriptor, 8, width), field(descriptor, 8 + width, width));
+    let values = (
+        field(descriptor, 4, 4),
+        field(descriptor, 8, width),
+        field(descriptor, 8 + width, width),
+    );
     descriptor.starts_with(DESCRIPTOR) && values == (listed.crc32, listed.stored_len, listed.len)
 }

@@ -44,6 +44,10 @@ pub(crate) fn load_file<T>(
     inspect: impl FnOnce(Value, &Archive) -> Result<T, Refusal>,
 ) -> Result<(T, Archive), Error> {
     let (file, len) = shard.open()?;
-    load(&mut Window::of_file(&file, &shard.path, 0, len), limits, inspect)
-        .map_err(|error| error.within(shard))
+    load(
+        &mut Window::of_file(&file, &shard.path, 0, len),
+        limits,
+        inspect,
+    )
+    .map_err(|error| error.within(shard))
 }

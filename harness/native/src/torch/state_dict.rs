@@ -36,27 +36,53 @@ struct Walk<'p> {
 /// Every tensor of a file that holds a state dict.
 pub(crate) fn read_state_dict(root: Value, archive: &Archive) -> Result<Flattened, Refusal> {
     let mut found = flatten(root, archive)?;
-    let starts: BTreeSet<u64> = found.tensors.iter().map(|(_, stored)| stored.start).collect();
-    let hidden =
-        archive.storage_ranges().filter(|range| starts.range(range.clone()).next().is_none()).count();
+    let starts: BTreeSet<u64> = found
+        .tensors
+        .iter()
+        .map(|(_, stored)| stored.start)
+        .collect();
+    let hidden = archive
+        .storage_ranges()
+        .filter(|range| starts.range(range.clone()).next().is_none())
+        .count();
     if hidden > 0 {
-        found.caveats.push(format!("The skipped entries hold tensor data ({}).", counted(hidden, "storage")));
+        found.caveats.push(format!(
+            "The skipped entries hold tensor data ({}).",
+            counted(hidden, "storage")
+        ));
     }
     Ok(found)
 }
 
 pub(crate) fn flatten<'p>(root: Value<'p>, archive: &'p Archive) -> Result<Flattened, Refusal> {
     if root.entries().is_none() && root.items().is_none() {
-        let what =
-            if tensor_of(root, archive)?.is_some() { "bare tensor".to_owned() } else { root.describe() };
-        return Err(Detail::FormatUnsupported.because(format!("it holds a {what}, not a state dict")));
+        let what = if tensor_of(root, archive)?.is_some() {
+            "bare tensor".to_owned()
+        } else {
+            root.describe()
+        };
+        return Err(
+            Detail::FormatUnsupported.because(format!("it holds a {what}, not a state dict"))
+        );
     }
     let effort_left = (LEAST_EFFORT + root.pickle_size() * EFFORT_PER_OBJECT).min(MOST_EFFORT);
-    let mut walk = Walk { archive, found: Flattened::default(), ancestors: Vec::new(), effort_left };
+    let mut walk = Walk {
+        archive,
+        found: Flattened::default(),
+        ancestors: Vec::new(),
+        effort_left,
+    };
     walk.descend(root, None)?;
     let mut names = HashSet::new();
-    if let Some((name, _)) = walk.found.tensors.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(Detail::FormatUnsupported.because(format!("two tensors flatten to {}", quoted(name))));
+    if let Some((name, _)) = walk
+        .found
+        .tensors
+        .iter()
+        .find(|(name, _)| !names.insert(name))
+    {
+        return Err(
+            Detail::FormatUnsupported.because(format!("two tensors flatten to {}", quoted(name)))
+        );
     }
     Ok(walk.found)
 }
@@ -65,7 +91,8 @@ pub(crate) fn flatten<'p>(root: Value<'p>, archive: &'p Archive) -> Result<Flatt
 fn key_text(key: Value<'_>) -> Option<Cow<'_, str>> {
     let word = key.bool().map(|value| if value { "True" } else { "False" });
     let text = key.text().or(word).or(key.is_none().then_some("None"));
-    text.map(Cow::Borrowed).or_else(|| key.int().map(|number| number.to_string().into()))
+    text.map(Cow::Borrowed)
+        .or_else(|| key.int().map(|number| number.to_string().into()))
 }
 
 impl<'p> Walk<'p> {
@@ -80,17 +107,20 @@ impl<'p> Walk<'p> {
 
     fn descend(&mut self, container: Value<'p>, prefix: Option<&str>) -> Result<(), Refusal> {
         if self.ancestors.len() == Limits::NESTING {
-            return Err(
-                Detail::ResourceManifestBomb.because(format!("it nests deeper than {}", Limits::NESTING))
-            );
+            return Err(Detail::ResourceManifestBomb
+                .because(format!("it nests deeper than {}", Limits::NESTING)));
         }
         self.ancestors.push(container);
-        let name_of = |key: &str| prefix.map_or_else(|| key.to_owned(), |prefix| format!("{prefix}.{key}"));
+        let name_of =
+            |key: &str| prefix.map_or_else(|| key.to_owned(), |prefix| format!("{prefix}.{key}"));
         for (key, value) in container.entries().into_iter().flatten() {
             let (text, tensors_before) = (key_text(key), self.found.tensors.len());
             self.visit(value, name_of(text.as_deref().unwrap_or("?")))?;
             if text.is_none() && self.found.tensors.len() > tensors_before {
-                let why = format!("the key of {} is not a string or an integer", quoted(&name_of("?")));
+                let why = format!(
+                    "the key of {} is not a string or an integer",
+                    quoted(&name_of("?"))
+                );
                 return Err(Detail::FormatUnsupported.because(why));
             }
         }
@@ -104,7 +134,9 @@ impl<'p> Walk<'p> {
     fn visit(&mut self, value: Value<'p>, name: String) -> Result<(), Refusal> {
         self.spend(ENTRY_COST + name.len() as u64)?;
         let is_cycle = self.ancestors.iter().any(|ancestor| ancestor.is(value));
-        if let Some(stored) = tensor_of(value, self.archive).map_err(|fault| fault.within(quoted(&name)))? {
+        if let Some(stored) =
+            tensor_of(value, self.archive).map_err(|fault| fault.within(quoted(&name)))?
+        {
             self.found.tensors.push((name, stored));
         } else if !is_cycle && (value.entries().is_some() || self.has_structure(value, 0)?) {
             self.descend(value, Some(&name))?;

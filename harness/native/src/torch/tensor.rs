@@ -30,7 +30,10 @@ fn malformed(what: &str) -> Refusal {
 }
 
 fn unsupported(what: &str) -> Refusal {
-    Detail::FormatUnsupported.because(format!("{} is not supported", one_line(&shortened(what, 160))))
+    Detail::FormatUnsupported.because(format!(
+        "{} is not supported",
+        one_line(&shortened(what, 160))
+    ))
 }
 
 /// Where a pickled tensor's elements are, or `None` if the value is no tensor.
@@ -41,15 +44,19 @@ pub(crate) fn tensor_of(value: Value, archive: &Archive) -> Result<Option<Stored
     if function.1 == "ShardedTensor" {
         return Err(unsupported("a ShardedTensor, which is one rank's part,"));
     }
-    if !matches!(function.0, "torch._utils" | "torch._tensor" | "torch.nested._internal.nested_tensor")
-        || !function.1.starts_with("_rebuild")
+    if !matches!(
+        function.0,
+        "torch._utils" | "torch._tensor" | "torch.nested._internal.nested_tensor"
+    ) || !function.1.starts_with("_rebuild")
     {
         return Ok(None);
     }
     for _ in 0..WRAPPERS {
         let first = arguments.item(0);
         let inner = match function.1 {
-            "_rebuild_tensor" | "_rebuild_tensor_v2" => return dense(arguments, None, archive).map(Some),
+            "_rebuild_tensor" | "_rebuild_tensor_v2" => {
+                return dense(arguments, None, archive).map(Some);
+            }
             "_rebuild_tensor_v3" => {
                 let dtype = dtype_of(arguments.item(6).ok_or_else(|| malformed("dtype"))?)?;
                 return dense(arguments, Some(dtype), archive).map(Some);
@@ -58,7 +65,11 @@ pub(crate) fn tensor_of(value: Value, archive: &Archive) -> Result<Option<Stored
                 first.and_then(|data| data.class().zip(data.arguments()))
             }
             "_rebuild_from_type" | "_rebuild_from_type_v2" => {
-                match arguments.item(1).and_then(Value::global).ok_or_else(|| malformed("class"))? {
+                match arguments
+                    .item(1)
+                    .and_then(Value::global)
+                    .ok_or_else(|| malformed("class"))?
+                {
                     ("torch", "Tensor") | ("torch.nn.parameter", "Parameter" | "Buffer") => {}
                     (module, name) => {
                         return Err(unsupported(&format!("the tensor subclass {module}.{name}")));
@@ -68,7 +79,9 @@ pub(crate) fn tensor_of(value: Value, archive: &Archive) -> Result<Option<Stored
             }
             "_rebuild_sparse_tensor" => return Err(unsupported("a sparse tensor")),
             "_rebuild_qtensor" => return Err(unsupported("a quantized tensor")),
-            "_rebuild_nested_tensor" | "_rebuild_njt" => return Err(unsupported("a nested tensor")),
+            "_rebuild_nested_tensor" | "_rebuild_njt" => {
+                return Err(unsupported("a nested tensor"));
+            }
             "_rebuild_meta_tensor_no_storage" => {
                 return Err(unsupported("a meta tensor, which has no values,"));
             }
@@ -81,7 +94,9 @@ pub(crate) fn tensor_of(value: Value, archive: &Archive) -> Result<Option<Stored
 
 /// The dtype that a constant such as `torch.float32` names.
 pub(crate) fn dtype_of(value: Value) -> Result<Dtype, Refusal> {
-    let Some(("torch", name)) = value.global() else { return Err(malformed("dtype")) };
+    let Some(("torch", name)) = value.global() else {
+        return Err(malformed("dtype"));
+    };
     Dtype::from_name(name).ok_or_else(|| unsupported(&format!("the dtype {name}")))
 }
 
@@ -89,42 +104,70 @@ pub(crate) fn dtype_of(value: Value) -> Result<Dtype, Refusal> {
 pub(crate) fn sizes_of(value: Option<Value>, what: &str) -> Result<Vec<u64>, Refusal> {
     let invalid = || Detail::ShardMalformed.because(format!("its {what} is not a list of sizes"));
     let value = value.ok_or_else(invalid)?;
-    let sequence = if value.class() == Some(("torch", "Size")) { value.argument(0) } else { Some(value) };
+    let sequence = if value.class() == Some(("torch", "Size")) {
+        value.argument(0)
+    } else {
+        Some(value)
+    };
     let items = sequence.and_then(Value::items).ok_or_else(invalid)?;
     if items.len() > Limits::DIMENSIONS {
-        let why = format!("its {what} has {} dimensions; the limit is {}", items.len(), Limits::DIMENSIONS);
+        let why = format!(
+            "its {what} has {} dimensions; the limit is {}",
+            items.len(),
+            Limits::DIMENSIONS
+        );
         return Err(Detail::MaxDimensions.because(why));
     }
     items.map(|item| item.count().ok_or_else(invalid)).collect()
 }
 
 fn storage_dtype(class: Option<Value>) -> Result<Dtype, Refusal> {
-    match class.and_then(Value::global).ok_or_else(|| malformed("storage"))?.1 {
+    match class
+        .and_then(Value::global)
+        .ok_or_else(|| malformed("storage"))?
+        .1
+    {
         "UntypedStorage" => Ok(Dtype::Uint8),
         "ComplexDoubleStorage" => Err(unsupported("the dtype complex128")),
         name => {
             let known = STORAGE_CLASSES.iter().find(|(class, _)| *class == name);
-            known.map(|&(_, dtype)| dtype).ok_or_else(|| unsupported(&format!("the storage class {name}")))
+            known
+                .map(|&(_, dtype)| dtype)
+                .ok_or_else(|| unsupported(&format!("the storage class {name}")))
         }
     }
 }
 
 /// The arguments: storage, offset, size, stride, two that do not bear on values, perhaps a dtype, flags.
 fn dense(arguments: Value, own_dtype: Option<Dtype>, archive: &Archive) -> Result<Stored, Refusal> {
-    let id = arguments.item(0).and_then(Value::persistent_id).ok_or_else(|| malformed("storage"))?;
+    let id = arguments
+        .item(0)
+        .and_then(Value::persistent_id)
+        .ok_or_else(|| malformed("storage"))?;
     let storage_dtype = storage_dtype(id.item(1))?;
-    let key = id.item(2).and_then(Value::text).ok_or_else(|| malformed("storage"))?;
-    let declared = id.item(4).and_then(Value::count).ok_or_else(|| malformed("storage"))?;
+    let key = id
+        .item(2)
+        .and_then(Value::text)
+        .ok_or_else(|| malformed("storage"))?;
+    let declared = id
+        .item(4)
+        .and_then(Value::count)
+        .ok_or_else(|| malformed("storage"))?;
     let (start, len) = archive.storage(key)?;
     if declared.checked_mul(storage_dtype.width() as u64) != Some(len) {
-        let why = format!("its storage has {len} bytes, which is not {declared} elements of {storage_dtype}");
+        let why = format!(
+            "its storage has {len} bytes, which is not {declared} elements of {storage_dtype}"
+        );
         return Err(Detail::PayloadShapeMismatch.because(why));
     }
     let dtype = own_dtype.unwrap_or(storage_dtype);
     let width = dtype.width() as u64;
     let shape = sizes_of(arguments.item(2), "shape")?;
     let view = View {
-        offset: arguments.item(1).and_then(Value::count).ok_or_else(|| malformed("offset"))?,
+        offset: arguments
+            .item(1)
+            .and_then(Value::count)
+            .ok_or_else(|| malformed("offset"))?,
         payload_shape: vec![len / width],
         strides: sizes_of(arguments.item(3), "stride")?,
     };
@@ -139,20 +182,39 @@ fn dense(arguments: Value, own_dtype: Option<Dtype>, archive: &Archive) -> Resul
         )));
     }
     let lazy = lazy_flags(arguments.item(if own_dtype.is_some() { 7 } else { 6 }))?;
-    let start = if elements == 0 { start } else { start + view.offset * width };
-    Ok(Stored { start, dtype, shape, strides: view.strides, lazy })
+    let start = if elements == 0 {
+        start
+    } else {
+        start + view.offset * width
+    };
+    Ok(Stored {
+        start,
+        dtype,
+        shape,
+        strides: view.strides,
+        lazy,
+    })
 }
 
 fn lazy_flags(metadata: Option<Value>) -> Result<Lazy, Refusal> {
     let mut lazy = Lazy::default();
-    let Some(metadata) = metadata.filter(|value| !value.is_none()) else { return Ok(lazy) };
-    for (key, value) in
-        metadata.entries().filter(|flags| flags.len() <= 8).ok_or_else(|| malformed("flags"))?
+    let Some(metadata) = metadata.filter(|value| !value.is_none()) else {
+        return Ok(lazy);
+    };
+    for (key, value) in metadata
+        .entries()
+        .filter(|flags| flags.len() <= 8)
+        .ok_or_else(|| malformed("flags"))?
     {
         let flag = match key.text() {
             Some("neg") => &mut lazy.negate,
             Some("conj") => &mut lazy.conjugate,
-            other => return Err(unsupported(&format!("the tensor flag {}", other.unwrap_or("?")))),
+            other => {
+                return Err(unsupported(&format!(
+                    "the tensor flag {}",
+                    other.unwrap_or("?")
+                )));
+            }
         };
         *flag = value.bool().ok_or_else(|| malformed("flags"))?;
     }

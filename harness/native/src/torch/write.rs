@@ -24,11 +24,20 @@ pub(crate) fn size_literal(sizes: &[u64]) -> Literal {
 
 impl Saver {
     /// Keeps `bytes` as a storage, and returns what stands for the tensor in the pickle.
-    pub(crate) fn tensor(&mut self, dtype: Dtype, shape: &[u64], strides: &[u64], bytes: Vec<u8>) -> Literal {
+    pub(crate) fn tensor(
+        &mut self,
+        dtype: Dtype,
+        shape: &[u64],
+        strides: &[u64],
+        bytes: Vec<u8>,
+    ) -> Literal {
         let class = STORAGE_CLASSES.iter().find(|&&(_, known)| known == dtype);
         let (storage_class, len) = match class {
             Some((name, _)) => (Literal::Global("torch", name), bytes.len() / dtype.width()),
-            None => (Literal::Global("torch.storage", "UntypedStorage"), bytes.len()),
+            None => (
+                Literal::Global("torch.storage", "UntypedStorage"),
+                bytes.len(),
+            ),
         };
         let key = Literal::Text(self.storages.len().to_string());
         let id = vec![

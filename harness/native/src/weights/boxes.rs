@@ -24,47 +24,90 @@ type Copies<'a> = BTreeMap<(&'a [u64], &'a [u64]), Vec<(usize, &'a Stored)>>;
 
 /// The offset of each tensor, from the JSON under [`SHARDING_KEY`].
 pub(super) fn offsets(json: &str, tensors: &[(String, Stored)]) -> Result<Vec<Vec<u64>>, Refusal> {
-    let malformed = |why: String| Detail::ShardMalformed.because(format!("bad {SHARDING_KEY}: {why}"));
-    let mut placements: BTreeMap<String, Placement> =
-        serde_json::from_str(json).map_err(|error| malformed(shortened(&error.to_string(), 200)))?;
-    let offsets = tensors.iter().map(|(name, stored)| match placements.remove(name) {
-        Some(placement) if placement.saved_offsets.len() == stored.shape.len() => Ok(placement.saved_offsets),
-        _ => Err(malformed(format!("no offset fits {} of shape {:?}", quoted(name), stored.shape))),
-    });
+    let malformed =
+        |why: String| Detail::ShardMalformed.because(format!("bad {SHARDING_KEY}: {why}"));
+    let mut placements: BTreeMap<String, Placement> = serde_json::from_str(json)
+        .map_err(|error| malformed(shortened(&error.to_string(), 200)))?;
+    let offsets = tensors
+        .iter()
+        .map(|(name, stored)| match placements.remove(name) {
+            Some(placement) if placement.saved_offsets.len() == stored.shape.len() => {
+                Ok(placement.saved_offsets)
+            }
+            _ => Err(malformed(format!(
+                "no offset fits {} of shape {:?}",
+                quoted(name),
+                stored.shape
+            ))),
+        });
     let offsets = offsets.collect::<Result<_, _>>()?;
     match placements.keys().next() {
-        Some(name) => Err(Detail::PayloadKeyMissing
-            .because(format!("{SHARDING_KEY} places {}, which is absent", quoted(name)))),
+        Some(name) => Err(Detail::PayloadKeyMissing.because(format!(
+            "{SHARDING_KEY} places {}, which is absent",
+            quoted(name)
+        ))),
         None => Ok(offsets),
     }
 }
 
-pub(super) fn add(builder: &mut Builder, files: &[Shard], contents: &[Contents]) -> Result<(), Refusal> {
+pub(super) fn add(
+    builder: &mut Builder,
+    files: &[Shard],
+    contents: &[Contents],
+) -> Result<(), Refusal> {
     let mut tensors: BTreeMap<&str, Copies> = BTreeMap::new();
     for (file, found) in contents.iter().enumerate() {
         let Some(offsets) = &found.offsets else {
-            let why = format!("{} has no {SHARDING_KEY}, unlike the files beside it", files[file]);
+            let why = format!(
+                "{} has no {SHARDING_KEY}, unlike the files beside it",
+                files[file]
+            );
             return Err(Detail::ExtraShard.because(why));
         };
         for ((name, stored), offset) in found.tensors.iter().zip(offsets) {
-            tensors.entry(name).or_default().entry((offset, &stored.shape)).or_default().push((file, stored));
+            tensors
+                .entry(name)
+                .or_default()
+                .entry((offset, &stored.shape))
+                .or_default()
+                .push((file, stored));
         }
     }
     let absent = first_absent_rank(files);
     for (name, boxes) in &tensors {
         let shape = whole_shape(name, boxes, files)?;
-        let held = boxes.keys().filter_map(|(_, extent)| element_count(extent)).fold(0, u64::saturating_add);
-        if let Some(absent) = absent.as_ref().filter(|_| Some(held) < element_count(&shape)) {
-            let why = format!("no file is named {absent}, and part of {} is missing", quoted(name));
+        let held = boxes
+            .keys()
+            .filter_map(|(_, extent)| element_count(extent))
+            .fold(0, u64::saturating_add);
+        if let Some(absent) = absent
+            .as_ref()
+            .filter(|_| Some(held) < element_count(&shape))
+        {
+            let why = format!(
+                "no file is named {absent}, and part of {} is missing",
+                quoted(name)
+            );
             return Err(Detail::MissingShard.because(why));
         }
         for (group, ((offset, _), copies)) in boxes.iter().enumerate() {
             for (member, &(file, stored)) in copies.iter().enumerate() {
-                builder.add_box(Tensor { name, shape: &shape }, offset, file, stored)?;
+                builder.add_box(
+                    Tensor {
+                        name,
+                        shape: &shape,
+                    },
+                    offset,
+                    file,
+                    stored,
+                )?;
                 if let (Some(fragment), 2..) = (builder.fragments().last_mut(), copies.len()) {
                     let (member_count, member_index) = (copies.len() as u64, member as u64);
-                    fragment.replica =
-                        Replica { group_id: Some(format!("box-{group}")), member_count, member_index };
+                    fragment.replica = Replica {
+                        group_id: Some(format!("box-{group}")),
+                        member_count,
+                        member_index,
+                    };
                 }
             }
         }
@@ -87,8 +130,9 @@ fn whole_shape(name: &str, boxes: &Copies, files: &[Shard]) -> Result<Vec<u64>, 
     if let Some(&(file, odd)) =
         all.find(|(_, it)| it.dtype != first.dtype || it.shape.len() != first.shape.len())
     {
-        let describe =
-            |stored: &Stored, file: usize| format!("{} {:?} in {}", stored.dtype, stored.shape, files[file]);
+        let describe = |stored: &Stored, file: usize| {
+            format!("{} {:?} in {}", stored.dtype, stored.shape, files[file])
+        };
         let detail = if odd.dtype == first.dtype {
             Detail::PayloadShapeMismatch
         } else {
@@ -101,14 +145,21 @@ fn whole_shape(name: &str, boxes: &Copies, files: &[Shard]) -> Result<Vec<u64>, 
             describe(odd, file)
         )));
     }
-    let end_on =
-        |axis: usize| boxes.keys().map(|(offset, extent)| offset[axis].saturating_add(extent[axis])).max();
+    let end_on = |axis: usize| {
+        boxes
+            .keys()
+            .map(|(offset, extent)| offset[axis].saturating_add(extent[axis]))
+            .max()
+    };
     Ok((0..first.shape.len()).filter_map(end_on).collect())
 }
 
 /// The name pattern of the first rank that has no file although a later one has.
 fn first_absent_rank(files: &[Shard]) -> Option<String> {
-    let ranks: BTreeSet<u64> = files.iter().filter_map(|shard| Numbered::parse(&shard.name)?.rank).collect();
+    let ranks: BTreeSet<u64> = files
+        .iter()
+        .filter_map(|shard| Numbered::parse(&shard.name)?.rank)
+        .collect();
     let absent = (1..*ranks.last()?).find(|rank| !ranks.contains(rank))?;
     Some(quoted(&format!("shard-{absent:05}-model-*")))
 }

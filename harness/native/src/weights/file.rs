@@ -38,14 +38,17 @@ impl Kind {
         let head = shard.head(512)?;
         let holds = |part: &[u8]| head.windows(part.len()).any(|bytes| bytes == part);
         if head.starts_with(b"GGUF") {
-            return Err(Detail::FormatUnsupported.because(format!("{shard}: GGUF is not supported")).into());
+            return Err(Detail::FormatUnsupported
+                .because(format!("{shard}: GGUF is not supported"))
+                .into());
         }
         Ok(if head.get(4..9) == Some(b"\0\0\0\0{") {
             Some(Self::Safetensors)
         } else {
             // PyTorch writes its pickle first, which tells its zips from all the others.
             let is_zip = head.starts_with(torch::LOCAL_HEADER) && holds(b"/data.pkl");
-            (is_zip || head.starts_with(&[0x80]) && holds(torch::LEGACY_MAGIC)).then_some(Self::TorchSave)
+            (is_zip || head.starts_with(&[0x80]) && holds(torch::LEGACY_MAGIC))
+                .then_some(Self::TorchSave)
         })
     }
 }
@@ -59,8 +62,18 @@ impl Contents {
     pub(super) fn read(shard: &Shard, kind: Kind, limits: Limits) -> Result<Self, Error> {
         if kind == Kind::TorchSave {
             let (found, archive) = torch::load_file(shard, limits, torch::read_state_dict)?;
-            let torch::Flattened { tensors, skipped, caveats } = found;
-            return Ok(Self { tensors, offsets: None, archive: Some(archive), skipped, caveats });
+            let torch::Flattened {
+                tensors,
+                skipped,
+                caveats,
+            } = found;
+            return Ok(Self {
+                tensors,
+                offsets: None,
+                archive: Some(archive),
+                skipped,
+                caveats,
+            });
         }
         // For its refusals: a missing file is a finding here.
         shard.len()?;
@@ -68,11 +81,16 @@ impl Contents {
         let mut contents = Self::default();
         for (name, entry) in header.entries {
             let Some(dtype) = entry.dtype() else {
-                let why =
-                    format!("{shard}: {} has the unsupported dtype {}", quoted(&name), entry.dtype_name());
+                let why = format!(
+                    "{shard}: {} has the unsupported dtype {}",
+                    quoted(&name),
+                    entry.dtype_name()
+                );
                 return Err(Detail::FormatUnsupported.because(why).into());
             };
-            contents.tensors.push((name, Stored::row_major(entry.start, dtype, entry.shape)));
+            contents
+                .tensors
+                .push((name, Stored::row_major(entry.start, dtype, entry.shape)));
         }
         if let Some(json) = header.metadata.get(boxes::SHARDING_KEY) {
             contents.offsets =

@@ -36,24 +36,44 @@ pub(super) fn indexed_name(name: &str) -> Option<&str> {
 
 pub(crate) fn is_index(file: &Shard) -> Result<bool, Error> {
     let head = file.head(SNIFFED_BYTES)?;
-    let json = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start();
-    let has_map = json.starts_with(b"{") && json.windows(12).any(|bytes| bytes == b"\"weight_map\"");
+    let json = head
+        .strip_prefix(b"\xef\xbb\xbf")
+        .unwrap_or(&head)
+        .trim_ascii_start();
+    let has_map =
+        json.starts_with(b"{") && json.windows(12).any(|bytes| bytes == b"\"weight_map\"");
     Ok(indexed_name(&file.name).is_some() || has_map && !json.contains(&0))
 }
 
 impl Index {
     pub(super) fn read(folder: &Folder, name: &str, limits: Limits) -> Result<Self, Error> {
         let source = folder.shard(name);
-        let malformed = |why: String| Detail::ManifestMalformed.because(shortened(&why, 300)).within(&source);
+        let malformed = |why: String| {
+            Detail::ManifestMalformed
+                .because(shortened(&why, 300))
+                .within(&source)
+        };
         let text = decode(source.contents(limits.manifest_bytes)?).map_err(malformed)?;
-        let document: Document = serde_json::from_str(&text).map_err(|error| malformed(error.to_string()))?;
+        let document: Document =
+            serde_json::from_str(&text).map_err(|error| malformed(error.to_string()))?;
         let names: BTreeSet<&String> = document.weight_map.values().collect();
-        let files = names.iter().map(|name| folder.named_shard(name).map_err(|fault| fault.within(&source)));
+        let files = names.iter().map(|name| {
+            folder
+                .named_shard(name)
+                .map_err(|fault| fault.within(&source))
+        });
         let files = files.collect::<Result<_, _>>()?;
         let positions: BTreeMap<&String, usize> = names.into_iter().zip(0..).collect();
-        let homes =
-            document.weight_map.iter().map(|(tensor, file)| (tensor.clone(), positions[file])).collect();
-        Ok(Self { source, files, homes })
+        let homes = document
+            .weight_map
+            .iter()
+            .map(|(tensor, file)| (tensor.clone(), positions[file]))
+            .collect();
+        Ok(Self {
+            source,
+            files,
+            homes,
+        })
     }
 
     /// Holds the index to what its files hold, in both directions.
@@ -66,14 +86,28 @@ impl Index {
                     Some(&home) => format!("puts in {}", self.files[home]),
                     None => "does not list".to_owned(),
                 };
-                let why = format!("{} holds {}, which {self} {fault}", self.files[file], quoted(name));
+                let why = format!(
+                    "{} holds {}, which {self} {fault}",
+                    self.files[file],
+                    quoted(name)
+                );
                 return Err(Detail::ExtraShard.because(why));
             }
-            present.extend(found.tensors.iter().map(|(name, _)| name).chain(&found.skipped));
+            present.extend(
+                found
+                    .tensors
+                    .iter()
+                    .map(|(name, _)| name)
+                    .chain(&found.skipped),
+            );
         }
         match self.homes.iter().find(|(name, _)| !present.contains(name)) {
             Some((name, &home)) => {
-                let why = format!("{} lacks {}, which {self} puts there", self.files[home], quoted(name));
+                let why = format!(
+                    "{} lacks {}, which {self} puts there",
+                    self.files[home],
+                    quoted(name)
+                );
                 Err(Detail::PayloadKeyMissing.because(why))
             }
             None => Ok(()),
@@ -88,7 +122,9 @@ impl fmt::Display for Index {
 }
 
 /// serde would let the last of two equal keys win.
-fn without_repeats<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+fn without_repeats<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
     struct Entries;
 
     impl<'de> Visitor<'de> for Entries {
@@ -102,7 +138,10 @@ fn without_repeats<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMa
             let mut map = BTreeMap::new();
             while let Some((tensor, file)) = entries.next_entry::<String, String>()? {
                 if map.contains_key(&tensor) {
-                    return Err(de::Error::custom(format!("{} is listed twice", quoted(&tensor))));
+                    return Err(de::Error::custom(format!(
+                        "{} is listed twice",
+                        quoted(&tensor)
+                    )));
                 }
                 map.insert(tensor, file);
             }

@@ -26,10 +26,12 @@ pub(crate) fn read(selection: Selection, limits: Limits) -> Result<Opened, Error
     let mut builder = Builder::new(limits);
     let (files, kind, index) = match selection {
         Selection::File(shard, kind) => {
-            if Numbered::parse(&shard.name).is_some_and(|name| name.count > 1 || name.rank.is_some()) {
-                builder
-                    .caveats
-                    .push(format!("{shard} is named as one of a set; give the folder to read it all."));
+            if Numbered::parse(&shard.name)
+                .is_some_and(|name| name.count > 1 || name.rank.is_some())
+            {
+                builder.caveats.push(format!(
+                    "{shard} is named as one of a set; give the folder to read it all."
+                ));
             }
             (vec![shard], kind, None)
         }
@@ -39,7 +41,9 @@ pub(crate) fn read(selection: Selection, limits: Limits) -> Result<Opened, Error
             let kind = match index.files.first() {
                 Some(first) => kind_of(first)?.unwrap_or(Kind::Safetensors),
                 None => {
-                    return Err(Detail::FragmentSetEmpty.because(format!("{index} lists no tensor")).into());
+                    return Err(Detail::FragmentSetEmpty
+                        .because(format!("{index} lists no tensor"))
+                        .into());
                 }
             };
             (index.files.clone(), kind, Some((index, folder)))
@@ -52,9 +56,15 @@ pub(crate) fn read(selection: Selection, limits: Limits) -> Result<Opened, Error
     }
     for (shard, found) in files.iter().zip(&contents) {
         // DCP numbers its ranks from 1 in these names.
-        let rank = Numbered::parse(&shard.name).and_then(|name| name.rank).unwrap_or(1).saturating_sub(1);
+        let rank = Numbered::parse(&shard.name)
+            .and_then(|name| name.rank)
+            .unwrap_or(1)
+            .saturating_sub(1);
         let file = builder.add_file(shard, rank);
-        found.archive.iter().for_each(|archive| builder.add_checksums(file, archive, None));
+        found
+            .archive
+            .iter()
+            .for_each(|archive| builder.add_checksums(file, archive, None));
         builder.skipped.extend_from_slice(&found.skipped);
         builder.caveats.extend_from_slice(&found.caveats);
     }
@@ -73,7 +83,11 @@ pub(crate) fn read(selection: Selection, limits: Limits) -> Result<Opened, Error
     })
 }
 
-fn add_whole_tensors(builder: &mut Builder, files: &[Shard], contents: &[Contents]) -> Result<(), Refusal> {
+fn add_whole_tensors(
+    builder: &mut Builder,
+    files: &[Shard],
+    contents: &[Contents],
+) -> Result<(), Refusal> {
     let mut homes = HashMap::new();
     for (file, found) in contents.iter().enumerate() {
         for (name, stored) in &found.tensors {
@@ -87,7 +101,15 @@ fn add_whole_tensors(builder: &mut Builder, files: &[Shard], contents: &[Content
     Ok(())
 }
 
-fn check_neighbours(index: &Index, folder: &Folder, caveats: &mut Vec<String>) -> Result<(), Refusal> {
-    let listed: Vec<&str> = index.files.iter().map(|shard| shard.name.as_str()).collect();
+fn check_neighbours(
+    index: &Index,
+    folder: &Folder,
+    caveats: &mut Vec<String>,
+) -> Result<(), Refusal> {
+    let listed: Vec<&str> = index
+        .files
+        .iter()
+        .map(|shard| shard.name.as_str())
+        .collect();
     names::check_others(folder, &listed, &format!("{index} does not list"), caveats)
 }

@@ -24,15 +24,30 @@ impl<'a> Numbered<'a> {
         let (rest, extension) = name.rsplit_once('.')?;
         let (rest, count) = rest.rsplit_once("-of-")?;
         let (stem, position) = rest.rsplit_once('-')?;
-        let ranked = stem.strip_prefix("shard-").and_then(|rest| rest.split_once('-'));
+        let ranked = stem
+            .strip_prefix("shard-")
+            .and_then(|rest| rest.split_once('-'));
         let ranked = ranked.and_then(|(rank, stem)| Some((Some(number(rank)?), stem)));
         let (rank, stem) = ranked.unwrap_or((None, stem));
         let digits = (position.len(), count.len());
-        Some(Self { rank, stem, number: number(position)?, count: number(count)?, digits, extension })
+        Some(Self {
+            rank,
+            stem,
+            number: number(position)?,
+            count: number(count)?,
+            digits,
+            extension,
+        })
     }
 
     fn sibling(self, number: u64) -> String {
-        let Self { stem, count, digits: (width, count_width), extension, .. } = self;
+        let Self {
+            stem,
+            count,
+            digits: (width, count_width),
+            extension,
+            ..
+        } = self;
         let prefix = if self.rank.is_some() { "shard-*-" } else { "" };
         format!("{prefix}{stem}-{number:0width$}-of-{count:0count_width$}.{extension}")
     }
@@ -50,19 +65,38 @@ pub(super) fn family(name: &str) -> (&str, &str) {
 pub(super) fn check_series(names: &[&str]) -> Result<(), Refusal> {
     let series = |name| Numbered::parse(name).map(|it| (it.count, it.rank.is_some()));
     if let Some(odd) = names.iter().find(|name| series(name) != series(names[0])) {
-        let why = format!("{} and {} are from different saves", quoted(names[0]), quoted(odd));
+        let why = format!(
+            "{} and {} are from different saves",
+            quoted(names[0]),
+            quoted(odd)
+        );
         return Err(Detail::ExtraShard.because(why));
     }
-    let Some(first) = Numbered::parse(names[0]) else { return Ok(()) };
-    let numbers: BTreeSet<u64> =
-        names.iter().filter_map(|name| Some(Numbered::parse(name)?.number)).collect();
+    let Some(first) = Numbered::parse(names[0]) else {
+        return Ok(());
+    };
+    let numbers: BTreeSet<u64> = names
+        .iter()
+        .filter_map(|name| Some(Numbered::parse(name)?.number))
+        .collect();
     // A few writers count from 0.
-    let mut expected = if numbers.contains(&0) { 0..first.count } else { 1..first.count + 1 };
+    let mut expected = if numbers.contains(&0) {
+        0..first.count
+    } else {
+        1..first.count + 1
+    };
     if let Some(absent) = expected.find(|number| !numbers.contains(number)) {
-        return Err(Detail::MissingShard.because(format!("{} is missing", quoted(&first.sibling(absent)))));
+        return Err(
+            Detail::MissingShard.because(format!("{} is missing", quoted(&first.sibling(absent))))
+        );
     }
-    match names.iter().find(|name| Numbered::parse(name).is_some_and(|it| it.number > it.count)) {
-        Some(name) => Err(Detail::ExtraShard.because(format!("{} is past the end of its set", quoted(name)))),
+    match names
+        .iter()
+        .find(|name| Numbered::parse(name).is_some_and(|it| it.number > it.count))
+    {
+        Some(name) => {
+            Err(Detail::ExtraShard.because(format!("{} is past the end of its set", quoted(name))))
+        }
         None => Ok(()),
     }
 }
@@ -82,12 +116,16 @@ pub(super) fn check_others(
         .filter(|name| Kind::by_extension(name).is_some() && !is_trainer_state(name))
         .partition(|name| families.contains(&family(name)));
     if !stale.is_empty() {
-        return Err(
-            Detail::ExtraShard.because(format!("{complaint} {}; left by an earlier save?", some_of(&stale)))
-        );
+        return Err(Detail::ExtraShard.because(format!(
+            "{complaint} {}; left by an earlier save?",
+            some_of(&stale)
+        )));
     }
     if !others.is_empty() {
-        caveats.push(format!("Other weights in the folder were not read: {}.", some_of(&others)));
+        caveats.push(format!(
+            "Other weights in the folder were not read: {}.",
+            some_of(&others)
+        ));
     }
     Ok(())
 }

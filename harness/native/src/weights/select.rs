@@ -39,10 +39,16 @@ impl Selection {
 }
 
 /// The weights under the names that Hugging Face libraries and DCP give them.
-pub(crate) fn by_convention(folder: &Folder, caveats: &mut Vec<String>) -> Result<Option<Selection>, Error> {
+pub(crate) fn by_convention(
+    folder: &Folder,
+    caveats: &mut Vec<String>,
+) -> Result<Option<Selection>, Error> {
     for &(stem, extension) in CONVENTIONS {
         let index = format!("{stem}.{extension}.index.json");
-        let members: Vec<&str> = folder.names().filter(|name| family(name) == (stem, extension)).collect();
+        let members: Vec<&str> = folder
+            .names()
+            .filter(|name| family(name) == (stem, extension))
+            .collect();
         // Downloads often take every JSON file but only one kind of weights, so a bare index waits its turn.
         if !members.is_empty() {
             return match folder.has(&index) {
@@ -51,24 +57,37 @@ pub(crate) fn by_convention(folder: &Folder, caveats: &mut Vec<String>) -> Resul
             };
         }
     }
-    let mut indexes = CONVENTIONS.iter().map(|(stem, extension)| format!("{stem}.{extension}.index.json"));
-    Ok(indexes.find(|index| folder.has(index)).map(|index| Selection::Index(folder.clone(), index)))
+    let mut indexes = CONVENTIONS
+        .iter()
+        .map(|(stem, extension)| format!("{stem}.{extension}.index.json"));
+    Ok(indexes
+        .find(|index| folder.has(index))
+        .map(|index| Selection::Index(folder.clone(), index)))
 }
 
 /// The files of one family, which no index lists.
-fn series(folder: &Folder, members: &[&str], caveats: &mut Vec<String>) -> Result<Selection, Error> {
+fn series(
+    folder: &Folder,
+    members: &[&str],
+    caveats: &mut Vec<String>,
+) -> Result<Selection, Error> {
     names::check_series(members)?;
     names::check_others(folder, members, "the set does not include", caveats)?;
     let shards: Vec<Shard> = members.iter().map(|name| folder.shard(name)).collect();
     let kind = super::kind_of(&shards[0])?.unwrap_or(Kind::Safetensors);
     if Numbered::parse(members[0]).is_some_and(|name| name.rank.is_none() && name.count > 1) {
-        caveats.push("There is no index, so only the file names show that the set is complete.".to_owned());
+        caveats.push(
+            "There is no index, so only the file names show that the set is complete.".to_owned(),
+        );
     }
     Ok(Selection::Files(shards, kind))
 }
 
 /// Weights under any other names.
-pub(crate) fn by_content(folder: &Folder, caveats: &mut Vec<String>) -> Result<Option<Selection>, Error> {
+pub(crate) fn by_content(
+    folder: &Folder,
+    caveats: &mut Vec<String>,
+) -> Result<Option<Selection>, Error> {
     let (mut indexes, mut files) = (Vec::new(), Vec::new());
     for name in folder.names().filter(|name| !name.starts_with('.')) {
         let shard = folder.shard(name);
@@ -85,16 +104,26 @@ pub(crate) fn by_content(folder: &Folder, caveats: &mut Vec<String>) -> Result<O
     }
     let several = |names: &[&str]| {
         let (path, names) = (folder.path.display(), some_of(names));
-        Error::Failed(format!("{path} holds several checkpoints ({names}); give one of them"))
+        Error::Failed(format!(
+            "{path} holds several checkpoints ({names}); give one of them"
+        ))
     };
     match indexes.as_slice() {
         [] => {}
         [index] => return Ok(Some(Selection::Index(folder.clone(), (*index).to_owned()))),
         _ => return Err(several(&indexes)),
     }
-    let Some(&(_, kind)) = files.first() else { return Ok(None) };
+    let Some(&(_, kind)) = files.first() else {
+        return Ok(None);
+    };
     let names: Vec<&str> = files.iter().map(|&(name, _)| name).collect();
-    if names.iter().map(|name| family(name)).collect::<BTreeSet<_>>().len() == 1 {
+    if names
+        .iter()
+        .map(|name| family(name))
+        .collect::<BTreeSet<_>>()
+        .len()
+        == 1
+    {
         return series(folder, &names, caveats).map(Some);
     }
     if kind != Kind::Safetensors || files.iter().any(|&(_, other)| other != kind) {
@@ -105,7 +134,10 @@ pub(crate) fn by_content(folder: &Folder, caveats: &mut Vec<String>) -> Result<O
     if repeats_a_name(&shards)? {
         return Err(several(&names));
     }
-    caveats.push(format!("No index lists {}, so a missing file would not show.", some_of(&names)));
+    caveats.push(format!(
+        "No index lists {}, so a missing file would not show.",
+        some_of(&names)
+    ));
     Ok(Some(Selection::Files(shards, kind)))
 }
 

@@ -27,7 +27,9 @@ pub(crate) fn is_state_file(name: &str) -> bool {
 }
 
 pub(crate) fn model_file(rank: Option<u64>) -> String {
-    let prefix = rank.map(|rank| format!("zero_pp_rank_{rank}_")).unwrap_or_default();
+    let prefix = rank
+        .map(|rank| format!("zero_pp_rank_{rank}_"))
+        .unwrap_or_default();
     format!("{prefix}mp_rank_00{MODEL_SUFFIX}")
 }
 
@@ -36,7 +38,9 @@ pub(crate) fn optimizer_file(rank: u64) -> String {
 }
 
 pub(super) fn unsupported(variant: &str) -> Refusal {
-    Detail::FormatUnsupported.because(format!("DeepSpeed checkpoints with {variant} are not supported"))
+    Detail::FormatUnsupported.because(format!(
+        "DeepSpeed checkpoints with {variant} are not supported"
+    ))
 }
 
 pub(crate) fn universal(evidence: &str) -> Refusal {
@@ -56,7 +60,9 @@ impl StateFiles {
         let mut files = Self::default();
         for name in step.names() {
             if name.ends_with("model_states.pt") || name.ends_with(OPTIMIZER_SUFFIX) {
-                files.add(step.shard(name)).map_err(|fault| fault.within(quoted(name)))?;
+                files
+                    .add(step.shard(name))
+                    .map_err(|fault| fault.within(quoted(name)))?;
             }
         }
         Ok(files)
@@ -71,10 +77,13 @@ impl StateFiles {
             return Err(unsupported("pipeline parallelism"));
         }
         let is_optimizer = name.ends_with(OPTIMIZER_SUFFIX);
-        let Some((rank, model_rank)) = ranks_in(name).filter(|(rank, _)| rank.is_some() || !is_optimizer)
+        let Some((rank, model_rank)) =
+            ranks_in(name).filter(|(rank, _)| rank.is_some() || !is_optimizer)
         else {
             // Converters find these files by their endings alone.
-            return Err(Detail::ExtraShard.because("it is named like a state file, but is no rank's"));
+            return Err(
+                Detail::ExtraShard.because("it is named like a state file, but is no rank's")
+            );
         };
         if model_rank > 0 {
             return Err(unsupported("tensor or pipeline parallelism"));
@@ -82,12 +91,15 @@ impl StateFiles {
         if name.starts_with("bf16_") {
             self.optimizer_prefix = "bf16_";
         }
-        let files = if is_optimizer { &mut self.optimizers } else { &mut self.models };
+        let files = if is_optimizer {
+            &mut self.optimizers
+        } else {
+            &mut self.models
+        };
         match files.insert(rank, shard) {
-            Some(twin) => {
-                Err(Detail::ExtraShard
-                    .because(format!("{twin} is of the same rank; left by an earlier save?")))
-            }
+            Some(twin) => Err(Detail::ExtraShard.because(format!(
+                "{twin} is of the same rank; left by an earlier save?"
+            ))),
             None => Ok(()),
         }
     }
@@ -95,12 +107,19 @@ impl StateFiles {
 
 /// The data-parallel rank, if the name has one, and the model-parallel rank.
 fn ranks_in(name: &str) -> Option<(Option<u64>, u64)> {
-    let stem = name.strip_suffix(MODEL_SUFFIX).or_else(|| name.strip_suffix(OPTIMIZER_SUFFIX))?;
-    let (prefix, model_rank) = stem.strip_prefix("bf16_").unwrap_or(stem).split_once("mp_rank_")?;
+    let stem = name
+        .strip_suffix(MODEL_SUFFIX)
+        .or_else(|| name.strip_suffix(OPTIMIZER_SUFFIX))?;
+    let (prefix, model_rank) = stem
+        .strip_prefix("bf16_")
+        .unwrap_or(stem)
+        .split_once("mp_rank_")?;
     let rank = match prefix {
         "" => None,
         // Early releases wrote no underscore after the rank.
-        _ => Some(number(prefix.strip_prefix("zero_pp_rank_")?.trim_end_matches('_'))?),
+        _ => Some(number(
+            prefix.strip_prefix("zero_pp_rank_")?.trim_end_matches('_'),
+        )?),
     };
     Some((rank, number(model_rank)?))
 }

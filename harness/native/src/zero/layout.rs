@@ -31,8 +31,17 @@ pub(crate) struct Run {
 
 impl Group {
     /// From each parameter's number of elements and the padding after it. `None` if the sizes overflow.
-    pub(crate) fn new(stage: Stage, ranks: u64, sizes: impl IntoIterator<Item = (u64, u64)>) -> Option<Self> {
-        let mut group = Self { stage, ranks, places: Vec::new(), end: 0 };
+    pub(crate) fn new(
+        stage: Stage,
+        ranks: u64,
+        sizes: impl IntoIterator<Item = (u64, u64)>,
+    ) -> Option<Self> {
+        let mut group = Self {
+            stage,
+            ranks,
+            places: Vec::new(),
+            end: 0,
+        };
         for (elements, padding) in sizes {
             let room = if stage == Stage::Three {
                 elements.div_ceil(ranks)
@@ -47,7 +56,11 @@ impl Group {
 
     /// The length of a rank's buffer with all its padding.
     pub(crate) fn partition(&self) -> u64 {
-        if self.stage == Stage::Three { self.end } else { 2 * self.end.div_ceil(2 * self.ranks) }
+        if self.stage == Stage::Three {
+            self.end
+        } else {
+            2 * self.end.div_ceil(2 * self.ranks)
+        }
     }
 
     /// ZeRO-1 and 2 strip the padding at the end on saving, but the bf16 optimizer does not.
@@ -73,9 +86,17 @@ impl Group {
             }
             let (from, to) = (rank * self.partition(), (rank + 1) * self.partition());
             let elements = from.saturating_sub(start)..elements.min(to.saturating_sub(start));
-            Run { parameter, elements, stored_at: start.saturating_sub(from) }
+            Run {
+                parameter,
+                elements,
+                stored_at: start.saturating_sub(from),
+            }
         };
-        self.places.iter().enumerate().map(run).filter(|run| !run.elements.is_empty())
+        self.places
+            .iter()
+            .enumerate()
+            .map(run)
+            .filter(|run| !run.elements.is_empty())
     }
 }
 
@@ -88,7 +109,10 @@ pub(super) fn boxes_of(shape: &[u64], range: Range<u64>) -> Vec<(u64, Vec<u64>, 
         let offset = unravel(at, shape);
         let mut extent = vec![1; shape.len()];
         // The outermost axis on which a whole step starts here and still fits. The last always qualifies.
-        if let Some(axis) = strides.iter().position(|&stride| at % stride == 0 && stride <= range.end - at) {
+        if let Some(axis) = strides
+            .iter()
+            .position(|&stride| at % stride == 0 && stride <= range.end - at)
+        {
             extent[axis] = ((range.end - at) / strides[axis]).min(shape[axis] - offset[axis]);
             extent[axis + 1..].copy_from_slice(&shape[axis + 1..]);
         }
@@ -109,14 +133,23 @@ mod tests {
     fn every_flat_range_is_few_boxes_in_order() {
         for shape in [&[][..], &[5], &[3, 4], &[2, 1, 3], &[3, 2, 2, 3]] {
             let count: u64 = shape.iter().product();
-            for (from, to) in (0..=count).flat_map(|from| (from..=count).map(move |to| (from, to))) {
+            for (from, to) in (0..=count).flat_map(|from| (from..=count).map(move |to| (from, to)))
+            {
                 let boxes = boxes_of(shape, from..to);
-                assert!(boxes.len() < (2 * shape.len()).max(2), "{shape:?} {from}..{to}");
+                assert!(
+                    boxes.len() < (2 * shape.len()).max(2),
+                    "{shape:?} {from}..{to}"
+                );
                 let mut covered = Vec::new();
                 for (start, offset, extent) in boxes {
                     assert_eq!(start, from + covered.len() as u64);
-                    let piece = Piece::whole("w", Dtype::Uint8, shape, "f").with_box(&offset, &extent);
-                    covered.extend(piece.rows().flat_map(|row| row.global..row.global + row.len));
+                    let piece =
+                        Piece::whole("w", Dtype::Uint8, shape, "f").with_box(&offset, &extent);
+                    covered.extend(
+                        piece
+                            .rows()
+                            .flat_map(|row| row.global..row.global + row.len),
+                    );
                 }
                 assert_eq!(covered, (from..to).collect::<Vec<_>>());
             }
@@ -126,8 +159,14 @@ mod tests {
     #[test]
     fn zero2_strips_only_the_padding_at_the_end() {
         let group = Group::new(Stage::Two, 3, [(55, 0), (35, 0), (35, 0)]).unwrap();
-        assert_eq!([0, 1, 2].map(|rank| group.stored_lengths(rank)), [42..=42, 42..=42, 41..=42]);
-        let runs: Vec<_> = group.runs(1).map(|run| (run.parameter, run.elements, run.stored_at)).collect();
+        assert_eq!(
+            [0, 1, 2].map(|rank| group.stored_lengths(rank)),
+            [42..=42, 42..=42, 41..=42]
+        );
+        let runs: Vec<_> = group
+            .runs(1)
+            .map(|run| (run.parameter, run.elements, run.stored_at))
+            .collect();
         assert_eq!(runs, [(0, 42..55, 0), (1, 0..29, 13)]);
     }
 }

@@ -42,7 +42,12 @@ struct Gatherer<'a, 'b> {
 
 /// Everything but the aliases.
 pub(super) fn gather<'a>(ranks: &'a Ranks, builder: &Builder) -> Result<Weights<'a>, Refusal> {
-    let mut gatherer = Gatherer { ranks, builder, weights: Weights::new(), part_count: 0 };
+    let mut gatherer = Gatherer {
+        ranks,
+        builder,
+        weights: Weights::new(),
+        part_count: 0,
+    };
     gatherer.add_trained()?;
     gatherer.add_frozen()?;
     gatherer.add_rest_of_module()?;
@@ -51,7 +56,11 @@ pub(super) fn gather<'a>(ranks: &'a Ranks, builder: &Builder) -> Result<Weights<
 
 impl<'a> Buffer<'a> {
     fn of<T>(held: &'a Held<T>, stored: &'a Stored) -> Self {
-        Self { shard: &held.shard, file: held.file, stored }
+        Self {
+            shard: &held.shard,
+            file: held.file,
+            stored,
+        }
     }
 }
 
@@ -62,35 +71,69 @@ impl<'a> Gatherer<'a, '_> {
 
     fn insert(&mut self, name: &'a str, weight: Weight<'a>) -> Result<(), Refusal> {
         match self.weights.insert(name, weight) {
-            Some(_) => Err(self.fault(Detail::ShardMalformed, format!("it lists {} twice", quoted(name)))),
+            Some(_) => Err(self.fault(
+                Detail::ShardMalformed,
+                format!("it lists {} twice", quoted(name)),
+            )),
             None => Ok(()),
         }
     }
 
     fn add_whole(&mut self, name: &'a str, stored: &'a Stored, role: Role) -> Result<(), Refusal> {
-        let part =
-            Part { offset: vec![0; stored.shape.len()], file: self.ranks.model.file, stored: stored.clone() };
-        self.insert(name, Weight { shape: &stored.shape, dtype: stored.dtype, role, parts: vec![part] })
+        let part = Part {
+            offset: vec![0; stored.shape.len()],
+            file: self.ranks.model.file,
+            stored: stored.clone(),
+        };
+        self.insert(
+            name,
+            Weight {
+                shape: &stored.shape,
+                dtype: stored.dtype,
+                role,
+                parts: vec![part],
+            },
+        )
     }
 
     fn add_trained(&mut self) -> Result<(), Refusal> {
         let ranks = self.ranks;
         let groups = &ranks.model.part.groups;
-        if let Some(odd) = ranks.buffers.iter().find(|held| held.part.len() != groups.len()) {
-            let (found, wanted) = (counted(odd.part.len(), "flat buffer"), counted(groups.len(), "group"));
-            let why = format!("{} has {found}, but {} lists {wanted}", odd.shard, ranks.model.shard);
+        if let Some(odd) = ranks
+            .buffers
+            .iter()
+            .find(|held| held.part.len() != groups.len())
+        {
+            let (found, wanted) = (
+                counted(odd.part.len(), "flat buffer"),
+                counted(groups.len(), "group"),
+            );
+            let why = format!(
+                "{} has {found}, but {} lists {wanted}",
+                odd.shard, ranks.model.shard
+            );
             return Err(Detail::PayloadKeyMissing.because(why));
         }
         for (index, shapes) in groups.iter().enumerate() {
             let none = vec![0; shapes.len()];
-            let paddings = ranks.paddings.as_ref().map_or(Some(&none), |paddings| paddings.get(index));
+            let paddings = ranks
+                .paddings
+                .as_ref()
+                .map_or(Some(&none), |paddings| paddings.get(index));
             let Some(paddings) = paddings.filter(|paddings| paddings.len() == shapes.len()) else {
-                let why =
-                    format!("its param_alignment_paddings do not fit group {index} of {}", ranks.model.shard);
-                return Err(Detail::ShardMalformed.because(why).within(&ranks.buffers[0].shard));
+                let why = format!(
+                    "its param_alignment_paddings do not fit group {index} of {}",
+                    ranks.model.shard
+                );
+                return Err(Detail::ShardMalformed
+                    .because(why)
+                    .within(&ranks.buffers[0].shard));
             };
-            let buffers: Vec<_> =
-                ranks.buffers.iter().map(|held| Buffer::of(held, &held.part[index])).collect();
+            let buffers: Vec<_> = ranks
+                .buffers
+                .iter()
+                .map(|held| Buffer::of(held, &held.part[index]))
+                .collect();
             self.add_partitioned(&format!("group {index}"), shapes, paddings, &buffers)?;
         }
         Ok(())
@@ -101,7 +144,10 @@ impl<'a> Gatherer<'a, '_> {
         for entry @ (name, shape) in self.ranks.model.part.frozen.iter().flatten() {
             let buffers = self.ranks.frozen.iter().map(|held| {
                 let why = || format!("{} lacks the frozen parameter {}", held.shard, quoted(name));
-                let stored = held.part.get(name).ok_or_else(|| Detail::PayloadKeyMissing.because(why()))?;
+                let stored = held
+                    .part
+                    .get(name)
+                    .ok_or_else(|| Detail::PayloadKeyMissing.because(why()))?;
                 Ok(Buffer::of(held, stored))
             });
             let buffers = buffers.collect::<Result<Vec<_>, Refusal>>()?;
@@ -111,7 +157,11 @@ impl<'a> Gatherer<'a, '_> {
             } else if first.shape == *shape {
                 self.add_whole(name, first, Role::Parameter)?;
             } else {
-                let why = format!("{} has shape {:?}, not {shape:?}", quoted(name), first.shape);
+                let why = format!(
+                    "{} has shape {:?}, not {shape:?}",
+                    quoted(name),
+                    first.shape
+                );
                 return Err(self.fault(Detail::PayloadShapeMismatch, why));
             }
         }
@@ -125,18 +175,31 @@ impl<'a> Gatherer<'a, '_> {
         paddings: &[u64],
         buffers: &[Buffer],
     ) -> Result<(), Refusal> {
-        let sizes = shapes.iter().map(|(_, shape)| element_count(shape).unwrap_or(u64::MAX));
-        let group = Group::new(self.ranks.stage, buffers.len() as u64, sizes.zip(paddings.iter().copied()));
-        let group =
-            group.ok_or_else(|| self.fault(Detail::IntegerOverflow, format!("{what} is too large")))?;
+        let sizes = shapes
+            .iter()
+            .map(|(_, shape)| element_count(shape).unwrap_or(u64::MAX));
+        let group = Group::new(
+            self.ranks.stage,
+            buffers.len() as u64,
+            sizes.zip(paddings.iter().copied()),
+        );
+        let group = group
+            .ok_or_else(|| self.fault(Detail::IntegerOverflow, format!("{what} is too large")))?;
         let mut parts: Vec<Vec<Part>> = shapes.iter().map(|_| Vec::new()).collect();
         for (buffer, rank) in buffers.iter().zip(0..) {
             check_buffer(what, &group, rank, buffer, &buffers[0])?;
             for run in group.runs(rank) {
-                for (start, offset, extent) in boxes_of(&shapes[run.parameter].1, run.elements.clone()) {
-                    let stored =
-                        buffer.stored.reshaped_run(run.stored_at + start - run.elements.start, extent);
-                    parts[run.parameter].push(Part { offset, file: buffer.file, stored });
+                for (start, offset, extent) in
+                    boxes_of(&shapes[run.parameter].1, run.elements.clone())
+                {
+                    let stored = buffer
+                        .stored
+                        .reshaped_run(run.stored_at + start - run.elements.start, extent);
+                    parts[run.parameter].push(Part {
+                        offset,
+                        file: buffer.file,
+                        stored,
+                    });
                     self.part_count += 1;
                     self.builder.make_room(self.part_count)?;
                 }
@@ -144,7 +207,15 @@ impl<'a> Gatherer<'a, '_> {
         }
         let dtype = buffers[0].stored.dtype;
         (shapes.iter().zip(parts)).try_for_each(|((name, shape), parts)| {
-            self.insert(name, Weight { shape, dtype, role: Role::Parameter, parts })
+            self.insert(
+                name,
+                Weight {
+                    shape,
+                    dtype,
+                    role: Role::Parameter,
+                    parts,
+                },
+            )
         })
     }
 
@@ -152,28 +223,46 @@ impl<'a> Gatherer<'a, '_> {
     fn add_rest_of_module(&mut self) -> Result<(), Refusal> {
         let model = &self.ranks.model.part;
         let buffer_names: HashSet<&String> = model.buffer_names.iter().collect();
-        let aliases: HashMap<_, _> = model.aliases.iter().map(|(alias, source)| (alias, source)).collect();
-        let shapes: HashMap<_, _> = model.module.tensors.iter().map(|(name, it)| (name, &it.shape)).collect();
+        let aliases: HashMap<_, _> = model
+            .aliases
+            .iter()
+            .map(|(alias, source)| (alias, source))
+            .collect();
+        let shapes: HashMap<_, _> = model
+            .module
+            .tensors
+            .iter()
+            .map(|(name, it)| (name, &it.shape))
+            .collect();
         for (name, stored) in &model.module.tensors {
             let is_placeholder = self.ranks.stage == Stage::Three && stored.shape == [0];
             // Tied by address, an empty parameter and its neighbour are aliases in name only.
             let stands_for = |source| is_placeholder || shapes.get(source) == Some(&&stored.shape);
-            if aliases.get(name).is_some_and(stands_for) || self.weights.contains_key(name.as_str()) {
+            if aliases.get(name).is_some_and(stands_for) || self.weights.contains_key(name.as_str())
+            {
                 continue;
             }
             if buffer_names.contains(name) {
                 self.add_whole(name, stored, Role::PersistentBuffer)?;
             } else if is_placeholder {
-                let why = format!("{} is in the module, but no rank saved its values", quoted(name));
+                let why = format!(
+                    "{} is in the module, but no rank saved its values",
+                    quoted(name)
+                );
                 return Err(self.fault(Detail::CoverageGap, why));
             } else {
                 self.add_whole(name, stored, Role::Parameter)?;
             }
         }
-        match model.buffer_names.iter().find(|name| !self.weights.contains_key(name.as_str())) {
-            Some(name) => {
-                Err(self.fault(Detail::PayloadKeyMissing, format!("it lacks the buffer {}", quoted(name))))
-            }
+        match model
+            .buffer_names
+            .iter()
+            .find(|name| !self.weights.contains_key(name.as_str()))
+        {
+            Some(name) => Err(self.fault(
+                Detail::PayloadKeyMissing,
+                format!("it lacks the buffer {}", quoted(name)),
+            )),
             None => Ok(()),
         }
     }
@@ -188,13 +277,23 @@ fn check_buffer(
 ) -> Result<(), Refusal> {
     let (stored, lengths) = (buffer.stored, group.stored_lengths(rank));
     if !matches!(stored.shape[..], [len] if lengths.contains(&len)) {
-        let why =
-            format!("{what} has shape {:?}, but this rank's part is [{}]", stored.shape, lengths.start());
-        return Err(Detail::PayloadShapeMismatch.because(why).within(buffer.shard));
+        let why = format!(
+            "{what} has shape {:?}, but this rank's part is [{}]",
+            stored.shape,
+            lengths.start()
+        );
+        return Err(Detail::PayloadShapeMismatch
+            .because(why)
+            .within(buffer.shard));
     }
     if stored.dtype != first.stored.dtype {
-        let why = format!("{what} is {}, but {} in {}", stored.dtype, first.stored.dtype, first.shard);
-        return Err(Detail::PayloadDtypeMismatch.because(why).within(buffer.shard));
+        let why = format!(
+            "{what} is {}, but {} in {}",
+            stored.dtype, first.stored.dtype, first.shard
+        );
+        return Err(Detail::PayloadDtypeMismatch
+            .because(why)
+            .within(buffer.shard));
     }
     Ok(())
 }

@@ -12,7 +12,10 @@ const INDEX: &str = "model.safetensors.index.json";
 #[track_caller]
 fn assert_not_a_checkpoint(path: &Path, mention: &str) {
     let outcome = digests(path);
-    assert!(matches!(&outcome, Err(Error::Failed(why)) if why.contains(mention)), "{outcome:?}");
+    assert!(
+        matches!(&outcome, Err(Error::Failed(why)) if why.contains(mention)),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -26,7 +29,11 @@ fn inner_paths_lead_to_the_whole_checkpoint() {
         ("zero3-bf16", "global_step2"),
         ("torch-dtypes", "weights"),
     ] {
-        assert_eq!(digests(&fixture(name).join(inner)).unwrap(), expected(name), "{name}/{inner}");
+        assert_eq!(
+            digests(&fixture(name).join(inner)).unwrap(),
+            expected(name),
+            "{name}/{inner}"
+        );
     }
 }
 
@@ -43,7 +50,10 @@ fn a_lone_checkpoint_is_found_below_a_folder() {
 
 #[test]
 fn files_are_known_by_content() {
-    let (folder, part) = (scratch(), fixture("hub-safetensors").join("model-00003-of-00003.safetensors"));
+    let (folder, part) = (
+        scratch(),
+        fixture("hub-safetensors").join("model-00003-of-00003.safetensors"),
+    );
     fs::copy(&part, folder.path().join("misnamed.pt")).unwrap();
     assert_eq!(opened(folder.path()).format, "safetensors");
     assert_eq!(digests(folder.path()).unwrap(), digests(&part).unwrap());
@@ -52,7 +62,10 @@ fn files_are_known_by_content() {
 
 #[test]
 fn a_set_needs_no_index() {
-    for (name, index) in [("hub-safetensors", INDEX), ("hub-bin", "pytorch_model.bin.index.json")] {
+    for (name, index) in [
+        ("hub-safetensors", INDEX),
+        ("hub-bin", "pytorch_model.bin.index.json"),
+    ] {
         let copy = copy_of(name);
         fs::remove_file(copy.path().join(index)).unwrap();
         assert_eq!(digests(copy.path()).unwrap(), expected(name));
@@ -63,7 +76,11 @@ fn a_set_needs_no_index() {
 #[test]
 fn safetensors_come_before_pickles_unless_only_their_index_is_there() {
     let both = copy_of("hub-bin");
-    fs::copy(fixture("hub-safetensors").join(INDEX), both.path().join(INDEX)).unwrap();
+    fs::copy(
+        fixture("hub-safetensors").join(INDEX),
+        both.path().join(INDEX),
+    )
+    .unwrap();
     assert_eq!(opened(both.path()).format, "Hugging Face torch.save");
     copy_tree(&fixture("hub-safetensors"), both.path());
     assert_eq!(opened(both.path()).format, "Hugging Face safetensors");
@@ -77,14 +94,19 @@ fn a_trainers_folder_gives_its_weights_and_mentions_the_rest() {
     assert_eq!(digests(folder.path()).unwrap(), expected("hub-safetensors"));
     assert_caveat(folder.path(), "DeepSpeed");
     assert_caveat(folder.path(), "consolidated.safetensors");
-    assert_eq!(digests(&folder.path().join("latest")).unwrap(), expected("zero1-frozen"));
+    assert_eq!(
+        digests(&folder.path().join("latest")).unwrap(),
+        expected("zero1-frozen")
+    );
 }
 
 #[test]
 fn text_files_may_be_saved_by_an_editor() {
     for (name, file) in [("hub-safetensors", INDEX), ("zero1-frozen", "latest")] {
         let copy = copy_of(name);
-        edit(&copy.path().join(file), |bytes| *bytes = [b"\xef\xbb\xbf", &bytes[..], b"\r\n"].concat());
+        edit(&copy.path().join(file), |bytes| {
+            *bytes = [b"\xef\xbb\xbf", &bytes[..], b"\r\n"].concat()
+        });
         assert_eq!(digests(copy.path()).unwrap(), expected(name));
     }
 }
@@ -95,19 +117,42 @@ fn the_hub_cache_is_read_through_its_links() {
     let cache = scratch();
     let model = cache.path().join("models--org--name");
     let snapshot = model.join("snapshots/abc123");
-    for folder in [&snapshot, &model.join("snapshots/older"), &model.join("blobs"), &model.join("refs")] {
+    for folder in [
+        &snapshot,
+        &model.join("snapshots/older"),
+        &model.join("blobs"),
+        &model.join("refs"),
+    ] {
         fs::create_dir_all(folder).unwrap();
     }
     fs::write(model.join("refs/main"), "abc123").unwrap();
-    for (blob, entry) in fs::read_dir(fixture("hub-safetensors")).unwrap().map(Result::unwrap).enumerate() {
+    for (blob, entry) in fs::read_dir(fixture("hub-safetensors"))
+        .unwrap()
+        .map(Result::unwrap)
+        .enumerate()
+    {
         fs::copy(entry.path(), model.join(format!("blobs/{blob}"))).unwrap();
-        std::os::unix::fs::symlink(format!("../../blobs/{blob}"), snapshot.join(entry.file_name())).unwrap();
+        std::os::unix::fs::symlink(
+            format!("../../blobs/{blob}"),
+            snapshot.join(entry.file_name()),
+        )
+        .unwrap();
     }
     for path in [&model, &snapshot, &snapshot.join(INDEX)] {
         assert_eq!(digests(path).unwrap(), expected("hub-safetensors"));
     }
-    fs::remove_file(snapshot.join("model-00002-of-00003.safetensors").canonicalize().unwrap()).unwrap();
-    assert_refused(&model, Detail::MissingShard, "model-00002-of-00003.safetensors\" is a link");
+    fs::remove_file(
+        snapshot
+            .join("model-00002-of-00003.safetensors")
+            .canonicalize()
+            .unwrap(),
+    )
+    .unwrap();
+    assert_refused(
+        &model,
+        Detail::MissingShard,
+        "model-00002-of-00003.safetensors\" is a link",
+    );
 }
 
 #[test]
@@ -116,7 +161,11 @@ fn what_is_no_checkpoint_or_several_is_not_a_finding() {
     assert_not_a_checkpoint(&folder.path().join("absent"), "cannot read");
     assert_not_a_checkpoint(folder.path(), "not a checkpoint");
     fs::write(folder.path().join("config.json"), "{}").unwrap();
-    fs::write(folder.path().join("other.zip"), zip_of([("a.txt", &b"a"[..])])).unwrap();
+    fs::write(
+        folder.path().join("other.zip"),
+        zip_of([("a.txt", &b"a"[..])]),
+    )
+    .unwrap();
     for name in ["", "config.json", "other.zip"] {
         assert_not_a_checkpoint(&folder.path().join(name), "not a checkpoint");
     }

@@ -29,18 +29,34 @@ fn formats_are_named() {
 
 #[test]
 fn entries_that_are_not_tensors_are_listed() {
-    assert_eq!(opened(&fixture("torch-views")).skipped, ["args", "betas", "epoch", "set"]);
+    assert_eq!(
+        opened(&fixture("torch-views")).skipped,
+        ["args", "betas", "epoch", "set"]
+    );
     assert_eq!(opened(&fixture("dcp-mesh")).skipped, ["trainer.epoch"]);
-    assert!(opened(&fixture("zero3-bf16")).skipped.contains(&"global_steps".to_owned()));
+    assert!(
+        opened(&fixture("zero3-bf16"))
+            .skipped
+            .contains(&"global_steps".to_owned())
+    );
 }
 
 #[test]
 fn what_cannot_be_shown_is_said() {
     assert_caveat(&fixture("torch-no-crc"), "CRCs were switched off");
-    assert_caveat(&fixture("torch-views"), "skipped entries hold tensor data (1 storage)");
+    assert_caveat(
+        &fixture("torch-views"),
+        "skipped entries hold tensor data (1 storage)",
+    );
     assert_caveat(&fixture("dcp-safetensors"), "missing last shard");
     assert_caveat(&fixture("zero3-bf16"), "\"frozen.weight\"");
-    for name in ["dcp-mesh", "dcp-views", "hub-bin", "hub-safetensors", "torch-dtypes"] {
+    for name in [
+        "dcp-mesh",
+        "dcp-views",
+        "hub-bin",
+        "hub-safetensors",
+        "torch-dtypes",
+    ] {
         assert_eq!(opened(&fixture(name)).caveats, [""; 0], "{name}");
     }
 }
@@ -48,16 +64,32 @@ fn what_cannot_be_shown_is_said() {
 #[test]
 fn zero_keeps_ties_and_roles() {
     let fragments = opened(&fixture("zero2-bf16-aligned")).checkpoint.fragments;
-    let of = |name: &str| fragments.iter().find(|it| it.piece.logical_tensor_id == name).unwrap();
-    assert_eq!(of("head.weight").tie_group_id.as_deref(), Some("embed.weight"));
-    assert_eq!(of("embed.weight").tie_group_id.as_deref(), Some("embed.weight"));
-    assert_eq!((of("shift").role, of("frozen.weight").role), (Role::PersistentBuffer, Role::Parameter));
+    let of = |name: &str| {
+        fragments
+            .iter()
+            .find(|it| it.piece.logical_tensor_id == name)
+            .unwrap()
+    };
+    assert_eq!(
+        of("head.weight").tie_group_id.as_deref(),
+        Some("embed.weight")
+    );
+    assert_eq!(
+        of("embed.weight").tie_group_id.as_deref(),
+        Some("embed.weight")
+    );
+    assert_eq!(
+        (of("shift").role, of("frozen.weight").role),
+        (Role::PersistentBuffer, Role::Parameter)
+    );
 }
 
 #[test]
 fn variants_are_refused_by_name() {
-    let paths: Vec<_> =
-        fs::read_dir(fixtures().join("refused")).unwrap().map(|it| it.unwrap().path()).collect();
+    let paths: Vec<_> = fs::read_dir(fixtures().join("refused"))
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
     assert_eq!(paths.len(), 10);
     for path in paths {
         // The message also names the file, so the copy has a name that gives nothing away.
@@ -79,7 +111,10 @@ fn other_byte_orders_and_compression_are_refused() {
     assert_refused(&path, Detail::FormatUnsupported, "big-endian");
 
     let mut zip = zip_of([("a/data.pkl", &b"\x80\x02}."[..])]);
-    let central = zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    let central = zip
+        .windows(4)
+        .position(|bytes| bytes == b"PK\x01\x02")
+        .unwrap();
     (zip[8], zip[central + 10]) = (8, 8);
     fs::write(&path, zip).unwrap();
     assert_refused(&path, Detail::FormatUnsupported, "compressed");
@@ -103,7 +138,10 @@ fn other_kinds_of_parallelism_are_refused() {
     for (file, word) in [
         ("mp_rank_01_model_states.pt", "tensor or pipeline"),
         ("layer_03-model_00-model_states.pt", "pipeline"),
-        ("layer_0_expert_1_mp_rank_00_model_states.pt", "mixture-of-experts"),
+        (
+            "layer_0_expert_1_mp_rank_00_model_states.pt",
+            "mixture-of-experts",
+        ),
         ("zero/fp32.pt", "universal"),
     ] {
         let copy = copy_of("zero1-frozen");

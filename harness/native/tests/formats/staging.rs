@@ -14,19 +14,27 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub(crate) const FORMATS: [SourceFormat; 3] =
-    [SourceFormat::Dcp, SourceFormat::DcpSafetensors, SourceFormat::Zero];
+pub(crate) const FORMATS: [SourceFormat; 3] = [
+    SourceFormat::Dcp,
+    SourceFormat::DcpSafetensors,
+    SourceFormat::Zero,
+];
 
 /// Writes a recipe's job. `None` if its damage is to the text of the job or to the kind of a file.
 pub(crate) fn write_job(recipe: &Recipe, folder: &Path) -> Option<Case> {
     let mut files = recipe.build()?;
     let text = String::from_utf8(files.remove(CASE_FILE)?).unwrap();
     let case = CaseFile::parse(&text, Limits::default()).ok()?.case;
-    match case.expect.as_ref().and_then(|expect| expect.stage.as_ref()) {
+    match case
+        .expect
+        .as_ref()
+        .and_then(|expect| expect.stage.as_ref())
+    {
         None => {}
-        Some(StageAction::Resize { file, bytes: bytes @ ..1_000_000 }) => {
-            files.get_mut(file)?.resize(*bytes as usize, 0)
-        }
+        Some(StageAction::Resize {
+            file,
+            bytes: bytes @ ..1_000_000,
+        }) => files.get_mut(file)?.resize(*bytes as usize, 0),
         Some(_) => return None,
     }
     let mut job = json!({
@@ -42,13 +50,18 @@ pub(crate) fn write_job(recipe: &Recipe, folder: &Path) -> Option<Case> {
     }
     files.remove(&case.oracle_file);
     files.insert(JOB_FILE.to_owned(), job.to_string().into_bytes());
-    files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+    files
+        .iter()
+        .for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
     Some(case)
 }
 
 pub(crate) fn oracles(case: &Case) -> Digests {
     let described = case.oracles.iter().map(|it| {
-        (it.logical_tensor_id.clone(), json!({"dtype": it.dtype, "shape": it.shape, "sha256": it.sha256}))
+        (
+            it.logical_tensor_id.clone(),
+            json!({"dtype": it.dtype, "shape": it.shape, "sha256": it.sha256}),
+        )
     });
     described.collect()
 }
@@ -78,24 +91,46 @@ fn stage_and_check(recipe: &Recipe) -> Option<(Case, Vec<SourceFormat>)> {
 fn valid_cases_read_back_exactly_and_damaged_ones_are_refused() {
     use Detail::*;
     let staged: Vec<_> = catalog().par_iter().filter_map(stage_and_check).collect();
-    let valid: Vec<_> = staged.iter().filter(|(case, _)| case.expect.is_none()).collect();
-    let held_by = |format| valid.iter().filter(|(_, formats)| formats.contains(&format)).count();
+    let valid: Vec<_> = staged
+        .iter()
+        .filter(|(case, _)| case.expect.is_none())
+        .collect();
+    let held_by = |format| {
+        valid
+            .iter()
+            .filter(|(_, formats)| formats.contains(&format))
+            .count()
+    };
     assert_eq!(held_by(SourceFormat::Dcp), valid.len());
     assert!(held_by(SourceFormat::DcpSafetensors) * 10 > valid.len() * 9);
     assert!(held_by(SourceFormat::Zero) >= 10);
 
     let carried = |format| -> BTreeSet<Detail> {
-        let held = staged.iter().filter(|(_, formats)| formats.contains(&format));
-        held.filter_map(|(case, _)| Some(case.expect.as_ref()?.detail)).collect()
+        let held = staged
+            .iter()
+            .filter(|(_, formats)| formats.contains(&format));
+        held.filter_map(|(case, _)| Some(case.expect.as_ref()?.detail))
+            .collect()
     };
-    let common = [MissingShard, TruncatedShard, PayloadShapeMismatch, PayloadDtypeMismatch];
+    let common = [
+        MissingShard,
+        TruncatedShard,
+        PayloadShapeMismatch,
+        PayloadDtypeMismatch,
+    ];
     for (format, more) in FORMATS.into_iter().zip([
         &[CoverageGap, CoverageOverlap, PayloadKeyMissing][..],
         &[CoverageGap, CoverageOverlap, ReplicaDigestMismatch],
         &[],
     ]) {
         let carried = carried(format);
-        assert!(common.iter().chain(more).all(|detail| carried.contains(detail)), "{format:?}: {carried:?}");
+        assert!(
+            common
+                .iter()
+                .chain(more)
+                .all(|detail| carried.contains(detail)),
+            "{format:?}: {carried:?}"
+        );
     }
 }
 
@@ -103,14 +138,21 @@ fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let files = opened(folder).checkpoint.files;
     files
         .iter()
-        .map(|path| (path.file_name().unwrap().display().to_string(), fs::read(path).unwrap()))
+        .map(|path| {
+            (
+                path.file_name().unwrap().display().to_string(),
+                fs::read(path).unwrap(),
+            )
+        })
         .collect()
 }
 
 /// A valid job that every format holds.
 fn zero_job(folder: &Path) {
     let is_staged = |recipe: &Recipe| {
-        fs::read_dir(folder).unwrap().for_each(|entry| fs::remove_file(entry.unwrap().path()).unwrap());
+        fs::read_dir(folder)
+            .unwrap()
+            .for_each(|entry| fs::remove_file(entry.unwrap().path()).unwrap());
         write_job(recipe, folder).is_some_and(|case| case.world_size > 1 && case.oracles.len() > 1)
             && stage(SourceFormat::Zero, folder, scratch().path()).unwrap() == Staged::Written
     };
@@ -128,7 +170,10 @@ fn staging_is_deterministic() {
     zero_job(job.path());
     for format in FORMATS {
         let [first, second] = [scratch(), scratch()].map(|into| {
-            assert_eq!(stage(format, job.path(), into.path()).unwrap(), Staged::Written);
+            assert_eq!(
+                stage(format, job.path(), into.path()).unwrap(),
+                Staged::Written
+            );
             contents(into.path())
         });
         assert_eq!(first, second);
@@ -157,11 +202,21 @@ fn a_wrong_hint_or_an_unreadable_job_is_unsupported() {
 fn a_missing_flat_buffer_is_carried_into_zero() {
     let (job, into) = (scratch(), scratch());
     zero_job(job.path());
-    let (parsed, _) =
-        parse_job(&fs::read_to_string(job.path().join(JOB_FILE)).unwrap(), Limits::default()).unwrap();
+    let (parsed, _) = parse_job(
+        &fs::read_to_string(job.path().join(JOB_FILE)).unwrap(),
+        Limits::default(),
+    )
+    .unwrap();
     let mut pieces = parsed.fragments.iter().map(|fragment| &fragment.piece);
-    let piece = pieces.find(|piece| piece.payload_key == "flat.0" && !piece.is_empty()).unwrap();
-    edit(&job.path().join(&piece.payload_file), |bytes| replace(bytes, b"flat.0", b"flat.x"));
-    assert_eq!(stage(SourceFormat::Zero, job.path(), into.path()).unwrap(), Staged::Written);
+    let piece = pieces
+        .find(|piece| piece.payload_key == "flat.0" && !piece.is_empty())
+        .unwrap();
+    edit(&job.path().join(&piece.payload_file), |bytes| {
+        replace(bytes, b"flat.0", b"flat.x")
+    });
+    assert_eq!(
+        stage(SourceFormat::Zero, job.path(), into.path()).unwrap(),
+        Staged::Written
+    );
     assert_refused(into.path(), Detail::PayloadKeyMissing, "optim_states.pt");
 }

@@ -32,10 +32,15 @@ pub(crate) fn expected(name: &str) -> Digests {
 
 /// Holds each checkpoint under `root` to its `expected.json`, and returns how many there were.
 pub(crate) fn check_all(root: &Path) -> usize {
-    let folders = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path());
-    let folders: Vec<PathBuf> = folders.filter(|folder| folder.join("expected.json").exists()).collect();
+    let folders = fs::read_dir(root)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let folders: Vec<PathBuf> = folders
+        .filter(|folder| folder.join("expected.json").exists())
+        .collect();
     for folder in &folders {
-        let found = digests(&folder.join("checkpoint")).unwrap_or_else(|error| panic!("{folder:?}: {error}"));
+        let found = digests(&folder.join("checkpoint"))
+            .unwrap_or_else(|error| panic!("{folder:?}: {error}"));
         assert_eq!(found, expected_in(folder), "{folder:?}");
     }
     folders.len()
@@ -49,9 +54,12 @@ pub(crate) fn opened(path: &Path) -> Opened {
 pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
     let checkpoint = open(path, Limits::default())?.checkpoint;
     let tensors = Source::of_checkpoint(path, checkpoint, Limits::default())?.validate(&|_| {})?;
-    let described = tensors
-        .into_iter()
-        .map(|(name, it)| (name, json!({"dtype": it.dtype, "shape": it.shape, "sha256": it.sha256})));
+    let described = tensors.into_iter().map(|(name, it)| {
+        (
+            name,
+            json!({"dtype": it.dtype, "shape": it.shape, "sha256": it.sha256}),
+        )
+    });
     Ok(described.collect())
 }
 
@@ -59,7 +67,10 @@ pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
 pub(crate) fn assert_refused(path: &Path, detail: Detail, mention: &str) {
     match digests(path) {
         Err(Error::Refused(refusal)) => {
-            assert!(refusal.detail == detail && refusal.message.contains(mention), "{refusal}");
+            assert!(
+                refusal.detail == detail && refusal.message.contains(mention),
+                "{refusal}"
+            );
         }
         other => panic!("expected {detail}, got {other:?}"),
     }
@@ -68,7 +79,10 @@ pub(crate) fn assert_refused(path: &Path, detail: Detail, mention: &str) {
 #[track_caller]
 pub(crate) fn assert_caveat(path: &Path, mention: &str) {
     let caveats = opened(path).caveats;
-    assert!(caveats.iter().any(|caveat| caveat.contains(mention)), "{caveats:?}");
+    assert!(
+        caveats.iter().any(|caveat| caveat.contains(mention)),
+        "{caveats:?}"
+    );
 }
 
 pub(crate) fn copy_tree(from: &Path, to: &Path) {
@@ -100,7 +114,10 @@ pub(crate) fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 
 /// Replaces the first occurrence, which there must be.
 pub(crate) fn replace(bytes: &mut Vec<u8>, old: &[u8], new: &[u8]) {
-    let at = bytes.windows(old.len()).position(|window| window == old).expect("the bytes to replace");
+    let at = bytes
+        .windows(old.len())
+        .position(|window| window == old)
+        .expect("the bytes to replace");
     bytes.splice(at..at + old.len(), new.iter().copied());
 }
 
@@ -122,6 +139,20 @@ pub(crate) fn edit_entry(path: &Path, ending: &str, change: impl FnOnce(&mut Vec
         entry.read_to_end(&mut bytes).unwrap();
         entries.push((String::from_utf8(entry.name_raw().to_vec()).unwrap(), bytes));
     }
-    change(&mut entries.iter_mut().find(|(name, _)| name.ends_with(ending)).unwrap().1);
-    fs::write(path, zip_of(entries.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())))).unwrap();
+    change(
+        &mut entries
+            .iter_mut()
+            .find(|(name, _)| name.ends_with(ending))
+            .unwrap()
+            .1,
+    );
+    fs::write(
+        path,
+        zip_of(
+            entries
+                .iter()
+                .map(|(name, bytes)| (name.as_str(), bytes.as_slice())),
+        ),
+    )
+    .unwrap();
 }

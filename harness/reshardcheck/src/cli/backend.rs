@@ -52,7 +52,10 @@ pub(super) struct BackendFlags {
 
 fn names() -> Vec<&'static str> {
     // clap wants names that last, and these are needed for as long as the process runs.
-    ["reference"].into_iter().chain(adapters().into_iter().map(|name| &*name.leak())).collect()
+    ["reference"]
+        .into_iter()
+        .chain(adapters().into_iter().map(|name| &*name.leak()))
+        .collect()
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -67,7 +70,9 @@ fn seconds(text: &str) -> Result<Duration, String> {
 impl BackendFlags {
     /// The folder that scratch folders are made in. Kept jobs are moved, so they start where they end.
     pub(super) fn scratch_parent(&self, keep: Option<&Path>) -> Result<PathBuf> {
-        let parent = keep.or(self.scratch.as_deref()).map_or_else(std::env::temp_dir, Path::to_owned);
+        let parent = keep
+            .or(self.scratch.as_deref())
+            .map_or_else(std::env::temp_dir, Path::to_owned);
         std::fs::create_dir_all(&parent).map_err(Error::io("make the folder", &parent))?;
         Ok(parent)
     }
@@ -75,14 +80,20 @@ impl BackendFlags {
     pub(super) fn start(&self, timeout: Option<Duration>, keep: Option<&Path>) -> Result<Runner> {
         let scratch = Scratch::private(Some(&self.scratch_parent(keep)?))?;
         let driver = self.driver(scratch.path())?;
-        let options = Options { timeout, keep: keep.map(Path::to_owned), ..self.formats.options() };
+        let options = Options {
+            timeout,
+            keep: keep.map(Path::to_owned),
+            ..self.formats.options()
+        };
         Ok(Runner::new(driver, scratch, options))
     }
 
     fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>> {
         let python = |kit: &Kit, file: PathBuf| {
             let interpreter = self.interpreter.clone().unwrap_or_else(|| "python3".into());
-            [interpreter, kit.worker(), file].map(OsString::from).to_vec()
+            [interpreter, kit.worker(), file]
+                .map(OsString::from)
+                .to_vec()
         };
         let argv = match (self.backend.as_deref(), &self.python) {
             (_, Some(file)) if !file.is_file() => bail!(
@@ -93,12 +104,17 @@ impl BackendFlags {
             (Some(name), _) if name != "reference" => {
                 Kit::unpack(scratch).map(|kit| python(&kit, kit.adapter(name)))?
             }
-            _ if self.command.is_empty() => return Ok(Box::new(in_process("reference", Reference))),
+            _ if self.command.is_empty() => {
+                return Ok(Box::new(in_process("reference", Reference)));
+            }
             _ if self.worker => {
                 let kit = Kit::unpack(scratch)?;
                 self.command
                     .iter()
-                    .map(|word| word.replace("{kit}", &kit.folder().to_string_lossy()).into())
+                    .map(|word| {
+                        word.replace("{kit}", &kit.folder().to_string_lossy())
+                            .into()
+                    })
                     .collect()
             }
             _ => {
@@ -106,9 +122,14 @@ impl BackendFlags {
                     .into_iter()
                     .filter(|name| !self.command.iter().any(|word| word.contains(name)))
                 {
-                    warn!("the command has no {placeholder}; if it speaks the worker protocol, add --worker");
+                    warn!(
+                        "the command has no {placeholder}; if it speaks the worker protocol, add --worker"
+                    );
                 }
-                return Ok(Box::new(CommandDriver { argv: self.command.clone(), trace: self.trace }));
+                return Ok(Box::new(CommandDriver {
+                    argv: self.command.clone(),
+                    trace: self.trace,
+                }));
             }
         };
         Ok(Box::new(WorkerDriver::start(
@@ -120,7 +141,10 @@ impl BackendFlags {
 
     /// A `run` command with this backend and these other words, fit to paste into a POSIX shell.
     pub(super) fn run_command(&self, selection: Vec<String>) -> String {
-        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let path = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| path.to_string_lossy().into_owned())
+        };
         let time = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64().to_string());
         let valued = [
             ("--backend", self.backend.clone()),
@@ -132,7 +156,9 @@ impl BackendFlags {
         ];
         let program = std::env::args_os()
             .next()
-            .map_or("reshardcheck".into(), |program| program.to_string_lossy().into_owned());
+            .map_or("reshardcheck".into(), |program| {
+                program.to_string_lossy().into_owned()
+            });
         let mut words = [vec![program, "run".to_owned()], selection].concat();
         words.extend(
             valued
@@ -143,12 +169,21 @@ impl BackendFlags {
         );
         words.extend(self.worker.then(|| "--worker".to_owned()));
         words.extend((!self.command.is_empty()).then(|| "--".to_owned()));
-        words.iter().chain(&self.command).map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+        words
+            .iter()
+            .chain(&self.command)
+            .map(|word| shell_word(word))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
 pub(super) fn flag_words(flag: &str, value: String) -> Vec<String> {
-    if value.starts_with('-') { vec![format!("{flag}={value}")] } else { vec![flag.to_owned(), value] }
+    if value.starts_with('-') {
+        vec![format!("{flag}={value}")]
+    } else {
+        vec![flag.to_owned(), value]
+    }
 }
 
 pub(super) fn shell_word(word: &str) -> String {

@@ -34,8 +34,12 @@ pub(super) fn print_json(value: &impl serde::Serialize) {
 }
 
 pub(super) fn print_notice(kind: &str, text: &str) {
-    writeln!(anstream::stderr(), "{NOTICE}{kind}:{NOTICE:#} {}", reshardcheck_format::text::printable(text))
-        .ok();
+    writeln!(
+        anstream::stderr(),
+        "{NOTICE}{kind}:{NOTICE:#} {}",
+        reshardcheck_format::text::printable(text)
+    )
+    .ok();
 }
 
 pub(super) fn print_error(text: &str) {
@@ -53,8 +57,11 @@ pub(super) fn finish() -> anyhow::Result<()> {
 }
 
 fn bar(total: u64, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total)
+        .with_style(style)
+        .with_finish(indicatif::ProgressFinish::AndClear)
 }
 
 pub(super) fn case_bar(total: usize) -> ProgressBar {
@@ -62,5 +69,8 @@ pub(super) fn case_bar(total: usize) -> ProgressBar {
 }
 
 pub(super) fn byte_bar(total: u64) -> ProgressBar {
-    bar(total, "{bar:32} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}")
+    bar(
+        total,
+        "{bar:32} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}",
+    )
 }

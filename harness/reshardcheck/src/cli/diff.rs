@@ -68,17 +68,26 @@ impl Diff {
     pub(super) fn run(self) -> Result<Status> {
         // Both are opened before either is read, so that a mistyped path costs no time.
         let (first, second) = (self.open(&self.a)?, self.open(&self.b)?);
-        let (a, b) = (self.tensors(&first, &self.a)?, self.tensors(&second, &self.b)?);
+        let (a, b) = (
+            self.tensors(&first, &self.a)?,
+            self.tensors(&second, &self.b)?,
+        );
         if a.is_empty() && b.is_empty() {
             bail!("no tensor is selected on either side");
         }
         let readers = first.reader().zip(second.reader()).map(<[_; 2]>::from);
-        let [only_in_a, only_in_b] = [(&a, &b), (&b, &a)]
-            .map(|(ours, theirs)| ours.keys().filter(|name| !theirs.contains_key(*name)).collect::<Vec<_>>());
-        let unequal: Vec<&String> =
-            a.keys().filter(|name| b.get(*name).is_some_and(|other| other.1 != a[*name].1)).collect();
+        let [only_in_a, only_in_b] = [(&a, &b), (&b, &a)].map(|(ours, theirs)| {
+            ours.keys()
+                .filter(|name| !theirs.contains_key(*name))
+                .collect::<Vec<_>>()
+        });
+        let unequal: Vec<&String> = a
+            .keys()
+            .filter(|name| b.get(*name).is_some_and(|other| other.1 != a[*name].1))
+            .collect();
         let bar = console::case_bar(unequal.len());
-        let compare = |(number, name)| compare(name, [&a, &b], readers.as_ref(), number < TRACED_TENSORS);
+        let compare =
+            |(number, name)| compare(name, [&a, &b], readers.as_ref(), number < TRACED_TENSORS);
         let different = bar
             .wrap_iter(unequal.iter().map(|name| name.as_str()).enumerate())
             .map(compare)
@@ -99,12 +108,23 @@ impl Diff {
             for name in names {
                 let twin = twin_of(theirs, ours[*name].1.sha256, name)
                     .map(|twin| format!("; it equals {} on the other side", quoted(twin)));
-                say!("{BAD}only in {side}{BAD:#} {}{}", one_line(name), twin.unwrap_or_default());
+                say!(
+                    "{BAD}only in {side}{BAD:#} {}{}",
+                    one_line(name),
+                    twin.unwrap_or_default()
+                );
             }
         }
         for difference in &different {
-            say!("{BAD}differs{BAD:#} {}: {}", one_line(difference.name), difference.message);
-            difference.diagnosis.iter().for_each(|cause| say!("  diagnosis: {cause}"));
+            say!(
+                "{BAD}differs{BAD:#} {}: {}",
+                one_line(difference.name),
+                difference.message
+            );
+            difference
+                .diagnosis
+                .iter()
+                .for_each(|cause| say!("  diagnosis: {cause}"));
         }
         let style = if faults == 0 { GOOD } else { BAD };
         say!(
@@ -119,10 +139,15 @@ impl Diff {
 
     fn open(&self, path: &Path) -> Result<Side> {
         let mut start = Vec::new();
-        open_regular(path).and_then(|file| file.take(4096).read_to_end(&mut start)).ok();
+        open_regular(path)
+            .and_then(|file| file.take(4096).read_to_end(&mut start))
+            .ok();
         // Spaces, byte-order marks and UTF-16's zero bytes are left out.
-        let start: String =
-            start.iter().filter(|byte| byte.is_ascii_graphic()).map(|&byte| char::from(byte)).collect();
+        let start: String = start
+            .iter()
+            .filter(|byte| byte.is_ascii_graphic())
+            .map(|&byte| char::from(byte))
+            .collect();
         if start.starts_with("sha256:") {
             bail!(
                 "{} is the text that `digest` prints; save `digest --json` to compare with it",
@@ -133,13 +158,17 @@ impl Diff {
             .iter()
             .any(|key| start.starts_with(&format!("{{\"{key}\":")));
         if !is_saved || reshardcheck_format::tensor_file::Header::read(path).is_ok() {
-            return Ok(Side::Checkpoint(Box::new(open(path, self.limits.limits())?)));
+            return Ok(Side::Checkpoint(Box::new(open(
+                path,
+                self.limits.limits(),
+            )?)));
         }
-        let text = decode(std::fs::read(path).map_err(Error::io("read", path))?).map_err(anyhow::Error::msg);
+        let text = decode(std::fs::read(path).map_err(Error::io("read", path))?)
+            .map_err(anyhow::Error::msg);
         let saved = text.and_then(|text| Ok(serde_json::from_str(&text)?));
-        Ok(Side::Saved(
-            saved.with_context(|| format!("{} is not what `digest --json` prints", path.display()))?,
-        ))
+        Ok(Side::Saved(saved.with_context(|| {
+            format!("{} is not what `digest --json` prints", path.display())
+        })?))
     }
 
     fn tensors(&self, side: &Side, path: &Path) -> Result<Tensors> {
@@ -154,11 +183,15 @@ impl Diff {
             let name = self
                 .strip_prefix
                 .iter()
-                .fold(&*own_name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name))
+                .fold(&*own_name, |name, prefix| {
+                    name.strip_prefix(prefix).unwrap_or(name)
+                })
                 .to_owned();
             let is_chosen = (wanted.is_empty() || wanted.iter().any(|glob| glob.is_match(&name)))
                 && !unwanted.iter().any(|glob| glob.is_match(&name));
-            if is_chosen && let Some((earlier, _)) = tensors.insert(name, (own_name.clone(), summary)) {
+            if is_chosen
+                && let Some((earlier, _)) = tensors.insert(name, (own_name.clone(), summary))
+            {
                 bail!(
                     "in {}, stripping prefixes gives {} and {} the same name",
                     path.display(),

@@ -40,11 +40,19 @@ pub(super) fn twin_of<'a>(tensors: &'a Tensors, sha256: Digest, name: &str) -> O
     let is_twin = |(other, (_, summary)): &(&String, &(String, Summary))| {
         *other != name && summary.sha256 == sha256 && !summary.shape.contains(&0)
     };
-    tensors.iter().find(is_twin).map(|(other, _)| other.as_str())
+    tensors
+        .iter()
+        .find(is_twin)
+        .map(|(other, _)| other.as_str())
 }
 
 fn read_whole(reader: &TensorReader, name: &str) -> Result<Vec<u8>, Error> {
-    Ok(reader.read(name).into_iter().flatten().collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(reader
+        .read(name)
+        .into_iter()
+        .flatten()
+        .collect::<Result<Vec<_>, _>>()?
+        .concat())
 }
 
 pub(super) fn compare<'a>(
@@ -57,9 +65,18 @@ pub(super) fn compare<'a>(
     let twin = twin_of(sides[0], b.sha256, name)
         .filter(|_| a.sha256 != b.sha256)
         .map(|twin| format!("{} holds the values of {}", quoted(name), quoted(twin)));
-    let message = format!("A is {} {:?}, B is {} {:?}", a.dtype, a.shape, b.dtype, b.shape);
-    let mut difference =
-        Difference { name, a, b, message, diagnosis: twin.into_iter().collect(), elements: None };
+    let message = format!(
+        "A is {} {:?}, B is {} {:?}",
+        a.dtype, a.shape, b.dtype, b.shape
+    );
+    let mut difference = Difference {
+        name,
+        a,
+        b,
+        message,
+        diagnosis: twin.into_iter().collect(),
+        elements: None,
+    };
     let is_alike = (a.dtype, &a.shape) == (b.dtype, &b.shape);
     let Some([a_reader, b_reader]) = readers.filter(|_| a.dtype == b.dtype) else {
         if is_alike {
@@ -69,14 +86,23 @@ pub(super) fn compare<'a>(
     };
     let mut tally = Tally::new(a.dtype);
     if is_alike {
-        for (expected, actual) in
-            a_reader.read(a_name).into_iter().flatten().zip(b_reader.read(b_name).into_iter().flatten())
+        for (expected, actual) in a_reader
+            .read(a_name)
+            .into_iter()
+            .flatten()
+            .zip(b_reader.read(b_name).into_iter().flatten())
         {
             tally.add(tally.compared, &expected?, &actual?);
         }
-        let largest = tally.largest.map(|largest| format!("; the largest difference is {largest:?}"));
+        let largest = tally
+            .largest
+            .map(|largest| format!("; the largest difference is {largest:?}"));
         difference.message = tally.describe(&a.shape) + &largest.unwrap_or_default();
-        let first_index = tally.examples.first().map(|first| unravel(first.0, &a.shape)).unwrap_or_default();
+        let first_index = tally
+            .examples
+            .first()
+            .map(|first| unravel(first.0, &a.shape))
+            .unwrap_or_default();
         difference.elements = Some(Elements {
             differing_elements: tally.wrong,
             first_index,
@@ -88,13 +114,18 @@ pub(super) fn compare<'a>(
         return Ok(difference);
     }
     if !traces || elements(a).max(elements(b)) > TRACED_ELEMENTS {
-        return Ok(Difference { diagnosis: tally.causes(), ..difference });
+        return Ok(Difference {
+            diagnosis: tally.causes(),
+            ..difference
+        });
     }
     let (expected, actual) = (read_whole(a_reader, a_name)?, read_whole(b_reader, b_name)?);
     let (mut evidence, mut budget) = (Evidence::new(a.dtype), TRACED_ELEMENTS - elements(a));
     evidence.add_tensor(name, &a.shape, expected.clone());
-    for (other, (own_name, summary)) in
-        sides[0].iter().filter(|(other, (_, summary))| *other != name && summary.dtype == a.dtype).take(1024)
+    for (other, (own_name, summary)) in sides[0]
+        .iter()
+        .filter(|(other, (_, summary))| *other != name && summary.dtype == a.dtype)
+        .take(1024)
     {
         if let Some(left) = budget.checked_sub(elements(summary)) {
             budget = left;

@@ -46,9 +46,18 @@ pub(super) struct Summary {
 
 /// Opens a source, and passes on what its reader has to say.
 pub(super) fn open(path: &Path, limits: Limits) -> Result<Input, Error> {
-    let input = Input::open(path, limits)
-        .map_err(|error| if path.is_dir() { error.within(path.display()) } else { error })?;
-    input.source.warnings.iter().for_each(|warning| warn!("{}: {warning}", path.display()));
+    let input = Input::open(path, limits).map_err(|error| {
+        if path.is_dir() {
+            error.within(path.display())
+        } else {
+            error
+        }
+    })?;
+    input
+        .source
+        .warnings
+        .iter()
+        .for_each(|warning| warn!("{}: {warning}", path.display()));
     input
         .caveats
         .iter()
@@ -59,13 +68,23 @@ pub(super) fn open(path: &Path, limits: Limits) -> Result<Input, Error> {
 impl Digests {
     /// Reads the whole of an input, and checks it on the way.
     pub(super) fn of(input: &Input, path: &Path) -> Result<Self, Error> {
-        let bar = console::byte_bar(input.source.bytes()).with_message(one_line(&path.to_string_lossy()));
-        let validated =
-            input.source.validate(&|bytes| bar.inc(bytes)).map_err(|error| error.within(path.display()))?;
+        let bar =
+            console::byte_bar(input.source.bytes()).with_message(one_line(&path.to_string_lossy()));
+        let validated = input
+            .source
+            .validate(&|bytes| bar.inc(bytes))
+            .map_err(|error| error.within(path.display()))?;
         let tensors: BTreeMap<_, _> = validated
             .into_iter()
             .map(|(name, found)| {
-                (name, Summary { dtype: found.dtype, shape: found.shape, sha256: found.sha256 })
+                (
+                    name,
+                    Summary {
+                        dtype: found.dtype,
+                        shape: found.shape,
+                        sha256: found.sha256,
+                    },
+                )
             })
             .collect();
         Ok(Self {
@@ -85,11 +104,27 @@ impl DigestCommand {
             console::print_json(&digests);
             return Ok(Status::Fine);
         }
-        for (name, Summary { dtype, shape, sha256 }) in &digests.tensors {
+        for (
+            name,
+            Summary {
+                dtype,
+                shape,
+                sha256,
+            },
+        ) in &digests.tensors
+        {
             say!("{sha256}  {}  {dtype} {shape:?}", one_line(name));
         }
-        digests.skipped.iter().for_each(|name| say!("skipped, as not a tensor: {}", one_line(name)));
-        say!("{}  the whole: {}, {}", digests.digest, counted(digests.tensors.len(), "tensor"), input.format);
+        digests
+            .skipped
+            .iter()
+            .for_each(|name| say!("skipped, as not a tensor: {}", one_line(name)));
+        say!(
+            "{}  the whole: {}, {}",
+            digests.digest,
+            counted(digests.tensors.len(), "tensor"),
+            input.format
+        );
         Ok(Status::Fine)
     }
 }

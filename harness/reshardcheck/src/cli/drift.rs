@@ -27,14 +27,24 @@ pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
             continue;
         };
         drift.extend(files.iter().filter_map(|(name, bytes)| {
-            Some(format!("{}: {name}: {}", case.id, file_drift(&folder.join(name), bytes)?))
+            Some(format!(
+                "{}: {name}: {}",
+                case.id,
+                file_drift(&folder.join(name), bytes)?
+            ))
         }));
         let extra: BTreeSet<String> = shards.filter(|name| !files.contains_key(name)).collect();
         drift.extend(
-            extra.iter().map(|name| format!("{}: {name}: the generator writes no such shard", case.id)),
+            extra
+                .iter()
+                .map(|name| format!("{}: {name}: the generator writes no such shard", case.id)),
         );
     }
-    let retired = Index::read(root).ok().flatten().into_iter().flat_map(|index| index.cases);
+    let retired = Index::read(root)
+        .ok()
+        .flatten()
+        .into_iter()
+        .flat_map(|index| index.cases);
     let retired = retired.filter(|old| generated.index.cases.iter().all(|case| case.id != old.id));
     drift.extend(retired.map(|old| format!("{}: the generator no longer makes this case", old.id)));
     drift.extend(
@@ -42,10 +52,18 @@ pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
             .map(|how| format!("{INDEX_FILE}: {how}")),
     );
 
-    drift.iter().for_each(|line| say!("{BAD}drift{BAD:#} {}", one_line(line)));
+    drift
+        .iter()
+        .for_each(|line| say!("{BAD}drift{BAD:#} {}", one_line(line)));
     match drift.len() {
-        0 => say!("{GOOD}{} as generated{GOOD:#}", counted(generated.files.len(), "case")),
-        count => say!("{BAD}{} from the generator{BAD:#}", counted(count, "difference")),
+        0 => say!(
+            "{GOOD}{} as generated{GOOD:#}",
+            counted(generated.files.len(), "case")
+        ),
+        count => say!(
+            "{BAD}{} from the generator{BAD:#}",
+            counted(count, "difference")
+        ),
     }
     Ok(Status::finding_if(!drift.is_empty()))
 }
@@ -55,7 +73,11 @@ fn file_drift(path: &Path, wanted: &[u8]) -> Option<String> {
         Err(_) => return Some("it is missing".to_owned()),
         Ok(entry) if !entry.is_file() => return Some("it is not a regular file".to_owned()),
         Ok(entry) if entry.len() > 64 << 20 => {
-            return Some(format!("it has {} bytes, not {}", entry.len(), wanted.len()));
+            return Some(format!(
+                "it has {} bytes, not {}",
+                entry.len(),
+                wanted.len()
+            ));
         }
         Ok(_) => fs::read(path).unwrap_or_default(),
     };
@@ -73,9 +95,17 @@ fn file_drift(path: &Path, wanted: &[u8]) -> Option<String> {
             },
         );
     }
-    let at = found.iter().zip(wanted).take_while(|(found, wanted)| found == wanted).count() as u64;
-    let entries = Header::parse(wanted).map(|header| header.entries).unwrap_or_default();
-    let holder = entries.iter().find(|(_, entry)| (entry.start..entry.start + entry.len).contains(&at));
+    let at = found
+        .iter()
+        .zip(wanted)
+        .take_while(|(found, wanted)| found == wanted)
+        .count() as u64;
+    let entries = Header::parse(wanted)
+        .map(|header| header.entries)
+        .unwrap_or_default();
+    let holder = entries
+        .iter()
+        .find(|(_, entry)| (entry.start..entry.start + entry.len).contains(&at));
     let place = holder.map(|(key, entry)| {
         format!(
             ", in element {} of key {}",
@@ -85,7 +115,11 @@ fn file_drift(path: &Path, wanted: &[u8]) -> Option<String> {
     });
     let sizes = (found.len() != wanted.len())
         .then(|| format!("; it has {} bytes, not {}", found.len(), wanted.len()));
-    Some(format!("it differs from byte {at}{}{}", place.unwrap_or_default(), sizes.unwrap_or_default()))
+    Some(format!(
+        "it differs from byte {at}{}{}",
+        place.unwrap_or_default(),
+        sizes.unwrap_or_default()
+    ))
 }
 
 fn first_field(path: &str, found: Option<&Value>, wanted: Option<&Value>) -> Option<String> {
@@ -93,17 +127,29 @@ fn first_field(path: &str, found: Option<&Value>, wanted: Option<&Value>) -> Opt
         _ if found == wanted => None,
         (Some(Value::Object(found)), Some(Value::Object(wanted))) => {
             // A digest differs because some other field does, so that one is named first.
-            let keys: BTreeSet<_> =
-                found.keys().chain(wanted.keys()).map(|key| (key.ends_with("digest"), key)).collect();
-            keys.into_iter()
-                .find_map(|(_, key)| first_field(&format!("{path}.{key}"), found.get(key), wanted.get(key)))
+            let keys: BTreeSet<_> = found
+                .keys()
+                .chain(wanted.keys())
+                .map(|key| (key.ends_with("digest"), key))
+                .collect();
+            keys.into_iter().find_map(|(_, key)| {
+                first_field(&format!("{path}.{key}"), found.get(key), wanted.get(key))
+            })
         }
-        (Some(Value::Array(found)), Some(Value::Array(wanted))) => (0..found.len().max(wanted.len()))
-            .find_map(|at| first_field(&format!("{path}[{at}]"), found.get(at), wanted.get(at))),
+        (Some(Value::Array(found)), Some(Value::Array(wanted))) => {
+            (0..found.len().max(wanted.len()))
+                .find_map(|at| first_field(&format!("{path}[{at}]"), found.get(at), wanted.get(at)))
+        }
         _ => {
-            let [found, wanted] = [found, wanted]
-                .map(|value| value.map_or("absent".to_owned(), |value| shortened(&value.to_string(), 100)));
-            Some(format!("{} is {found}, but the generator has {wanted}", path.trim_start_matches('.')))
+            let [found, wanted] = [found, wanted].map(|value| {
+                value.map_or("absent".to_owned(), |value| {
+                    shortened(&value.to_string(), 100)
+                })
+            });
+            Some(format!(
+                "{} is {found}, but the generator has {wanted}",
+                path.trim_start_matches('.')
+            ))
         }
     }
 }

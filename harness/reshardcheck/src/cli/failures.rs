@@ -12,12 +12,26 @@ const FEW: usize = 5;
 const LISTED: usize = 8;
 
 fn indented(text: &str, by: &str) -> String {
-    printable(text).lines().map(|line| format!("{by}{line}")).collect::<Vec<_>>().join("\n")
+    printable(text)
+        .lines()
+        .map(|line| format!("{by}{line}"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
-pub(super) fn print_in_full(Outcome { report, stderr, kept }: &Outcome, rerun: &str) {
+pub(super) fn print_in_full(
+    Outcome {
+        report,
+        stderr,
+        kept,
+    }: &Outcome,
+    rerun: &str,
+) {
     say!("{BAD}{}{BAD:#} {}", report.verdict, one_line(&report.id));
-    report.description.iter().for_each(|description| say!("{}", indented(description, "  ")));
+    report
+        .description
+        .iter()
+        .for_each(|description| say!("{}", indented(description, "  ")));
     say!(
         "{}",
         indented(
@@ -29,11 +43,18 @@ pub(super) fn print_in_full(Outcome { report, stderr, kept }: &Outcome, rerun: &
             "  "
         )
     );
-    report.picture.iter().for_each(|picture| say!("{}", indented(&picture.to_text(), "    ")));
+    report
+        .picture
+        .iter()
+        .for_each(|picture| say!("{}", indented(&picture.to_text(), "    ")));
     if !stderr.is_empty() {
-        say!("  its last lines on stderr:\n{}", indented(stderr, "    | "));
+        say!(
+            "  its last lines on stderr:\n{}",
+            indented(stderr, "    | ")
+        );
     }
-    kept.iter().for_each(|folder| say!("  kept in: {}", one_line(&folder.to_string_lossy())));
+    kept.iter()
+        .for_each(|folder| say!("  kept in: {}", one_line(&folder.to_string_lossy())));
     say!("  rerun: {rerun}\n");
 }
 
@@ -47,19 +68,31 @@ pub(super) fn print_grouped(
 ) {
     for group in group_failures(failures, &report.cases) {
         if failures.len() > 1 {
-            say!("{BAD}== {}: {}{BAD:#}", group.verdict, one_line(&group.heading()));
+            say!(
+                "{BAD}== {}: {}{BAD:#}",
+                group.verdict,
+                one_line(&group.heading())
+            );
         }
-        let (in_full, brief) =
-            group.cases.split_at(if verbose || failures.len() <= FEW { group.cases.len() } else { 1 });
+        let (in_full, brief) = group.cases.split_at(if verbose || failures.len() <= FEW {
+            group.cases.len()
+        } else {
+            1
+        });
         for case in in_full {
             let found = outcomes.binary_search_by_key(&&case.id, |outcome| &outcome.report.id);
-            found.into_iter().for_each(|position| print_in_full(&outcomes[position], &rerun(case)));
+            found
+                .into_iter()
+                .for_each(|position| print_in_full(&outcomes[position], &rerun(case)));
         }
         for case in brief.iter().take(LISTED) {
             say!(
                 "  {}: {}",
                 one_line(&case.id),
-                one_line(&shortened(case.diagnosis.first().unwrap_or(&case.message), 120))
+                one_line(&shortened(
+                    case.diagnosis.first().unwrap_or(&case.message),
+                    120
+                ))
             );
         }
         match brief.len().saturating_sub(LISTED) {

@@ -37,16 +37,20 @@ enum OutputFormat {
 impl FormatFlags {
     pub(super) fn options(&self) -> Options {
         let mut options = Options::default();
-        let is_judged_by_target =
-            self.output_format.map_or(self.source_format.is_none(), |format| format == OutputFormat::Target);
+        let is_judged_by_target = self
+            .output_format
+            .map_or(self.source_format.is_none(), |format| {
+                format == OutputFormat::Target
+            });
         if let Some(format) = self.source_format {
             let format = match format {
                 SourceFormat::Dcp => native::SourceFormat::Dcp,
                 SourceFormat::DcpSafetensors => native::SourceFormat::DcpSafetensors,
                 SourceFormat::Zero => native::SourceFormat::Zero,
             };
-            options.restage =
-                Some(Box::new(move |case, job, into| restage(format, case, job, into, is_judged_by_target)));
+            options.restage = Some(Box::new(move |case, job, into| {
+                restage(format, case, job, into, is_judged_by_target)
+            }));
         }
         if !is_judged_by_target {
             options.read_output = Some(Box::new(read_output));
@@ -58,16 +62,25 @@ impl FormatFlags {
         fn name(value: Option<impl ValueEnum>) -> Option<String> {
             Some(value?.to_possible_value()?.get_name().to_owned())
         }
-        [("--source-format", name(self.source_format)), ("--output-format", name(self.output_format))]
+        [
+            ("--source-format", name(self.source_format)),
+            ("--output-format", name(self.output_format)),
+        ]
     }
 }
 
 fn open(path: &Path) -> Result<Source, Error> {
-    Source::of_checkpoint(path, native::open(path, Limits::default())?.checkpoint, Limits::default())
+    Source::of_checkpoint(
+        path,
+        native::open(path, Limits::default())?.checkpoint,
+        Limits::default(),
+    )
 }
 
 fn is_complete(path: &Path) -> bool {
-    open(path).and_then(|source| source.validate(&|_| ())).is_ok()
+    open(path)
+        .and_then(|source| source.validate(&|_| ()))
+        .is_ok()
 }
 
 fn restage(
@@ -78,10 +91,14 @@ fn restage(
     is_judged_by_target: bool,
 ) -> Result<Result<(), String>, Error> {
     if case.suite == Suite::Manifest {
-        return Ok(Err("its damage is in a manifest that this format does not have".to_owned()));
+        return Ok(Err(
+            "its damage is in a manifest that this format does not have".to_owned(),
+        ));
     }
     if is_judged_by_target && case.case.target.is_some() {
-        return Ok(Err("this format cannot tell the backend of a target".to_owned()));
+        return Ok(Err(
+            "this format cannot tell the backend of a target".to_owned()
+        ));
     }
     Ok(match native::stage(format, job, into)? {
         Staged::Unsupported(reason) => Err(reason),
@@ -95,10 +112,22 @@ fn restage(
 
 fn read_output(output: &Path, expected_bytes: u64) -> Result<Checkpoint, String> {
     // Readers follow links, as the hub cache needs, but a link to the source is no output.
-    let entries = WalkDir::new(output).follow_root_links(false).into_iter().flatten();
-    let leaves = |link: &Path| link.canonicalize().is_ok_and(|real| !real.starts_with(output));
-    if let Some(link) = entries.filter(|entry| entry.path_is_symlink()).find(|entry| leaves(entry.path())) {
-        return Err(format!("{} is a link to somewhere else", link.path().display()));
+    let entries = WalkDir::new(output)
+        .follow_root_links(false)
+        .into_iter()
+        .flatten();
+    let leaves = |link: &Path| {
+        link.canonicalize()
+            .is_ok_and(|real| !real.starts_with(output))
+    };
+    if let Some(link) = entries
+        .filter(|entry| entry.path_is_symlink())
+        .find(|entry| leaves(entry.path()))
+    {
+        return Err(format!(
+            "{} is a link to somewhere else",
+            link.path().display()
+        ));
     }
     let source = open(output).map_err(|error| error.to_string())?;
     // A sparse file can declare more than could be read in any useful time.
@@ -108,5 +137,8 @@ fn read_output(output: &Path, expected_bytes: u64) -> Result<Checkpoint, String>
             source.bytes()
         ));
     }
-    source.validate(&|_| ()).map(|_| source.checkpoint().clone()).map_err(|error| error.to_string())
+    source
+        .validate(&|_| ())
+        .map(|_| source.checkpoint().clone())
+        .map_err(|error| error.to_string())
 }

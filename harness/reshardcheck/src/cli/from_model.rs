@@ -39,11 +39,15 @@ pub(super) struct ModelFlags {
 }
 
 fn cut(text: &str) -> Result<(Glob, Axis)> {
-    let (pattern, axis) =
-        text.rsplit_once('=').context("write GLOB=AXIS, such as '*.o_proj.weight=1' or '*norm*=none'")?;
+    let (pattern, axis) = text
+        .rsplit_once('=')
+        .context("write GLOB=AXIS, such as '*.o_proj.weight=1' or '*norm*=none'")?;
     Ok((
         glob(pattern)?,
-        (axis != "none").then(|| axis.parse()).transpose().context("the axis is a number or `none`")?,
+        (axis != "none")
+            .then(|| axis.parse())
+            .transpose()
+            .context("the axis is a number or `none`")?,
     ))
 }
 
@@ -53,11 +57,20 @@ impl ModelFlags {
     }
 
     pub(super) fn run(&self, folder: &Path) -> Result<Status> {
-        let (from, source) = self.from.as_ref().zip(self.source.as_ref()).context("--from needs --source")?;
+        let (from, source) = self
+            .from
+            .as_ref()
+            .zip(self.source.as_ref())
+            .context("--from needs --source")?;
         if folder.symlink_metadata().is_ok()
-            && folder.read_dir().map_or(true, |mut entries| entries.next().is_some())
+            && folder
+                .read_dir()
+                .map_or(true, |mut entries| entries.next().is_some())
         {
-            bail!("{} is in the way; the case needs a new or empty folder", folder.display());
+            bail!(
+                "{} is in the way; the case needs a new or empty folder",
+                folder.display()
+            );
         }
         let input = open(from, self.limits.limits())?;
         if from.canonicalize().is_ok_and(|from| {
@@ -67,21 +80,36 @@ impl ModelFlags {
                 .take(1)
                 .any(|real| real.starts_with(&from))
         }) {
-            bail!("{} is inside the checkpoint; choose another folder", folder.display());
+            bail!(
+                "{} is inside the checkpoint; choose another folder",
+                folder.display()
+            );
         }
         let tensors = Digests::of(&input, from)?.tensors;
-        let cuts: Vec<_> = self.cut.iter().map(|(glob, axis)| (glob.compile_matcher(), *axis)).collect();
-        if let Some((unused, _)) =
-            cuts.iter().find(|(glob, _)| !tensors.keys().any(|name| glob.is_match(name)))
+        let cuts: Vec<_> = self
+            .cut
+            .iter()
+            .map(|(glob, axis)| (glob.compile_matcher(), *axis))
+            .collect();
+        if let Some((unused, _)) = cuts
+            .iter()
+            .find(|(glob, _)| !tensors.keys().any(|name| glob.is_match(name)))
         {
-            bail!("--cut {} matches no tensor; `reshardcheck digest` lists their names", unused.glob());
+            bail!(
+                "--cut {} matches no tensor; `reshardcheck digest` lists their names",
+                unused.glob()
+            );
         }
         let case = ModelCase {
             id: &folder_name(folder),
             checkpoint: input.source.checkpoint(),
             source,
             target: self.target.as_ref(),
-            axis_of: &|name| cuts.iter().find(|(glob, _)| glob.is_match(name)).map(|&(_, axis)| axis),
+            axis_of: &|name| {
+                cuts.iter()
+                    .find(|(glob, _)| glob.is_match(name))
+                    .map(|&(_, axis)| axis)
+            },
             is_synthetic: self.synthetic,
         };
         publish_folder(folder, |staging| case.write(staging))?;
@@ -100,8 +128,11 @@ pub(super) fn publish_folder(
     write: impl FnOnce(&Path) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let folder = &folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-    fs::create_dir_all(folder_of(folder)).map_err(Error::io("make the folder", folder_of(folder)))?;
+    fs::create_dir_all(folder_of(folder))
+        .map_err(Error::io("make the folder", folder_of(folder)))?;
     let scratch = Scratch::new_in(folder_of(folder), TEMPORARY_PREFIX)?;
     write(scratch.path())?;
-    scratch.publish(|staging| fs::rename(staging, folder)).map_err(Error::io("write", folder))
+    scratch
+        .publish(|staging| fs::rename(staging, folder))
+        .map_err(Error::io("write", folder))
 }

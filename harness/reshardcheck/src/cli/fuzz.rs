@@ -42,7 +42,12 @@ pub(super) struct Fuzz {
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     /// Valid cases, damaged ones or both
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "exact,refuse")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "exact,refuse"
+    )]
     suite: Vec<SuiteName>,
     /// Features to leave out, as `list` shows them
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = feature)]
@@ -58,7 +63,11 @@ fn dtype(name: &str) -> Result<Dtype, String> {
     Dtype::from_name(name).ok_or_else(|| {
         format!(
             "the dtypes are {}",
-            Dtype::ALL.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
+            Dtype::ALL
+                .iter()
+                .map(|dtype| dtype.name())
+                .collect::<Vec<_>>()
+                .join(", ")
         )
     })
 }
@@ -67,7 +76,9 @@ fn feature(name: &str) -> Result<String, String> {
     let names = || FEATURES.iter().map(|feature| feature.0);
     let is_known = names().any(|known| known == name)
         || Detail::from_name(name).is_some()
-        || name.strip_prefix("dtype_").is_some_and(|rest| dtype(rest).is_ok());
+        || name
+            .strip_prefix("dtype_")
+            .is_some_and(|rest| dtype(rest).is_ok());
     is_known.then(|| name.to_owned()).ok_or_else(|| {
         format!(
             "the features are dtype_NAME, the details of refusals, and {}",
@@ -89,9 +100,14 @@ impl Fuzz {
         if self.out.exists() && !self.out.is_dir() {
             bail!("{} is not a folder", self.out.display());
         }
-        let runner = self.backend.start(self.backend.timeout.or(Some(Duration::from_secs(20))), None)?;
-        let (mut draws, bar, mut unsupported) =
-            (Draws::new(self.seed, damaged), case_bar(self.count as usize), 0);
+        let runner = self
+            .backend
+            .start(self.backend.timeout.or(Some(Duration::from_secs(20))), None)?;
+        let (mut draws, bar, mut unsupported) = (
+            Draws::new(self.seed, damaged),
+            case_bar(self.count as usize),
+            0,
+        );
         for number in 1..=self.count {
             let (draw, case) = (draws
                 .by_ref()
@@ -104,18 +120,35 @@ impl Fuzz {
                 // A case that is inconclusive only shows that its control fails, which is the finding.
                 let is_of_control = verdict == Verdict::Inconclusive;
                 let case = |sketch: &Sketch| {
-                    self.case(&if is_of_control { sketch.undamaged() } else { sketch.clone() })
+                    self.case(&if is_of_control {
+                        sketch.undamaged()
+                    } else {
+                        sketch.clone()
+                    })
                 };
-                let verdict_of = |sketch: &Sketch| Some(runner.run(&case(sketch)?).ok()?.report.verdict);
-                let wanted = if is_of_control { verdict_of(&draw.sketch()) } else { Some(verdict) };
-                let smallest = draw
-                    .shrink(if wanted == Some(Verdict::Timeout) { 40 } else { 4000 }, |sketch| {
-                        verdict_of(sketch) == wanted
-                    });
+                let verdict_of =
+                    |sketch: &Sketch| Some(runner.run(&case(sketch)?).ok()?.report.verdict);
+                let wanted = if is_of_control {
+                    verdict_of(&draw.sketch())
+                } else {
+                    Some(verdict)
+                };
+                let smallest = draw.shrink(
+                    if wanted == Some(Verdict::Timeout) {
+                        40
+                    } else {
+                        4000
+                    },
+                    |sketch| verdict_of(sketch) == wanted,
+                );
                 drop(bar);
                 return self.save(
                     &runner,
-                    &if is_of_control { smallest.undamaged() } else { smallest },
+                    &if is_of_control {
+                        smallest.undamaged()
+                    } else {
+                        smallest
+                    },
                     number,
                 );
             }
@@ -141,8 +174,17 @@ impl Fuzz {
     fn case(&self, sketch: &Sketch) -> Option<TestCase> {
         let is_allowed = |case: &TestCase| {
             let has_dtypes = self.dtypes.is_empty()
-                || case.case.oracles.iter().all(|oracle| self.dtypes.contains(&oracle.dtype));
-            has_dtypes && !case.case.features.iter().any(|feature| self.without.contains(feature))
+                || case
+                    .case
+                    .oracles
+                    .iter()
+                    .all(|oracle| self.dtypes.contains(&oracle.dtype));
+            has_dtypes
+                && !case
+                    .case
+                    .features
+                    .iter()
+                    .any(|feature| self.without.contains(feature))
         };
         let case = assemble(sketch, "fuzz", "")?;
         (is_allowed(&case) && case.control.as_deref().is_none_or(is_allowed)).then_some(case)
@@ -151,11 +193,19 @@ impl Fuzz {
     fn save(&self, runner: &Runner, sketch: &Sketch, number: u64) -> Result<Status> {
         let vanished = "the failing case can no longer be made";
         // The id follows from the content, so a folder that is already there holds this very case.
-        let id =
-            format!("fuzz-{}", &assemble(sketch, "fuzz", "").context(vanished)?.digest().to_string()[7..19]);
+        let id = format!(
+            "fuzz-{}",
+            &assemble(sketch, "fuzz", "")
+                .context(vanished)?
+                .digest()
+                .to_string()[7..19]
+        );
         let description = "The smallest case that fuzzing found a backend to fail.";
-        for recipe in
-            sketch.recipes(&id, description).iter().rev().filter(|recipe| !self.out.join(&recipe.id).exists())
+        for recipe in sketch
+            .recipes(&id, description)
+            .iter()
+            .rev()
+            .filter(|recipe| !self.out.join(&recipe.id).exists())
         {
             let files = recipe.build().context(vanished)?;
             publish_folder(&self.out.join(&recipe.id), |staging| {
@@ -170,9 +220,16 @@ impl Fuzz {
         );
         let outcome = runner.run(&case)?;
         if !outcome.report.verdict.fails() {
-            warn!("the case did not fail when it was run again; the backend may not be deterministic");
+            warn!(
+                "the case did not fail when it was run again; the backend may not be deterministic"
+            );
         }
-        failures::print_in_full(&outcome, &self.backend.run_command(flag_words("--cases", folder.clone())));
+        failures::print_in_full(
+            &outcome,
+            &self
+                .backend
+                .run_command(flag_words("--cases", folder.clone())),
+        );
         say!(
             "Case {number} of seed {} failed. It was shrunk to {} and saved in {}",
             self.seed,

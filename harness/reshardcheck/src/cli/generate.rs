@@ -53,22 +53,34 @@ impl Generated {
             let files = recipe
                 .build()
                 .with_context(|| format!("the damage of {} has nothing to act on", recipe.id))?;
-            let has_description =
-                CaseFile::parse(&String::from_utf8_lossy(&files[CASE_FILE]), Limits::default())?
-                    .case
-                    .description
-                    .is_some();
+            let has_description = CaseFile::parse(
+                &String::from_utf8_lossy(&files[CASE_FILE]),
+                Limits::default(),
+            )?
+            .case
+            .description
+            .is_some();
             let indexed = IndexedCase {
                 path: format!("{}/{}", recipe.family, recipe.id),
                 id: recipe.id,
                 description: (!has_description).then_some(recipe.description),
-                files: files.iter().map(|(name, bytes)| (name.clone(), IndexedFile::of(bytes))).collect(),
+                files: files
+                    .iter()
+                    .map(|(name, bytes)| (name.clone(), IndexedFile::of(bytes)))
+                    .collect(),
             };
             Ok((indexed, files))
         };
-        let (cases, files) =
-            catalog().into_par_iter().map(build).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        Ok(Self { index: Index::new(cases), files })
+        let (cases, files) = catalog()
+            .into_par_iter()
+            .map(build)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .unzip();
+        Ok(Self {
+            index: Index::new(cases),
+            files,
+        })
     }
 }
 
@@ -76,7 +88,11 @@ fn listed(index: &Index, root: &Path) -> BTreeMap<PathBuf, IndexedFile> {
     index
         .cases
         .iter()
-        .flat_map(|case| case.files.iter().map(|(name, &file)| (root.join(&case.path).join(name), file)))
+        .flat_map(|case| {
+            case.files
+                .iter()
+                .map(|(name, &file)| (root.join(&case.path).join(name), file))
+        })
         .collect()
 }
 
@@ -85,7 +101,9 @@ fn found(path: &Path) -> Result<Option<Option<IndexedFile>>, Error> {
     match path.symlink_metadata() {
         Err(_) => Ok(None),
         Ok(entry) if !entry.is_file() || entry.len() > 64 << 20 => Ok(Some(None)),
-        Ok(_) => Ok(Some(Some(IndexedFile::of(&fs::read(path).map_err(Error::io("read", path))?)))),
+        Ok(_) => Ok(Some(Some(IndexedFile::of(
+            &fs::read(path).map_err(Error::io("read", path))?,
+        )))),
     }
 }
 
@@ -98,13 +116,21 @@ impl Generate {
         if self.check {
             return drift::check(&self.dir, &generated);
         }
-        let earlier = Index::read(&self.dir)?.map(|index| listed(&index, &self.dir)).unwrap_or_default();
+        let earlier = Index::read(&self.dir)?
+            .map(|index| listed(&index, &self.dir))
+            .unwrap_or_default();
         let wanted = listed(&generated.index, &self.dir);
         // Every path is looked at before any is written, so a refusal leaves the folder as it was.
         let (mut stale, mut obsolete) = (Vec::new(), Vec::new());
-        for path in wanted.keys().chain(earlier.keys().filter(|path| !wanted.contains_key(*path))) {
-            let is_behind_link =
-                path.ancestors().skip(1).take_while(|folder| *folder != self.dir).any(Path::is_symlink);
+        for path in wanted
+            .keys()
+            .chain(earlier.keys().filter(|path| !wanted.contains_key(*path)))
+        {
+            let is_behind_link = path
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| *folder != self.dir)
+                .any(Path::is_symlink);
             match (found(path)?, earlier.get(path), wanted.get(path)) {
                 (Some(Some(now)), _, Some(&new)) if now == new => {}
                 (_, _, Some(_)) if is_behind_link => bail!(
@@ -120,29 +146,57 @@ impl Generate {
                 }
                 (None, _, None) => {}
                 (Some(_), _, None) => {
-                    warn!("{} is no longer generated, but has been edited, so it stays", path.display())
+                    warn!(
+                        "{} is no longer generated, but has been edited, so it stays",
+                        path.display()
+                    )
                 }
                 (Some(Some(_)), Some(_), _) => {
-                    bail!("{} has been edited since it was generated; --force replaces it", path.display())
+                    bail!(
+                        "{} has been edited since it was generated; --force replaces it",
+                        path.display()
+                    )
                 }
                 (Some(_), ..) => {
-                    bail!("{} was not written by generate; move it, or choose another folder", path.display())
+                    bail!(
+                        "{} was not written by generate; move it, or choose another folder",
+                        path.display()
+                    )
                 }
             }
         }
         self.write(&generated, &stale, &obsolete)?;
-        let (cases, folder) = (counted(generated.files.len(), "case"), one_line(&self.dir.to_string_lossy()));
-        say!("{cases} in {folder}: {} written, {} removed", counted(stale.len(), "file"), obsolete.len());
+        let (cases, folder) = (
+            counted(generated.files.len(), "case"),
+            one_line(&self.dir.to_string_lossy()),
+        );
+        say!(
+            "{cases} in {folder}: {} written, {} removed",
+            counted(stale.len(), "file"),
+            obsolete.len()
+        );
         Ok(Status::Fine)
     }
 
     /// A new case appears whole, and the index last, so that an interrupted run can simply be run again.
-    fn write(&self, generated: &Generated, stale: &[&PathBuf], obsolete: &[&PathBuf]) -> Result<(), Error> {
+    fn write(
+        &self,
+        generated: &Generated,
+        stale: &[&PathBuf],
+        obsolete: &[&PathBuf],
+    ) -> Result<(), Error> {
         fs::create_dir_all(&self.dir).map_err(Error::io("make the folder", &self.dir))?;
-        let entries = self.dir.read_dir().map_err(Error::io("list", &self.dir))?.flatten();
-        for left_by_a_kill in
-            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX))
-        {
+        let entries = self
+            .dir
+            .read_dir()
+            .map_err(Error::io("list", &self.dir))?
+            .flatten();
+        for left_by_a_kill in entries.filter(|entry| {
+            entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(TEMPORARY_PREFIX)
+        }) {
             remove_tree(&left_by_a_kill.path());
         }
         let (scratch, mut moves) = (Scratch::new_in(&self.dir, TEMPORARY_PREFIX)?, Vec::new());
@@ -153,11 +207,16 @@ impl Generate {
         };
         for (case, files) in generated.index.cases.iter().zip(&generated.files) {
             let (folder, staged) = (self.dir.join(&case.path), scratch.path().join(&case.id));
-            for (name, bytes) in
-                files.iter().filter(|(name, _)| stale.binary_search(&&folder.join(name)).is_ok())
+            for (name, bytes) in files
+                .iter()
+                .filter(|(name, _)| stale.binary_search(&&folder.join(name)).is_ok())
             {
                 put(&staged.join(name), bytes)?;
-                moves.extend(folder.exists().then(|| (staged.join(name), folder.join(name))));
+                moves.extend(
+                    folder
+                        .exists()
+                        .then(|| (staged.join(name), folder.join(name))),
+                );
             }
             moves.extend((!folder.exists()).then_some((staged, folder)));
         }
@@ -174,7 +233,8 @@ impl Generate {
                 // This fails, as it should, while the folder holds anything else.
                 fs::remove_dir(folder_of(path)).ok();
             }
-            fs::rename(&index, self.dir.join(INDEX_FILE)).map_err(Error::io("write the index in", &self.dir))
+            fs::rename(&index, self.dir.join(INDEX_FILE))
+                .map_err(Error::io("write the index in", &self.dir))
         })
     }
 }

@@ -93,7 +93,10 @@ struct LimitFlags {
 
 impl LimitFlags {
     fn limits(self) -> Limits {
-        Limits { manifest_bytes: self.max_manifest_bytes, fragments: self.max_fragments }
+        Limits {
+            manifest_bytes: self.max_manifest_bytes,
+            fragments: self.max_fragments,
+        }
     }
 }
 
@@ -124,10 +127,12 @@ pub(crate) fn main() -> ExitCode {
             Ok(Status::Fine)
         }
     };
-    ExitCode::from(match status.and_then(|status| console::finish().map(|()| status)) {
-        Ok(status) => u8::from(status == Status::Finding),
-        Err(error) => complain(&error),
-    })
+    ExitCode::from(
+        match status.and_then(|status| console::finish().map(|()| status)) {
+            Ok(status) => u8::from(status == Status::Finding),
+            Err(error) => complain(&error),
+        },
+    )
 }
 
 /// Prints an error, and returns the exit status that goes with it.
@@ -137,7 +142,11 @@ fn complain(error: &anyhow::Error) -> u8 {
         Some(Error::Refused(refusal)) => {
             console::print_error(&format!("{text} [{}]", refusal.detail.code()));
             // A variant that we cannot read is no finding about the checkpoint.
-            if refusal.detail == Detail::FormatUnsupported { 2 } else { 1 }
+            if refusal.detail == Detail::FormatUnsupported {
+                2
+            } else {
+                1
+            }
         }
         _ => {
             console::print_error(&text);

@@ -41,14 +41,24 @@ impl Render {
         let outputs = [&self.html, &self.markdown, &self.json];
         let is_input = |path: &&PathBuf| {
             path.canonicalize().is_ok_and(|real| {
-                self.reports.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real))
+                self.reports
+                    .iter()
+                    .any(|input| input.canonicalize().is_ok_and(|input| input == real))
             })
         };
         if let Some(path) = outputs.into_iter().flatten().find(is_input) {
-            bail!("{} is one of the reports, and would be overwritten", path.display());
+            bail!(
+                "{} is one of the reports, and would be overwritten",
+                path.display()
+            );
         }
         let read = |path: &PathBuf| Ok((path.display().to_string(), Report::read(path)?));
-        let reports = match merge_parts(self.reports.iter().map(read).collect::<Result<_, Error>>()?) {
+        let reports = match merge_parts(
+            self.reports
+                .iter()
+                .map(read)
+                .collect::<Result<_, Error>>()?,
+        ) {
             Ok(reports) => reports,
             Err(why) => {
                 console::print_error(&printable(&why));
@@ -58,7 +68,10 @@ impl Render {
         match (&self.json, &reports[..]) {
             (None, _) => {}
             (Some(path), [report]) => write_atomically(path, &report.to_json())?,
-            (Some(_), _) => bail!("--json holds one run, and these files are of {} runs", reports.len()),
+            (Some(_), _) => bail!(
+                "--json holds one run, and these files are of {} runs",
+                reports.len()
+            ),
         }
         if let Some(path) = &self.html {
             write_atomically(path, to_html(&reports)?.as_bytes())?;
@@ -70,7 +83,11 @@ impl Render {
             console::print(to_markdown(&reports).trim_end());
         } else {
             for report in &reports {
-                say!("{}: {}", one_line(&report.backend.to_string()), report.summary());
+                say!(
+                    "{}: {}",
+                    one_line(&report.backend.to_string()),
+                    report.summary()
+                );
             }
         }
         Ok(Status::Fine)

@@ -32,12 +32,24 @@ impl Reshard {
             warn!("skipped, as not tensors: {}", input.skipped.join(", "));
         }
         let bar = console::byte_bar(input.source.bytes());
-        let written = input.source.reshard(&self.output, !self.no_verify, &|bytes| bar.inc(bytes))?;
+        let written = input
+            .source
+            .reshard(&self.output, !self.no_verify, &|bytes| bar.inc(bytes))?;
         drop(bar);
-        if let Some(stale) = shards_in(&self.output)?.filter(|name| !written.contains(name)).min() {
-            warn!("{} also holds {stale}, which is not part of this output", self.output.display());
+        if let Some(stale) = shards_in(&self.output)?
+            .filter(|name| !written.contains(name))
+            .min()
+        {
+            warn!(
+                "{} also holds {stale}, which is not part of this output",
+                self.output.display()
+            );
         }
-        say!("Wrote {} in {}", counted(written.len(), "file"), one_line(&self.output.to_string_lossy()));
+        say!(
+            "Wrote {} in {}",
+            counted(written.len(), "file"),
+            one_line(&self.output.to_string_lossy())
+        );
         Ok(Status::Fine)
     }
 }

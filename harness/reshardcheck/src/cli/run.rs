@@ -59,21 +59,33 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn run(self) -> Result<Status> {
         // What can fail without a backend fails now, not after a long run.
-        for path in [&self.json, &self.junit, &self.baseline].into_iter().flatten() {
+        for path in [&self.json, &self.junit, &self.baseline]
+            .into_iter()
+            .flatten()
+        {
             if path.is_dir() || !folder_of(path).is_dir() {
                 bail!("{} must be a file in a folder that exists", path.display());
             }
         }
-        let read = if self.update_baseline { Baseline::read_or_new } else { Baseline::read };
+        let read = if self.update_baseline {
+            Baseline::read_or_new
+        } else {
+            Baseline::read
+        };
         let mut baseline = self.baseline.as_deref().map(read).transpose()?;
         let selection = self.selection.select()?;
         let scratch = self.backend.scratch_parent(self.keep.as_deref())?;
         schedule::require_space_for(&selection.cases, &scratch)?;
 
-        let runner = self.backend.start(self.backend.timeout, self.keep.as_deref())?;
+        let runner = self
+            .backend
+            .start(self.backend.timeout, self.keep.as_deref())?;
         // A trace of several workers at once cannot be read.
-        let cores =
-            if self.backend.trace { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
+        let cores = if self.backend.trace {
+            1
+        } else {
+            std::thread::available_parallelism().map_or(1, usize::from)
+        };
         let bar = if self.backend.trace {
             indicatif::ProgressBar::hidden()
         } else {
@@ -86,17 +98,33 @@ impl Run {
             &scratch,
             &bar,
         )?;
-        let reports = outcomes.iter().map(|outcome| outcome.report.clone()).collect();
-        let report = Report::new(runner.identity(), selection.digest, selection.partition, reports);
+        let reports = outcomes
+            .iter()
+            .map(|outcome| outcome.report.clone())
+            .collect();
+        let report = Report::new(
+            runner.identity(),
+            selection.digest,
+            selection.partition,
+            reports,
+        );
         drop((bar, runner));
 
         if let Some(path) = self.baseline.as_ref().filter(|_| self.update_baseline) {
-            baseline.unwrap_or_default().update(path, &report.cases, |id| selection.corpus.knows(id))?;
+            baseline
+                .unwrap_or_default()
+                .update(path, &report.cases, |id| selection.corpus.knows(id))?;
             baseline = Some(Baseline::read(path)?);
-            say!("Updated the baseline {}.", one_line(&path.to_string_lossy()));
+            say!(
+                "Updated the baseline {}.",
+                one_line(&path.to_string_lossy())
+            );
         }
-        let unknown: Vec<&str> =
-            baseline.iter().flat_map(Baseline::ids).filter(|id| !selection.corpus.knows(id)).collect();
+        let unknown: Vec<&str> = baseline
+            .iter()
+            .flat_map(Baseline::ids)
+            .filter(|id| !selection.corpus.knows(id))
+            .collect();
         let status = self.print(&report, &outcomes, baseline.as_ref(), &unknown);
         if let Some(path) = &self.json {
             write_atomically(path, &report.to_json())?;
@@ -110,9 +138,14 @@ impl Run {
         selection.fail_if_broken()?;
         match report.cases.first() {
             Some(first)
-                if status == Status::Fine && report.count(Verdict::Unsupported) == report.cases.len() =>
+                if status == Status::Fine
+                    && report.count(Verdict::Unsupported) == report.cases.len() =>
             {
-                bail!("every case is unsupported, so nothing was checked ({}: {})", first.id, first.message)
+                bail!(
+                    "every case is unsupported, so nothing was checked ({}: {})",
+                    first.id,
+                    first.message
+                )
             }
             _ => Ok(status),
         }
@@ -125,16 +158,28 @@ impl Run {
         baseline: Option<&Baseline>,
         unknown: &[&str],
     ) -> Status {
-        let standing = |case: &CaseReport| baseline.map(|baseline| baseline.standing(&case.id, case.verdict));
-        let is_unexpected =
-            |case: &&CaseReport| case.verdict.fails() && standing(case) != Some(Standing::AsExpected);
+        let standing =
+            |case: &CaseReport| baseline.map(|baseline| baseline.standing(&case.id, case.verdict));
+        let is_unexpected = |case: &&CaseReport| {
+            case.verdict.fails() && standing(case) != Some(Standing::AsExpected)
+        };
         let unexpected: Vec<&CaseReport> = report.cases.iter().filter(is_unexpected).collect();
-        let rerun = |case: &CaseReport| self.backend.run_command(self.selection.only(&case.id, case.suite));
+        let rerun = |case: &CaseReport| {
+            self.backend
+                .run_command(self.selection.only(&case.id, case.suite))
+        };
         failures::print_grouped(&unexpected, report, outcomes, self.verbose, &rerun);
         if self.verbose {
-            let unsupported = report.cases.iter().filter(|case| case.verdict == Verdict::Unsupported);
+            let unsupported = report
+                .cases
+                .iter()
+                .filter(|case| case.verdict == Verdict::Unsupported);
             unsupported.for_each(|case| {
-                say!("{NOTICE}unsupported{NOTICE:#} {}: {}", one_line(&case.id), one_line(&case.message))
+                say!(
+                    "{NOTICE}unsupported{NOTICE:#} {}: {}",
+                    one_line(&case.id),
+                    one_line(&case.message)
+                )
             });
         }
 
@@ -153,14 +198,21 @@ impl Run {
                 _ => {}
             }
         }
-        unknown
-            .iter()
-            .for_each(|id| say!("{BAD}baseline{BAD:#} {}: unknown id; no such case exists", one_line(id)));
+        unknown.iter().for_each(|id| {
+            say!(
+                "{BAD}baseline{BAD:#} {}: unknown id; no such case exists",
+                one_line(id)
+            )
+        });
         let status = Status::finding_if(deviations > 0 || !unexpected.is_empty());
         let style = if status == Status::Fine { GOOD } else { BAD };
         let version = Some(&*report.backend.version).filter(|&version| version != "unknown");
         let backend = one_line(
-            &[Some(&*report.backend.name), version].into_iter().flatten().collect::<Vec<_>>().join(" "),
+            &[Some(&*report.backend.name), version]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" "),
         );
         say!("{backend}: {style}{}{style:#}", report.summary());
         match (baseline, deviations) {

@@ -23,7 +23,12 @@ pub(super) struct SelectionFlags {
     #[arg(long, value_name = "PATH")]
     cases: Vec<PathBuf>,
     /// Suites, separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "exact,refuse")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "exact,refuse"
+    )]
     suite: Vec<SuiteName>,
     /// Only cases whose id matches. May be repeated
     #[arg(long, value_name = "GLOB", value_parser = glob)]
@@ -68,8 +73,12 @@ pub(super) fn glob(text: &str) -> Result<Glob, globset::Error> {
 }
 
 fn partition(text: &str) -> Result<(u64, u64), &'static str> {
-    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
-    numbers.filter(|&(index, count)| (1..=count).contains(&index)).ok_or("write I/N, with I from 1 to N")
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    numbers
+        .filter(|&(index, count)| (1..=count).contains(&index))
+        .ok_or("write I/N, with I from 1 to N")
 }
 
 pub(super) enum Chosen {
@@ -82,10 +91,18 @@ impl Chosen {
     /// Its id, suite, features and description.
     pub(super) fn summary(&self) -> (&str, Suite, Vec<String>, Option<&str>) {
         match self {
-            Self::Ready(case) => (case.id(), case.suite, case.features(), case.description.as_deref()),
-            Self::Large(recipe) => {
-                (&recipe.id, Suite::Large, features(&recipe.outline()), Some(&recipe.description))
-            }
+            Self::Ready(case) => (
+                case.id(),
+                case.suite,
+                case.features(),
+                case.description.as_deref(),
+            ),
+            Self::Large(recipe) => (
+                &recipe.id,
+                Suite::Large,
+                features(&recipe.outline()),
+                Some(&recipe.description),
+            ),
         }
     }
 
@@ -110,7 +127,11 @@ pub(super) struct Selection {
 impl Selection {
     /// Broken cases are left out so that the others still run; this says so at the end.
     pub(super) fn fail_if_broken(&self) -> Result<()> {
-        if self.broken.is_empty() { Ok(()) } else { bail!("{}", self.broken.join("\n")) }
+        if self.broken.is_empty() {
+            Ok(())
+        } else {
+            bail!("{}", self.broken.join("\n"))
+        }
     }
 }
 
@@ -118,7 +139,10 @@ impl SelectionFlags {
     pub(super) fn select(&self) -> Result<Selection> {
         let corpus = Corpus::open(&self.cases, self.limits.limits())?;
         for folder in &corpus.unrunnable {
-            warn!("{} is left out: no job can carry the refusal that it expects", folder.display());
+            warn!(
+                "{} is left out: no job can carry the refusal that it expects",
+                folder.display()
+            );
         }
         let filters: Vec<_> = self.filter.iter().map(Glob::compile_matcher).collect();
         let is_named = |entry: &&Entry| {
@@ -126,10 +150,22 @@ impl SelectionFlags {
                 && (!self.quick || QUICK.contains(&&*entry.id))
         };
         let is_in_suites = |entry: &&Entry| {
-            entry.suite.is_none_or(|suite| self.suite.iter().any(|name| name.includes(suite)))
+            entry
+                .suite
+                .is_none_or(|suite| self.suite.iter().any(|name| name.includes(suite)))
         };
-        let entries: Vec<&Entry> = corpus.entries.iter().filter(is_named).filter(is_in_suites).collect();
-        match corpus.entries.iter().filter(is_named).find_map(|entry| entry.suite) {
+        let entries: Vec<&Entry> = corpus
+            .entries
+            .iter()
+            .filter(is_named)
+            .filter(is_in_suites)
+            .collect();
+        match corpus
+            .entries
+            .iter()
+            .filter(is_named)
+            .find_map(|entry| entry.suite)
+        {
             _ if !entries.is_empty() => {}
             Some(suite) => bail!("no case is selected; some would be with --suite {suite}"),
             None => bail!(
@@ -141,7 +177,9 @@ impl SelectionFlags {
             let chosen = match entry.large_recipe() {
                 Some(recipe) => Chosen::Large(recipe),
                 None => corpus.load(entry).map(|(case, warnings)| {
-                    warnings.iter().for_each(|warning| warn!("{}: {warning}", case.id()));
+                    warnings
+                        .iter()
+                        .for_each(|warning| warn!("{}: {warning}", case.id()));
                     Chosen::Ready(Box::new(case))
                 })?,
             };
@@ -149,7 +187,11 @@ impl SelectionFlags {
         };
         let (mut cases, mut broken, mut hasher, mut total_cases) =
             (Vec::new(), Vec::new(), Hasher::default(), 0);
-        for loaded in entries.par_iter().map(load).collect::<Vec<Result<_, String>>>() {
+        for loaded in entries
+            .par_iter()
+            .map(load)
+            .collect::<Vec<Result<_, String>>>()
+        {
             match loaded {
                 Ok((digest, case)) => {
                     hasher.update(digest.bytes());
@@ -163,8 +205,18 @@ impl SelectionFlags {
                 Err(why) => broken.push(why),
             }
         }
-        let partition = self.partition.map(|(index, count)| Partition { index, count, total_cases });
-        let selection = Selection { corpus, cases, digest: hasher.finish(), partition, broken };
+        let partition = self.partition.map(|(index, count)| Partition {
+            index,
+            count,
+            total_cases,
+        });
+        let selection = Selection {
+            corpus,
+            cases,
+            digest: hasher.finish(),
+            partition,
+            broken,
+        };
         if total_cases == 0 {
             selection.fail_if_broken()?;
         }
@@ -173,11 +225,16 @@ impl SelectionFlags {
 
     /// The words that select one case again.
     pub(super) fn only(&self, id: &str, suite: Suite) -> Vec<String> {
-        let paths =
-            self.cases.iter().flat_map(|path| flag_words("--cases", path.to_string_lossy().into_owned()));
+        let paths = self
+            .cases
+            .iter()
+            .flat_map(|path| flag_words("--cases", path.to_string_lossy().into_owned()));
         let suite = (!matches!(suite, Suite::Exact | Suite::Refuse))
             .then(|| flag_words("--suite", suite.to_string()));
         let literal = globset::escape(id).replace('\\', "\\\\");
-        paths.chain(suite.into_iter().flatten()).chain(flag_words("--filter", literal)).collect()
+        paths
+            .chain(suite.into_iter().flatten())
+            .chain(flag_words("--filter", literal))
+            .collect()
     }
 }

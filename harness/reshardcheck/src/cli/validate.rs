@@ -51,17 +51,24 @@ enum Found {
         message: String,
     },
     /// The machine failed, which says nothing about the case.
-    Unread {
-        message: String,
-    },
+    Unread { message: String },
 }
 
 impl Validate {
     pub(super) fn run(self) -> Result<Status> {
-        let folders = self.paths.iter().map(|path| discover(path)).collect::<Result<Vec<_>, _>>()?.concat();
+        let folders = self
+            .paths
+            .iter()
+            .map(|path| discover(path))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat();
         let bar = console::case_bar(folders.len());
         let check = |folder: &PathBuf| check_folder(folder, self.limits.limits());
-        let mut cases: Vec<Checked> = folders.par_iter().map(check).inspect(|_| bar.inc(1)).collect();
+        let mut cases: Vec<Checked> = folders
+            .par_iter()
+            .map(check)
+            .inspect(|_| bar.inc(1))
+            .collect();
         drop(bar);
         cases.sort_by(|a, b| (&a.id, &a.path).cmp(&(&b.id, &b.path)));
         let invalid = cases.iter().filter(|case| !case.valid).count();
@@ -69,7 +76,12 @@ impl Validate {
             console::print_json(&serde_json::json!({"cases": cases}));
         } else {
             for case in &cases {
-                if let Found::Refusal { code, detail, message } = &case.result {
+                if let Found::Refusal {
+                    code,
+                    detail,
+                    message,
+                } = &case.result
+                {
                     say!(
                         "{BAD}invalid{BAD:#} {} ({})\n  {code} {detail}: {}",
                         one_line(&case.id),
@@ -79,13 +91,20 @@ impl Validate {
                 }
             }
             let style = if invalid == 0 { GOOD } else { BAD };
-            say!("{style}{} valid, {invalid} invalid{style:#}", cases.len() - invalid);
+            say!(
+                "{style}{} valid, {invalid} invalid{style:#}",
+                cases.len() - invalid
+            );
         }
         let unread: Vec<&str> = cases
             .iter()
-            .filter_map(
-                |case| if let Found::Unread { message } = &case.result { Some(&**message) } else { None },
-            )
+            .filter_map(|case| {
+                if let Found::Unread { message } = &case.result {
+                    Some(&**message)
+                } else {
+                    None
+                }
+            })
             .collect();
         if !unread.is_empty() {
             bail!("{}", unread.join("\n"));
@@ -97,17 +116,31 @@ impl Validate {
 fn check_folder(folder: &Path, limits: Limits) -> Checked {
     let (mut id, mut manifest_digest) = (folder_name(folder), String::new());
     let soundness = read_case(folder, limits).and_then(|file| {
-        file.warnings.iter().for_each(|warning| warn!("{}: {warning}", folder.display()));
-        (id, manifest_digest) = (file.case.case_id.clone(), file.case.expected_manifest_digest.clone());
+        file.warnings
+            .iter()
+            .for_each(|warning| warn!("{}: {warning}", folder.display()));
+        (id, manifest_digest) = (
+            file.case.case_id.clone(),
+            file.case.expected_manifest_digest.clone(),
+        );
         check(folder, file, limits)
     });
     let result = match soundness {
-        Ok(Soundness::Valid { tensors }) => Found::Digests { manifest_digest, tensors },
-        Ok(Soundness::RefusedAsExpected) => Found::Digests { manifest_digest, tensors: BTreeMap::new() },
+        Ok(Soundness::Valid { tensors }) => Found::Digests {
+            manifest_digest,
+            tensors,
+        },
+        Ok(Soundness::RefusedAsExpected) => Found::Digests {
+            manifest_digest,
+            tensors: BTreeMap::new(),
+        },
         Ok(Soundness::NotRefused(expect)) => Found::Refusal {
             code: Detail::ManifestMalformed.code(),
             detail: "expectation_not_met",
-            message: format!("the case expects {}, but nothing is wrong with it", expect.detail),
+            message: format!(
+                "the case expects {}, but nothing is wrong with it",
+                expect.detail
+            ),
         },
         Err(Error::Refused(refusal)) => Found::Refusal {
             code: refusal.detail.code(),

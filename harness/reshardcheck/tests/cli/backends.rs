@@ -37,7 +37,9 @@ fn the_reference_passes_everything_as_a_command() {
 fn true_and_false_pass_nothing() {
     for program in ["true", "false"] {
         Desk::new()
-            .sh(&format!("rc run --quick -- {program} {{source}} {{output}}"))
+            .sh(&format!(
+                "rc run --quick -- {program} {{source}} {{output}}"
+            ))
             .exits(1)
             .prints(": 0 passed");
     }
@@ -61,7 +63,9 @@ fn exit_statuses_become_verdicts() {
             "{script}"
         );
     }
-    desk.sh(&format!("rc run {THREE} -- sh -c 'exit 77'")).exits(2).complains("every case is unsupported");
+    desk.sh(&format!("rc run {THREE} -- sh -c 'exit 77'"))
+        .exits(2)
+        .complains("every case is unsupported");
     assert_eq!(
         desk.verdicts("--filter bad-gap-last-even -- false"),
         ["inconclusive"],
@@ -72,11 +76,20 @@ fn exit_statuses_become_verdicts() {
 #[test]
 fn a_command_that_hangs_or_floods_times_out_and_leaves_no_process() {
     let desk = Desk::new();
-    for script in ["trap \"\" TERM; sleep 600 & echo $! > pid; wait", "echo $$ > pid; yes >&2 & yes"] {
-        assert_eq!(desk.verdicts(&format!("--filter scalar --timeout 1 -- sh -c '{script}'")), ["timeout"]);
+    for script in [
+        "trap \"\" TERM; sleep 600 & echo $! > pid; wait",
+        "echo $$ > pid; yes >&2 & yes",
+    ] {
+        assert_eq!(
+            desk.verdicts(&format!("--filter scalar --timeout 1 -- sh -c '{script}'")),
+            ["timeout"]
+        );
         eventually(|| !is_running(&desk, "pid"));
     }
-    assert_eq!(desk.verdicts("--filter scalar -- sh -c 'sleep 600 & echo $! > pid; exit 1'"), ["refused"]);
+    assert_eq!(
+        desk.verdicts("--filter scalar -- sh -c 'sleep 600 & echo $! > pid; exit 1'"),
+        ["refused"]
+    );
     eventually(|| !is_running(&desk, "pid"));
 }
 
@@ -122,10 +135,15 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
         ("reply done", "wrong"),
     ] {
         let desk = Desk::new();
-        worker(&desk, &format!("if [ -e marker ]; then work; else touch marker; {once}; fi"));
+        worker(
+            &desk,
+            &format!("if [ -e marker ]; then work; else touch marker; {once}; fi"),
+        );
         let timeout = if verdict == "timeout" { 3 } else { 60 };
         assert_eq!(
-            desk.verdicts(&format!("{THREE} --timeout {timeout} --worker -- sh worker.sh")),
+            desk.verdicts(&format!(
+                "{THREE} --timeout {timeout} --worker -- sh worker.sh"
+            )),
             ["inconclusive", verdict, "pass"],
             "{once}"
         );
@@ -135,8 +153,14 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
 #[test]
 fn a_worker_that_replies_error_is_not_started_again() {
     let desk = Desk::new();
-    worker(&desk, "echo $$ > last; [ -e first ] || cp last first; reply error");
-    assert_eq!(desk.verdicts(&format!("{THREE} --worker -- sh worker.sh")), ["crashed"; 3]);
+    worker(
+        &desk,
+        "echo $$ > last; [ -e first ] || cp last first; reply error",
+    );
+    assert_eq!(
+        desk.verdicts(&format!("{THREE} --worker -- sh worker.sh")),
+        ["crashed"; 3]
+    );
     assert_eq!(desk.read("first"), desk.read("last"));
 }
 
@@ -146,25 +170,36 @@ fn a_code_counts_in_the_manifest_suite_only() {
     let run = "--suite all --filter bad-extra-shard --filter bad-gap-last-even --filter bad-role-invalid --worker -- sh worker.sh";
     worker(&desk, r#"work ', "code": "DCI_SOURCE_BOUNDARY_VIOLATION"'"#);
     assert_eq!(desk.verdicts(run), ["pass", "pass", "refused"]);
-    assert_eq!(desk.json("report.json")["backend"], serde_json::json!({"name": "shell", "version": "1"}));
+    assert_eq!(
+        desk.json("report.json")["backend"],
+        serde_json::json!({"name": "shell", "version": "1"})
+    );
 }
 
 #[test]
 fn a_backend_that_will_not_start_gets_one_message() {
     let desk = Desk::new();
-    desk.sh("rc run -- ./absent {source} {output}").exits(2).complains("cannot run \"./absent\"");
+    desk.sh("rc run -- ./absent {source} {output}")
+        .exits(2)
+        .complains("cannot run \"./absent\"");
     desk.sh("rc run --quick --worker -- sh -c 'echo no module named x >&2'")
         .exits(2)
         .complains("no module named x");
-    desk.sh("rc run --quick --worker -- echo banner").exits(2).complains("\"banner\"");
+    desk.sh("rc run --quick --worker -- echo banner")
+        .exits(2)
+        .complains("\"banner\"");
     desk.sh("rc run --quick --startup-timeout 0.2 --worker -- sleep 600")
         .exits(2)
         .complains("--startup-timeout");
-    desk.sh("rc run --quick --python absent.py").exits(2).complains("init python");
+    desk.sh("rc run --quick --python absent.py")
+        .exits(2)
+        .complains("init python");
     desk.sh("rc init python && rc run --quick --python backend.py --interpreter ./absent")
         .exits(2)
         .complains("--interpreter");
-    desk.sh("rc init python").exits(2).complains("already exists");
+    desk.sh("rc init python")
+        .exits(2)
+        .complains("already exists");
 }
 
 #[test]

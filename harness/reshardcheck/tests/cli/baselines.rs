@@ -9,14 +9,21 @@ const PICKY: &str = "-- sh -c '! grep -q \"shape\\\":\\[\\]\" \"$1/job.json\" &&
 #[test]
 fn every_deviation_fails_the_run() {
     let desk = Desk::new();
-    desk.write("known.txt", "scalar refused\nchunk-even-merge wrong  # not selected\n");
-    desk.sh(&format!("{RUN} {PICKY}")).exits(0).prints("keeps to the baseline");
+    desk.write(
+        "known.txt",
+        "scalar refused\nchunk-even-merge wrong  # not selected\n",
+    );
+    desk.sh(&format!("{RUN} {PICKY}"))
+        .exits(0)
+        .prints("keeps to the baseline");
     desk.sh(RUN).exits(1).prints("scalar: unexpected pass");
     desk.sh(&format!("{RUN} -- true"))
         .exits(1)
         .prints("changed verdict: refused became wrong")
         .prints("single-rank: new failure");
-    desk.sh(&format!("{RUN} -- sh -c 'exit 77'")).exits(1).prints("single-rank: a pass became unsupported");
+    desk.sh(&format!("{RUN} -- sh -c 'exit 77'"))
+        .exits(1)
+        .prints("single-rank: a pass became unsupported");
     desk.write("known.txt", "scalr refused\n");
     desk.sh(RUN).exits(1).prints("scalr: unknown id");
 }
@@ -25,7 +32,8 @@ fn every_deviation_fails_the_run() {
 fn an_update_keeps_comments_and_cases_that_did_not_run() {
     let desk = Desk::new();
     desk.write("known.txt", "# Ours.\r\nscalar wrong # see the tracker\r\nsingle-rank crashed # flaky\r\nchunk-even-merge wrong\r\ngone wrong\r\n");
-    desk.sh(&format!("{RUN} --update-baseline {PICKY}")).exits(0);
+    desk.sh(&format!("{RUN} --update-baseline {PICKY}"))
+        .exits(0);
     let updated = desk.read("known.txt");
     assert!(
         updated.starts_with(
@@ -33,26 +41,38 @@ fn an_update_keeps_comments_and_cases_that_did_not_run() {
         ),
         "{updated}"
     );
-    desk.sh(&format!("{RUN} --update-baseline {PICKY}")).exits(0);
+    desk.sh(&format!("{RUN} --update-baseline {PICKY}"))
+        .exits(0);
     assert_eq!(desk.read("known.txt"), updated);
 }
 
 #[test]
 fn newer_cases_are_new_but_a_deleted_line_is_a_new_failure() {
     let desk = Desk::new();
-    desk.sh(&format!("{RUN} --update-baseline {PICKY}")).exits(0);
+    desk.sh(&format!("{RUN} --update-baseline {PICKY}"))
+        .exits(0);
     desk.sh(&format!("{RUN} --filter chunk-even-merge {PICKY}"))
         .exits(0)
         .prints("new chunk-even-merge: pass");
-    desk.sh(&format!("{RUN} --filter tied-scalars {PICKY}")).exits(1).prints("tied-scalars: new case");
-    desk.write("known.txt", desk.read("known.txt").replace("scalar refused\n", ""));
-    desk.sh(&format!("{RUN} {PICKY}")).exits(1).prints("scalar: new failure");
+    desk.sh(&format!("{RUN} --filter tied-scalars {PICKY}"))
+        .exits(1)
+        .prints("tied-scalars: new case");
+    desk.write(
+        "known.txt",
+        desk.read("known.txt").replace("scalar refused\n", ""),
+    );
+    desk.sh(&format!("{RUN} {PICKY}"))
+        .exits(1)
+        .prints("scalar: new failure");
 }
 
 #[test]
 fn the_file_survives_any_editor() {
     let desk = Desk::new();
-    let utf16: Vec<u8> = "\u{feff}# é\r\nscalar refused".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = "\u{feff}# é\r\nscalar refused"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for saved in [
         b"\xef\xbb\xbfscalar\tRefused \r\n".to_vec(),
         b"# caf\xe9\rscalar refused\r".to_vec(),
@@ -63,6 +83,8 @@ fn the_file_survives_any_editor() {
         desk.sh(&format!("{RUN} {PICKY}")).exits(0);
     }
     desk.write("known.txt", "\nscalar broken\n");
-    desk.sh(&format!("{RUN} --update-baseline")).exits(2).complains("line 2");
+    desk.sh(&format!("{RUN} --update-baseline"))
+        .exits(2)
+        .complains("line 2");
     assert_eq!(desk.read("known.txt"), "\nscalar broken\n");
 }

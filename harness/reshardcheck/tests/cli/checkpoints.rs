@@ -17,17 +17,25 @@ fn stage(desk: &Desk, format: &str, id: &str, to: &str) {
 fn a_right_converter_passes_every_real_format_and_an_idle_one_nothing() {
     let desk = Desk::new();
     for format in ["dcp", "dcp-safetensors", "zero"] {
-        let verdicts =
-            desk.verdicts(&format!("--quick --source-format {format} --output-format auto {CONVERTER}"));
+        let verdicts = desk.verdicts(&format!(
+            "--quick --source-format {format} --output-format auto {CONVERTER}"
+        ));
         assert!(
-            verdicts.iter().all(|verdict| verdict == "pass" || verdict == "unsupported"),
+            verdicts
+                .iter()
+                .all(|verdict| verdict == "pass" || verdict == "unsupported"),
             "{format}: {}",
             desk.read("report.json")
         );
-        assert!(verdicts.iter().filter(|verdict| *verdict == "pass").count() >= 5, "{format}");
-        desk.sh(&format!("rc run --quick --source-format {format} -- true {{source}} {{output}}"))
-            .exits(1)
-            .prints(": 0 passed");
+        assert!(
+            verdicts.iter().filter(|verdict| *verdict == "pass").count() >= 5,
+            "{format}"
+        );
+        desk.sh(&format!(
+            "rc run --quick --source-format {format} -- true {{source}} {{output}}"
+        ))
+        .exits(1)
+        .prints(": 0 passed");
     }
     assert_eq!(
         desk.verdicts("--filter scalar --source-format dcp -- ln -s {source} {output}/link"),
@@ -46,7 +54,10 @@ fn an_output_far_larger_than_the_case_is_wrong_unread() {
     let desk = Desk::new();
     let (header, bytes) = Header::plan([("w", Dtype::Uint8, &[1 << 40][..])]).unwrap();
     desk.write("huge", bytes);
-    let write = format!("cp huge \"$0\" && dd if=/dev/null of=\"$0\" bs=1 seek={}", header.file_len);
+    let write = format!(
+        "cp huge \"$0\" && dd if=/dev/null of=\"$0\" bs=1 seek={}",
+        header.file_len
+    );
     for format in ["auto", "target"] {
         let run = format!(
             "--filter scalar --output-format {format} -- sh -c '{write}' {{output}}/model.safetensors"
@@ -59,7 +70,8 @@ fn an_output_far_larger_than_the_case_is_wrong_unread() {
 fn digests_do_not_depend_on_the_format() {
     let desk = Desk::new();
     desk.copy_case("flat/zero3-merge", "case");
-    let digest = |path: &str| desk.sh(&format!("rc digest {path} --json")).exits(0).json()["digest"].clone();
+    let digest =
+        |path: &str| desk.sh(&format!("rc digest {path} --json")).exits(0).json()["digest"].clone();
     for format in ["dcp", "zero"] {
         stage(&desk, format, "zero3-merge", format);
         assert_eq!(digest(format), digest("case"));
@@ -77,9 +89,11 @@ fn damage_to_a_checkpoint_names_the_file() {
         "dd if=/dev/null of=__0_0.distcp bs=1 seek=5000",
         "printf x | dd of=__0_0.distcp bs=1 seek=500000 conv=notrunc",
     ] {
-        desk.sh(&format!("rm -rf c && cp -R sound c && (cd c && {damage}) 2>/dev/null && rc digest c"))
-            .exits(1)
-            .complains("__0_0.distcp");
+        desk.sh(&format!(
+            "rm -rf c && cp -R sound c && (cd c && {damage}) 2>/dev/null && rc digest c"
+        ))
+        .exits(1)
+        .complains("__0_0.distcp");
     }
     desk.sh("rc digest absent").exits(2).complains("absent");
 }
@@ -96,25 +110,41 @@ fn diff_says_what_differs_and_why() {
     desk.flip("b/model.safetensors", 8);
     let found = desk.sh("rc diff a b --json").exits(1).json()["different"][0].clone();
     assert_eq!(
-        (&found["name"], &found["differing_elements"], &found["first_index"]),
+        (
+            &found["name"],
+            &found["differing_elements"],
+            &found["first_index"]
+        ),
         (&json!("b"), &json!(1), &json!([4]))
     );
     assert_eq!(found["largest_difference"], 2f64.powi(-16));
     desk.sh("rc diff a.json b").exits(1).prints("differs b");
-    desk.sh("rc diff a b --filter a && rc diff a b --exclude b").exits(0);
+    desk.sh("rc diff a b --filter a && rc diff a b --exclude b")
+        .exits(0);
     desk.sh("rc diff a b --filter z").exits(2);
 
     let (head, end) = (&original[..original.len() - 24], original.len());
-    desk.write("b/model.safetensors", [head, &original[end - 48..end - 24]].concat());
-    desk.sh("rc diff a b").exits(1).prints("\"b\" holds the values of \"a\"");
-    desk.write("b/model.safetensors", [head, &original[end - 20..], &[0; 4]].concat());
+    desk.write(
+        "b/model.safetensors",
+        [head, &original[end - 48..end - 24]].concat(),
+    );
+    desk.sh("rc diff a b")
+        .exits(1)
+        .prints("\"b\" holds the values of \"a\"");
+    desk.write(
+        "b/model.safetensors",
+        [head, &original[end - 20..], &[0; 4]].concat(),
+    );
     desk.sh("rc diff a b")
         .exits(1)
         .prints("elements 0..5 hold elements 1..6")
         .prints("elements 5..6 left as zeros");
 
     desk.copy_case("shapes/scalar", "other");
-    desk.sh("rc diff a other").exits(1).prints("only in A a").prints("only in B w");
+    desk.sh("rc diff a other")
+        .exits(1)
+        .prints("only in A a")
+        .prints("only in B w");
 }
 
 #[test]
@@ -134,17 +164,27 @@ fn diff_strips_prefixes_unless_names_collide() {
 fn a_checkpoint_becomes_a_case() {
     let desk = Desk::new();
     desk.copy_case("models/dense-pp2-dp2-tp2-merge", "model");
-    for (name, source, target) in
-        [("a", "tp=4", "tp=3"), ("b", "pp=2,tp=2,dp=2", "zero3=8"), ("c", "zero2=3", "fsdp=2,ep=2")]
-    {
+    for (name, source, target) in [
+        ("a", "tp=4", "tp=3"),
+        ("b", "pp=2,tp=2,dp=2", "zero3=8"),
+        ("c", "zero2=3", "fsdp=2,ep=2"),
+    ] {
         let made = format!(
             "rc generate {name} --from model --source {source} --target {target} --cut '*.down=-1' --cut '*norm=none'"
         );
-        desk.sh(&format!("{made} && rc run --cases {name} && rc diff model {name}")).exits(0);
-    }
-    assert_eq!(desk.json("a/case.json")["layout"]["tensors"]["layers.0.down"]["placements"][0]["dim"], 1);
-    desk.sh("rc generate shareable --from model --source tp=2 --synthetic && rc run --cases shareable")
+        desk.sh(&format!(
+            "{made} && rc run --cases {name} && rc diff model {name}"
+        ))
         .exits(0);
+    }
+    assert_eq!(
+        desk.json("a/case.json")["layout"]["tensors"]["layers.0.down"]["placements"][0]["dim"],
+        1
+    );
+    desk.sh(
+        "rc generate shareable --from model --source tp=2 --synthetic && rc run --cases shareable",
+    )
+    .exits(0);
     let found = desk.sh("rc diff model shareable --json").exits(1).json();
     assert!(
         found["different"]
@@ -153,11 +193,20 @@ fn a_checkpoint_becomes_a_case() {
             .iter()
             .all(|tensor| tensor["a"]["shape"] == tensor["b"]["shape"])
     );
-    assert_eq!((&found["equal_tensors"], &found["only_in_a"]), (&json!(0), &json!([])));
+    assert_eq!(
+        (&found["equal_tensors"], &found["only_in_a"]),
+        (&json!(0), &json!([]))
+    );
 
-    desk.sh("rc generate a --from model --source tp=2").exits(2).complains("in the way");
-    desk.sh("rc generate x --from model --source tp=0").exits(2).complains("1 or more");
-    desk.sh("rc generate x --from model --source tp=2 --cut typo=1").exits(2).complains("matches no tensor");
+    desk.sh("rc generate a --from model --source tp=2")
+        .exits(2)
+        .complains("in the way");
+    desk.sh("rc generate x --from model --source tp=0")
+        .exits(2)
+        .complains("1 or more");
+    desk.sh("rc generate x --from model --source tp=2 --cut typo=1")
+        .exits(2)
+        .complains("matches no tensor");
     desk.sh("rc generate x --from model --source tp=2 --cut '*norm=1'")
         .exits(2)
         .complains("cannot be cut on axis 1");

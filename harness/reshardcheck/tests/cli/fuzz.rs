@@ -8,7 +8,9 @@ const FLAWED: &str = "-- sh -c 'grep -q \\\"view\\\" \"$1/job.json\" || \"$RESHA
 #[test]
 fn a_sound_backend_gives_no_finding() {
     let desk = Desk::new();
-    desk.sh("rc fuzz --count 300 --seed 5 --out found").exits(0).prints("300 passed");
+    desk.sh("rc fuzz --count 300 --seed 5 --out found")
+        .exits(0)
+        .prints("300 passed");
     assert!(!desk.path("found").exists());
 }
 
@@ -16,14 +18,19 @@ fn a_sound_backend_gives_no_finding() {
 fn a_finding_is_small_repeatable_and_replays() {
     let desk = Desk::new();
     for (suite, verdict) in [("exact", "wrong"), ("refuse", "accepted")] {
-        desk.sh(&format!("rm -rf a b; rc fuzz --suite {suite} --out a {FLAWED}"))
-            .exits(1)
-            .prints("shrunk to 1 element");
+        desk.sh(&format!(
+            "rm -rf a b; rc fuzz --suite {suite} --out a {FLAWED}"
+        ))
+        .exits(1)
+        .prints("shrunk to 1 element");
         desk.sh(&format!(
             "rc fuzz --suite {suite} --out b {FLAWED}; diff -r a b && rc validate a && rc run --cases a"
         ))
         .exits(0);
-        assert_eq!(desk.verdicts(&format!("--cases a/{} {FLAWED}", desk.names("a")[0])), [verdict]);
+        assert_eq!(
+            desk.verdicts(&format!("--cases a/{} {FLAWED}", desk.names("a")[0])),
+            [verdict]
+        );
     }
 }
 
@@ -34,5 +41,7 @@ fn options_narrow_it_to_what_a_backend_supports() {
         "rc fuzz --count 40 --suite exact --without view,target_view --dtypes float32,int8 --out a {FLAWED}"
     ))
     .exits(0);
-    desk.sh("rc fuzz --without veiw --out a").exits(2).complains("the features are");
+    desk.sh("rc fuzz --without veiw --out a")
+        .exits(2)
+        .complains("the features are");
 }

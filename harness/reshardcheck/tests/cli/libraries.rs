@@ -22,7 +22,13 @@ fn failures(format: &str, arguments: &str) -> Vec<String> {
         .iter()
         .filter(|case| case["verdict"] != "pass" && case["verdict"] != "unsupported");
     failed
-        .map(|case| format!("{} {}", case["id"].as_str().unwrap(), case["verdict"].as_str().unwrap()))
+        .map(|case| {
+            format!(
+                "{} {}",
+                case["id"].as_str().unwrap(),
+                case["verdict"].as_str().unwrap()
+            )
+        })
         .collect()
 }
 
@@ -33,12 +39,18 @@ fn dcp_to_torch_converts_every_sound_case() {
         "dcp",
         "-m torch.distributed.checkpoint.format_utils dcp_to_torch {source} {output}/model.pt",
     );
-    assert!(failed.iter().all(|case| case.ends_with(" accepted")), "{failed:?}");
+    assert!(
+        failed.iter().all(|case| case.ends_with(" accepted")),
+        "{failed:?}"
+    );
 }
 
 #[test]
 #[ignore = "needs the real libraries"]
 fn zero_to_fp32_converts_every_sound_case() {
     let failed = failures("zero", "-m deepspeed.utils.zero_to_fp32 {source} {output}");
-    assert!(failed.iter().all(|case| case.ends_with(" accepted")), "{failed:?}");
+    assert!(
+        failed.iter().all(|case| case.ends_with(" accepted")),
+        "{failed:?}"
+    );
 }

@@ -24,7 +24,9 @@ use serde_json::Value;
 const BINARY: &str = env!("CARGO_BIN_EXE_reshardcheck");
 
 fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// A working folder, with a space and an accent in its path.
@@ -38,7 +40,12 @@ struct Ran {
 
 impl Desk {
     fn new() -> Self {
-        let desk = Self(tempfile::Builder::new().prefix("bureau é ").tempdir().unwrap());
+        let desk = Self(
+            tempfile::Builder::new()
+                .prefix("bureau é ")
+                .tempdir()
+                .unwrap(),
+        );
         fs::create_dir(desk.path("tmp")).unwrap();
         desk
     }
@@ -49,7 +56,10 @@ impl Desk {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("TMPDIR", self.path("tmp")).env("RESHARDCHECK", BINARY);
+        command
+            .current_dir(self.0.path())
+            .env("TMPDIR", self.path("tmp"))
+            .env("RESHARDCHECK", BINARY);
         command
     }
 
@@ -61,8 +71,13 @@ impl Desk {
             .arg(format!("rc() {{ \"$RESHARDCHECK\" \"$@\"; }}; {line}"))
             .output()
             .unwrap();
-        let [stdout, stderr] = [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { status: done.status.code(), stdout, stderr }
+        let [stdout, stderr] =
+            [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran {
+            status: done.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -81,7 +96,10 @@ impl Desk {
     /// Copies `cases/FAMILY/ID` to the folder `to`.
     fn copy_case(&self, case: &str, to: &str) {
         for entry in repository("cases").join(case).read_dir().unwrap().flatten() {
-            self.write(&format!("{to}/{}", entry.file_name().display()), fs::read(entry.path()).unwrap());
+            self.write(
+                &format!("{to}/{}", entry.file_name().display()),
+                fs::read(entry.path()).unwrap(),
+            );
         }
     }
 
@@ -112,7 +130,9 @@ impl Desk {
 
     /// The verdicts of `rc run`, in the order of the ids.
     fn verdicts(&self, arguments: &str) -> Vec<String> {
-        let ran = self.sh(&format!("rm -f report.json; rc run --json report.json {arguments}"));
+        let ran = self.sh(&format!(
+            "rm -f report.json; rc run --json report.json {arguments}"
+        ));
         assert!(self.path("report.json").exists(), "{}", ran.stderr);
         self.json("report.json")["cases"]
             .as_array()
@@ -126,19 +146,34 @@ impl Desk {
 impl Ran {
     #[track_caller]
     fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     fn prints(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "no {text:?} in:\n{}\n{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(text),
+            "no {text:?} in:\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     fn complains(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -151,7 +186,10 @@ impl Ran {
 fn eventually(holds: impl Fn() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "it never came to hold");
+        assert!(
+            started.elapsed() < Duration::from_secs(60),
+            "it never came to hold"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }

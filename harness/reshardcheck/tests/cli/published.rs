@@ -20,11 +20,17 @@ use crate::{Desk, repository};
 
 static CASES: LazyLock<Vec<(Recipe, Case)>> = LazyLock::new(|| {
     let parsed = |recipe: &Recipe| {
-        CaseFile::parse(str::from_utf8(&recipe.build().unwrap()[CASE_FILE]).unwrap(), Limits::default())
-            .unwrap()
-            .case
+        CaseFile::parse(
+            str::from_utf8(&recipe.build().unwrap()[CASE_FILE]).unwrap(),
+            Limits::default(),
+        )
+        .unwrap()
+        .case
     };
-    catalog().into_iter().map(|recipe| (recipe.clone(), parsed(&recipe))).collect()
+    catalog()
+        .into_iter()
+        .map(|recipe| (recipe.clone(), parsed(&recipe)))
+        .collect()
 });
 
 fn snapshot(folder: &str, name: &str, text: String) {
@@ -43,28 +49,45 @@ fn snapshots_record_every_digest() {
     for ((recipe, case), result) in CASES.iter().zip(&report.cases) {
         let text = families.entry(recipe.family).or_default();
         writeln!(text, "{}\n  manifest {}", result.id, result.manifest_digest).unwrap();
-        case.expect.iter().for_each(|expect| writeln!(text, "  refused  {}", expect.detail).unwrap());
+        case.expect
+            .iter()
+            .for_each(|expect| writeln!(text, "  refused  {}", expect.detail).unwrap());
         case.oracles.iter().for_each(|oracle| {
-            writeln!(text, "  oracle   {} {:?}", oracle.sha256, oracle.logical_tensor_id).unwrap()
+            writeln!(
+                text,
+                "  oracle   {} {:?}",
+                oracle.sha256, oracle.logical_tensor_id
+            )
+            .unwrap()
         });
         for (file, digests) in &result.outputs {
-            digests
-                .iter()
-                .for_each(|(key, digest)| writeln!(text, "  output   {digest} {file:?} {key:?}").unwrap());
+            digests.iter().for_each(|(key, digest)| {
+                writeln!(text, "  output   {digest} {file:?} {key:?}").unwrap()
+            });
         }
     }
-    families.into_iter().for_each(|(family, text)| snapshot("reports/digests", family, text));
+    families
+        .into_iter()
+        .for_each(|(family, text)| snapshot("reports/digests", family, text));
 }
 
 #[test]
 fn the_corpus_is_small_described_and_has_every_refusal() {
-    let files = CASES.iter().flat_map(|(recipe, _)| recipe.build().unwrap().into_values());
+    let files = CASES
+        .iter()
+        .flat_map(|(recipe, _)| recipe.build().unwrap().into_values());
     let index = repository("cases/index.json").metadata().unwrap().len();
     assert!(index + files.map(|bytes| bytes.len() as u64).sum::<u64>() < 10_000_000);
     assert!(CASES.windows(2).all(|pair| pair[0].0.id < pair[1].0.id) && CASES.len() >= 300);
-    assert!(CASES.iter().all(|(recipe, _)| recipe.description.ends_with('.')));
-    let expected: BTreeSet<Detail> =
-        CASES.iter().filter_map(|(_, case)| Some(case.expect.as_ref()?.detail)).collect();
+    assert!(
+        CASES
+            .iter()
+            .all(|(recipe, _)| recipe.description.ends_with('.'))
+    );
+    let expected: BTreeSet<Detail> = CASES
+        .iter()
+        .filter_map(|(_, case)| Some(case.expect.as_ref()?.detail))
+        .collect();
     // Ten million fragments are too many to commit.
     let absent: Vec<_> = Detail::ALL
         .iter()
@@ -81,7 +104,9 @@ fn the_coverage_table_has_no_hole_that_matters() {
         .map(|(_, case)| features(case))
         .collect();
     let both = |a: &str, b: &str| {
-        sets.iter().filter(|set| [a, b].iter().all(|name| set.iter().any(|own| own == name))).count()
+        sets.iter()
+            .filter(|set| [a, b].iter().all(|name| set.iter().any(|own| own == name)))
+            .count()
     };
     let mut table = String::from(
         "Cases of the exact and refuse suites that have both features. A column is the row of its number.\n\n",
@@ -90,7 +115,9 @@ fn the_coverage_table_has_no_hole_that_matters() {
         table,
         "{:26}{}",
         "",
-        (1..=FEATURES.len()).map(|number| format!("{number:4}")).collect::<String>()
+        (1..=FEATURES.len())
+            .map(|number| format!("{number:4}"))
+            .collect::<String>()
     )
     .unwrap();
     for (number, (row, _)) in (1..).zip(FEATURES) {
@@ -102,8 +129,12 @@ fn the_coverage_table_has_no_hole_that_matters() {
                     .map_or(".".into(), |count| count.to_string())
             )
         };
-        writeln!(table, "{number:2} {row:23}{}", FEATURES[..number].iter().map(cell).collect::<String>())
-            .unwrap();
+        writeln!(
+            table,
+            "{number:2} {row:23}{}",
+            FEATURES[..number].iter().map(cell).collect::<String>()
+        )
+        .unwrap();
     }
     snapshot("reports", "coverage", table);
 
@@ -163,20 +194,34 @@ fn published<T: JsonSchema>(name: &str, settings: SchemaSettings) -> impl Fn(&Va
     if std::env::var("INSTA_UPDATE").is_ok_and(|update| update == "always") {
         fs::write(&path, to_canonical_json(&schema)).unwrap();
     }
-    assert!(fs::read(&path).unwrap() == to_canonical_json(&schema), "{name}.schema.json is out of date");
+    assert!(
+        fs::read(&path).unwrap() == to_canonical_json(&schema),
+        "{name}.schema.json is out of date"
+    );
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-    compiler.add_resource("urn:schema", schema.to_value()).unwrap();
+    compiler
+        .add_resource("urn:schema", schema.to_value())
+        .unwrap();
     let index = compiler.compile("urn:schema", &mut schemas).unwrap();
     move |value| schemas.validate(value, index).is_ok()
 }
 
 #[test]
 fn the_schemas_are_current_and_fit_real_documents() {
-    let (written, read) = (SchemaSettings::draft2020_12().for_serialize(), SchemaSettings::draft2020_12());
-    let (is_case, is_job) = (published::<Case>("case", written.clone()), published::<Job>("job", written));
-    let (is_report, is_line) =
-        (published::<Report>("report", read.clone()), published::<Protocol>("protocol", read));
-    let case_json = |recipe: &Recipe| serde_json::from_slice(&recipe.build().unwrap()[CASE_FILE]).unwrap();
+    let (written, read) = (
+        SchemaSettings::draft2020_12().for_serialize(),
+        SchemaSettings::draft2020_12(),
+    );
+    let (is_case, is_job) = (
+        published::<Case>("case", written.clone()),
+        published::<Job>("job", written),
+    );
+    let (is_report, is_line) = (
+        published::<Report>("report", read.clone()),
+        published::<Protocol>("protocol", read),
+    );
+    let case_json =
+        |recipe: &Recipe| serde_json::from_slice(&recipe.build().unwrap()[CASE_FILE]).unwrap();
     for (recipe, case) in CASES.iter() {
         let detail = case.expect.as_ref().map(|expect| expect.detail);
         if matches!(
@@ -189,21 +234,37 @@ fn the_schemas_are_current_and_fit_real_documents() {
             )
         ) {
             // To JSON Schema, 2.0 is an integer.
-            assert_eq!(is_case(&case_json(recipe)), recipe.id == "bad-integer-as-float", "{}", recipe.id);
+            assert_eq!(
+                is_case(&case_json(recipe)),
+                recipe.id == "bad-integer-as-float",
+                "{}",
+                recipe.id
+            );
         } else if !case.fragments.is_empty() {
             assert!(is_case(&case_json(recipe)), "{}", recipe.id);
         }
     }
 
     let desk = Desk::new();
-    desk.sh("rc run --quick --keep kept --json report.json -- true {source} {output}").exits(1);
-    assert!(desk.names("kept").iter().all(|id| is_job(&desk.json(&format!("kept/{id}/source/job.json")))));
+    desk.sh("rc run --quick --keep kept --json report.json -- true {source} {output}")
+        .exits(1);
     assert!(
-        is_report(&desk.json("report.json")) && !is_report(&json!({})) && !is_job(&desk.json("report.json"))
+        desk.names("kept")
+            .iter()
+            .all(|id| is_job(&desk.json(&format!("kept/{id}/source/job.json"))))
+    );
+    assert!(
+        is_report(&desk.json("report.json"))
+            && !is_report(&json!({}))
+            && !is_job(&desk.json("report.json"))
     );
     let lines = [
         json!({"protocol": 1, "name": "n", "version": "1"}),
-        json!(Request { id: 1, source: "/s".into(), output: "/o".into() }),
+        json!(Request {
+            id: 1,
+            source: "/s".into(),
+            output: "/o".into()
+        }),
         json!({"id": 1, "status": "done"}),
     ];
     assert!(lines.iter().all(&is_line) && !is_line(&json!({"id": 1, "status": "fine"})));

@@ -10,16 +10,29 @@ fn parts_merge_into_the_bytes_of_one_run() {
     };
     run("--json whole.json --jobs 1").exits(1);
     (1..=3).for_each(|part| drop(run(&format!("--partition {part}/3 --json {part}.json"))));
-    desk.sh("rc report 3.json 1.json 2.json --json merged.json").exits(0);
+    desk.sh("rc report 3.json 1.json 2.json --json merged.json")
+        .exits(0);
     assert_eq!(desk.read("merged.json"), desk.read("whole.json"));
 
-    desk.sh("rc report 1.json 3.json").exits(1).complains("missing part 2/3");
-    desk.sh("rc report 1.json 2.json 2.json 3.json").exits(1).complains("2/3 is repeated");
+    desk.sh("rc report 1.json 3.json")
+        .exits(1)
+        .complains("missing part 2/3");
+    desk.sh("rc report 1.json 2.json 2.json 3.json")
+        .exits(1)
+        .complains("2/3 is repeated");
     run("--filter single-rank --partition 2/3 --json other.json");
-    desk.sh("rc report 1.json other.json 3.json").exits(1).complains("another corpus");
-    desk.edit_json("2.json", |part| drop(part["cases"].as_array_mut().unwrap().pop()));
-    desk.sh("rc report 1.json 2.json 3.json").exits(1).complains("but the run had");
-    desk.sh("rc report whole.json --html whole.json").exits(2).complains("would be overwritten");
+    desk.sh("rc report 1.json other.json 3.json")
+        .exits(1)
+        .complains("another corpus");
+    desk.edit_json("2.json", |part| {
+        drop(part["cases"].as_array_mut().unwrap().pop())
+    });
+    desk.sh("rc report 1.json 2.json 3.json")
+        .exits(1)
+        .complains("but the run had");
+    desk.sh("rc report whole.json --html whole.json")
+        .exits(2)
+        .complains("would be overwritten");
     desk.sh("rc run --partition 0/3").exits(2);
 }
 
@@ -38,22 +51,31 @@ fn built_in_cases_and_their_folders_give_one_report() {
 #[test]
 fn two_versions_show_what_changed_and_text_stays_text() {
     let desk = Desk::new();
-    desk.sh("rc run --filter scalar --filter single-rank --json old.json && cp old.json new.json").exits(0);
+    desk.sh("rc run --filter scalar --filter single-rank --json old.json && cp old.json new.json")
+        .exits(0);
     let hostile = "<script>alert(1)</script> | [x](y) \u{1b}[31m\n# {{ 7 * 7 }}";
     desk.edit_json("new.json", |report| {
         report["backend"]["version"] = hostile.into();
-        (report["cases"][0]["verdict"], report["cases"][0]["message"]) = ("wrong".into(), hostile.into());
+        (report["cases"][0]["verdict"], report["cases"][0]["message"]) =
+            ("wrong".into(), hostile.into());
     });
-    let ran = desk.sh("rc report old.json new.json --html page.html --markdown page.md").exits(0);
+    let ran = desk
+        .sh("rc report old.json new.json --html page.html --markdown page.md")
+        .exits(0);
     let (html, markdown) = (desk.read("page.html"), desk.read("page.md"));
-    assert!(markdown.contains("| scalar | pass | wrong |") && html.contains("<td>scalar</td><td>pass</td>"));
+    assert!(
+        markdown.contains("| scalar | pass | wrong |")
+            && html.contains("<td>scalar</td><td>pass</td>")
+    );
     assert!(
         html.contains("&lt;script&gt;")
             && html.contains("7 * 7")
             && markdown.contains("&lt;/script&gt; \\| \\[x\\](y)")
     );
     assert!(
-        [&html, &markdown].iter().all(|page| !page.contains("<script") && !page.contains('\u{1b}'))
+        [&html, &markdown]
+            .iter()
+            .all(|page| !page.contains("<script") && !page.contains('\u{1b}'))
             && !ran.stdout.contains('\u{1b}')
     );
 }
@@ -61,12 +83,14 @@ fn two_versions_show_what_changed_and_text_stays_text() {
 #[test]
 fn junit_counts_and_escapes() {
     let desk = Desk::new();
-    desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'printf \"<b>]]>\\001\" >&2'").exits(1);
+    desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'printf \"<b>]]>\\001\" >&2'")
+        .exits(1);
     let xml = desk.read("out.xml");
     assert!(
         xml.contains("failures=\"1\"") && xml.contains("&lt;b&gt;]]&gt;") && !xml.contains('\u{1}'),
         "{xml}"
     );
-    desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'exit 77'").exits(2);
+    desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'exit 77'")
+        .exits(2);
     assert!(desk.read("out.xml").contains("<skipped"));
 }

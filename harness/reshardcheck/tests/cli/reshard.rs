@@ -6,8 +6,10 @@ use crate::Desk;
 fn a_refusal_leaves_earlier_output_whole_and_nothing_else() {
     let desk = Desk::new();
     desk.copy_case("cuts/chunk-even-merge", "c");
-    desk.sh("rm c/oracles.safetensors && rc reshard c deep/out && cp deep/out/model.safetensors before")
-        .exits(0);
+    desk.sh(
+        "rm c/oracles.safetensors && rc reshard c deep/out && cp deep/out/model.safetensors before",
+    )
+    .exits(0);
     desk.flip("c/rank-00001.safetensors", 4);
     desk.sh("rc reshard c deep/out")
         .exits(1)
@@ -19,14 +21,17 @@ fn a_refusal_leaves_earlier_output_whole_and_nothing_else() {
         (desk.names("deep"), desk.names("deep/out")),
         (vec!["out".to_owned()], vec!["model.safetensors".to_owned()])
     );
-    desk.sh("rc reshard c deep/out --no-verify && ! cmp -s before deep/out/model.safetensors").exits(0);
+    desk.sh("rc reshard c deep/out --no-verify && ! cmp -s before deep/out/model.safetensors")
+        .exits(0);
 }
 
 #[test]
 fn no_verify_skips_only_the_digests() {
-    for case in
-        ["refuse/bad-replica-last-bit-replicas", "refuse/bad-tie-last-bit-tied", "refuse/bad-gap-last-even"]
-    {
+    for case in [
+        "refuse/bad-replica-last-bit-replicas",
+        "refuse/bad-tie-last-bit-tied",
+        "refuse/bad-gap-last-even",
+    ] {
         let desk = Desk::new();
         desk.copy_case(case, "c");
         desk.sh("rc reshard c out --no-verify").exits(1);
@@ -45,7 +50,9 @@ fn an_output_inside_the_source_is_refused() {
         "c/case.json absent/../c/out",
         "merged/model.safetensors merged",
     ] {
-        desk.sh(&format!("rc reshard {line}")).exits(2).complains("inside the source");
+        desk.sh(&format!("rc reshard {line}"))
+            .exits(2)
+            .complains("inside the source");
     }
     assert_eq!(desk.names("c").len(), 4);
 }
@@ -54,7 +61,9 @@ fn an_output_inside_the_source_is_refused() {
 fn a_write_that_fails_leaves_nothing() {
     let desk = Desk::new();
     desk.copy_case("sizes/payload-past-1-mib", "c");
-    desk.sh("trap '' XFSZ; ulimit -f 100; rc reshard c out").exits(2).complains("cannot write");
+    desk.sh("trap '' XFSZ; ulimit -f 100; rc reshard c out")
+        .exits(2)
+        .complains("cannot write");
     assert_eq!(desk.names(""), ["c", "tmp"]);
 }
 

@@ -15,11 +15,15 @@ fn detail_after(case: &str, change: impl FnOnce(&Desk)) -> Value {
 }
 
 fn edited(edit: impl FnOnce(&mut Value)) -> Value {
-    detail_after("cuts/chunk-even-merge", |desk| desk.edit_json("c/case.json", edit))
+    detail_after("cuts/chunk-even-merge", |desk| {
+        desk.edit_json("c/case.json", edit)
+    })
 }
 
 fn after_shell(line: &str) -> Value {
-    detail_after("cuts/chunk-even-merge", |desk| drop(desk.sh(&format!("cd c && {line}")).exits(0)))
+    detail_after("cuts/chunk-even-merge", |desk| {
+        drop(desk.sh(&format!("cd c && {line}")).exits(0))
+    })
 }
 
 #[test]
@@ -37,49 +41,93 @@ fn the_published_case_has_its_published_digest() {
 fn faults_of_the_case_itself() {
     assert_eq!(edited(|case| case["oracles"] = json!([])), "oracle_missing");
     assert_eq!(after_shell("rm oracles.safetensors"), "oracle_missing");
-    assert_eq!(edited(|case| case["oracles"][0]["sha256"] = "sha256:0".into()), "oracle_digest_mismatch");
-    assert_eq!(edited(|case| case["oracles"][0]["shape"] = json!([3, 4])), "oracle_content_mismatch");
-    assert_eq!(after_shell("mv case.json real && ln -s real case.json"), "source_symlink");
-    assert_eq!(after_shell("rm case.json && mkfifo case.json"), "source_special_file");
+    assert_eq!(
+        edited(|case| case["oracles"][0]["sha256"] = "sha256:0".into()),
+        "oracle_digest_mismatch"
+    );
+    assert_eq!(
+        edited(|case| case["oracles"][0]["shape"] = json!([3, 4])),
+        "oracle_content_mismatch"
+    );
+    assert_eq!(
+        after_shell("mv case.json real && ln -s real case.json"),
+        "source_symlink"
+    );
+    assert_eq!(
+        after_shell("rm case.json && mkfifo case.json"),
+        "source_special_file"
+    );
     let as_base = |desk: &Desk| {
-        desk.edit_json("c/case.json", |case| case["schema_id"] = "obliteratus.checkpoint-fixture-case".into())
+        desk.edit_json("c/case.json", |case| {
+            case["schema_id"] = "obliteratus.checkpoint-fixture-case".into()
+        })
     };
     assert_eq!(
         detail_after("shapes/zero-size-sharded-merge", as_base),
         "zero_tensor_representation_ambiguous"
     );
-    assert_eq!(detail_after("dtypes/dtype-float8-e8m0fnu-special", as_base), "dtype_unsupported");
+    assert_eq!(
+        detail_after("dtypes/dtype-float8-e8m0fnu-special", as_base),
+        "dtype_unsupported"
+    );
 }
 
 #[test]
 fn a_target_must_be_producible() {
     let target = |case, edit: fn(&mut Value)| {
         detail_after(case, |desk| {
-            desk.edit_json("c/case.json", |case| edit(&mut case["target"]["fragments"][1]))
+            desk.edit_json("c/case.json", |case| {
+                edit(&mut case["target"]["fragments"][1])
+            })
         })
     };
     let (plain, interleaved) = ("cuts/chunk-even-split", "meshes/strided-columns-split");
-    assert_eq!(target(plain, |piece| piece["logical_tensor_id"] = "other".into()), "coverage_gap");
-    assert_eq!(target(plain, |piece| piece["dtype"] = "int32".into()), "logical_tensor_metadata_mismatch");
-    assert_eq!(target(plain, |piece| piece["payload_file"] = "../out.safetensors".into()), "path_traversal");
     assert_eq!(
-        target(plain, |piece| piece["payload_file"] = "rank-00000.safetensors".into()),
+        target(plain, |piece| piece["logical_tensor_id"] = "other".into()),
+        "coverage_gap"
+    );
+    assert_eq!(
+        target(plain, |piece| piece["dtype"] = "int32".into()),
+        "logical_tensor_metadata_mismatch"
+    );
+    assert_eq!(
+        target(plain, |piece| piece["payload_file"] =
+            "../out.safetensors".into()),
+        "path_traversal"
+    );
+    assert_eq!(
+        target(plain, |piece| piece["payload_file"] =
+            "rank-00000.safetensors".into()),
         "target_invalid"
     );
-    assert_eq!(target(interleaved, |piece| piece["view"]["offset"] = 1.into()), "target_invalid");
+    assert_eq!(
+        target(interleaved, |piece| piece["view"]["offset"] = 1.into()),
+        "target_invalid"
+    );
 }
 
 #[test]
 fn the_first_fault_in_the_order_is_the_verdict() {
     let two = |first: fn(&mut Value), second: fn(&mut Value)| {
-        edited(|case| (first(&mut case["fragments"][0]), second(&mut case["fragments"][1])).0)
+        edited(|case| {
+            (
+                first(&mut case["fragments"][0]),
+                second(&mut case["fragments"][1]),
+            )
+                .0
+        })
     };
     let bad_role: fn(&mut Value) = |fragment| fragment["role"] = 1.into();
     assert_eq!(
-        two(bad_role, |fragment| drop(fragment.as_object_mut().unwrap().remove("fqn"))),
+        two(bad_role, |fragment| drop(
+            fragment.as_object_mut().unwrap().remove("fqn")
+        )),
         "manifest_malformed"
     );
-    assert_eq!(two(bad_role, |fragment| fragment["fragment_id"] = "r0-0".into()), "fragment_id_duplicate");
+    assert_eq!(
+        two(bad_role, |fragment| fragment["fragment_id"] = "r0-0".into()),
+        "fragment_id_duplicate"
+    );
     assert_eq!(
         two(
             |fragment| fragment["payload_file"] = "gone".into(),
@@ -90,11 +138,13 @@ fn the_first_fault_in_the_order_is_the_verdict() {
     let bad_digest: fn(&mut Value) =
         |fragment| fragment["fragment_digest"] = format!("sha256:{:064}", 0).into();
     assert_eq!(
-        two(bad_digest, |fragment| fragment["payload_key"] = "gone".into()),
+        two(bad_digest, |fragment| fragment["payload_key"] =
+            "gone".into()),
         "fragment_digest_mismatch"
     );
     assert_eq!(
-        two(bad_digest, |fragment| fragment["element_offset"][0] = 1.into()),
+        two(bad_digest, |fragment| fragment["element_offset"][0] =
+            1.into()),
         "fragment_digest_mismatch"
     );
     assert_eq!(
@@ -109,39 +159,68 @@ fn the_first_fault_in_the_order_is_the_verdict() {
 fn a_damaged_case_must_be_refused_as_it_expects() {
     let expecting = |detail: &'static str| {
         move |desk: &Desk| {
-            desk.edit_json("c/case.json", |case| {
-                case["expect"] = json!({"code": "DCI_VALIDATION_FAILED", "detail": detail, "control": "x"})
-            })
+            desk.edit_json(
+                "c/case.json",
+                |case| {
+                    case["expect"] =
+                        json!({"code": "DCI_VALIDATION_FAILED", "detail": detail, "control": "x"})
+                },
+            )
         }
     };
-    assert_eq!(detail_after("refuse/bad-gap-last-even", expecting("coverage_gap")), Value::Null);
-    assert_eq!(detail_after("refuse/bad-gap-last-even", expecting("coverage_overlap")), "coverage_gap");
-    assert_eq!(detail_after("cuts/chunk-even-split", expecting("coverage_gap")), "expectation_not_met");
+    assert_eq!(
+        detail_after("refuse/bad-gap-last-even", expecting("coverage_gap")),
+        Value::Null
+    );
+    assert_eq!(
+        detail_after("refuse/bad-gap-last-even", expecting("coverage_overlap")),
+        "coverage_gap"
+    );
+    assert_eq!(
+        detail_after("cuts/chunk-even-split", expecting("coverage_gap")),
+        "expectation_not_met"
+    );
 
     let desk = Desk::new();
     desk.copy_case("manifest/bad-source-symlink", "c");
     desk.edit_json("c/case.json", |case| {
-        case["expect"]["stage"] = json!({"action": "resize", "file": "../../../../outside", "bytes": 0})
+        case["expect"]["stage"] =
+            json!({"action": "resize", "file": "../../../../outside", "bytes": 0})
     });
-    desk.sh("rc validate c").exits(2).complains("not a file of the job");
+    desk.sh("rc validate c")
+        .exits(2)
+        .complains("not a file of the job");
 }
 
 #[test]
 fn files_as_people_save_them() {
     let desk = Desk::new();
     desk.copy_case("names/names-accents", "c");
-    let (text, plain) = (desk.read("c/case.json"), desk.sh("rc validate c --json").exits(0).stdout);
+    let (text, plain) = (
+        desk.read("c/case.json"),
+        desk.sh("rc validate c --json").exits(0).stdout,
+    );
     let unescaped = desk.json("c/case.json").to_string();
-    let utf16 = format!("\u{feff}{unescaped}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in
-        [format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(), unescaped.into_bytes(), utf16]
-    {
+    let utf16 = format!("\u{feff}{unescaped}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for saved in [
+        format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
+        unescaped.into_bytes(),
+        utf16,
+    ] {
         desk.write("c/case.json", saved);
         assert_eq!(desk.sh("rc validate c --json").exits(0).stdout, plain);
     }
     desk.write("c/case.json", text.replacen('{', "{\"note\": 1,", 1));
-    desk.sh("ln -s c link && rc validate link/case.json").exits(0).complains("unknown field \"note\"");
-    desk.write("c/case.json", text.replacen("\"case_id\"", "// mine\n\"case_id\"", 1));
+    desk.sh("ln -s c link && rc validate link/case.json")
+        .exits(0)
+        .complains("unknown field \"note\"");
+    desk.write(
+        "c/case.json",
+        text.replacen("\"case_id\"", "// mine\n\"case_id\"", 1),
+    );
     desk.sh("rc validate c").exits(1).prints("line 2 column 3");
 }
 
@@ -149,7 +228,9 @@ fn files_as_people_save_them() {
 fn limits_hold_and_flags_move_them() {
     let desk = Desk::new();
     desk.copy_case("cuts/chunk-even-merge", "c");
-    desk.sh("rc validate c --max-fragments 1").exits(1).prints("max_fragments");
+    desk.sh("rc validate c --max-fragments 1")
+        .exits(1)
+        .prints("max_fragments");
     desk.sh("rc validate c --max-fragments 2").exits(0);
     desk.sh("dd if=/dev/null of=c/case.json bs=1048576 seek=1025 && rc validate c")
         .exits(1)
@@ -158,9 +239,13 @@ fn limits_hold_and_flags_move_them() {
     let many_replicas = |fragment: &mut Value| {
         fragment["replica"] = json!({"group_id": "g", "member_index": 0, "member_count": i64::MAX})
     };
-    assert_eq!(edited(|case| many_replicas(&mut case["fragments"][0])), "replica_members_missing");
     assert_eq!(
-        edited(|case| (0..2).for_each(|at| case["fragments"][at]["global_shape"][0] = (1u64 << 60).into())),
+        edited(|case| many_replicas(&mut case["fragments"][0])),
+        "replica_members_missing"
+    );
+    assert_eq!(
+        edited(|case| (0..2)
+            .for_each(|at| case["fragments"][at]["global_shape"][0] = (1u64 << 60).into())),
         "coverage_gap"
     );
     let broadcast = |case: &mut Value| {
@@ -169,7 +254,8 @@ fn limits_hold_and_flags_move_them() {
             .for_each(|field| case["fragments"][0][field][0] = (1u64 << 50).into())
     };
     assert_eq!(
-        detail_after("views/view-broadcast", |desk| desk.edit_json("c/case.json", broadcast)),
+        detail_after("views/view-broadcast", |desk| desk
+            .edit_json("c/case.json", broadcast)),
         "resource_manifest_bomb"
     );
 }

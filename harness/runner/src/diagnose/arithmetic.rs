@@ -13,7 +13,9 @@ pub(super) struct Mistake {
 pub(super) const MISTAKES: &[Mistake] = &[
     Mistake {
         cause: "the sign of zero was lost",
-        explains: |dtype, from, to| from == to || dtype.is_float() && dtype.number(from) == 0.0 && to == 0,
+        explains: |dtype, from, to| {
+            from == to || dtype.is_float() && dtype.number(from) == 0.0 && to == 0
+        },
     },
     Mistake {
         cause: "NaN payloads were changed",
@@ -27,8 +29,14 @@ pub(super) const MISTAKES: &[Mistake] = &[
                 || dtype.is_float() && dtype.number(from) == dtype.number(to)
         },
     },
-    Mistake { cause: "subnormal values were flushed to zero", explains: flushed },
-    Mistake { cause: "values were clamped to the largest finite or signed one", explains: clamped },
+    Mistake {
+        cause: "subnormal values were flushed to zero",
+        explains: flushed,
+    },
+    Mistake {
+        cause: "values were clamped to the largest finite or signed one",
+        explains: clamped,
+    },
     Mistake {
         cause: "rounded through float64",
         explains: |dtype, from, to| through(dtype, from, to, |value| value),
@@ -39,11 +47,19 @@ pub(super) const MISTAKES: &[Mistake] = &[
     },
     Mistake {
         cause: "rounded through bfloat16",
-        explains: |dtype, from, to| through(dtype, from, to, |value| bf16::from_f32(value as f32).to_f64()),
+        explains: |dtype, from, to| {
+            through(dtype, from, to, |value| {
+                bf16::from_f32(value as f32).to_f64()
+            })
+        },
     },
     Mistake {
         cause: "rounded through float16",
-        explains: |dtype, from, to| through(dtype, from, to, |value| f16::from_f32(value as f32).to_f64()),
+        explains: |dtype, from, to| {
+            through(dtype, from, to, |value| {
+                f16::from_f32(value as f32).to_f64()
+            })
+        },
     },
     Mistake {
         cause: "truncated to bfloat16",
@@ -80,7 +96,11 @@ fn flushed(dtype: Dtype, from: u64, to: u64) -> bool {
         Dtype::Float64 => f64::MIN_POSITIVE,
         _ => return false,
     };
-    if dtype.number(from).abs() < smallest_normal { dtype.number(to) == 0.0 } else { from == to }
+    if dtype.number(from).abs() < smallest_normal {
+        dtype.number(to) == 0.0
+    } else {
+        from == to
+    }
 }
 
 fn clamped(dtype: Dtype, from: u64, to: u64) -> bool {
@@ -94,7 +114,12 @@ fn clamped(dtype: Dtype, from: u64, to: u64) -> bool {
 fn through(dtype: Dtype, from: u64, to: u64, round: fn(f64) -> f64) -> bool {
     if dtype == Dtype::Complex64 {
         return [0, 32].iter().all(|shift| {
-            through(Dtype::Float32, from >> shift & 0xffff_ffff, to >> shift & 0xffff_ffff, round)
+            through(
+                Dtype::Float32,
+                from >> shift & 0xffff_ffff,
+                to >> shift & 0xffff_ffff,
+                round,
+            )
         });
     }
     let rounded = round(dtype.number(from));

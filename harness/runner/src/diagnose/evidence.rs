@@ -53,13 +53,22 @@ struct Group {
 
 impl Evidence {
     pub fn new(dtype: Dtype) -> Self {
-        Self { dtype, tensors: Vec::new(), padding: HashSet::new(), source_boxes: BTreeSet::new() }
+        Self {
+            dtype,
+            tensors: Vec::new(),
+            padding: HashSet::new(),
+            source_boxes: BTreeSet::new(),
+        }
     }
 
     /// Add the tensor in question first: of two equal tensors, the earlier is named.
     pub fn add_tensor(&mut self, name: &str, shape: &[u64], bytes: Vec<u8>) {
         if !self.tensors.iter().any(|known| known.bytes == bytes) {
-            self.tensors.push(Known { name: name.to_owned(), shape: shape.to_vec(), bytes });
+            self.tensors.push(Known {
+                name: name.to_owned(),
+                shape: shape.to_vec(),
+                bytes,
+            });
         }
     }
 
@@ -82,7 +91,10 @@ impl Evidence {
         let mut homes = HashMap::new();
         for (tensor, known) in (0..).zip(&self.tensors) {
             for (position, bits) in (0..).zip(self.elements(&known.bytes)) {
-                homes.entry(bits).and_modify(|home| *home = None).or_insert(Some((tensor, position)));
+                homes
+                    .entry(bits)
+                    .and_modify(|home| *home = None)
+                    .or_insert(Some((tensor, position)));
             }
         }
         homes
@@ -90,7 +102,11 @@ impl Evidence {
 
     /// Whether so many values are too unlikely to match one of `candidates` patterns by chance.
     fn is_telling(&self, count: u64, candidates: usize) -> bool {
-        let bits = if self.dtype == Dtype::Bool { 1 } else { 8 * self.dtype.width() };
+        let bits = if self.dtype == Dtype::Bool {
+            1
+        } else {
+            8 * self.dtype.width()
+        };
         count as f64 * bits as f64 - (candidates.max(1) as f64).log2() >= TELLING_BITS
     }
 
@@ -98,35 +114,49 @@ impl Evidence {
         if let Some(cause) = tally.mistake() {
             return vec![cause.to_owned()];
         }
-        let [expected, actual] =
-            [observed.expected, observed.actual].map(|bytes| self.elements(bytes).collect::<Vec<_>>());
-        if self.is_telling(tally.wrong, 1) && is_transposed(observed, &expected, &actual, &self.source_boxes)
+        let [expected, actual] = [observed.expected, observed.actual]
+            .map(|bytes| self.elements(bytes).collect::<Vec<_>>());
+        if self.is_telling(tally.wrong, 1)
+            && is_transposed(observed, &expected, &actual, &self.source_boxes)
         {
             return vec!["transposed: rows and columns have changed places".to_owned()];
         }
         let homes = self.homes();
-        let mut groups: Vec<(Origin, Group)> =
-            self.trace(observed, &expected, &actual, &homes).into_iter().collect();
+        let mut groups: Vec<(Origin, Group)> = self
+            .trace(observed, &expected, &actual, &homes)
+            .into_iter()
+            .collect();
         // Where most wrong values come from nowhere, the few that match something do so by chance.
-        let is_foreign = |bits: &u64| *bits != 0 && !homes.contains_key(bits) && !self.padding.contains(bits);
-        let is_traceable = 2 * actual.iter().filter(|bits| is_foreign(bits)).count() as u64 <= tally.wrong;
+        let is_foreign =
+            |bits: &u64| *bits != 0 && !homes.contains_key(bits) && !self.padding.contains(bits);
+        let is_traceable =
+            2 * actual.iter().filter(|bits| is_foreign(bits)).count() as u64 <= tally.wrong;
         groups.retain(|(origin, group)| match origin {
             _ if !is_traceable => false,
             Origin::Zero => {
                 self.dtype != Dtype::Bool && (self.dtype.width() > 1 || group.count == tally.wrong)
             }
-            Origin::Padding => self.is_telling(group.count, self.padding.len()) || group.count == tally.wrong,
+            Origin::Padding => {
+                self.is_telling(group.count, self.padding.len()) || group.count == tally.wrong
+            }
             Origin::Tensor(..) => self.is_telling(group.count, homes.len()),
         });
         let is_own = |origin: &Origin| matches!(origin, Origin::Tensor(tensor, _) if self.tensors[*tensor].name == observed.name);
-        let own: u64 = groups.iter().filter(|(origin, _)| is_own(origin)).map(|(_, group)| group.count).sum();
+        let own: u64 = groups
+            .iter()
+            .filter(|(origin, _)| is_own(origin))
+            .map(|(_, group)| group.count)
+            .sum();
         let mut scrambled = None;
         if groups.iter().filter(|(origin, _)| is_own(origin)).count() > MAX_CAUSES {
             groups.retain(|(origin, _)| !is_own(origin));
-            scrambled =
-                Some(format!("{own} elements hold values from elsewhere in this tensor, in no simple order"));
+            scrambled = Some(format!(
+                "{own} elements hold values from elsewhere in this tensor, in no simple order"
+            ));
         }
-        groups.sort_by_key(|(origin, group)| (matches!(origin, Origin::Tensor(..)), group.low.clone()));
+        groups.sort_by_key(|(origin, group)| {
+            (matches!(origin, Origin::Tensor(..)), group.low.clone())
+        });
         groups
             .iter()
             .take(MAX_CAUSES)
@@ -143,8 +173,9 @@ impl Evidence {
         homes: &HashMap<u64, Option<(u32, u32)>>,
     ) -> BTreeMap<Origin, Group> {
         let mut groups: BTreeMap<Origin, Group> = BTreeMap::new();
-        for (position, (_, &bits)) in
-            (0..).zip(expected.iter().zip(actual)).filter(|(_, (right, got))| right != got)
+        for (position, (_, &bits)) in (0..)
+            .zip(expected.iter().zip(actual))
+            .filter(|(_, (right, got))| right != got)
         {
             let index: Vec<u64> = unravel(position, observed.extent)
                 .iter()
@@ -156,9 +187,15 @@ impl Evidence {
                 None if self.padding.contains(&bits) => Origin::Padding,
                 Some(&Some((tensor, home))) => {
                     let home = unravel(home.into(), &self.tensors[tensor as usize].shape);
-                    let shift =
-                        home.iter().zip(&index).map(|(&home, &here)| home as i64 - here as i64).collect();
-                    Origin::Tensor(tensor as usize, (home.len() == index.len()).then_some(shift))
+                    let shift = home
+                        .iter()
+                        .zip(&index)
+                        .map(|(&home, &here)| home as i64 - here as i64)
+                        .collect();
+                    Origin::Tensor(
+                        tensor as usize,
+                        (home.len() == index.len()).then_some(shift),
+                    )
                 }
                 _ => continue,
             };
@@ -170,7 +207,8 @@ impl Evidence {
                 });
                 group.count += 1;
                 for (axis, &at) in index.iter().enumerate() {
-                    (group.low[axis], group.high[axis]) = (group.low[axis].min(at), group.high[axis].max(at));
+                    (group.low[axis], group.high[axis]) =
+                        (group.low[axis].min(at), group.high[axis].max(at));
                 }
             }
         }
@@ -178,18 +216,32 @@ impl Evidence {
     }
 
     fn word(&self, observed: &Observed, origin: &Origin, group: &Group) -> String {
-        let shape = self.tensors.iter().find(|known| known.name == observed.name).map(|known| &*known.shape);
-        let extent: Vec<u64> = group.low.iter().zip(&group.high).map(|(low, high)| high - low + 1).collect();
+        let shape = self
+            .tensors
+            .iter()
+            .find(|known| known.name == observed.name)
+            .map(|known| &*known.shape);
+        let extent: Vec<u64> = group
+            .low
+            .iter()
+            .zip(&group.high)
+            .map(|(low, high)| high - low + 1)
+            .collect();
         let is_solid = extent.iter().product::<u64>() == group.count;
         let region = region_name(&group.low, &extent, shape);
-        let here =
-            if is_solid { region } else { format!("{} within {region}", counted(group.count, "element")) };
+        let here = if is_solid {
+            region
+        } else {
+            format!("{} within {region}", counted(group.count, "element"))
+        };
         match origin {
             Origin::Padding => format!("source padding leaked into {here}"),
             Origin::Zero => format!("{here} left as zeros"),
             Origin::Tensor(tensor, shift) => {
                 let known = &self.tensors[*tensor];
-                let shift = shift.as_ref().filter(|shift| shift.iter().any(|&by| by != 0));
+                let shift = shift
+                    .as_ref()
+                    .filter(|shift| shift.iter().any(|&by| by != 0));
                 let moved = |shift: &Vec<i64>| {
                     group
                         .low
@@ -204,14 +256,20 @@ impl Evidence {
                 match (known.name == observed.name, there, shift) {
                     (true, Some(there), _) => format!("{here} hold {there}"),
                     (true, None, shift) => {
-                        format!("{here} hold values from {:?} further on", shift.cloned().unwrap_or_default())
+                        format!(
+                            "{here} hold values from {:?} further on",
+                            shift.cloned().unwrap_or_default()
+                        )
                     }
                     (false, Some(there), _) => format!(
                         "it holds the values of tensor {}: {here} hold its {there}",
                         quoted(&known.name)
                     ),
                     (false, None, _) => {
-                        format!("it holds the values of tensor {} in {here}", quoted(&known.name))
+                        format!(
+                            "it holds the values of tensor {} in {here}",
+                            quoted(&known.name)
+                        )
                     }
                 }
             }
@@ -222,23 +280,33 @@ impl Evidence {
     pub(crate) fn explain_padding(&self, values: &[u64]) -> Vec<String> {
         let homes = self.homes();
         if self.dtype != Dtype::Bool
-            && values.iter().all(|bits| self.padding.contains(bits) && !homes.contains_key(bits))
+            && values
+                .iter()
+                .all(|bits| self.padding.contains(bits) && !homes.contains_key(bits))
         {
             return vec!["source padding leaked into the target's padding".to_owned()];
         }
         let is_data = self.dtype.width() > 1 && values.iter().all(|bits| homes.contains_key(bits));
-        is_data.then(|| "the padding holds tensor data".to_owned()).into_iter().collect()
+        is_data
+            .then(|| "the padding holds tensor data".to_owned())
+            .into_iter()
+            .collect()
     }
 
     /// What the bytes of tensor `name` show when it was stored with the wrong `shape`.
     pub fn explain_misshapen(&self, name: &str, shape: &[u64], stored: &[u8]) -> Vec<String> {
-        let Some(known) = self.tensors.iter().find(|known| known.name == name && !known.bytes.is_empty())
+        let Some(known) = self
+            .tensors
+            .iter()
+            .find(|known| known.name == name && !known.bytes.is_empty())
         else {
             return Vec::new();
         };
-        let [right, got] = [&known.bytes, stored].map(|bytes| self.elements(bytes).collect::<Vec<_>>());
-        let is_padding =
-            |bits: &u64| self.dtype.width() > 1 && self.padding.contains(bits) && !right.contains(bits);
+        let [right, got] =
+            [&known.bytes, stored].map(|bytes| self.elements(bytes).collect::<Vec<_>>());
+        let is_padding = |bits: &u64| {
+            self.dtype.width() > 1 && self.padding.contains(bits) && !right.contains(bits)
+        };
         let cause = match (&known.shape[..], shape) {
             _ if got == right => "the bytes are right and only the shape is wrong".to_owned(),
             (&[rows, columns], &[a, b])

@@ -43,13 +43,15 @@ impl Tally {
             .map(|(a, b)| (Dtype::bits(a), Dtype::bits(b)));
         if expected == actual {
             // A right element speaks against a mistake that would have changed it. One a run is asked.
-            pairs
-                .take(1)
-                .for_each(|(from, to)| self.suspects.retain(|&at| (MISTAKES[at].explains)(dtype, from, to)));
+            pairs.take(1).for_each(|(from, to)| {
+                self.suspects
+                    .retain(|&at| (MISTAKES[at].explains)(dtype, from, to))
+            });
             return;
         }
         for (position, (from, to)) in (position..).zip(pairs) {
-            self.suspects.retain(|&at| (MISTAKES[at].explains)(dtype, from, to));
+            self.suspects
+                .retain(|&at| (MISTAKES[at].explains)(dtype, from, to));
             if from == to {
                 continue;
             }
@@ -76,7 +78,12 @@ impl Tally {
             )
         };
         let examples: Vec<String> = self.examples.iter().map(example).collect();
-        format!("{} of {} elements differ: {}", self.wrong, self.compared, examples.join("; "))
+        format!(
+            "{} of {} elements differ: {}",
+            self.wrong,
+            self.compared,
+            examples.join("; ")
+        )
     }
 
     /// The one mistake in arithmetic that explains every element, if there is one.
@@ -86,22 +93,33 @@ impl Tally {
             cause.contains("zero")
                 || self.wrong_zeros < self.wrong && self.wrong * self.dtype.width() as u64 > 1
         };
-        self.suspects.iter().map(|&at| MISTAKES[at].cause).find(|cause| self.wrong > 0 && is_telling(cause))
+        self.suspects
+            .iter()
+            .map(|&at| MISTAKES[at].cause)
+            .find(|cause| self.wrong > 0 && is_telling(cause))
     }
 
     /// What can be said without the tensor at hand.
     pub fn causes(&self) -> Vec<String> {
         let zeros = (self.wrong > 0 && self.wrong_zeros == self.wrong && self.dtype != Dtype::Bool)
             .then_some("the wrong elements are left as zeros");
-        self.mistake().or(zeros).map(str::to_owned).into_iter().collect()
+        self.mistake()
+            .or(zeros)
+            .map(str::to_owned)
+            .into_iter()
+            .collect()
     }
 }
 
 fn distance(dtype: Dtype, from: u64, to: u64) -> f64 {
     match (dtype.integer(from), dtype.integer(to)) {
         (Some(from), Some(to)) => from.abs_diff(to) as f64,
-        _ if dtype == Dtype::Complex64 => distance(Dtype::Float32, from & 0xffff_ffff, to & 0xffff_ffff)
-            .hypot(distance(Dtype::Float32, from >> 32, to >> 32)),
+        _ if dtype == Dtype::Complex64 => distance(
+            Dtype::Float32,
+            from & 0xffff_ffff,
+            to & 0xffff_ffff,
+        )
+        .hypot(distance(Dtype::Float32, from >> 32, to >> 32)),
         _ => (dtype.number(from) - dtype.number(to)).abs(),
     }
 }

@@ -19,7 +19,9 @@ pub(super) fn is_transposed(
     actual: &[u64],
     source_boxes: &BTreeSet<(Vec<u64>, Vec<u64>)>,
 ) -> bool {
-    let &[rows, columns] = observed.extent else { return false };
+    let &[rows, columns] = observed.extent else {
+        return false;
+    };
     let swapped = |right: &[u64], got: &[u64], rows, columns| {
         got == transpose(right, rows, columns) || right == transpose(got, rows, columns)
     };
@@ -33,18 +35,31 @@ pub(super) fn is_transposed(
                 .checked_sub(observed.offset[axis])
                 .filter(|start| start + extent[axis] <= observed.extent[axis])
         };
-        let (Some(top), Some(left)) = (start(0), start(1)) else { continue };
+        let (Some(top), Some(left)) = (start(0), start(1)) else {
+            continue;
+        };
         let stride = row_major_strides(observed.extent)[0];
         let cut = |matrix: &[u64]| -> Vec<u64> {
             (top..top + extent[0])
-                .flat_map(|row| (left..left + extent[1]).map(move |column| (row * stride + column) as usize))
+                .flat_map(|row| {
+                    (left..left + extent[1]).map(move |column| (row * stride + column) as usize)
+                })
                 .map(|at| matrix[at])
                 .collect()
         };
         let (right, got) = (cut(expected), cut(actual));
         if swapped(&right, &got, extent[0], extent[1]) {
-            explained += right.iter().zip(&got).filter(|(right, got)| right != got).count();
+            explained += right
+                .iter()
+                .zip(&got)
+                .filter(|(right, got)| right != got)
+                .count();
         }
     }
-    explained == expected.iter().zip(actual).filter(|(right, got)| right != got).count()
+    explained
+        == expected
+            .iter()
+            .zip(actual)
+            .filter(|(right, got)| right != got)
+            .count()
 }

@@ -18,25 +18,44 @@ pub struct CommandDriver {
 
 impl Driver for CommandDriver {
     fn identity(&self) -> Identity {
-        let program = Path::new(&self.argv[0]).file_name().unwrap_or_default().to_string_lossy();
-        let words: Vec<&str> =
-            std::iter::once(&*program).chain(self.argv[1..].iter().map(String::as_str)).collect();
-        Identity { name: words.join(" "), version: "unknown".to_owned() }
+        let program = Path::new(&self.argv[0])
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let words: Vec<&str> = std::iter::once(&*program)
+            .chain(self.argv[1..].iter().map(String::as_str))
+            .collect();
+        Identity {
+            name: words.join(" "),
+            version: "unknown".to_owned(),
+        }
     }
 
     fn call(&self, source: &Path, output: &Path, timeout: Duration) -> Result<Call, Error> {
-        let argv: Vec<OsString> = self.argv.iter().map(|word| substitute(word, source, output)).collect();
+        let argv: Vec<OsString> = self
+            .argv
+            .iter()
+            .map(|word| substitute(word, source, output))
+            .collect();
         let (process, _) = Process::spawn(&argv, false, self.trace)?;
-        let answer = process.exit_status(timeout).map_or(Answer::TimedOut, |status| match status.code() {
-            Some(0) => Answer::Done,
-            Some(77) => Answer::Unsupported(describe(status)),
-            Some(1..=100 | 102..=125) => Answer::Rejected { message: describe(status), code: None },
-            _ => Answer::Crashed(describe(status)),
-        });
+        let answer = process
+            .exit_status(timeout)
+            .map_or(Answer::TimedOut, |status| match status.code() {
+                Some(0) => Answer::Done,
+                Some(77) => Answer::Unsupported(describe(status)),
+                Some(1..=100 | 102..=125) => Answer::Rejected {
+                    message: describe(status),
+                    code: None,
+                },
+                _ => Answer::Crashed(describe(status)),
+            });
         if self.trace {
             show("answer", &format!("{answer:?}"));
         }
-        Ok(Call { answer, stderr: process.stderr() })
+        Ok(Call {
+            answer,
+            stderr: process.stderr(),
+        })
     }
 }
 

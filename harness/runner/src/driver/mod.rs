@@ -20,7 +20,10 @@ use crate::report::Identity;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Done,
-    Rejected { message: String, code: Option<String> },
+    Rejected {
+        message: String,
+        code: Option<String>,
+    },
     Unsupported(String),
     Crashed(String),
     TimedOut,

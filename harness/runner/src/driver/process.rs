@@ -42,7 +42,9 @@ impl Shared {
     }
 
     fn wait(&self, timeout: Duration, until: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(locked(&self.state), timeout, |state| !until(state));
+        let waited = self
+            .changed
+            .wait_timeout_while(locked(&self.state), timeout, |state| !until(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
@@ -66,7 +68,11 @@ impl Process {
     ) -> Result<(Self, Option<(ChildStdin, ChildStdout)>), Error> {
         let stdio = || if talks { Stdio::piped() } else { Stdio::null() };
         let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).stdin(stdio()).stdout(stdio()).stderr(Stdio::piped());
+        command
+            .args(&argv[1..])
+            .stdin(stdio())
+            .stdout(stdio())
+            .stderr(Stdio::piped());
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         if trace {
@@ -74,16 +80,29 @@ impl Process {
         }
         // Held across the spawn, so that Ctrl-C cannot miss a child.
         let mut live = locked(&LIVE);
-        let mut child = command.spawn().map_err(|cause| cannot_start(&argv[0], &cause))?;
-        let process = Self { id: child.id(), shared: Arc::default() };
+        let mut child = command
+            .spawn()
+            .map_err(|cause| cannot_start(&argv[0], &cause))?;
+        let process = Self {
+            id: child.id(),
+            shared: Arc::default(),
+        };
         live.insert(process.id, Arc::clone(&process.shared));
         drop(live);
 
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (stderr, shared) = (child.stderr.take(), Arc::clone(&process.shared));
-        thread::spawn(move || stderr.into_iter().for_each(|stderr| keep_tail(stderr, &shared, trace)));
+        thread::spawn(move || {
+            stderr
+                .into_iter()
+                .for_each(|stderr| keep_tail(stderr, &shared, trace))
+        });
         let shared = Arc::clone(&process.shared);
-        thread::spawn(move || child.wait().map(|status| shared.update(|state| state.status = Some(status))));
+        thread::spawn(move || {
+            child
+                .wait()
+                .map(|status| shared.update(|state| state.status = Some(status)))
+        });
         Ok((process, pipes))
     }
 
@@ -100,13 +119,16 @@ impl Process {
         let shared = Arc::clone(&self.shared);
         Box::new(move || {
             let has_ended = locked(&shared.state).status.is_some();
-            let mut state = shared.wait(Duration::from_millis(if has_ended { 200 } else { 10 }), |state| {
-                state.stderr_is_closed
-            });
+            let mut state = shared.wait(
+                Duration::from_millis(if has_ended { 200 } else { 10 }),
+                |state| state.stderr_is_closed,
+            );
             let text = String::from_utf8_lossy(state.tail.make_contiguous()).replace("\r\n", "\n");
             let lines: Vec<&str> = text.trim_end().split(['\n', '\r']).collect();
             let last = lines[lines.len().saturating_sub(TAIL_LINES)..].iter();
-            last.map(|line| printable(&shortened(line, 400))).collect::<Vec<_>>().join("\n")
+            last.map(|line| printable(&shortened(line, 400)))
+                .collect::<Vec<_>>()
+                .join("\n")
         })
     }
 }
@@ -121,13 +143,18 @@ impl Drop for Process {
 /// Ends every backend process, and lets no other start. For the way out after Ctrl-C.
 pub fn end_all_processes() {
     let live = locked(&LIVE);
-    end(&live.iter().map(|(&id, shared)| (id, shared)).collect::<Vec<_>>());
+    end(&live
+        .iter()
+        .map(|(&id, shared)| (id, shared))
+        .collect::<Vec<_>>());
     std::mem::forget(live);
 }
 
 fn end(groups: &[(u32, &Arc<Shared>)]) {
     let deadline = Instant::now() + GRACE;
-    let running = groups.iter().filter(|(_, shared)| shared.exit_status(Duration::ZERO).is_none());
+    let running = groups
+        .iter()
+        .filter(|(_, shared)| shared.exit_status(Duration::ZERO).is_none());
     running.for_each(|&(id, _)| signal_group(id, false));
     for &(id, shared) in groups {
         shared.exit_status(deadline.saturating_duration_since(Instant::now()));
@@ -141,11 +168,15 @@ fn signal_group(id: u32, kill: bool) {
     #[cfg(unix)]
     if let Some(group) = rustix::process::Pid::from_raw(id as i32) {
         use rustix::process::Signal;
-        rustix::process::kill_process_group(group, if kill { Signal::KILL } else { Signal::TERM }).ok();
+        rustix::process::kill_process_group(group, if kill { Signal::KILL } else { Signal::TERM })
+            .ok();
     }
     #[cfg(not(unix))]
     if !kill {
-        Command::new("taskkill").args(["/T", "/F", "/PID", &id.to_string()]).output().ok();
+        Command::new("taskkill")
+            .args(["/T", "/F", "/PID", &id.to_string()])
+            .output()
+            .ok();
     }
 }
 
@@ -153,7 +184,9 @@ fn keep_tail(mut stderr: impl Read, shared: &Shared, trace: bool) {
     let mut buffer = [0; TAIL_BYTES];
     while let Ok(len @ 1..) = stderr.read(&mut buffer) {
         if trace {
-            String::from_utf8_lossy(&buffer[..len]).lines().for_each(|line| show("stderr", line));
+            String::from_utf8_lossy(&buffer[..len])
+                .lines()
+                .for_each(|line| show("stderr", line));
         }
         shared.update(|State { tail, .. }| {
             tail.drain(..(tail.len() + len).saturating_sub(TAIL_BYTES));
@@ -165,16 +198,25 @@ fn keep_tail(mut stderr: impl Read, shared: &Shared, trace: bool) {
 
 /// One line of `--trace`.
 pub(super) fn show(speaker: &str, line: &str) {
-    writeln!(io::stderr(), "{speaker}: {}", printable(&shortened(line.trim_end(), 2000))).ok();
+    writeln!(
+        io::stderr(),
+        "{speaker}: {}",
+        printable(&shortened(line.trim_end(), 2000))
+    )
+    .ok();
 }
 
 fn cannot_start(program: &OsString, cause: &io::Error) -> Error {
     let fix = match cause.kind() {
-        ErrorKind::NotFound => "; install it or give its full path (for Python, with --interpreter PATH)",
+        ErrorKind::NotFound => {
+            "; install it or give its full path (for Python, with --interpreter PATH)"
+        }
         ErrorKind::PermissionDenied => "; make it executable, or put its interpreter first",
         _ => "",
     };
-    Error::Failed(format!("the backend will not start: cannot run {program:?}: {cause}{fix}"))
+    Error::Failed(format!(
+        "the backend will not start: cannot run {program:?}: {cause}{fix}"
+    ))
 }
 
 pub(super) fn describe(status: ExitStatus) -> String {

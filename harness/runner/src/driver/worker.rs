@@ -41,10 +41,23 @@ struct Worker {
 
 impl WorkerDriver {
     /// Starts the first worker, so that one that will not start is found before any case is run.
-    pub fn start(argv: Vec<OsString>, startup_timeout: Duration, trace: bool) -> Result<Self, Error> {
+    pub fn start(
+        argv: Vec<OsString>,
+        startup_timeout: Duration,
+        trace: bool,
+    ) -> Result<Self, Error> {
         let (worker, hello) = Worker::start(&argv, startup_timeout, trace)?;
-        let identity = Identity { name: hello.name, version: hello.version };
-        Ok(Self { argv, startup_timeout, trace, identity, idle: Arc::new(Mutex::new(vec![worker])) })
+        let identity = Identity {
+            name: hello.name,
+            version: hello.version,
+        };
+        Ok(Self {
+            argv,
+            startup_timeout,
+            trace,
+            identity,
+            idle: Arc::new(Mutex::new(vec![worker])),
+        })
     }
 }
 
@@ -69,9 +82,16 @@ impl Driver for WorkerDriver {
             path.to_str().map(str::to_owned).ok_or_else(not_unicode)
         };
         worker.last_id += 1;
-        let request = Request { id: worker.last_id, source: text(source)?, output: text(output)? };
+        let request = Request {
+            id: worker.last_id,
+            source: text(source)?,
+            output: text(output)?,
+        };
         worker.process.forget_stderr();
-        let (asked, stderr) = (worker.ask(&request, timeout, self.trace), worker.process.stderr());
+        let (asked, stderr) = (
+            worker.ask(&request, timeout, self.trace),
+            worker.process.stderr(),
+        );
         let answer = match asked {
             Ok(answer) => answer,
             // It may have given up after the error that it last replied, and never have seen this job.
@@ -79,17 +99,30 @@ impl Driver for WorkerDriver {
                 drop(worker);
                 return self.call(source, output, timeout);
             }
-            Err(broken) => return Ok(Call { answer: broken, stderr }),
+            Err(broken) => {
+                return Ok(Call {
+                    answer: broken,
+                    stderr,
+                });
+            }
         };
         worker.has_erred = matches!(answer, Answer::Crashed(_));
         // The worker stays with the call until that is dropped, so its stderr is still about this job.
-        let lease = Lease { worker: Some(worker), idle: Arc::clone(&self.idle) };
-        Ok(Call { answer, stderr: Box::new(move || (stderr(), lease).0) })
+        let lease = Lease {
+            worker: Some(worker),
+            idle: Arc::clone(&self.idle),
+        };
+        Ok(Call {
+            answer,
+            stderr: Box::new(move || (stderr(), lease).0),
+        })
     }
 }
 
 fn is_empty(folder: &Path) -> bool {
-    folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+    folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none())
 }
 
 /// Returns a worker to the pool when dropped.
@@ -109,7 +142,11 @@ impl Drop for WorkerDriver {
         let deadline = Instant::now() + FAREWELL;
         let workers = std::mem::take(&mut *locked(&self.idle));
         // Dropping the senders closes every worker's input before any is waited for.
-        for process in workers.into_iter().map(|worker| worker.process).collect::<Vec<_>>() {
+        for process in workers
+            .into_iter()
+            .map(|worker| worker.process)
+            .collect::<Vec<_>>()
+        {
             process.exit_status(deadline.saturating_duration_since(Instant::now()));
         }
     }
@@ -122,29 +159,47 @@ impl Worker {
             pipes.ok_or_else(|| Error::Failed("cannot open pipes to the worker".into()))?;
         // Both pipes have a thread, so that a worker that stops reading or writing blocks nothing else.
         let (requests, unsent) = mpsc::channel::<String>();
-        thread::spawn(move || unsent.iter().try_for_each(|line| stdin.write_all(line.as_bytes())));
+        thread::spawn(move || {
+            unsent
+                .iter()
+                .try_for_each(|line| stdin.write_all(line.as_bytes()))
+        });
         let (sender, lines) = mpsc::sync_channel(1);
         thread::spawn(move || {
             let mut stdout = BufReader::new(stdout);
             loop {
                 let mut line = Vec::new();
-                if !matches!((&mut stdout).take(LINE_BYTES).read_until(b'\n', &mut line), Ok(1..))
-                    || sender.send(line).is_err()
+                if !matches!(
+                    (&mut stdout).take(LINE_BYTES).read_until(b'\n', &mut line),
+                    Ok(1..)
+                ) || sender.send(line).is_err()
                 {
                     break;
                 }
             }
         });
-        let worker = Self { requests, lines, process, last_id: 0, has_erred: false };
+        let worker = Self {
+            requests,
+            lines,
+            process,
+            last_id: 0,
+            has_erred: false,
+        };
         let why = match worker.read(timeout, trace, Hello::parse) {
             Ok(hello) => return Ok((worker, hello)),
             Err(Answer::Crashed(why)) => why,
             Err(_) => {
-                format!("it sent no hello in {timeout:?}; flush after each line, or raise --startup-timeout")
+                format!(
+                    "it sent no hello in {timeout:?}; flush after each line, or raise --startup-timeout"
+                )
             }
         };
         let said = worker.process.stderr()();
-        Err(Error::Failed(format!("the backend will not start: {why}\n{said}").trim_end().to_owned()))
+        Err(Error::Failed(
+            format!("the backend will not start: {why}\n{said}")
+                .trim_end()
+                .to_owned(),
+        ))
     }
 
     /// `Err` if the worker has died, hung or broken the protocol.
@@ -155,15 +210,28 @@ impl Worker {
         }
         // If the worker has died, reading says how.
         self.requests.send(line + "\n").ok();
-        let Reply { id, status, message, code, detail } = self.read(timeout, trace, Reply::parse)?;
+        let Reply {
+            id,
+            status,
+            message,
+            code,
+            detail,
+        } = self.read(timeout, trace, Reply::parse)?;
         if id != request.id {
             return Err(Answer::Crashed(
                 "it broke the protocol: its reply has another id than the request".into(),
             ));
         }
-        let parts: Vec<String> =
-            [detail, message].into_iter().flatten().filter(|part| !part.is_empty()).collect();
-        let message = if parts.is_empty() { "it gave no reason".to_owned() } else { parts.join(": ") };
+        let parts: Vec<String> = [detail, message]
+            .into_iter()
+            .flatten()
+            .filter(|part| !part.is_empty())
+            .collect();
+        let message = if parts.is_empty() {
+            "it gave no reason".to_owned()
+        } else {
+            parts.join(": ")
+        };
         Ok(match status {
             Status::Done => Answer::Done,
             Status::Rejected => Answer::Rejected { message, code },
@@ -180,7 +248,10 @@ impl Worker {
     ) -> Result<T, Answer> {
         let (started, mut has_exited) = (Instant::now(), false);
         let line = loop {
-            match self.lines.recv_timeout(timeout.saturating_sub(started.elapsed()).min(POLL)) {
+            match self
+                .lines
+                .recv_timeout(timeout.saturating_sub(started.elapsed()).min(POLL))
+            {
                 Ok(line) => break line,
                 // A child of its may hold the pipe open, so an exit is looked for too, and given one more poll.
                 Err(RecvTimeoutError::Timeout) if !has_exited => {

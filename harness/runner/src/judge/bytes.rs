@@ -44,7 +44,9 @@ impl<'a> Bytes<'a> {
                 });
             }
             let mut bytes = Vec::with_capacity(len as usize);
-            file.take(len).read_to_end(&mut bytes).map(|_| Self::Memory(bytes.into()))
+            file.take(len)
+                .read_to_end(&mut bytes)
+                .map(|_| Self::Memory(bytes.into()))
         };
         opened().map_err(Error::io("read", path))
     }
@@ -58,9 +60,16 @@ impl<'a> Bytes<'a> {
 
     pub(super) fn read(&mut self, start: u64, out: &mut [u8]) -> Result<(), Error> {
         let (path, file, len, pages) = match self {
-            Self::File { path, file, len, pages } => (path, file, *len, pages),
+            Self::File {
+                path,
+                file,
+                len,
+                pages,
+            } => (path, file, *len, pages),
             Self::Memory(bytes) => {
-                let part = bytes.get(start as usize..).and_then(|rest| rest.get(..out.len()));
+                let part = bytes
+                    .get(start as usize..)
+                    .and_then(|rest| rest.get(..out.len()));
                 return part
                     .map(|part| out.copy_from_slice(part))
                     .ok_or_else(|| Error::Failed("a file ends too soon".into()));
@@ -98,13 +107,23 @@ impl<'a> Bytes<'a> {
     ) -> Result<(), Error> {
         out.resize(row.len as usize * width, 0);
         let run = if row.step == 1 { out.len() } else { width };
-        (0..).zip(out.chunks_mut(run)).try_for_each(|(number, part)| {
-            self.read(start + (row.stored + number * row.step) * width as u64, part)
-        })
+        (0..)
+            .zip(out.chunks_mut(run))
+            .try_for_each(|(number, part)| {
+                self.read(
+                    start + (row.stored + number * row.step) * width as u64,
+                    part,
+                )
+            })
     }
 
     /// Hands over a range, part by part. The parts hold whole elements.
-    pub(super) fn stream(&mut self, start: u64, len: u64, mut take: impl FnMut(&[u8])) -> Result<(), Error> {
+    pub(super) fn stream(
+        &mut self,
+        start: u64,
+        len: u64,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
         let mut buffer = vec![0; len.min(1 << 18) as usize];
         (0..len).step_by(1 << 18).try_for_each(|done| {
             let part = &mut buffer[..(len - done).min(1 << 18) as usize];

@@ -48,7 +48,13 @@ pub(super) fn set_bytes(bytes: &[u8]) -> u64 {
     // Counting in bytes, 255 at a time, is what the compiler turns into vector code.
     bytes
         .chunks(255)
-        .map(|chunk| u64::from(chunk.iter().fold(0u8, |set, &byte| set.wrapping_add(u8::from(byte != 0)))))
+        .map(|chunk| {
+            u64::from(
+                chunk
+                    .iter()
+                    .fold(0u8, |set, &byte| set.wrapping_add(u8::from(byte != 0))),
+            )
+        })
         .sum()
 }
 
@@ -66,7 +72,12 @@ impl<'a> Comparison<'a> {
         let oracle_bytes = case.open(&case.case.oracle_file)?;
         Ok(Self {
             case,
-            oracles: case.case.oracles.iter().map(|oracle| (&*oracle.logical_tensor_id, oracle)).collect(),
+            oracles: case
+                .case
+                .oracles
+                .iter()
+                .map(|oracle| (&*oracle.logical_tensor_id, oracle))
+                .collect(),
             oracle_header: oracle_bytes.header()?,
             oracle_bytes,
             first: None,
@@ -82,17 +93,23 @@ impl<'a> Comparison<'a> {
     /// Compares one box, and returns how many of its written bytes are not zero.
     pub(super) fn compare(&mut self, piece: &Piece, written: Written) -> Result<u64, Error> {
         let (name, width) = (&piece.logical_tensor_id, piece.dtype.width());
-        let entry = self.oracle(name).and_then(|oracle| self.oracle_header.entries.get(&oracle.payload_key));
-        let oracle_start =
-            entry.ok_or_else(|| Error::Failed(format!("tensor {} has no oracle", quoted(name))))?.start;
+        let entry = self
+            .oracle(name)
+            .and_then(|oracle| self.oracle_header.entries.get(&oracle.payload_key));
+        let oracle_start = entry
+            .ok_or_else(|| Error::Failed(format!("tensor {} has no oracle", quoted(name))))?
+            .start;
         let (mut tally, mut set, mut canvas) = (Tally::new(piece.dtype), 0, None);
-        let mut whole =
-            (self.first.is_none() && piece.elements() <= OBSERVED_ELEMENTS).then(<[Vec<u8>; 2]>::default);
+        let mut whole = (self.first.is_none() && piece.elements() <= OBSERVED_ELEMENTS)
+            .then(<[Vec<u8>; 2]>::default);
         let (mut expected, mut actual) = (Vec::new(), Vec::new());
         for row in short_rows(piece) {
             expected.resize(row.len as usize * width, 0);
-            self.oracle_bytes.read(oracle_start + row.global * width as u64, &mut expected)?;
-            written.bytes.read_row(written.start, row, width, &mut actual)?;
+            self.oracle_bytes
+                .read(oracle_start + row.global * width as u64, &mut expected)?;
+            written
+                .bytes
+                .read_row(written.start, row, width, &mut actual)?;
             written.lazy.apply(piece.dtype, &mut actual);
             set += set_bytes(&actual);
             tally.add(row.global, &expected, &actual);
@@ -126,24 +143,48 @@ impl<'a> Comparison<'a> {
     }
 
     pub(super) fn evidence(&mut self, piece: &Piece) -> Evidence {
-        gather(self.case, &mut self.oracle_bytes, &self.oracle_header, piece)
+        gather(
+            self.case,
+            &mut self.oracle_bytes,
+            &self.oracle_header,
+            piece,
+        )
     }
 
     /// What the bytes of a stored tensor of the wrong shape show.
-    pub(super) fn explain_misshapen(&mut self, piece: &Piece, shape: &[u64], stored: &[u8]) -> Vec<String> {
-        self.evidence(piece).explain_misshapen(&piece.logical_tensor_id, shape, stored)
+    pub(super) fn explain_misshapen(
+        &mut self,
+        piece: &Piece,
+        shape: &[u64],
+        stored: &[u8],
+    ) -> Vec<String> {
+        self.evidence(piece)
+            .explain_misshapen(&piece.logical_tensor_id, shape, stored)
     }
 
     pub(super) fn finding(mut self, target: &[Piece]) -> Option<Finding> {
-        let Mismatch { piece, place, tally, whole, canvas } = self.first.take()?;
-        let (name, offset, extent) = (&piece.logical_tensor_id, &piece.element_offset, &piece.element_extent);
+        let Mismatch {
+            piece,
+            place,
+            tally,
+            whole,
+            canvas,
+        } = self.first.take()?;
+        let (name, offset, extent) = (
+            &piece.logical_tensor_id,
+            &piece.element_offset,
+            &piece.element_extent,
+        );
         let part = if *extent == piece.global_shape {
             String::new()
         } else {
             format!(" box {}", ranges(offset, extent))
         };
-        let mut message =
-            format!("tensor {}{part}, {place}: {}", quoted(name), tally.describe(&piece.global_shape));
+        let mut message = format!(
+            "tensor {}{part}, {place}: {}",
+            quoted(name),
+            tally.describe(&piece.global_shape)
+        );
         if self.wrong_boxes > 1 {
             message += &format!(
                 "; {} boxes of {} are wrong in all",
@@ -153,11 +194,21 @@ impl<'a> Comparison<'a> {
         }
         let causes = match whole {
             Some([expected, actual]) => {
-                let observed = Observed { name, offset, extent, expected: &expected, actual: &actual };
+                let observed = Observed {
+                    name,
+                    offset,
+                    extent,
+                    expected: &expected,
+                    actual: &actual,
+                };
                 self.evidence(&piece).explain(&observed, &tally)
             }
             None => tally.causes(),
         };
-        Some(Finding { message, causes, picture: Some(canvas.finish(&self.case.case, target)) })
+        Some(Finding {
+            message,
+            causes,
+            picture: Some(canvas.finish(&self.case.case, target)),
+        })
     }
 }

@@ -19,12 +19,19 @@ pub(super) fn gather(
 ) -> Evidence {
     let (dtype, width) = (wrong.dtype, wrong.dtype.width());
     let mut evidence = Evidence::new(dtype);
-    let mut oracles: Vec<_> = case.case.oracles.iter().filter(|oracle| oracle.dtype == dtype).collect();
+    let mut oracles: Vec<_> = case
+        .case
+        .oracles
+        .iter()
+        .filter(|oracle| oracle.dtype == dtype)
+        .collect();
     oracles.sort_by_key(|oracle| oracle.logical_tensor_id != wrong.logical_tensor_id);
     let mut budget = ELEMENTS * width as u64;
     for oracle in oracles {
-        if let Some(entry) =
-            oracle_header.entries.get(&oracle.payload_key).filter(|entry| entry.len <= budget)
+        if let Some(entry) = oracle_header
+            .entries
+            .get(&oracle.payload_key)
+            .filter(|entry| entry.len <= budget)
             && let Ok(bytes) = oracle_bytes.read_vec(entry.start, entry.len)
         {
             budget -= entry.len;
@@ -32,14 +39,22 @@ pub(super) fn gather(
         }
     }
 
-    let pieces =
-        || case.case.fragments.iter().map(|fragment| &fragment.piece).filter(|piece| piece.dtype == dtype);
+    let pieces = || {
+        case.case
+            .fragments
+            .iter()
+            .map(|fragment| &fragment.piece)
+            .filter(|piece| piece.dtype == dtype)
+    };
     for piece in pieces().filter(|piece| piece.logical_tensor_id == wrong.logical_tensor_id) {
         evidence.add_source_box(&piece.element_offset, &piece.element_extent);
     }
     let mut budget = ELEMENTS * width as u64;
     for (file, payloads) in by_payload(pieces()).into_iter().take(256) {
-        let Ok((header, mut bytes)) = case.open(file).and_then(|bytes| Ok((bytes.header()?, bytes))) else {
+        let Ok((header, mut bytes)) = case
+            .open(file)
+            .and_then(|bytes| Ok((bytes.header()?, bytes)))
+        else {
             continue;
         };
         for (key, pieces) in payloads {
@@ -64,5 +79,9 @@ pub(super) fn padding_of<'a>(
     for row in pieces.iter().flat_map(|piece| piece.rows()) {
         (0..row.len).for_each(|number| is_named[(row.stored + number * row.step) as usize] = true);
     }
-    stored.chunks_exact(width).map(Dtype::bits).enumerate().filter(move |&(position, _)| !is_named[position])
+    stored
+        .chunks_exact(width)
+        .map(Dtype::bits)
+        .enumerate()
+        .filter(move |&(position, _)| !is_named[position])
 }

@@ -30,7 +30,11 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub(crate) fn plain(message: String) -> Self {
-        Self { message, causes: Vec::new(), picture: None }
+        Self {
+            message,
+            causes: Vec::new(),
+            picture: None,
+        }
     }
 }
 
@@ -56,14 +60,20 @@ pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, 
             }
         };
         let digests: &mut BTreeMap<String, Digest> = outputs.entry(file.to_owned()).or_default();
-        let strays: Vec<&String> =
-            header.entries.keys().filter(|key| !payloads.contains_key(key.as_str())).collect();
+        let strays: Vec<&String> = header
+            .entries
+            .keys()
+            .filter(|key| !payloads.contains_key(key.as_str()))
+            .collect();
         for (&key, pieces) in payloads {
             let place = format!("key {} in {}", quoted(key), quoted(file));
             let Some(entry) = header.entries.get(key) else {
-                let instead = strays
-                    .first()
-                    .map(|stray| format!("; the file has {}, which the target does not", quoted(stray)));
+                let instead = strays.first().map(|stray| {
+                    format!(
+                        "; the file has {}, which the target does not",
+                        quoted(stray)
+                    )
+                });
                 faults.push(Finding::plain(format!(
                     "tensor {}: {place} is missing{}",
                     quoted(&pieces[0].logical_tensor_id),
@@ -71,8 +81,14 @@ pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, 
                 )));
                 continue;
             };
-            let judged =
-                judge_payload(&mut comparison, &mut bytes, entry, pieces, &place, faults.is_empty())?;
+            let judged = judge_payload(
+                &mut comparison,
+                &mut bytes,
+                entry,
+                pieces,
+                &place,
+                faults.is_empty(),
+            )?;
             digests.extend(judged.0.map(|digest| (key.to_owned(), digest)));
             faults.extend(judged.1);
         }
@@ -84,12 +100,21 @@ pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, 
             ))
         }));
     }
-    let stray =
-        shards_in(output).into_iter().flatten().filter(|name| !files.contains_key(name.as_str())).min();
-    faults.extend(
-        stray.map(|name| Finding::plain(format!("it wrote {}, which is not in the target", quoted(&name)))),
-    );
-    Ok(Judgement { outputs, finding: sum_up(comparison.finding(&target.fragments), faults) })
+    let stray = shards_in(output)
+        .into_iter()
+        .flatten()
+        .filter(|name| !files.contains_key(name.as_str()))
+        .min();
+    faults.extend(stray.map(|name| {
+        Finding::plain(format!(
+            "it wrote {}, which is not in the target",
+            quoted(&name)
+        ))
+    }));
+    Ok(Judgement {
+        outputs,
+        finding: sum_up(comparison.finding(&target.fragments), faults),
+    })
 }
 
 fn open_output(output: &Path, file: &str) -> Result<(Bytes<'static>, Header), String> {
@@ -130,25 +155,48 @@ fn judge_payload(
             format!("{} {:?}", entry.dtype_name(), entry.shape),
             format!("{} {:?}", first.dtype, first.payload_shape()),
         );
-        let what = if fits { "is unreadable".to_owned() } else { format!("is {got}, expected {expected}") };
+        let what = if fits {
+            "is unreadable".to_owned()
+        } else {
+            format!("is {got}, expected {expected}")
+        };
         let is_small = explains && is_read && entry.dtype() == Some(first.dtype);
-        let stored = is_small.then(|| bytes.read_vec(entry.start, entry.len).ok()).flatten();
+        let stored = is_small
+            .then(|| bytes.read_vec(entry.start, entry.len).ok())
+            .flatten();
         let causes = stored
             .map(|stored| comparison.explain_misshapen(first, &entry.shape, &stored))
             .unwrap_or_default();
         return Ok((
             digest,
-            Some(Finding { causes, ..Finding::plain(format!("tensor {tensor}: {place} {what}")) }),
+            Some(Finding {
+                causes,
+                ..Finding::plain(format!("tensor {tensor}: {place} {what}"))
+            }),
         ));
     }
     // Every byte that is set must be in a box, or else the padding is not zero.
     let (mut in_boxes, mut places) = (0, BTreeSet::new());
     for piece in pieces {
-        let set =
-            comparison.compare(piece, Written { bytes, start: entry.start, lazy: Lazy::default(), place })?;
-        in_boxes += if places.insert((piece.stored_at(), &piece.element_extent)) { set } else { 0 };
+        let set = comparison.compare(
+            piece,
+            Written {
+                bytes,
+                start: entry.start,
+                lazy: Lazy::default(),
+                place,
+            },
+        )?;
+        in_boxes += if places.insert((piece.stored_at(), &piece.element_extent)) {
+            set
+        } else {
+            0
+        };
     }
-    Ok((digest, (set_bytes != in_boxes).then(|| padding::finding(comparison, bytes, entry, pieces, place))))
+    Ok((
+        digest,
+        (set_bytes != in_boxes).then(|| padding::finding(comparison, bytes, entry, pieces, place)),
+    ))
 }
 
 /// Judges whole tensors in a checkpoint of any layout, which its reader has found complete.
@@ -165,20 +213,29 @@ pub(crate) fn judge_tensors(
             });
         }
     };
-    let mut unseen: BTreeSet<&str> =
-        case.case.oracles.iter().map(|oracle| &*oracle.logical_tensor_id).collect();
-    let (mut comparison, mut faults, mut reported) = (Comparison::new(case)?, Vec::new(), BTreeSet::new());
+    let mut unseen: BTreeSet<&str> = case
+        .case
+        .oracles
+        .iter()
+        .map(|oracle| &*oracle.logical_tensor_id)
+        .collect();
+    let (mut comparison, mut faults, mut reported) =
+        (Comparison::new(case)?, Vec::new(), BTreeSet::new());
     let (mut outputs, mut open): (BTreeMap<_, BTreeMap<_, _>>, _) = (BTreeMap::new(), None);
     for (fragment, payload) in checkpoint.fragments.iter().zip(&checkpoint.payloads) {
         let (piece, name) = (&fragment.piece, &*fragment.piece.logical_tensor_id);
         unseen.remove(name);
         if open.as_ref().is_none_or(|(file, _)| *file != payload.file) {
-            open = Bytes::open(&checkpoint.files[payload.file]).ok().map(|bytes| (payload.file, bytes));
+            open = Bytes::open(&checkpoint.files[payload.file])
+                .ok()
+                .map(|bytes| (payload.file, bytes));
         }
         let why = match (comparison.oracle(name), &mut open) {
             (None, _) => "is not in the source".to_owned(),
             (_, None) => "is unreadable".to_owned(),
-            (Some(oracle), _) if (oracle.dtype, &oracle.shape) != (piece.dtype, &piece.global_shape) => {
+            (Some(oracle), _)
+                if (oracle.dtype, &oracle.shape) != (piece.dtype, &piece.global_shape) =>
+            {
                 format!(
                     "is {} {:?}, expected {} {:?}",
                     piece.dtype, piece.global_shape, oracle.dtype, oracle.shape
@@ -186,8 +243,15 @@ pub(crate) fn judge_tensors(
             }
             (Some(_), Some((_, bytes))) => {
                 let place = &quoted(&piece.payload_file);
-                comparison
-                    .compare(piece, Written { bytes, start: payload.start, lazy: payload.lazy, place })?;
+                comparison.compare(
+                    piece,
+                    Written {
+                        bytes,
+                        start: payload.start,
+                        lazy: payload.lazy,
+                        place,
+                    },
+                )?;
                 let digest = compare::box_digest(piece, bytes, payload.start)?;
                 outputs
                     .entry(piece.payload_file.clone())
@@ -206,12 +270,22 @@ pub(crate) fn judge_tensors(
     }
     faults.splice(
         ..0,
-        unseen
-            .iter()
-            .map(|name| Finding::plain(format!("tensor {} is missing from the output", quoted(name)))),
+        unseen.iter().map(|name| {
+            Finding::plain(format!(
+                "tensor {} is missing from the output",
+                quoted(name)
+            ))
+        }),
     );
-    let pieces: Vec<Piece> = checkpoint.fragments.into_iter().map(|fragment| fragment.piece).collect();
-    Ok(Judgement { outputs, finding: sum_up(comparison.finding(&pieces), faults) })
+    let pieces: Vec<Piece> = checkpoint
+        .fragments
+        .into_iter()
+        .map(|fragment| fragment.piece)
+        .collect();
+    Ok(Judgement {
+        outputs,
+        finding: sum_up(comparison.finding(&pieces), faults),
+    })
 }
 
 /// The first finding in full, with its causes, and a count of the others.
@@ -225,7 +299,12 @@ fn sum_up(of_values: Option<Finding>, others: Vec<Finding>) -> Option<Finding> {
         let more = Some(all.count())
             .filter(|&count| count > 0)
             .map(|count| format!(", and {}", counted(count, "more fault")));
-        first.message = format!("{}. Also: {}{}", first.message, second.message, more.unwrap_or_default());
+        first.message = format!(
+            "{}. Also: {}{}",
+            first.message,
+            second.message,
+            more.unwrap_or_default()
+        );
     }
     Some(first)
 }

@@ -30,14 +30,20 @@ pub(super) fn finding(
     }
     let set = || padding_of(&stored, pieces).filter(|&(_, bits)| bits != 0);
     if let Some((position, bits)) = set().next() {
-        let (index, count) = (unravel(position as u64, &entry.shape), counted(set().count(), "element"));
+        let (index, count) = (
+            unravel(position as u64, &entry.shape),
+            counted(set().count(), "element"),
+        );
         finding.message += &format!(
             " in {count}; at stored index {index:?} expected zero bytes, got {}",
             piece.dtype.show(bits)
         );
-        finding.causes = comparison
-            .evidence(piece)
-            .explain_padding(&set().map(|(_, bits)| bits).take(1 << 16).collect::<Vec<_>>());
+        finding.causes = comparison.evidence(piece).explain_padding(
+            &set()
+                .map(|(_, bits)| bits)
+                .take(1 << 16)
+                .collect::<Vec<_>>(),
+        );
     }
     finding
 }

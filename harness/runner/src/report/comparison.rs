@@ -42,16 +42,25 @@ pub(super) struct Comparison {
 impl Comparison {
     pub(super) fn of(reports: &[Report]) -> Self {
         let is_valid = |case: &CaseReport| matches!(case.suite, Suite::Exact | Suite::Large);
-        let is_detail = |feature: &&String| reshardcheck_format::Detail::from_name(feature).is_some();
+        let is_detail =
+            |feature: &&String| reshardcheck_format::Detail::from_name(feature).is_some();
         let later_runs = reports.iter().enumerate().filter_map(|(position, later)| {
             Some(changes(
-                reports[..position].iter().rfind(|earlier| earlier.backend.name == later.backend.name)?,
+                reports[..position]
+                    .iter()
+                    .rfind(|earlier| earlier.backend.name == later.backend.name)?,
                 later,
             ))
         });
         Self {
             suites: rows(reports, |case| vec![case.suite.to_string()]),
-            features: rows(reports, |case| if is_valid(case) { case.features.clone() } else { Vec::new() }),
+            features: rows(reports, |case| {
+                if is_valid(case) {
+                    case.features.clone()
+                } else {
+                    Vec::new()
+                }
+            }),
             refusals: rows(reports, |case| {
                 case.features
                     .iter()
@@ -61,7 +70,9 @@ impl Comparison {
                     .collect()
             }),
             changes: later_runs.collect(),
-            corpora_differ: reports.iter().any(|report| report.corpus_digest != reports[0].corpus_digest),
+            corpora_differ: reports
+                .iter()
+                .any(|report| report.corpus_digest != reports[0].corpus_digest),
         }
     }
 }
@@ -71,8 +82,9 @@ fn rows(reports: &[Report], labels: impl Fn(&CaseReport) -> Vec<String>) -> Vec<
     for (column, report) in reports.iter().enumerate() {
         for case in &report.cases {
             for label in labels(case) {
-                let counts =
-                    &mut rows.entry(label).or_insert_with(|| vec![Counts::default(); reports.len()])[column];
+                let counts = &mut rows
+                    .entry(label)
+                    .or_insert_with(|| vec![Counts::default(); reports.len()])[column];
                 match case.verdict {
                     Verdict::Pass => counts.passed += 1,
                     Verdict::Unsupported => counts.unsupported += 1,
@@ -81,17 +93,31 @@ fn rows(reports: &[Report], labels: impl Fn(&CaseReport) -> Vec<String>) -> Vec<
             }
         }
     }
-    rows.into_iter().map(|(label, cells)| Row { label, cells }).collect()
+    rows.into_iter()
+        .map(|(label, cells)| Row { label, cells })
+        .collect()
 }
 
 fn changes(earlier: &Report, later: &Report) -> Changes {
     let [before, after] = [earlier, later].map(|report| {
-        report.cases.iter().map(|case| (&case.id, case.verdict.name())).collect::<BTreeMap<_, _>>()
+        report
+            .cases
+            .iter()
+            .map(|case| (&case.id, case.verdict.name()))
+            .collect::<BTreeMap<_, _>>()
     });
-    let ids: BTreeSet<_> =
-        before.keys().chain(after.keys()).filter(|&id| before.get(id) != after.get(id)).collect();
+    let ids: BTreeSet<_> = before
+        .keys()
+        .chain(after.keys())
+        .filter(|&id| before.get(id) != after.get(id))
+        .collect();
     let row = |id: &&String| {
-        [id, *before.get(id).unwrap_or(&"not run"), *after.get(id).unwrap_or(&"not run")].map(str::to_owned)
+        [
+            id,
+            *before.get(id).unwrap_or(&"not run"),
+            *after.get(id).unwrap_or(&"not run"),
+        ]
+        .map(str::to_owned)
     };
     Changes {
         from: earlier.backend.to_string(),

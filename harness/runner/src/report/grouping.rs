@@ -18,9 +18,13 @@ pub struct Group<'a> {
 impl Group<'_> {
     /// "all 41 have an integer dtype, and no passing case does".
     pub fn heading(&self) -> String {
-        let Some((feature, passing)) = self.shared else { return counted(self.cases.len(), "case") };
-        let phrase = match (FEATURES.iter().find(|known| known.0 == feature), feature.strip_prefix("dtype_"))
-        {
+        let Some((feature, passing)) = self.shared else {
+            return counted(self.cases.len(), "case");
+        };
+        let phrase = match (
+            FEATURES.iter().find(|known| known.0 == feature),
+            feature.strip_prefix("dtype_"),
+        ) {
             (Some((_, phrase)), _) => (*phrase).to_owned(),
             _ if Detail::from_name(feature).is_some() => format!("the damage {feature}"),
             (_, Some(dtype)) => format!("the dtype {dtype}"),
@@ -40,19 +44,24 @@ pub fn group_failures<'a>(failures: &[&'a CaseReport], all: &'a [CaseReport]) ->
     let passing = count_features(all.iter().filter(|case| case.verdict == Verdict::Pass));
     let mut groups = Vec::new();
     for verdict in Verdict::ALL {
-        let mut rest: Vec<&CaseReport> =
-            failures.iter().copied().filter(|case| case.verdict == verdict).collect();
+        let mut rest: Vec<&CaseReport> = failures
+            .iter()
+            .copied()
+            .filter(|case| case.verdict == verdict)
+            .collect();
         rest.sort_by_key(|case| (case.elements, case.features.len(), &case.id));
         while !rest.is_empty() {
             let score = |&(feature, failing): &(&str, usize)| {
-                let precision = failing as f64 / (failing + passing.get(feature).unwrap_or(&0)) as f64;
+                let precision =
+                    failing as f64 / (failing + passing.get(feature).unwrap_or(&0)) as f64;
                 (precision >= 0.25 && failing > 1).then_some(failing as f64 * precision.powi(3))
             };
             let scored = count_features(rest.iter().copied())
                 .into_iter()
                 .filter_map(|counted| Some((score(&counted)?, counted.0)));
-            let feature =
-                scored.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1))).map(|(_, feature)| feature);
+            let feature = scored
+                .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
+                .map(|(_, feature)| feature);
             let (cases, others) = rest.iter().partition(|case| {
                 feature.is_none_or(|feature| case.features.iter().any(|own| own == feature))
             });
@@ -60,7 +69,8 @@ pub fn group_failures<'a>(failures: &[&'a CaseReport], all: &'a [CaseReport]) ->
             groups.push(Group {
                 verdict,
                 cases,
-                shared: feature.map(|feature| (feature, passing.get(feature).copied().unwrap_or(0))),
+                shared: feature
+                    .map(|feature| (feature, passing.get(feature).copied().unwrap_or(0))),
             });
         }
     }

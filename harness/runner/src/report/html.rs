@@ -17,7 +17,11 @@ const ELEMENT: f64 = 28.0;
 pub fn to_html(reports: &[Report]) -> Result<String, Error> {
     let context = json!({"comparison": Comparison::of(reports), "backends": reports.iter().map(backend).collect::<Vec<_>>()});
     // The template's name ends in .html, which turns escaping on for every value.
-    let page = Environment::new().render_named_str("page.html", include_str!("page.html"), Serde(&context));
+    let page = Environment::new().render_named_str(
+        "page.html",
+        include_str!("page.html"),
+        Serde(&context),
+    );
     page.map(|page| printable(&page) + "\n")
         .map_err(|error| Error::Failed(format!("cannot render the page: {error}")))
 }
@@ -36,11 +40,18 @@ fn failure(case: &CaseReport) -> Value {
 fn drawing(picture: &Picture) -> Value {
     let scale = [0, 1].map(|axis| (DRAWING[axis] / picture.size[axis].max(1) as f64).min(ELEMENT));
     let pixels = |values: [u64; 2]| {
-        [0, 1].map(|axis| (values[axis] as f64 * scale[axis]).round().min(DRAWING[axis]) as u64)
+        [0, 1].map(|axis| {
+            (values[axis] as f64 * scale[axis])
+                .round()
+                .min(DRAWING[axis]) as u64
+        })
     };
     let rectangles = |tiles: &[Tile]| -> Vec<Value> {
         let rectangle = |tile: &Tile| {
-            let ([y, x], [height, width]) = (pixels(tile.offset), pixels(tile.extent).map(|len| len.max(2)));
+            let ([y, x], [height, width]) = (
+                pixels(tile.offset),
+                pixels(tile.extent).map(|len| len.max(2)),
+            );
             json!({"x": x, "y": y, "width": width, "height": height, "rank": tile.rank, "colour": tile.rank.unwrap_or(0) % 6, "is_labelled": tile.rank.is_some() && width.min(height) >= 14})
         };
         tiles.iter().map(rectangle).collect()

@@ -23,12 +23,18 @@ pub fn to_junit(
         if !stderr.is_empty() {
             case.set_system_err(printable(stderr));
         }
-        suites.entry(report.suite.to_string()).or_default().push(case);
+        suites
+            .entry(report.suite.to_string())
+            .or_default()
+            .push(case);
     }
     for id in unknown {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
         status.set_message(TestResult::UNKNOWN_ID);
-        suites.entry("baseline".to_owned()).or_default().push(TestCase::new(one_line(id), status));
+        suites
+            .entry("baseline".to_owned())
+            .or_default()
+            .push(TestCase::new(one_line(id), status));
     }
     let mut junit = quick_junit::Report::new(one_line(&backend.to_string()));
     for (name, cases) in suites {
@@ -36,7 +42,9 @@ pub fn to_junit(
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
-    junit.to_string().map_err(|error| Error::Failed(format!("cannot write JUnit XML: {error}")))
+    junit
+        .to_string()
+        .map_err(|error| Error::Failed(format!("cannot write JUnit XML: {error}")))
 }
 
 fn status(report: &CaseReport, baseline: Option<&Baseline>) -> TestCaseStatus {
@@ -45,11 +53,14 @@ fn status(report: &CaseReport, baseline: Option<&Baseline>) -> TestCaseStatus {
         TestResult::Passed => return TestCaseStatus::success(),
         TestResult::Unsupported => (TestCaseStatus::skipped(), "unsupported".to_owned()),
         TestResult::KnownFailure(headline) => (TestCaseStatus::skipped(), headline),
-        TestResult::Failed(headline) => (TestCaseStatus::non_success(NonSuccessKind::Failure), headline),
+        TestResult::Failed(headline) => (
+            TestCaseStatus::non_success(NonSuccessKind::Failure),
+            headline,
+        ),
     };
-    status
-        .set_type(report.verdict.name())
-        .set_message(one_line(format!("{headline}: {}", report.message).trim_end_matches(": ")));
+    status.set_type(report.verdict.name()).set_message(one_line(
+        format!("{headline}: {}", report.message).trim_end_matches(": "),
+    ));
     if let Some(picture) = &report.picture {
         status.set_description(printable(&picture.to_text()));
     }

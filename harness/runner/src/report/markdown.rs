@@ -39,11 +39,18 @@ fn cell(counts: &Counts) -> String {
 pub fn to_markdown(reports: &[Report]) -> String {
     let comparison = Comparison::of(reports);
     let totals = reports.iter().map(|report| {
-        vec![escaped(&report.backend.name), escaped(&report.backend.version), report.summary()]
+        vec![
+            escaped(&report.backend.name),
+            escaped(&report.backend.version),
+            report.summary(),
+        ]
     });
     let mut sections = vec![
         "# Resharding conformance\n".to_owned(),
-        table(["Backend", "Version", "Cases"].map(str::to_owned).into(), totals),
+        table(
+            ["Backend", "Version", "Cases"].map(str::to_owned).into(),
+            totals,
+        ),
     ];
     if comparison.corpora_differ {
         sections.push("These runs were not over the same cases.\n".to_owned());
@@ -54,7 +61,10 @@ pub fn to_markdown(reports: &[Report]) -> String {
             escaped(&changes.from),
             escaped(&changes.to)
         ));
-        let rows = changes.cases.iter().map(|case| case.iter().map(|text| escaped(text)).collect());
+        let rows = changes
+            .cases
+            .iter()
+            .map(|case| case.iter().map(|text| escaped(text)).collect());
         sections.push(if changes.cases.is_empty() {
             "No verdict changed.\n".to_owned()
         } else {
@@ -72,10 +82,17 @@ pub fn to_markdown(reports: &[Report]) -> String {
     ];
     for (title, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
         let header = std::iter::once(title.to_owned())
-            .chain(reports.iter().map(|report| escaped(&report.backend.to_string())))
+            .chain(
+                reports
+                    .iter()
+                    .map(|report| escaped(&report.backend.to_string())),
+            )
             .collect();
-        let row =
-            |row: &Row| std::iter::once(escaped(&row.label)).chain(row.cells.iter().map(cell)).collect();
+        let row = |row: &Row| {
+            std::iter::once(escaped(&row.label))
+                .chain(row.cells.iter().map(cell))
+                .collect()
+        };
         sections.extend([format!("## {title}\n"), table(header, rows.iter().map(row))]);
     }
     for report in reports {
@@ -91,8 +108,9 @@ pub fn to_markdown(reports: &[Report]) -> String {
                 ];
                 cells.map(escaped).into()
             });
-            let header =
-                ["Verdict", "Group", "Cases, smallest first", "The smallest"].map(str::to_owned).into();
+            let header = ["Verdict", "Group", "Cases, smallest first", "The smallest"]
+                .map(str::to_owned)
+                .into();
             sections.extend([
                 format!("## Failures of {}\n", escaped(&report.backend.to_string())),
                 table(header, rows),

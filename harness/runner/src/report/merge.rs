@@ -11,7 +11,9 @@ pub fn merge_parts(reports: Vec<(String, Report)>) -> Result<Vec<Report>, String
     let mut runs: Vec<Vec<(String, Report)>> = Vec::new();
     for (name, report) in reports {
         let is_same_run = |first: &Report| {
-            first.partition.is_some() && report.partition.is_some() && first.backend == report.backend
+            first.partition.is_some()
+                && report.partition.is_some()
+                && first.backend == report.backend
         };
         match runs.iter_mut().find(|run| is_same_run(&run[0].1)) {
             Some(run) => run.push((name, report)),
@@ -23,12 +25,16 @@ pub fn merge_parts(reports: Vec<(String, Report)>) -> Result<Vec<Report>, String
 
 fn merge(mut parts: Vec<(String, Report)>) -> Result<Report, String> {
     let (first_name, first) = &parts[0];
-    let Some(split) = first.partition else { return Ok(parts.swap_remove(0).1) };
+    let Some(split) = first.partition else {
+        return Ok(parts.swap_remove(0).1);
+    };
     let mut names = BTreeMap::new();
     for (name, report) in &parts {
         let part = report.partition.unwrap_or(split);
         if report.corpus_digest != first.corpus_digest {
-            return Err(format!("{name} is from another corpus or selection of cases than {first_name}"));
+            return Err(format!(
+                "{name} is from another corpus or selection of cases than {first_name}"
+            ));
         }
         if part.count != split.count || !(1..=split.count).contains(&part.index) {
             return Err(format!(
@@ -37,7 +43,10 @@ fn merge(mut parts: Vec<(String, Report)>) -> Result<Report, String> {
             ));
         }
         if let Some(earlier) = names.insert(part.index, name) {
-            return Err(format!("part {}/{} is repeated: {earlier} and {name}", part.index, part.count));
+            return Err(format!(
+                "part {}/{} is repeated: {earlier} and {name}",
+                part.index, part.count
+            ));
         }
     }
     let missing: Vec<String> = (1..=split.count)

@@ -83,7 +83,9 @@ pub struct CaseReport {
     pub picture: Option<Picture>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
@@ -109,8 +111,16 @@ impl Verdict {
     ];
 
     pub fn name(self) -> &'static str {
-        ["pass", "unsupported", "wrong", "accepted", "refused", "crashed", "timeout", "inconclusive"]
-            [self as usize]
+        [
+            "pass",
+            "unsupported",
+            "wrong",
+            "accepted",
+            "refused",
+            "crashed",
+            "timeout",
+            "inconclusive",
+        ][self as usize]
     }
 
     pub fn fails(self) -> bool {
@@ -175,8 +185,10 @@ impl Report {
         }
         let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
         let parse = |text: String| {
-            let Envelope { schema_id, schema_version } =
-                serde_json::from_str(&text).map_err(|error| error.to_string())?;
+            let Envelope {
+                schema_id,
+                schema_version,
+            } = serde_json::from_str(&text).map_err(|error| error.to_string())?;
             if schema_id != SCHEMA_ID || !schema_version.starts_with("1.") {
                 return Err(format!(
                     "it is {} version {}, not {SCHEMA_ID} 1.x",
@@ -196,21 +208,36 @@ impl Report {
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
-        self.cases.iter().filter(|case| case.verdict == verdict).count()
+        self.cases
+            .iter()
+            .filter(|case| case.verdict == verdict)
+            .count()
     }
 
     fn failure_groups(&self) -> Vec<Group<'_>> {
-        let failures: Vec<_> = self.cases.iter().filter(|case| case.verdict.fails()).collect();
+        let failures: Vec<_> = self
+            .cases
+            .iter()
+            .filter(|case| case.verdict.fails())
+            .collect();
         group_failures(&failures, &self.cases)
     }
 
     /// "3 passed, 2 failed (1 wrong, 1 crashed), 4 unsupported".
     pub fn summary(&self) -> String {
-        let failures: Vec<_> =
-            Verdict::ALL.into_iter().filter(|&verdict| verdict.fails() && self.count(verdict) > 0).collect();
-        let kinds: Vec<String> =
-            failures.iter().map(|&verdict| format!("{} {verdict}", self.count(verdict))).collect();
-        let kinds = if kinds.is_empty() { String::new() } else { format!(" ({})", kinds.join(", ")) };
+        let failures: Vec<_> = Verdict::ALL
+            .into_iter()
+            .filter(|&verdict| verdict.fails() && self.count(verdict) > 0)
+            .collect();
+        let kinds: Vec<String> = failures
+            .iter()
+            .map(|&verdict| format!("{} {verdict}", self.count(verdict)))
+            .collect();
+        let kinds = if kinds.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", kinds.join(", "))
+        };
         let failed: usize = failures.iter().map(|&verdict| self.count(verdict)).sum();
         format!(
             "{} passed, {failed} failed{kinds}, {} unsupported",

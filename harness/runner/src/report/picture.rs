@@ -54,52 +54,83 @@ impl Canvas {
         };
         let mut shown: Vec<usize> = (0..shape.len()).collect();
         shown.sort_by_cached_key(|&axis| {
-            (pieces().all(|piece| piece.element_extent[axis] == shape[axis]), shape[axis] == 1)
+            (
+                pieces().all(|piece| piece.element_extent[axis] == shape[axis]),
+                shape[axis] == 1,
+            )
         });
         shown.truncate(2);
         shown.sort_unstable();
         let across = shown.pop();
         let axes = [shown.pop(), across];
         let size = axes.map(|axis| axis.map_or(1, |axis| shape[axis]));
-        let picture =
-            Picture { tensor, shape, axes, size, source: Vec::new(), target: Vec::new(), wrong: Vec::new() };
-        Self { picture, wrong_cells: BTreeSet::new() }
+        let picture = Picture {
+            tensor,
+            shape,
+            axes,
+            size,
+            source: Vec::new(),
+            target: Vec::new(),
+            wrong: Vec::new(),
+        };
+        Self {
+            picture,
+            wrong_cells: BTreeSet::new(),
+        }
     }
 
     /// Marks where a run of elements, starting at flat `position`, differs.
     pub(crate) fn mark(&mut self, position: u64, expected: &[u8], actual: &[u8], width: usize) {
-        let Picture { shape, axes, size, .. } = &self.picture;
+        let Picture {
+            shape, axes, size, ..
+        } = &self.picture;
         let (strides, cell) = (row_major_strides(shape), cell_size(*size));
-        let mut differing =
-            (position..).zip(expected.chunks(width).zip(actual.chunks(width))).filter(|(_, (a, b))| a != b);
+        let mut differing = (position..)
+            .zip(expected.chunks(width).zip(actual.chunks(width)))
+            .filter(|(_, (a, b))| a != b);
         // One wrong element marks a cell, so a wide cell's other elements need no look.
-        let skip = if axes[1].is_some_and(|axis| axis + 1 == shape.len()) { cell[1] as usize / 4 } else { 0 };
+        let skip = if axes[1].is_some_and(|axis| axis + 1 == shape.len()) {
+            cell[1] as usize / 4
+        } else {
+            0
+        };
         let mut next = differing.next();
         while let Some((flat, _)) = next {
-            self.wrong_cells.insert(
-                [0, 1].map(|at| axes[at].map_or(0, |axis| flat / strides[axis] % shape[axis]) / cell[at]),
-            );
+            self.wrong_cells.insert([0, 1].map(|at| {
+                axes[at].map_or(0, |axis| flat / strides[axis] % shape[axis]) / cell[at]
+            }));
             next = differing.nth(skip);
         }
     }
 
     pub(crate) fn finish(self, case: &Case, target: &[Piece]) -> Picture {
-        let Self { mut picture, wrong_cells } = self;
+        let Self {
+            mut picture,
+            wrong_cells,
+        } = self;
         picture.source = picture.tiles(case.fragments.iter().map(|fragment| &fragment.piece));
         picture.target = picture.tiles(target.iter());
         let cell = cell_size(picture.size);
         let cells: Vec<[u64; 2]> = wrong_cells.into_iter().collect();
         for run in cells.chunk_by(|a, b| [a[0], a[1] + 1] == *b) {
             let offset = [0, 1].map(|at| run[0][at] * cell[at]);
-            let extent =
-                [0, 1].map(|at| ((run[run.len() - 1][at] + 1) * cell[at]).min(picture.size[at]) - offset[at]);
+            let extent = [0, 1].map(|at| {
+                ((run[run.len() - 1][at] + 1) * cell[at]).min(picture.size[at]) - offset[at]
+            });
             let is_above = |tile: &&mut Tile| {
-                (tile.offset[0] + tile.extent[0], tile.offset[1], tile.extent[1])
-                    == (offset[0], offset[1], extent[1])
+                (
+                    tile.offset[0] + tile.extent[0],
+                    tile.offset[1],
+                    tile.extent[1],
+                ) == (offset[0], offset[1], extent[1])
             };
             match picture.wrong.iter_mut().find(is_above) {
                 Some(above) => above.extent[0] += extent[0],
-                None => picture.wrong.push(Tile { rank: None, offset, extent }),
+                None => picture.wrong.push(Tile {
+                    rank: None,
+                    offset,
+                    extent,
+                }),
             }
         }
         picture
@@ -112,13 +143,22 @@ impl Picture {
         let mut seen = BTreeSet::new();
         let tile = |piece: &Piece| Tile {
             rank: piece.rank(),
-            offset: self.axes.map(|axis| axis.map_or(0, |axis| piece.element_offset[axis])),
-            extent: self.axes.map(|axis| axis.map_or(1, |axis| piece.element_extent[axis])),
+            offset: self
+                .axes
+                .map(|axis| axis.map_or(0, |axis| piece.element_offset[axis])),
+            extent: self
+                .axes
+                .map(|axis| axis.map_or(1, |axis| piece.element_extent[axis])),
         };
         let own = pieces.filter(|piece| {
-            piece.logical_tensor_id == self.tensor && piece.global_shape == self.shape && !piece.is_empty()
+            piece.logical_tensor_id == self.tensor
+                && piece.global_shape == self.shape
+                && !piece.is_empty()
         });
-        own.map(tile).filter(|tile| seen.insert((tile.offset, tile.extent))).take(MAX_SHARDS).collect()
+        own.map(tile)
+            .filter(|tile| seen.insert((tile.offset, tile.extent)))
+            .take(MAX_SHARDS)
+            .collect()
     }
 
     /// Which axes are shown, in words.
@@ -129,7 +169,11 @@ impl Picture {
             }
             _ => String::new(),
         };
-        format!("{} {:?}{axes}", reshardcheck_format::text::quoted(&self.tensor), self.shape)
+        format!(
+            "{} {:?}{axes}",
+            reshardcheck_format::text::quoted(&self.tensor),
+            self.shape
+        )
     }
 
     /// Three small maps side by side, with a character for each cell.
@@ -140,11 +184,14 @@ impl Picture {
             let symbol = |column: u64| {
                 let holds = |tile: &&Tile| {
                     (0..2).all(|at| {
-                        ([row, column][at] * cell[at]).wrapping_sub(tile.offset[at]) < tile.extent[at]
+                        ([row, column][at] * cell[at]).wrapping_sub(tile.offset[at])
+                            < tile.extent[at]
                     })
                 };
                 tiles.iter().find(holds).map_or('.', |tile| {
-                    tile.rank.and_then(|rank| char::from_digit((rank % 36) as u32, 36)).unwrap_or(mark)
+                    tile.rank
+                        .and_then(|rank| char::from_digit((rank % 36) as u32, 36))
+                        .unwrap_or(mark)
                 })
             };
             (0..columns).map(symbol).collect()

@@ -15,8 +15,13 @@ use crate::{all_faults, build, reported, runner};
 
 const QUICK_CASES: usize = 48;
 /// `--quick` also serves converters of real formats, and only these kinds of case can be staged as ZeRO.
-const QUICK_ALWAYS: &[&str] =
-    &["bad-missing-middle-zero3", "zero2-merge", "zero2-tied", "zero3-frozen-and-buffer", "zero3-merge"];
+const QUICK_ALWAYS: &[&str] = &[
+    "bad-missing-middle-zero3",
+    "zero2-merge",
+    "zero2-tied",
+    "zero3-frozen-and-buffer",
+    "zero3-merge",
+];
 
 pub(crate) struct Trial {
     pub(crate) case: TestCase,
@@ -31,7 +36,11 @@ pub(crate) static TRIALS: LazyLock<Vec<Trial>> = LazyLock::new(|| {
         let case = build(recipe, &recipes).unwrap();
         stage_job(&case, &scratch.path().join(case.id())).unwrap();
         let work = Work::load(&scratch.path().join(case.id()));
-        Trial { case, sound: SOUND.reshard(work.clone()), work }
+        Trial {
+            case,
+            sound: SOUND.reshard(work.clone()),
+            work,
+        }
     };
     let mut trials: Vec<Trial> = recipes
         .iter()
@@ -48,8 +57,15 @@ pub(crate) static FAILURES: LazyLock<Vec<(&str, Vec<CaseReport>)>> = LazyLock::n
     let failures = |&&(name, model): &&(&'static str, _)| {
         // Where a fault changes nothing, the verdict is the sound model's, which another test holds to a pass.
         let (model, runner): (crate::model::Model, _) = (model, runner(model));
-        let changed = trials.iter().filter(|trial| model.reshard(trial.work.clone()) != trial.sound);
-        (name, changed.map(|trial| runner.run(&trial.case).unwrap().report).collect())
+        let changed = trials
+            .iter()
+            .filter(|trial| model.reshard(trial.work.clone()) != trial.sound);
+        (
+            name,
+            changed
+                .map(|trial| runner.run(&trial.case).unwrap().report)
+                .collect(),
+        )
     };
     // A pool of its own: the global one must stay free for the parser, which the runs call into.
     rayon::ThreadPoolBuilder::new()
@@ -63,28 +79,50 @@ fn the_sound_model_passes_every_case() {
     let runner = runner(SOUND);
     for Trial { case, .. } in TRIALS.iter() {
         let report = runner.run(case).unwrap().report;
-        assert_eq!(report.verdict, Verdict::Pass, "{}: {}", report.id, report.message);
+        assert_eq!(
+            report.verdict,
+            Verdict::Pass,
+            "{}: {}",
+            report.id,
+            report.message
+        );
     }
 }
 
 #[test]
 fn no_faulty_backend_survives_and_each_passes_simple_cases() {
     assert_eq!(reported::FAULTS.len(), 40);
-    let valid = TRIALS.iter().filter(|trial| trial.case.suite == Suite::Exact).count();
-    let survivors: Vec<_> =
-        FAILURES.iter().filter(|(_, failures)| failures.is_empty()).map(|fault| fault.0).collect();
+    let valid = TRIALS
+        .iter()
+        .filter(|trial| trial.case.suite == Suite::Exact)
+        .count();
+    let survivors: Vec<_> = FAILURES
+        .iter()
+        .filter(|(_, failures)| failures.is_empty())
+        .map(|fault| fault.0)
+        .collect();
     assert!(survivors.is_empty(), "these survive: {survivors:?}");
     for (name, failures) in FAILURES.iter() {
         for failure in failures {
-            let is_caught = matches!(failure.verdict, Verdict::Wrong | Verdict::Accepted | Verdict::Refused);
+            let is_caught = matches!(
+                failure.verdict,
+                Verdict::Wrong | Verdict::Accepted | Verdict::Refused
+            );
             assert!(
                 is_caught,
                 "{name} changed its answer to {}, and the verdict is {}: {}",
                 failure.id, failure.verdict, failure.message
             );
         }
-        let passed = valid - failures.iter().filter(|failure| failure.suite == Suite::Exact).count();
-        assert!(passed >= 20, "{name} passes only {passed} valid cases, so it is no plausible resharder");
+        let passed = valid
+            - failures
+                .iter()
+                .filter(|failure| failure.suite == Suite::Exact)
+                .count();
+        assert!(
+            passed >= 20,
+            "{name} passes only {passed} valid cases, so it is no plausible resharder"
+        );
     }
 }
 
@@ -93,7 +131,11 @@ fn the_snapshot_says_which_cases_catch_which_fault() {
     let mut table = String::new();
     for (name, failures) in FAILURES.iter() {
         let ids: Vec<&str> = failures.iter().map(|failure| &*failure.id).collect();
-        let quick = if ids.iter().any(|id| QUICK.contains(id)) { "" } else { ", none in --quick" };
+        let quick = if ids.iter().any(|id| QUICK.contains(id)) {
+            ""
+        } else {
+            ", none in --quick"
+        };
         let more = if ids.len() > 12 { ", ..." } else { "" };
         writeln!(
             table,
@@ -118,12 +160,18 @@ fn the_snapshot_says_which_cases_catch_which_fault() {
 
 #[test]
 fn quick_is_the_greedy_cover_and_catches_every_reported_kind() {
-    let catchers: Vec<BTreeSet<&str>> =
-        FAILURES.iter().map(|(_, failures)| failures.iter().map(|failure| &*failure.id).collect()).collect();
+    let catchers: Vec<BTreeSet<&str>> = FAILURES
+        .iter()
+        .map(|(_, failures)| failures.iter().map(|failure| &*failure.id).collect())
+        .collect();
     let mut chosen: BTreeSet<&str> = QUICK_ALWAYS.iter().copied().collect();
     while chosen.len() < QUICK_CASES {
         // A reported kind counts for more than one of our own, and of equals the smaller case wins.
-        let open: Vec<_> = catchers.iter().enumerate().filter(|(_, ids)| ids.is_disjoint(&chosen)).collect();
+        let open: Vec<_> = catchers
+            .iter()
+            .enumerate()
+            .filter(|(_, ids)| ids.is_disjoint(&chosen))
+            .collect();
         let gain = |id: &&str| {
             open.iter()
                 .filter(|(_, ids)| ids.contains(id))
@@ -133,6 +181,14 @@ fn quick_is_the_greedy_cover_and_catches_every_reported_kind() {
         let ids = TRIALS.iter().rev().map(|trial| trial.case.id());
         chosen.extend(ids.filter(|id| !chosen.contains(id)).max_by_key(gain));
     }
-    assert!(catchers[..reported::FAULTS.len()].iter().all(|ids| !ids.is_disjoint(&chosen)));
-    assert!(chosen.iter().eq(QUICK), "QUICK in the catalog should be {:?}", Vec::from_iter(&chosen));
+    assert!(
+        catchers[..reported::FAULTS.len()]
+            .iter()
+            .all(|ids| !ids.is_disjoint(&chosen))
+    );
+    assert!(
+        chosen.iter().eq(QUICK),
+        "QUICK in the catalog should be {:?}",
+        Vec::from_iter(&chosen)
+    );
 }

@@ -12,35 +12,99 @@ fn failures(name: &str) -> &'static [CaseReport] {
 #[test]
 fn each_cause_is_named_when_it_is_the_cause() {
     for (name, case, cause) in [
-        ("floor-stride-offsets", "chunk-uneven-merge", "rows 2..4 hold rows 3..5"),
-        ("floor-stride-offsets", "chunk-columns-uneven-merge", "columns 2..4 hold columns 3..5"),
-        ("first-shard-only", "chunk-even-merge", "rows 2..4 left as zeros"),
+        (
+            "floor-stride-offsets",
+            "chunk-uneven-merge",
+            "rows 2..4 hold rows 3..5",
+        ),
+        (
+            "floor-stride-offsets",
+            "chunk-columns-uneven-merge",
+            "columns 2..4 hold columns 3..5",
+        ),
+        (
+            "first-shard-only",
+            "chunk-even-merge",
+            "rows 2..4 left as zeros",
+        ),
         ("scalar-zeroed", "scalar", "left as zeros"),
-        ("false-tie", "storage-id-shared", "holds the values of tensor \"a\""),
-        ("padding-kept", "world2-uneven-1d", "source padding leaked into elements 3..4"),
-        ("padding-before-ignored", "padding-before-merge", "source padding leaked"),
+        (
+            "false-tie",
+            "storage-id-shared",
+            "holds the values of tensor \"a\"",
+        ),
+        (
+            "padding-kept",
+            "world2-uneven-1d",
+            "source padding leaked into elements 3..4",
+        ),
+        (
+            "padding-before-ignored",
+            "padding-before-merge",
+            "source padding leaked",
+        ),
         (
             "files-copied-when-boxes-match",
             "padding-same-layout",
             "source padding leaked into the target's padding",
         ),
-        ("target-padding-repeats-the-edge", "padding-after-split", "the padding holds tensor data"),
-        ("blanket-dtype-cast", "chunk-even-merge", "rounded through bfloat16"),
-        ("cast-through-float32", "dtype-float64-reshard", "rounded through float32"),
-        ("cast-through-float32", "dtype-int32-reshard", "rounded through float32"),
-        ("cast-through-float64", "dtype-int64-reshard", "rounded through float64"),
-        ("transpose-guessed-from-shape", "transposed-whole-merge", "transposed"),
+        (
+            "target-padding-repeats-the-edge",
+            "padding-after-split",
+            "the padding holds tensor data",
+        ),
+        (
+            "blanket-dtype-cast",
+            "chunk-even-merge",
+            "rounded through bfloat16",
+        ),
+        (
+            "cast-through-float32",
+            "dtype-float64-reshard",
+            "rounded through float32",
+        ),
+        (
+            "cast-through-float32",
+            "dtype-int32-reshard",
+            "rounded through float32",
+        ),
+        (
+            "cast-through-float64",
+            "dtype-int64-reshard",
+            "rounded through float64",
+        ),
+        (
+            "transpose-guessed-from-shape",
+            "transposed-whole-merge",
+            "transposed",
+        ),
         ("strides-ignored", "transposed-merge", "transposed"),
         ("target-strides-ignored", "transposed-split", "transposed"),
-        ("nan-made-canonical", "dtype-float32-special", "NaN payloads"),
-        ("shards-added-into-zeros", "all-negative-zero", "the sign of zero"),
+        (
+            "nan-made-canonical",
+            "dtype-float32-special",
+            "NaN payloads",
+        ),
+        (
+            "shards-added-into-zeros",
+            "all-negative-zero",
+            "the sign of zero",
+        ),
         ("subnormals-flushed", "dtype-float32-special", "subnormal"),
         ("infinities-clamped", "dtype-float64-special", "clamped"),
         ("int16-byte-swapped", "dtype-int16-reshard", "reverse order"),
         ("replicas-summed", "replicas-whole-merge", "doubled"),
         ("replicas-concatenated", "replicas-three", "3 times over"),
-        ("scalar-treated-as-vector", "scalar", "only the shape is wrong"),
-        ("target-gets-the-first-piece", "dtype-uint8-reshard", "rows 3..6 hold rows 0..3"),
+        (
+            "scalar-treated-as-vector",
+            "scalar",
+            "only the shape is wrong",
+        ),
+        (
+            "target-gets-the-first-piece",
+            "dtype-uint8-reshard",
+            "rows 3..6 hold rows 0..3",
+        ),
     ] {
         let report = failures(name)
             .iter()
@@ -56,14 +120,21 @@ fn each_cause_is_named_when_it_is_the_cause() {
 
 #[test]
 fn no_cause_is_named_when_it_is_not_the_cause() {
-    let is_arithmetic = |name: &str| ["cast", "through", "clamped"].iter().any(|word| name.contains(word));
+    let is_arithmetic = |name: &str| {
+        ["cast", "through", "clamped"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
     for (name, failures) in FAILURES.iter() {
-        for (failure, cause) in
-            failures.iter().flat_map(|failure| failure.diagnosis.iter().map(move |cause| (failure, cause)))
+        for (failure, cause) in failures
+            .iter()
+            .flat_map(|failure| failure.diagnosis.iter().map(move |cause| (failure, cause)))
         {
             let has = |feature: &str| failure.features.iter().any(|own| own == feature);
             let is_possible = match cause {
-                _ if cause.contains("rounded") || cause.contains("truncated") => is_arithmetic(name),
+                _ if cause.contains("rounded") || cause.contains("truncated") => {
+                    is_arithmetic(name)
+                }
                 _ if cause.contains("source padding") => has("padding"),
                 _ if cause.contains("reverse order") => name.contains("byte-swapped"),
                 _ if cause.contains("doubled") => name.contains("summed"),
@@ -89,21 +160,42 @@ fn failures_are_grouped_by_what_they_share_with_the_smallest_first() {
         ("float-only-item-size", "have an integer dtype"),
     ] {
         let runner = runner(fault(name));
-        let valid = TRIALS.iter().filter(|trial| trial.case.case.expect.is_none());
-        let all: Vec<CaseReport> = valid.map(|trial| runner.run(&trial.case).unwrap().report).collect();
-        let groups =
-            group_failures(&all.iter().filter(|report| report.verdict.fails()).collect::<Vec<_>>(), &all);
-        assert!(groups[0].heading().contains(shared), "{name}: {}", groups[0].heading());
+        let valid = TRIALS
+            .iter()
+            .filter(|trial| trial.case.case.expect.is_none());
+        let all: Vec<CaseReport> = valid
+            .map(|trial| runner.run(&trial.case).unwrap().report)
+            .collect();
+        let groups = group_failures(
+            &all.iter()
+                .filter(|report| report.verdict.fails())
+                .collect::<Vec<_>>(),
+            &all,
+        );
+        assert!(
+            groups[0].heading().contains(shared),
+            "{name}: {}",
+            groups[0].heading()
+        );
         assert!(groups[0].cases.is_sorted_by_key(|case| case.elements));
     }
 }
 
 #[test]
 fn the_map_marks_the_wrong_region() {
-    let report =
-        failures("first-shard-only").iter().find(|failure| failure.id == "mesh2-grid-merge").unwrap();
+    let report = failures("first-shard-only")
+        .iter()
+        .find(|failure| failure.id == "mesh2-grid-merge")
+        .unwrap();
     let map = report.picture.as_ref().unwrap().to_text();
-    let rows: Vec<Vec<&str>> = map.lines().skip(1).map(|line| line.split_whitespace().collect()).collect();
-    let (top, bottom) = (["000111", "000000", "...XXX"], ["222333", "000000", "XXXXXX"]);
+    let rows: Vec<Vec<&str>> = map
+        .lines()
+        .skip(1)
+        .map(|line| line.split_whitespace().collect())
+        .collect();
+    let (top, bottom) = (
+        ["000111", "000000", "...XXX"],
+        ["222333", "000000", "XXXXXX"],
+    );
     assert_eq!(rows, [top, top, bottom, bottom]);
 }

@@ -72,7 +72,11 @@ pub(crate) const SOUND: Model = Model {
             array.is_whole() && (array.dtype, &*array.shape) == (piece.dtype, piece.payload_shape())
         })
     },
-    replicas_agree: |members| members.iter().all(|member| member.values == members[0].values),
+    replicas_agree: |members| {
+        members
+            .iter()
+            .all(|member| member.values == members[0].values)
+    },
     is_tiled: |boxes| holders(boxes).iter().all(|&count| count == 1),
     ties_agree: |members| members.iter().all(|member| *member == members[0]),
     on_plan: |_| (),
@@ -87,7 +91,11 @@ pub(crate) fn count(shape: &[u64]) -> usize {
 
 impl Array {
     pub(crate) fn zeros(dtype: Dtype, shape: &[u64]) -> Self {
-        Self { dtype, shape: shape.to_vec(), values: vec![0; count(shape)] }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            values: vec![0; count(shape)],
+        }
     }
 
     pub(crate) fn is_whole(&self) -> bool {
@@ -103,30 +111,48 @@ fn walk(first: u64, extent: &[u64], strides: &[u64]) -> Vec<usize> {
             .flat_map(|start| (0..len).map(move |index| start + (index * stride) as usize))
             .collect()
     };
-    extent.iter().zip(strides).fold(vec![first as usize], spread)
+    extent
+        .iter()
+        .zip(strides)
+        .fold(vec![first as usize], spread)
 }
 
 fn dot(index: &[u64], strides: &[u64]) -> u64 {
-    index.iter().zip(strides).map(|(index, stride)| index * stride).sum()
+    index
+        .iter()
+        .zip(strides)
+        .map(|(index, stride)| index * stride)
+        .sum()
 }
 
 pub(crate) fn global_positions(piece: &Piece) -> Vec<usize> {
     let strides = row_major_strides(&piece.global_shape);
-    walk(dot(&piece.element_offset, &strides), &piece.element_extent, &strides)
+    walk(
+        dot(&piece.element_offset, &strides),
+        &piece.element_extent,
+        &strides,
+    )
 }
 
 pub(crate) fn stored_positions(piece: &Piece) -> Vec<usize> {
-    let (offset, strides) = piece
-        .view
-        .clone()
-        .map_or_else(|| (0, row_major_strides(&piece.local_shape)), |view| (view.offset, view.strides));
-    walk(offset + dot(&piece.padding.before, &strides), &piece.element_extent, &strides)
+    let (offset, strides) = piece.view.clone().map_or_else(
+        || (0, row_major_strides(&piece.local_shape)),
+        |view| (view.offset, view.strides),
+    );
+    walk(
+        offset + dot(&piece.padding.before, &strides),
+        &piece.element_extent,
+        &strides,
+    )
 }
 
 /// How many boxes hold each element.
 pub(crate) fn holders(boxes: &[&Piece]) -> Vec<u8> {
     let mut counts = vec![0u8; count(&boxes[0].global_shape)];
-    boxes.iter().flat_map(|piece| global_positions(piece)).for_each(|position| counts[position] += 1);
+    boxes
+        .iter()
+        .flat_map(|piece| global_positions(piece))
+        .for_each(|position| counts[position] += 1);
     counts
 }
 
@@ -137,14 +163,31 @@ pub(crate) fn index_in(piece: &Piece, number: usize) -> Vec<u64> {
 
 impl Work {
     pub(crate) fn load(source: &Path) -> Self {
-        let job =
-            parse_job(&fs::read_to_string(source.join("job.json")).unwrap(), Limits::default()).unwrap().0;
-        let names =
-            fs::read_dir(source).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let read =
-            |name: String| Some((name.clone(), read_leniently(&fs::read(source.join(&name)).unwrap())?));
-        let files = names.filter(|name| name != "job.json").filter_map(read).collect();
-        Self { source: job.fragments, target: job.target.fragments, world_size: job.world_size, files }
+        let job = parse_job(
+            &fs::read_to_string(source.join("job.json")).unwrap(),
+            Limits::default(),
+        )
+        .unwrap()
+        .0;
+        let names = fs::read_dir(source)
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let read = |name: String| {
+            Some((
+                name.clone(),
+                read_leniently(&fs::read(source.join(&name)).unwrap())?,
+            ))
+        };
+        let files = names
+            .filter(|name| name != "job.json")
+            .filter_map(read)
+            .collect();
+        Self {
+            source: job.fragments,
+            target: job.target.fragments,
+            world_size: job.world_size,
+            files,
+        }
     }
 
     pub(crate) fn payload(&self, piece: &Piece) -> Option<&Array> {
@@ -155,7 +198,9 @@ impl Work {
     fn parts(&self) -> BTreeMap<String, Vec<Part>> {
         let mut tensors: BTreeMap<String, Vec<Part>> = BTreeMap::new();
         for fragment in &self.source {
-            let stored = self.payload(&fragment.piece).map_or(&[][..], |array| &array.values);
+            let stored = self
+                .payload(&fragment.piece)
+                .map_or(&[][..], |array| &array.values);
             let values = stored_positions(&fragment.piece)
                 .into_iter()
                 .map(|at| stored.get(at).copied().unwrap_or(0))
@@ -163,7 +208,10 @@ impl Work {
             tensors
                 .entry(fragment.piece.logical_tensor_id.clone())
                 .or_default()
-                .push(Part { fragment: fragment.clone(), values });
+                .push(Part {
+                    fragment: fragment.clone(),
+                    values,
+                });
         }
         tensors
     }
@@ -174,12 +222,28 @@ fn read_leniently(file: &[u8]) -> Option<Arrays> {
     let (header, data) = rest.split_at_checked(u64::from_le_bytes(*len) as usize)?;
     let array = |(key, entry): (String, Value)| {
         let dtype = Dtype::from_safetensors(serde_json::from_value(entry["dtype"].clone()).ok()?)?;
-        let [start, end] =
-            [0, 1].map(|side| data.len().min(entry["data_offsets"][side].as_u64().unwrap_or(0) as usize));
-        let values = data[start..end].chunks_exact(dtype.width()).map(Dtype::bits).collect();
-        Some((key, Array { dtype, shape: serde_json::from_value(entry["shape"].clone()).ok()?, values }))
+        let [start, end] = [0, 1].map(|side| {
+            data.len()
+                .min(entry["data_offsets"][side].as_u64().unwrap_or(0) as usize)
+        });
+        let values = data[start..end]
+            .chunks_exact(dtype.width())
+            .map(Dtype::bits)
+            .collect();
+        Some((
+            key,
+            Array {
+                dtype,
+                shape: serde_json::from_value(entry["shape"].clone()).ok()?,
+                values,
+            },
+        ))
     };
-    serde_json::from_slice::<BTreeMap<String, Value>>(header).ok()?.into_iter().map(array).collect()
+    serde_json::from_slice::<BTreeMap<String, Value>>(header)
+        .ok()?
+        .into_iter()
+        .map(array)
+        .collect()
 }
 
 /// A later part overwrites an earlier one, and what falls outside the tensor is lost.
@@ -187,7 +251,11 @@ fn assemble(parts: &[Part]) -> Option<Array> {
     let mut whole = Array::zeros(parts.first()?.dtype, &parts[0].global_shape);
     for part in parts {
         for (position, &value) in global_positions(part).into_iter().zip(&part.values) {
-            whole.values.get_mut(position).into_iter().for_each(|slot| *slot = value);
+            whole
+                .values
+                .get_mut(position)
+                .into_iter()
+                .for_each(|slot| *slot = value);
         }
     }
     Some(whole)
@@ -195,12 +263,14 @@ fn assemble(parts: &[Part]) -> Option<Array> {
 
 impl Model {
     fn accepts(&self, work: &Work) -> bool {
-        let named: BTreeSet<&String> =
-            work.source.iter().map(|fragment| &fragment.piece.payload_file).collect();
-        let payloads_are_sound = work
+        let named: BTreeSet<&String> = work
             .source
             .iter()
-            .all(|fragment| (self.payload_is_sound)(&fragment.piece, work.payload(&fragment.piece)));
+            .map(|fragment| &fragment.piece.payload_file)
+            .collect();
+        let payloads_are_sound = work.source.iter().all(|fragment| {
+            (self.payload_is_sound)(&fragment.piece, work.payload(&fragment.piece))
+        });
         if !payloads_are_sound || work.files.keys().any(|name| !named.contains(name)) {
             return false;
         }
@@ -208,18 +278,31 @@ impl Model {
         for parts in work.parts().values() {
             let mut groups: BTreeMap<_, Vec<&Part>> = BTreeMap::new();
             for part in parts {
-                let group = part.fragment.replica.group_id.as_ref().ok_or(&part.fragment.fragment_id);
-                groups.entry((&part.element_offset, &part.element_extent, group)).or_default().push(part);
+                let group = part
+                    .fragment
+                    .replica
+                    .group_id
+                    .as_ref()
+                    .ok_or(&part.fragment.fragment_id);
+                groups
+                    .entry((&part.element_offset, &part.element_extent, group))
+                    .or_default()
+                    .push(part);
             }
             let boxes: Vec<&Piece> = groups.values().map(|members| &**members[0]).collect();
-            if !groups.values().all(|members| (self.replicas_agree)(members)) || !(self.is_tiled)(&boxes) {
+            if !groups
+                .values()
+                .all(|members| (self.replicas_agree)(members))
+                || !(self.is_tiled)(&boxes)
+            {
                 return false;
             }
             if let Some(tie) = &parts[0].fragment.tie_group_id {
                 ties.entry(tie.clone()).or_default().extend(assemble(parts));
             }
         }
-        ties.values().all(|members| (self.ties_agree)(&members.iter().collect::<Vec<_>>()))
+        ties.values()
+            .all(|members| (self.ties_agree)(&members.iter().collect::<Vec<_>>()))
     }
 
     /// `None` is a rejection.
@@ -239,7 +322,9 @@ impl Model {
         let mut output = Output::new();
         for piece in &work.target {
             let file = output.entry(piece.payload_file.clone()).or_default();
-            let Some(whole) = tensors.get(&piece.logical_tensor_id) else { continue };
+            let Some(whole) = tensors.get(&piece.logical_tensor_id) else {
+                continue;
+            };
             if whole.shape != piece.global_shape && piece.local_shape == piece.global_shape {
                 file.insert(piece.payload_key.clone(), whole.clone());
                 continue;
@@ -247,7 +332,10 @@ impl Model {
             let stored = file
                 .entry(piece.payload_key.clone())
                 .or_insert_with(|| Array::zeros(whole.dtype, piece.payload_shape()));
-            for (from, to) in global_positions(piece).into_iter().zip(stored_positions(piece)) {
+            for (from, to) in global_positions(piece)
+                .into_iter()
+                .zip(stored_positions(piece))
+            {
                 stored
                     .values
                     .get_mut(to)
@@ -261,15 +349,22 @@ impl Model {
 
     pub(crate) fn answer(&self, source: &Path, folder: &Path) -> Answer {
         let Some(output) = self.reshard(Work::load(source)) else {
-            return Answer::Rejected { message: "the model refuses".to_owned(), code: None };
+            return Answer::Rejected {
+                message: "the model refuses".to_owned(),
+                code: None,
+            };
         };
         for (name, arrays) in output {
-            let (header, mut bytes) =
-                Header::plan(arrays.iter().map(|(key, array)| (&**key, array.dtype, &*array.shape))).unwrap();
+            let (header, mut bytes) = Header::plan(
+                arrays
+                    .iter()
+                    .map(|(key, array)| (&**key, array.dtype, &*array.shape)),
+            )
+            .unwrap();
             bytes.resize(header.file_len as usize, 0);
             for (array, entry) in arrays.values().zip(header.entries.values()) {
-                let elements =
-                    bytes[entry.start as usize..][..entry.len as usize].chunks_mut(array.dtype.width());
+                let elements = bytes[entry.start as usize..][..entry.len as usize]
+                    .chunks_mut(array.dtype.width());
                 elements.zip(&array.values).for_each(|(element, bits)| {
                     element.copy_from_slice(&bits.to_le_bytes()[..element.len()])
                 });
