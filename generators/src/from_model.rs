@@ -6,8 +6,8 @@ use std::io;
 use std::path::Path;
 use std::str::FromStr;
 
-use reshardcheck_format::files::{open_regular, read_at};
 use reshardcheck_format::{Checkpoint, Error, element_count};
+use reshardcheck_support::files::{open_regular, read_at};
 
 use crate::joined_writes::JoinedWrites;
 use crate::layout::{Layout, Placement, Scheme, chunk, flat, mesh, only, rule};

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use reshardcheck_format::files::write_at;
+use reshardcheck_support::files::write_at;
 
 const HELD_BYTES: usize = 1 << 19;
 

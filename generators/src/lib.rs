@@ -12,6 +12,7 @@ mod draws;
 mod from_model;
 mod joined_writes;
 mod layout;
+pub mod models;
 mod quirks;
 mod recipe;
 mod records;

@@ -38,6 +38,7 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
     let merged = || Map::from_iter([("world_size".to_owned(), 1.into())]);
     Case {
         schema_id: Schema::Extended,
+        model: None,
         schema_version: SCHEMA_VERSION.to_owned(),
         case_id: recipe.id.clone(),
         world_size: recipe.source.world_size(),

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::files::{create_zeroed, read_at, require_space, write_at};
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::{
     CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, to_canonical_json,
 };
+use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 
 use crate::joined_writes::JoinedWrites;
 use crate::recipe::Recipe;

@@ -6,10 +6,10 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::files::{is_plain_name, shards_in};
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, Payload, Refusal};
+use reshardcheck_support::files::{is_plain_name, shards_in};
+use reshardcheck_support::text::quoted;
 
 use crate::rules::named;
 

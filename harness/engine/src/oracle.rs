@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Digest, Dtype, Error, Hasher, Oracle, Refusal, unravel};
+use reshardcheck_support::text::quoted;
 
 use crate::storage::Files;
 use crate::sweep::{Consumer, Progress};

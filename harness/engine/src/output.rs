@@ -5,9 +5,10 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::files::{TEMPORARY_PREFIX, create_zeroed, folder_of, require_space};
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Detail, Error, Piece, Scratch, Target, row_major_strides};
+use reshardcheck_format::{Detail, Error, Piece, Target, row_major_strides};
+use reshardcheck_support::Scratch;
+use reshardcheck_support::files::{TEMPORARY_PREFIX, create_zeroed, folder_of, require_space};
 
 use crate::region::Frontier;
 use crate::storage::{Files, Stored};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use reshardcheck_format::text::ranges;
 use reshardcheck_format::{Piece, row_major_strides, unravel};
+use reshardcheck_support::text::ranges;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Region {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Detail, Digest, Fragment, Piece, Refusal, Schema};
+use reshardcheck_support::text::{counted, quoted};
 
 use crate::coverage::{find_gap, find_overlap};
 use crate::tensor::Tensor;

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::files::folder_of;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{
     CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JOB_FILE, Limits,
     Oracle, Refusal, Schema, Target, element_count, manifest_digest, parse_job, read_manifest,
 };
+use reshardcheck_support::files::folder_of;
+use reshardcheck_support::text::quoted;
 
 use crate::sweep::Progress;
 use crate::verify::{Verifier, discard};

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use reshardcheck_format::files::{open_regular, read_at, write_at};
 use reshardcheck_format::{Detail, Error, row_major_strides};
+use reshardcheck_support::files::{open_regular, read_at, write_at};
 
 use crate::strided::{self, Axis};
 

@@ -1,9 +1,9 @@
 //! Whether a target can be produced from a source, and says one thing about every stored element.
 
-use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::tensor_file::METADATA_KEY;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Piece, Refusal, Target};
+use reshardcheck_support::files::is_plain_name;
+use reshardcheck_support::text::quoted;
 
 use crate::tensor::{self, Tensor};
 

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{
     Checkpoint, Checksum, Detail, Digest, Error, Piece, Refusal, Schema, row_major_strides,
 };
+use reshardcheck_support::text::quoted;
 
 use crate::reader::fragment_digest;
 use crate::rules::{self, named};

@@ -3,8 +3,9 @@
 use std::fs;
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{Detail, Error, Limits, Scratch};
+use reshardcheck_format::{Detail, Error, Limits};
 use reshardcheck_generators::catalog;
+use reshardcheck_support::Scratch;
 
 #[test]
 fn a_shard_that_shrinks_is_refused_and_leaves_no_output() {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Detail, Dtype, Fragment, Target};
+use crate::{Detail, Dtype, Fragment, Model, Target};
 
 pub const CASE_FILE: &str = "case.json";
 
@@ -46,6 +46,9 @@ pub struct Case {
     pub target: Option<Target>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
+    /// The model that the tensors are, in a case of the `models` suite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
 }
 
 /// Free-form axis sizes. Description only.
@@ -103,6 +106,7 @@ pub enum Suite {
     Refuse,
     Manifest,
     Large,
+    Models,
 }
 
 impl Suite {
@@ -138,6 +142,7 @@ impl fmt::Display for Suite {
             Self::Refuse => "refuse",
             Self::Manifest => "manifest",
             Self::Large => "large",
+            Self::Models => "models",
         })
     }
 }

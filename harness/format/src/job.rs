@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Dtype, Fragment, Piece};
+use crate::{Dtype, Fragment, Model, Piece};
 
 pub const JOB_FILE: &str = "job.json";
 /// Where a plain merge goes.
@@ -32,6 +32,9 @@ pub struct Job<Records = Vec<Fragment>> {
     /// The recipe that the fragments were cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Value>,
+    /// The model that the tensors are, in a case of the `models` suite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
 }
 
 /// The layout to produce.

@@ -8,16 +8,14 @@ mod checkpoint;
 mod digest;
 mod dtype;
 mod features;
-pub mod files;
 mod fragment;
 mod job;
 mod limits;
+mod model;
 mod parse;
 mod piece;
 mod refusal;
-mod scratch;
 pub mod tensor_file;
-pub mod text;
 
 pub use canonical::{to_canonical_json, to_compact_json};
 pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
@@ -28,12 +26,12 @@ pub use features::{FEATURES, features};
 pub use fragment::{Fragment, Replica, Role, manifest_digest};
 pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
+pub use model::{Arrangement, Convention, Model};
 pub use parse::{CaseFile, parse_job, read_manifest};
 pub use piece::{
     Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
 };
 pub use refusal::{Detail, Error, Refusal};
-pub use scratch::{Scratch, remove_tree};
 
 /// The version that every schema is written with. Any 1.x is read.
 pub const SCHEMA_VERSION: &str = "1.0.0";

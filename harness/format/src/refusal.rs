@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{fmt, io};
 
+use reshardcheck_support::SystemError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -139,14 +140,16 @@ impl Refusal {
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    System(#[from] SystemError),
     #[error("{0}")]
     Failed(String),
 }
 
 impl Error {
     /// For `map_err`: "cannot {action} {path}: {cause}".
-    pub fn io<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Self + Copy + 'a {
-        move |cause| Self::Failed(format!("cannot {action} {}: {cause}", path.display()))
+    pub fn io<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Self + Copy + 'a {
+        move |cause| SystemError::io(action, path)(cause).into()
     }
 
     pub fn within(self, place: impl fmt::Display) -> Self {

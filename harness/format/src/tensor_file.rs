@@ -8,9 +8,9 @@ use std::path::Path;
 use safetensors::tensor::TensorInfo;
 use serde_json::value::RawValue;
 
-use crate::files::{open_regular, read_at};
-use crate::text::{quoted, shortened};
 use crate::{Detail, Dtype, Error, Limits, Refusal, element_count, parse};
+use reshardcheck_support::files::{open_regular, read_at};
+use reshardcheck_support::text::{quoted, shortened};
 
 /// The one key of a header that is not a tensor.
 pub const METADATA_KEY: &str = "__metadata__";

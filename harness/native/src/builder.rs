@@ -1,9 +1,9 @@
 //! Turns what a reader finds into fragments, and keeps the promises that a `Checkpoint` makes.
 
-use reshardcheck_format::text::{quoted, ranges};
 use reshardcheck_format::{
     Checkpoint, Detail, Dtype, Error, Fragment, Limits, Payload, Piece, Refusal, element_count,
 };
+use reshardcheck_support::text::{quoted, ranges};
 
 use crate::Opened;
 use crate::excess::{check_fragments, too_many_bytes};

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_format::files::{folder_of, is_plain_name};
-use reshardcheck_format::text::{decode, quoted};
 use reshardcheck_format::{Detail, Error};
+use reshardcheck_support::files::{folder_of, is_plain_name};
+use reshardcheck_support::text::{decode, quoted};
 
 use crate::folder::{Folder, Shard, some_of};
 use crate::weights::{self, Selection};

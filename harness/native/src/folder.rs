@@ -7,9 +7,9 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use reshardcheck_format::files::is_plain_name;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Refusal};
+use reshardcheck_support::files::is_plain_name;
+use reshardcheck_support::text::quoted;
 
 use crate::excess::check_bytes;
 

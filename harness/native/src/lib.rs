@@ -9,8 +9,9 @@ mod excess;
 mod folder;
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod model_view;
 mod pickle;
-mod stage;
+pub mod stage;
 mod stored;
 mod torch;
 mod weights;

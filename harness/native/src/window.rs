@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use reshardcheck_format::files::read_at;
 use reshardcheck_format::{Detail, Error};
+use reshardcheck_support::files::read_at;
 
 pub(crate) const BLOCK: u64 = 1024;
 

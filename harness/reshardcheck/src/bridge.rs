@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use reshardcheck_format::text::{one_line, printable};
-use reshardcheck_format::{Error, Limits, Scratch, Suite};
+use reshardcheck_format::{Error, Limits, Suite};
 use reshardcheck_runner::driver::InProcess;
 use reshardcheck_runner::{Baseline, Options, Runner, Standing, TestResult};
+use reshardcheck_support::Scratch;
+use reshardcheck_support::text::{one_line, printable};
 
 use crate::Backend;
 use crate::backend::in_process;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{CASE_FILE, Error, Limits, Suite};
 use reshardcheck_generators::{Recipe, catalog, large_catalog};
 use reshardcheck_runner::TestCase;
+use reshardcheck_support::text::quoted;
 
 use crate::index::Index;
 use crate::input::has;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_format::files::is_plain_name;
-use reshardcheck_format::text::decode;
 use reshardcheck_format::{Digest, Error, SCHEMA_VERSION};
+use reshardcheck_support::files::is_plain_name;
+use reshardcheck_support::text::decode;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const INDEX_FILE: &str = "index.json";

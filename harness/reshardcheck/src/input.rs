@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::files::folder_of;
 use reshardcheck_format::{CASE_FILE, Error, JOB_FILE, Limits};
+use reshardcheck_support::files::folder_of;
 
 pub(crate) struct Input {
     pub(crate) source: Source,

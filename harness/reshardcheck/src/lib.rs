@@ -22,11 +22,19 @@
 
 mod backend;
 mod bridge;
+mod checking;
 mod cli;
 mod corpus;
+mod fuzz;
+mod generation;
+mod host;
 mod index;
 mod input;
+mod schedule;
+mod selection;
+mod session;
 mod validation;
+mod weights;
 
 pub use backend::{Backend, Failure, Job, Reference, reshard};
 pub use bridge::Tests;

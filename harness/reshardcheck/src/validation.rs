@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{
-    CASE_FILE, CaseFile, Digest, Error, Expect, Limits, Scratch, read_manifest,
-};
+use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Error, Expect, Limits, read_manifest};
 use reshardcheck_runner::{TestCase, stage_job};
+use reshardcheck_support::Scratch;
 use walkdir::WalkDir;
 
 use crate::input::{has, manifest_folder};

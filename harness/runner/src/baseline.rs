@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_format::files::write_atomically;
-use reshardcheck_format::text::{decode, quoted};
 use reshardcheck_format::{Digest, Error};
+use reshardcheck_support::files::write_atomically;
+use reshardcheck_support::text::{decode, quoted};
 
 use crate::report::{CaseReport, Verdict};
 
@@ -174,7 +174,10 @@ impl Baseline {
         results: &[CaseReport],
         exists: impl Fn(&str) -> bool,
     ) -> Result<(), Error> {
-        write_atomically(path, self.updated(results, exists).as_bytes())
+        Ok(write_atomically(
+            path,
+            self.updated(results, exists).as_bytes(),
+        )?)
     }
 
     fn updated(mut self, results: &[CaseReport], exists: impl Fn(&str) -> bool) -> String {

@@ -6,11 +6,11 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::{
     CASE_FILE, Case, CaseFile, CaseFiles, Digest, Error, Hasher, Limits, Suite, element_count,
     features,
 };
+use reshardcheck_support::files::is_plain_name;
 
 use crate::judge::Bytes;
 

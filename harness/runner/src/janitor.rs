@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use reshardcheck_format::remove_tree;
+use reshardcheck_support::remove_tree;
 
 /// Dropping it waits for what it was given.
 pub(crate) struct Janitor(Option<(SyncSender<PathBuf>, JoinHandle<()>)>);

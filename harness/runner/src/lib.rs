@@ -6,11 +6,9 @@
 
 mod baseline;
 mod case;
-pub mod diagnose;
 pub mod driver;
 mod janitor;
 mod judge;
-pub mod kit;
 pub mod protocol;
 pub mod report;
 mod runner;

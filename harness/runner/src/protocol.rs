@@ -50,7 +50,7 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
         return Err("not a JSON object".to_owned());
     }
     serde_json::from_str(text)
-        .map_err(|error| reshardcheck_format::text::shortened(&error.to_string(), 200))
+        .map_err(|error| reshardcheck_support::text::shortened(&error.to_string(), 200))
 }
 
 impl Hello {

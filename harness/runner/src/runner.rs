@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use reshardcheck_format::text::shortened;
-use reshardcheck_format::{Checkpoint, Digest, Error, Scratch, Suite, remove_tree};
+use reshardcheck_format::{Checkpoint, Digest, Error, Suite};
+use reshardcheck_support::text::shortened;
+use reshardcheck_support::{Scratch, remove_tree};
 
 use crate::TestCase;
 use crate::driver::{Answer, Call, Driver};

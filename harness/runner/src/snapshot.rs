@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::files::open_regular;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Digest, Error, Hasher};
+use reshardcheck_support::files::open_regular;
+use reshardcheck_support::text::quoted;
 use walkdir::{DirEntry, WalkDir};
 
 /// Each entry below a folder, with the size and digest of those that are regular files.

@@ -4,8 +4,8 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::path::Path;
 
-use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::{Error, JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
+use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -47,6 +47,7 @@ fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
         manifest_digest: case.expected_manifest_digest.clone(),
         target: case.full_target(),
         layout: case.layout.clone(),
+        model: case.model.clone(),
     };
     // ASCII, so that a backend reads it right in any locale.
     let text = serde_json::to_string(&job)? + "\n";

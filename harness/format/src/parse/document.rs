@@ -12,11 +12,11 @@ use super::object::{Json, Object};
 use super::record::{FragmentRecord, PieceRecord};
 use super::structure::check_structure;
 use super::value::{count, dtype, identifier, per_axis};
-use crate::files::open_regular;
-use crate::text::{decode, quoted};
 use crate::{
     Case, Detail, Error, Expect, Fragment, Job, JobSchema, Limits, Oracle, Refusal, Schema, Target,
 };
+use reshardcheck_support::files::open_regular;
+use reshardcheck_support::text::{decode, quoted};
 
 /// The text of a `case.json` or `job.json`. Its size is checked before anything is allocated.
 pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
@@ -98,8 +98,8 @@ impl CaseFile {
                 "expected_manifest_digest",
             ])
             .map_err(|missing| with_schema_note(missing, &supported))?;
-        let [description, layout, target, expect] = ["description", "layout", "target", "expect"]
-            .map(|name| {
+        let [description, layout, target, expect, model] =
+            ["description", "layout", "target", "expect", "model"].map(|name| {
                 if schema == Schema::Extended {
                     top.optional(name).and_then(Json::non_null)
                 } else {
@@ -154,6 +154,7 @@ impl CaseFile {
             layout: hint(layout)?,
             target: target.unwrap_or_default(),
             expect,
+            model: model.map(|value| value.typed("model")).transpose()?,
         };
         Ok(Self {
             case,
@@ -179,6 +180,7 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
         .required(["world_size", "fragments", "manifest_digest", "target"])
         .map_err(|missing| with_schema_note(missing, &supported))?;
     let layout = hint(top.optional("layout"))?;
+    let model = top.optional("model").and_then(Json::non_null);
     top.finish("the job", &mut warnings);
     let manifest_digest = digest.typed("manifest_digest")?;
     let fragments = parse_fragments(records, Schema::Extended, limits, &mut warnings);
@@ -200,6 +202,7 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
         manifest_digest,
         target: target?,
         layout,
+        model: model.map(|value| value.typed("model")).transpose()?,
     };
     Ok((job, warnings))
 }

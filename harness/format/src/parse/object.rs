@@ -9,8 +9,8 @@ use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::structure::unescape;
-use crate::text::{line_and_column, quoted, shortened};
 use crate::{Detail, Refusal};
+use reshardcheck_support::text::{line_and_column, quoted, shortened};
 
 /// One JSON value, as a slice of its document.
 #[derive(Clone, Copy)]

@@ -6,11 +6,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::object::{Json, Object};
 use super::value::{count, dtype, identifier, optional_identifier, per_axis};
-use crate::text::quoted;
 use crate::{
     Detail, Digest, Fragment, Limits, Padding, PaddingSemantic, Piece, Refusal, Replica, Role,
     Schema, View, element_count,
 };
+use reshardcheck_support::text::quoted;
 
 /// No list in a record has a reason to be longer, and each item costs far more memory than its text.
 const MAX_LIST: usize = 1 << 16;

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use crate::text::{line_and_column, quoted};
 use crate::{Detail, Limits, Refusal};
+use reshardcheck_support::text::{line_and_column, quoted};
 
 /// The keys seen in one open object. Records are small, and a list is quicker for those.
 #[derive(Default)]

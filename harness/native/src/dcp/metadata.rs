@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use reshardcheck_format::text::{quoted, shortened};
 use reshardcheck_format::{Detail, Dtype, Limits, Refusal};
+use reshardcheck_support::text::{quoted, shortened};
 
 use crate::excess::check_fragments;
 use crate::pickle::Value;

@@ -5,8 +5,8 @@ mod metadata;
 use std::collections::BTreeMap;
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
+use reshardcheck_support::text::quoted;
 
 pub(crate) use self::metadata::Metadata;
 use self::metadata::{Chunk, Declared, Record};

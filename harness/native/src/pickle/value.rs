@@ -1,6 +1,6 @@
 //! Looking into a parsed pickle. A question of the wrong type has the answer `None`.
 
-use reshardcheck_format::text::shortened;
+use reshardcheck_support::text::shortened;
 
 use super::{Id, Node};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Dtype, Piece, Row, element_count};
+use reshardcheck_support::text::quoted;
 use serde::Deserialize;
 
 use super::source::Source;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_format::files::is_plain_name;
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{
     Detail, Dtype, Error, JOB_FILE, Job, Limits, Piece, element_count, parse_job, read_manifest,
 };
+use reshardcheck_support::files::is_plain_name;
+use reshardcheck_support::text::quoted;
 use serde_json::Value;
 
 use super::{Stop, unsupported};

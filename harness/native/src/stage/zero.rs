@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Dtype, Fragment, Piece, Role, row_major_strides};
+use reshardcheck_support::text::quoted;
 
 use super::hint::{FlatGroup, FlatLayout};
 use super::source::{Data, FileState, Source};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Checksum, Detail, Error, Limits, Refusal};
+use reshardcheck_support::text::quoted;
 
 use super::LEGACY_MAGIC;
 use super::directory::{self, Entry};

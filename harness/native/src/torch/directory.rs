@@ -3,8 +3,8 @@
 //! General zip readers forgive damage: they search for a usable end record, let the last of two equal names
 //! win and ignore the local headers. Here damage is the thing to find, so every repeated field must agree.
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
+use reshardcheck_support::text::quoted;
 
 use crate::excess::check_bytes;
 use crate::window::{BLOCK, Window};

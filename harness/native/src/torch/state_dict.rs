@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 
-use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Detail, Limits, Refusal};
+use reshardcheck_support::text::{counted, quoted};
 
 use super::{Archive, tensor_of};
 use crate::pickle::Value;

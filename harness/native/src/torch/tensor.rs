@@ -1,7 +1,7 @@
 //! Recognising the calls that PyTorch pickles a tensor as.
 
-use reshardcheck_format::text::{one_line, shortened};
 use reshardcheck_format::{Detail, Dtype, Lazy, Limits, Refusal, View, element_count};
+use reshardcheck_support::text::{one_line, shortened};
 
 use super::Archive;
 use crate::pickle::Value;

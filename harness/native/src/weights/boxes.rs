@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::text::{quoted, shortened};
 use reshardcheck_format::{Detail, Refusal, Replica, element_count};
+use reshardcheck_support::text::{quoted, shortened};
 use serde::Deserialize;
 
 use super::file::Contents;

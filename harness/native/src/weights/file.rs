@@ -1,8 +1,8 @@
 //! One file of weights: telling its kind, and listing what it holds.
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Limits};
+use reshardcheck_support::text::quoted;
 
 use super::boxes;
 use crate::folder::Shard;

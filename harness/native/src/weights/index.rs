@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
-use reshardcheck_format::text::{decode, quoted, shortened};
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
+use reshardcheck_support::text::{decode, quoted, shortened};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 

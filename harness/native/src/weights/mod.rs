@@ -8,8 +8,8 @@ mod select;
 
 use std::collections::HashMap;
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
+use reshardcheck_support::text::quoted;
 
 pub(crate) use self::boxes::SHARDING_KEY;
 use self::file::Contents;

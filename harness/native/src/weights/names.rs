@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Refusal};
+use reshardcheck_support::text::quoted;
 
 use super::file::Kind;
 use crate::folder::{Folder, number, some_of};

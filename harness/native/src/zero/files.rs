@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Refusal};
+use reshardcheck_support::text::quoted;
 
 use crate::folder::{Folder, Shard, number};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Detail, Dtype, Refusal, Role, element_count};
+use reshardcheck_support::text::{counted, quoted};
 
 use super::layout::{Group, Stage, boxes_of};
 use super::ranks::{Held, Ranks};

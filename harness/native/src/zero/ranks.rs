@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::counted;
 use reshardcheck_format::{Detail, Error, Refusal};
+use reshardcheck_support::text::counted;
 
 use super::files::{StateFiles, model_file, optimizer_file};
 use super::layout::Stage;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Detail, Limits, Refusal, element_count};
+use reshardcheck_support::text::quoted;
 
 use super::files::unsupported;
 use super::layout::Stage;

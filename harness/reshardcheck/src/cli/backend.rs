@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use reshardcheck_format::{Error, Scratch};
+use reshardcheck_format::Error;
+use reshardcheck_python::{Kit, adapters};
 use reshardcheck_runner::driver::{CommandDriver, Driver, WorkerDriver};
-use reshardcheck_runner::kit::{Kit, adapters};
 use reshardcheck_runner::{Options, Runner};
+use reshardcheck_support::Scratch;
 
 use super::formats::FormatFlags;
 use crate::Reference;

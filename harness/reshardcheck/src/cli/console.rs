@@ -37,7 +37,7 @@ pub(super) fn print_notice(kind: &str, text: &str) {
     writeln!(
         anstream::stderr(),
         "{NOTICE}{kind}:{NOTICE:#} {}",
-        reshardcheck_format::text::printable(text)
+        reshardcheck_support::text::printable(text)
     )
     .ok();
 }

@@ -8,8 +8,8 @@ use clap::Args;
 use globset::Glob;
 use reshardcheck_engine::TensorReader;
 use reshardcheck_format::Error;
-use reshardcheck_format::files::open_regular;
-use reshardcheck_format::text::{counted, decode, one_line, quoted};
+use reshardcheck_support::files::open_regular;
+use reshardcheck_support::text::{counted, decode, one_line, quoted};
 
 use super::console::{self, BAD, GOOD};
 use super::difference::{Tensors, compare, twin_of};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use reshardcheck_compare::diagnose::{Evidence, Observed, Tally};
 use reshardcheck_engine::TensorReader;
-use reshardcheck_format::text::quoted;
 use reshardcheck_format::{Digest, Error, element_count, unravel};
-use reshardcheck_runner::diagnose::{Evidence, Observed, Tally};
+use reshardcheck_support::text::quoted;
 use serde::Serialize;
 
 use super::digest::Summary;

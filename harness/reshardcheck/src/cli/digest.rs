@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_format::text::{counted, one_line};
 use reshardcheck_format::{Digest, Dtype, Error, Limits, to_compact_json};
+use reshardcheck_support::text::{counted, one_line};
 use serde::{Deserialize, Serialize};
 
 use super::{LimitFlags, Status, console};

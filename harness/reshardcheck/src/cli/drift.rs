@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use reshardcheck_format::files::shards_in;
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::{counted, decode, one_line, quoted, shortened};
 use reshardcheck_format::{Error, to_canonical_json};
+use reshardcheck_support::files::shards_in;
+use reshardcheck_support::text::{counted, decode, one_line, quoted, shortened};
 use serde_json::Value;
 
 use super::Status;

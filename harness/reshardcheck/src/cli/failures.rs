@@ -1,8 +1,8 @@
 //! Failures, for a person at a terminal.
 
-use reshardcheck_format::text::{one_line, printable, shortened};
 use reshardcheck_runner::Outcome;
 use reshardcheck_runner::report::{CaseReport, Report, group_failures};
+use reshardcheck_support::text::{one_line, printable, shortened};
 
 use super::console::BAD;
 

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use globset::Glob;
-use reshardcheck_format::files::{TEMPORARY_PREFIX, folder_of};
-use reshardcheck_format::text::{counted, one_line};
-use reshardcheck_format::{Error, Scratch};
+use reshardcheck_format::Error;
 use reshardcheck_generators::{Axis, ModelCase, Spelling};
+use reshardcheck_support::Scratch;
+use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::digest::{Digests, open};
 use super::selection::glob;

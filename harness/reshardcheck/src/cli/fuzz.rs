@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use reshardcheck_format::text::{counted, one_line};
 use reshardcheck_format::{Detail, Dtype, Error, FEATURES, Suite};
 use reshardcheck_generators::{Draws, Sketch};
 use reshardcheck_runner::report::Verdict;
 use reshardcheck_runner::{Runner, TestCase};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::backend::{BackendFlags, flag_words};
 use super::console::{GOOD, case_bar};

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use rayon::prelude::*;
-use reshardcheck_format::files::{TEMPORARY_PREFIX, folder_of};
-use reshardcheck_format::text::{counted, one_line};
-use reshardcheck_format::{
-    CASE_FILE, CaseFile, CaseFiles, Error, Limits, Scratch, remove_tree, to_canonical_json,
-};
+use reshardcheck_format::{CASE_FILE, CaseFile, CaseFiles, Error, Limits, to_canonical_json};
 use reshardcheck_generators::catalog;
+use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of};
+use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_support::{Scratch, remove_tree};
 
 use super::from_model::ModelFlags;
 use super::{Status, drift};

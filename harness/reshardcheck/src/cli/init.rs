@@ -6,12 +6,17 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use reshardcheck_format::Error;
-use reshardcheck_format::files::{folder_of, write_atomically};
-use reshardcheck_format::text::one_line;
-use reshardcheck_runner::kit::{PYTHON_STARTER, RUST_STARTER};
+use reshardcheck_python::PYTHON_STARTER;
+use reshardcheck_support::files::{folder_of, write_atomically};
+use reshardcheck_support::text::one_line;
 
 use super::Status;
 use super::backend::shell_word;
+
+const RUST_STARTER: &[(&str, &str)] = &[
+    ("Cargo.toml", include_str!("../../starters/manifest.toml")),
+    ("src/main.rs", include_str!("../../starters/main.rs")),
+];
 
 /// Write a small working backend to start from
 #[derive(Args)]

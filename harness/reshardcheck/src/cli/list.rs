@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_format::text::one_line;
+use reshardcheck_support::text::one_line;
 use serde_json::json;
 
 use super::selection::{Chosen, SelectionFlags};

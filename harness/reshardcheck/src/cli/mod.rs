@@ -4,6 +4,7 @@
 mod console;
 
 mod backend;
+mod check;
 mod diff;
 mod difference;
 mod digest;
@@ -13,6 +14,8 @@ mod formats;
 mod from_model;
 mod fuzz;
 mod generate;
+mod generate_config;
+mod host;
 mod init;
 mod list;
 mod report;
@@ -25,9 +28,10 @@ mod validate;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use reshardcheck_format::text::printable;
-use reshardcheck_format::{Detail, Error, Limits, Scratch};
+use reshardcheck_format::{Detail, Error, Limits};
 use reshardcheck_runner::driver::end_all_processes;
+use reshardcheck_support::Scratch;
+use reshardcheck_support::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +61,10 @@ enum Command {
     Report(report::Render),
     Digest(digest::DigestCommand),
     Diff(diff::Diff),
+    Check(check::Check),
     Init(init::Init),
+    #[command(hide = true)]
+    Host(host::Host),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  reshardcheck completions bash > ~/.local/share/bash-completion/completions/reshardcheck"
@@ -119,6 +126,8 @@ pub(crate) fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Digest(command) => command.run(),
         Command::Diff(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Host(command) => command.run(),
         Command::Init(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use reshardcheck_format::Error;
-use reshardcheck_format::files::write_atomically;
-use reshardcheck_format::text::{one_line, printable};
 use reshardcheck_runner::report::{Report, merge_parts, to_html, to_markdown};
+use reshardcheck_support::files::write_atomically;
+use reshardcheck_support::text::{one_line, printable};
 
 use super::{Status, console};
 

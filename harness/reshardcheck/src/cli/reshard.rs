@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_format::files::shards_in;
-use reshardcheck_format::text::{counted, one_line};
+use reshardcheck_support::files::shards_in;
+use reshardcheck_support::text::{counted, one_line};
 
 use super::digest::open;
 use super::{LimitFlags, Status, console};

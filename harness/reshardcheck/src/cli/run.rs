@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_format::files::{folder_of, write_atomically};
-use reshardcheck_format::text::{counted, one_line};
 use reshardcheck_runner::report::{CaseReport, Report, Verdict, to_junit};
 use reshardcheck_runner::{Baseline, Outcome, Standing};
+use reshardcheck_support::files::{folder_of, write_atomically};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::backend::BackendFlags;
 use super::console::{BAD, GOOD, NOTICE, case_bar};

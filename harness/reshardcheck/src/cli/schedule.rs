@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use indicatif::ProgressBar;
-use reshardcheck_format::files::require_space;
-use reshardcheck_format::{Error, Limits, Scratch, Suite};
+use reshardcheck_format::{Error, Limits, Suite};
 use reshardcheck_generators::Recipe;
 use reshardcheck_runner::{Outcome, Runner, TestCase};
+use reshardcheck_support::Scratch;
+use reshardcheck_support::files::require_space;
 
 use super::selection::Chosen;
 use crate::validation::read_case;

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use globset::{Glob, GlobBuilder};
 use rayon::prelude::*;
-use reshardcheck_format::text::counted;
 use reshardcheck_format::{Digest, Hasher, Suite, features, to_compact_json};
 use reshardcheck_generators::{QUICK, Recipe};
 use reshardcheck_runner::TestCase;
 use reshardcheck_runner::report::Partition;
+use reshardcheck_support::text::counted;
 
 use super::LimitFlags;
 use super::backend::flag_words;
@@ -53,7 +53,9 @@ pub(super) enum SuiteName {
     Manifest,
     /// Past 2^31 elements and 4 GiB, made at run time
     Large,
-    /// exact, refuse and manifest
+    /// Real architectures, in the conventions of their frameworks
+    Models,
+    /// exact, refuse, manifest and models
     All,
 }
 
@@ -63,6 +65,7 @@ impl SuiteName {
             Suite::Exact => matches!(self, Self::Exact | Self::All),
             Suite::Refuse => matches!(self, Self::Refuse | Self::All),
             Suite::Manifest => matches!(self, Self::Manifest | Self::All),
+            Suite::Models => matches!(self, Self::Models | Self::All),
             Suite::Large => self == Self::Large,
         }
     }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::Args;
 use rayon::prelude::*;
-use reshardcheck_format::text::one_line;
 use reshardcheck_format::{Detail, Digest, Error, Limits};
+use reshardcheck_support::text::one_line;
 use serde::Serialize;
 
 use super::console::{self, BAD, GOOD};
@@ -147,7 +147,9 @@ fn check_folder(folder: &Path, limits: Limits) -> Checked {
             detail: refusal.detail.name(),
             message: refusal.message,
         },
-        Err(Error::Failed(message)) => Found::Unread { message },
+        Err(error) => Found::Unread {
+            message: error.to_string(),
+        },
     };
     Checked {
         id,

@@ -5,11 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Limits, Scratch, parse_job};
+use reshardcheck_format::{Limits, parse_job};
 use reshardcheck_generators::large_catalog;
 use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::report::{Identity, Verdict};
 use reshardcheck_runner::{Options, Runner, TestCase};
+use reshardcheck_support::Scratch;
 
 use crate::{Desk, repository};
 

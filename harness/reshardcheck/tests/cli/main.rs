@@ -3,16 +3,27 @@
 
 mod backends;
 mod baselines;
+mod check;
 mod checkpoints;
+mod diff;
 mod fuzz;
 mod generate;
+mod host;
 mod judging;
 mod large;
 mod libraries;
+mod models;
+mod nothing_lost;
+mod options;
+mod page;
 mod published;
+mod reading;
 mod reports;
 mod reshard;
+mod selection;
+mod staging;
 mod validate;
+mod verdicts;
 
 use std::fs;
 use std::path::{Path, PathBuf};

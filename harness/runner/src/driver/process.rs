@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use reshardcheck_format::Error;
-use reshardcheck_format::text::{printable, shortened};
+use reshardcheck_support::text::{printable, shortened};
 
 /// How long a process has after SIGTERM. A launcher such as torchrun needs it to end its ranks.
 const GRACE: Duration = Duration::from_secs(1);

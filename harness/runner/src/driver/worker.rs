@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use reshardcheck_format::Error;
-use reshardcheck_format::text::quoted;
+use reshardcheck_support::text::quoted;
 
 use super::process::{Process, describe, locked, show};
 use super::{Answer, Call, Driver};

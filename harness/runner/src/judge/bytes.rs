@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::files::{open_regular, read_at};
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::{Error, Piece, Row};
+use reshardcheck_support::files::{open_regular, read_at};
 
 const IN_MEMORY_BYTES: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 4096;

@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::text::{counted, quoted, ranges};
 use reshardcheck_format::{Digest, Error, Hasher, Lazy, Oracle, Piece};
+use reshardcheck_support::text::{counted, quoted, ranges};
 
 use super::Finding;
 use super::bytes::{Bytes, short_rows};
 use super::evidence::gather;
 use crate::TestCase;
-use crate::diagnose::{Evidence, Observed, Tally};
 use crate::report::Canvas;
+use reshardcheck_compare::diagnose::{Evidence, Observed, Tally};
 
 /// Boxes up to this size are kept for the diagnosis that needs them whole.
 const OBSERVED_ELEMENTS: u64 = 1 << 19;

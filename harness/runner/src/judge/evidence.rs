@@ -5,7 +5,7 @@ use reshardcheck_format::{Dtype, Piece, by_payload};
 
 use super::bytes::Bytes;
 use crate::TestCase;
-use crate::diagnose::Evidence;
+use reshardcheck_compare::diagnose::Evidence;
 
 /// At most this many elements are read, of oracles and again of source payloads.
 const ELEMENTS: u64 = 1 << 20;

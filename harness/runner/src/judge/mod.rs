@@ -11,10 +11,10 @@ use std::path::Path;
 
 pub(crate) use bytes::Bytes;
 use compare::{Comparison, Written};
-use reshardcheck_format::files::shards_in;
 use reshardcheck_format::tensor_file::{Entry, Header};
-use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Lazy, Piece};
+use reshardcheck_support::files::shards_in;
+use reshardcheck_support::text::{counted, quoted};
 
 use crate::TestCase;
 use crate::report::Picture;

@@ -1,8 +1,8 @@
 //! Describes padding that did not come out as zero bytes.
 
 use reshardcheck_format::tensor_file::Entry;
-use reshardcheck_format::text::{counted, quoted};
 use reshardcheck_format::{Piece, unravel};
+use reshardcheck_support::text::{counted, quoted};
 
 use super::bytes::Bytes;
 use super::compare::Comparison;

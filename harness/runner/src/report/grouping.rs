@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::counted;
 use reshardcheck_format::{Detail, FEATURES};
+use reshardcheck_support::text::counted;
 
 use super::{CaseReport, Verdict};
 

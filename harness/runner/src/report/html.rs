@@ -3,7 +3,7 @@
 use minijinja::Environment;
 use minijinja::value::Serde;
 use reshardcheck_format::Error;
-use reshardcheck_format::text::printable;
+use reshardcheck_support::text::printable;
 use serde_json::{Value, json};
 
 use super::comparison::Comparison;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use reshardcheck_format::Error;
-use reshardcheck_format::text::{one_line, printable};
+use reshardcheck_support::text::{one_line, printable};
 
 use super::{CaseReport, Identity};
 use crate::{Baseline, Outcome, TestResult};

@@ -1,6 +1,6 @@
 //! Reports as Markdown.
 
-use reshardcheck_format::text::{one_line, shortened};
+use reshardcheck_support::text::{one_line, shortened};
 
 use super::Report;
 use super::comparison::{Comparison, Counts, Row};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::text::quoted;
+use reshardcheck_support::text::quoted;
 
 use super::Report;
 

@@ -19,8 +19,8 @@ pub use markdown::to_markdown;
 pub use merge::merge_parts;
 pub(crate) use picture::Canvas;
 pub use picture::Picture;
-use reshardcheck_format::text::{decode, quoted};
 use reshardcheck_format::{Digest, Error, SCHEMA_VERSION, Suite};
+use reshardcheck_support::text::{decode, quoted};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -171,7 +171,7 @@ impl Picture {
         };
         format!(
             "{} {:?}{axes}",
-            reshardcheck_format::text::quoted(&self.tensor),
+            reshardcheck_support::text::quoted(&self.tensor),
             self.shape
         )
     }

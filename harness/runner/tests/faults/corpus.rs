@@ -5,10 +5,11 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Scratch, Suite};
+use reshardcheck_format::Suite;
 use reshardcheck_generators::{QUICK, catalog};
 use reshardcheck_runner::report::{CaseReport, Verdict};
 use reshardcheck_runner::{TestCase, stage_job};
+use reshardcheck_support::Scratch;
 
 use crate::model::{Output, SOUND, Work};
 use crate::{all_faults, build, reported, runner};

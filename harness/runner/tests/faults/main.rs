@@ -15,11 +15,11 @@ mod weak_checks;
 use std::sync::Arc;
 
 use model::Model;
-use reshardcheck_format::Scratch;
 use reshardcheck_generators::Recipe;
 use reshardcheck_runner::driver::InProcess;
 use reshardcheck_runner::report::Identity;
 use reshardcheck_runner::{Options, Runner, TestCase};
+use reshardcheck_support::Scratch;
 
 fn all_faults() -> impl Iterator<Item = &'static (&'static str, Model)> {
     [reported::FAULTS, misreadings::FAULTS, weak_checks::FAULTS]

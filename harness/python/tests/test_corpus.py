@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from jobs import RUNNER, STARTER, TORCHRUN, write_backend
+from jobs import PYTHON, STARTER, TORCHRUN, write_backend
 
 BINARY = os.environ.get("RESHARDCHECK_BIN")
 pytestmark = pytest.mark.skipif(not BINARY, reason="RESHARDCHECK_BIN is not set")
@@ -44,7 +44,7 @@ def test_the_kit_earns_no_rejection_for_a_backend_and_survives_all_damage(tmp_pa
 
 def test_the_example_in_the_docs_passes_exact(tmp_path):
     pytest.importorskip("torch")
-    page = (RUNNER.parents[1] / "docs" / "python.md").read_text()
+    page = (PYTHON.parents[1] / "docs" / "python.md").read_text()
     backend = write_backend(tmp_path, re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     assert verdicts(tmp_path, "--suite", "exact", *python(backend)).keys() == {"pass"}
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from reshardcheck import Job, Tensor
 from reshardcheck._safetensors import TensorFile, write_file
 
-RUNNER = Path(__file__).resolve().parent.parent
-KIT = RUNNER / "python"
-STARTER = RUNNER / "starters" / "backend.py"
+PYTHON = Path(__file__).resolve().parent.parent
+KIT = PYTHON / "kit"
+STARTER = PYTHON / "starters" / "backend.py"
 REPLY_SECONDS = 120
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use reshardcheck_format::text::{counted, quoted, ranges};
 use reshardcheck_format::{Dtype, unravel};
+use reshardcheck_support::text::{counted, quoted, ranges};
 
 use super::Tally;
 use super::transposition::{is_transposed, transpose};
@@ -72,11 +72,11 @@ impl Evidence {
         }
     }
 
-    pub(crate) fn add_padding(&mut self, bits: impl Iterator<Item = u64>) {
+    pub fn add_padding(&mut self, bits: impl Iterator<Item = u64>) {
         self.padding.extend(bits.filter(|&bits| bits != 0));
     }
 
-    pub(crate) fn add_source_box(&mut self, offset: &[u64], extent: &[u64]) {
+    pub fn add_source_box(&mut self, offset: &[u64], extent: &[u64]) {
         if self.source_boxes.len() < 256 {
             self.source_boxes.insert((offset.to_vec(), extent.to_vec()));
         }
@@ -277,7 +277,7 @@ impl Evidence {
     }
 
     /// What values that should be zero padding are instead.
-    pub(crate) fn explain_padding(&self, values: &[u64]) -> Vec<String> {
+    pub fn explain_padding(&self, values: &[u64]) -> Vec<String> {
         let homes = self.homes();
         if self.dtype != Dtype::Bool
             && values

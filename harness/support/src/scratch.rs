@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::Error;
+use crate::SystemError;
 
 static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
@@ -18,8 +18,8 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     /// A new folder with a random name in `parent`. Its path is absolute.
-    pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, Error> {
-        let failed = Error::io("make a temporary folder in", parent);
+    pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, SystemError> {
+        let failed = SystemError::io("make a temporary folder in", parent);
         let mut live = live();
         let parent = fs::canonicalize(parent).map_err(failed)?;
         let made = tempfile::Builder::new()
@@ -32,12 +32,12 @@ impl Scratch {
     }
 
     /// A new folder, for this user alone, in `parent` or else in the system's temporary folder.
-    pub fn private(parent: Option<&Path>) -> Result<Self, Error> {
+    pub fn private(parent: Option<&Path>) -> Result<Self, SystemError> {
         let scratch = Self::new_in(
             &parent.map_or_else(std::env::temp_dir, Path::to_owned),
             "reshardcheck-",
         )?;
-        set_owner_only(&scratch.0).map_err(Error::io("protect", &scratch.0))?;
+        set_owner_only(&scratch.0).map_err(SystemError::io("protect", &scratch.0))?;
         Ok(scratch)
     }
 

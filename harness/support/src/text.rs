@@ -75,7 +75,7 @@ pub fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
     })
 }
 
-pub(crate) fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
+pub fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
     let before = &text[..offset.min(text.len())];
     let line_start = before
         .iter()

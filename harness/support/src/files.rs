@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::Error;
+use crate::SystemError;
 
 /// Every temporary file and folder that we make beside a user's files starts with this.
 pub const TEMPORARY_PREFIX: &str = ".reshardcheck-tmp-";
@@ -72,8 +72,8 @@ pub fn folder_of(path: &Path) -> &Path {
 }
 
 /// Writes under a temporary name and renames, so that `path` is always either the old file or the new.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let failed = Error::io("write", path);
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), SystemError> {
+    let failed = SystemError::io("write", path);
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|found| !found.is_file()) {
         // A pipe or a device, such as standard output, must not be renamed over.
@@ -96,14 +96,13 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 }
 
 /// Fails early, and in plain words, if the disk that holds `folder` has less than `bytes` free.
-pub fn require_space(folder: &Path, bytes: u64) -> Result<(), Error> {
+pub fn require_space(folder: &Path, bytes: u64) -> Result<(), SystemError> {
     match fs4::available_space(folder) {
-        Ok(free) if free < bytes => Err(Error::Failed(format!(
-            "not enough disk space in {}: {} MiB are needed and {} MiB are free",
-            folder.display(),
-            bytes.div_ceil(1 << 20),
-            free >> 20
-        ))),
+        Ok(free) if free < bytes => Err(SystemError::NoSpace {
+            folder: folder.to_owned(),
+            needed: bytes,
+            free,
+        }),
         // A file system that cannot say will still fail the write itself.
         _ => Ok(()),
     }

@@ -1,0 +1,1 @@
+//! The `models` suite: real architectures, in the conventions of their frameworks.

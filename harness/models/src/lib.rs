@@ -1,0 +1,3 @@
+//! Architectures, and how each framework stores them.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.

@@ -1,0 +1,1 @@
+//! Whether a checkpoint folder can be loaded and resumed.

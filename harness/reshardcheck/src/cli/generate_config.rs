@@ -1,0 +1,1 @@
+//! `reshardcheck generate --config`: a case of a user's own architecture.

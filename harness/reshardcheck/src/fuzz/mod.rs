@@ -1,0 +1,1 @@
+//! Draws random cases, and shrinks those that fail.

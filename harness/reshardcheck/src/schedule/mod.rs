@@ -1,0 +1,1 @@
+//! Runs the chosen cases on a backend.

@@ -1,0 +1,1 @@
+//! Chooses the cases of a run.

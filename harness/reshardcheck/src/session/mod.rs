@@ -1,0 +1,1 @@
+//! Sets a backend up for a run: its driver, its formats and its scratch folder.

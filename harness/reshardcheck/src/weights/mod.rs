@@ -1,0 +1,1 @@
+//! Opens a user's checkpoint, digest file or job as tensors to compare, digest or reshard.

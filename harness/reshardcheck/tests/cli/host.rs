@@ -1,0 +1,1 @@
+//! The protocol that the pytest plugin speaks.

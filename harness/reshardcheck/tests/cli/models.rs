@@ -1,0 +1,1 @@
+//! The `models` suite, and the commands that know an architecture.

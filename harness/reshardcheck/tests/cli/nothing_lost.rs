@@ -1,0 +1,1 @@
+//! Interrupted runs, and the user's files.

@@ -1,0 +1,1 @@
+//! Folders with parts, as the commands read them.

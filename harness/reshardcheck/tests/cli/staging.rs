@@ -1,0 +1,1 @@
+//! Cases staged in real formats.

@@ -1,0 +1,1 @@
+//! No wrong backend passes, and no right one is blamed.
