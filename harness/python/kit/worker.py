@@ -13,3 +13,15 @@ if __name__ == "__main__":
     from reshardcheck._serve import main
 
     sys.exit(main(sys.argv[1:]))
+
+# multiprocessing's `spawn` and `forkserver` run this file in each child, before they unpickle its task.
+if __name__ == "__mp_main__":
+    import os
+
+    # The path is the worker's, where the backend's folder comes first and could hide the kit's imports.
+    inherited = sys.path[:]
+    sys.path[:] = [os.path.dirname(os.path.abspath(__file__)), *inherited[1:]]
+    from reshardcheck._backend import find_imported_backend
+
+    sys.path[:] = inherited
+    find_imported_backend()

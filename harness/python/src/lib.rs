@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, include_dir};
 use reshardcheck_support::SystemError;
 
-static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/kit");
+static FILES: Dir = include_dir!("$OUT_DIR/kit");
 
 pub const PYTHON_STARTER: &[(&str, &str)] =
     &[("backend.py", include_str!("../starters/backend.py"))];

@@ -1,27 +1,21 @@
-"""A small, slow, correct resharder. Put calls to your own in its place.
+"""A small, correct resharder. Put calls to your own in its place.
 
 Check it with: reshardcheck run --python backend.py
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable
 
-from reshardcheck import Fragment, Job, Piece, Rejected, Unreadable
+from reshardcheck import Fragment, Job, Piece, Rejected, Tensor, Unreadable
 
 NAME = "my-resharder"
 VERSION = "0.1.0"
 
-Index = tuple[int, ...]
-# A tensor as the bytes of each element. Bytes, because NaN != NaN and 0.0 == -0.0.
-Elements = dict[Index, bytes]
-
 
 def reshard(job: Job) -> None:
+    by_tensor: dict[str, list[Fragment]] = {}
     try:
-        by_tensor: dict[str, list[Fragment]] = {}
         for fragment in job.fragments:
             by_tensor.setdefault(fragment.logical_tensor_id, []).append(fragment)
         tensors = {name: assemble(name, fragments) for name, fragments in by_tensor.items()}
@@ -31,59 +25,83 @@ def reshard(job: Job) -> None:
     check_ties(job, tensors)
 
     for target in job.targets:
-        name = target.logical_tensor_id
-        if name not in tensors:
-            raise Rejected(f"the source has no {name}")
-        check_same_tensor(target, by_tensor[name][0])
-        target.write(b"".join(tensors[name][index] for index in indices(target)))
+        if target.logical_tensor_id not in tensors:
+            raise Rejected(f"the source has no {target.logical_tensor_id}")
+        whole = tensors[target.logical_tensor_id]
+        check_fits(target, whole.dtype, whole.shape)
+        target.write(b"".join(whole.data[run] for run in runs(target, whole.item_size)))
 
 
-def assemble(name: str, fragments: list[Fragment]) -> Elements:
-    elements: Elements = {}
-    replicas: dict[object, bytearray] = {}
+def assemble(name: str, fragments: list[Fragment]) -> Tensor:
+    """The whole tensor. It is handled as bytes, because NaN != NaN and 0.0 == -0.0."""
+    first = fragments[0]
     for fragment in fragments:
-        check_same_tensor(fragment, fragments[0])
-        if any(cut.stop > size for cut, size in zip(fragment.slices, fragment.global_shape)):
-            raise Rejected(f"{fragment.fragment_id} reaches outside {name}")
-        box = fragment.read()  # Also box.numpy() and box.torch().
+        check_fits(fragment, first.dtype, first.global_shape)
+    regions = read_without_replicas(name, fragments)
+    width = regions[0][1].item_size
+    size = math.prod(first.global_shape) * width
+    if sum(len(region.data) for _, region in regions) < size:
+        raise Rejected(f"{name} has a gap")
 
+    data = bytearray(size)
+    is_filled = bytearray(size)
+    for fragment, region in regions:
+        done = 0
+        for run in runs(fragment, width):
+            if 1 in is_filled[run]:
+                raise Rejected(f"two fragments of {name} overlap")
+            length = run.stop - run.start
+            data[run] = region.data[done : done + length]
+            is_filled[run] = b"\1" * length
+            done += length
+    return Tensor(first.dtype, first.global_shape, data)
+
+
+def read_without_replicas(name: str, fragments: list[Fragment]) -> list[tuple[Fragment, Tensor]]:
+    regions = []
+    first_replicas: dict[object, Tensor] = {}
+    for fragment in fragments:
+        region = fragment.read()  # Also region.numpy() and region.torch().
         if fragment.replica_group_id is not None:
             group = (fragment.replica_group_id, fragment.element_offset, fragment.element_extent)
-            if group in replicas:
-                if replicas[group] != box.data:
+            if group in first_replicas:
+                if first_replicas[group] != region:
                     raise Rejected(f"replicas of {name} disagree")
                 continue
-            replicas[group] = box.data
-
-        for number, index in enumerate(indices(fragment)):
-            if index in elements:
-                raise Rejected(f"two fragments of {name} hold {list(index)}")
-            elements[index] = bytes(box.data[number * box.item_size : (number + 1) * box.item_size])
-
-    if len(elements) != math.prod(fragments[0].global_shape):
-        raise Rejected(f"{name} has a gap")
-    return elements
+            first_replicas[group] = region
+        regions.append((fragment, region))
+    return regions
 
 
-def check_same_tensor(piece: Piece, other: Piece) -> None:
-    if (piece.dtype, piece.global_shape) != (other.dtype, other.global_shape):
+def check_fits(piece: Piece, dtype: str, shape: tuple[int, ...]) -> None:
+    if piece.dtype != dtype or piece.global_shape != shape:
         raise Rejected(f"the dtype or shape of {piece.logical_tensor_id} is in dispute")
+    if any(cut.stop > size for cut, size in zip(piece.slices, shape)):
+        raise Rejected(f"a piece reaches outside {piece.logical_tensor_id}")
 
 
-def check_ties(job: Job, tensors: dict[str, Elements]) -> None:
-    first_of_group: dict[str, Fragment] = {}
+def check_ties(job: Job, tensors: dict[str, Tensor]) -> None:
+    first_of_group: dict[str, str] = {}
     for fragment in job.fragments:
         if fragment.tie_group_id is not None:
-            first = first_of_group.setdefault(fragment.tie_group_id, fragment)
-            check_same_tensor(fragment, first)
-            if tensors[fragment.logical_tensor_id] != tensors[first.logical_tensor_id]:
-                raise Rejected(
-                    f"{fragment.logical_tensor_id} differs from {first.logical_tensor_id}, its tie"
-                )
+            name = fragment.logical_tensor_id
+            first = first_of_group.setdefault(fragment.tie_group_id, name)
+            if tensors[name] != tensors[first]:
+                raise Rejected(f"{name} differs from {first}, its tie")
 
 
-def indices(piece: Piece) -> Iterable[Index]:
-    """Where in the whole tensor each element of the box is, in row-major order."""
+def runs(piece: Piece, width: int) -> list[slice]:
+    """Where the piece's bytes are in the whole tensor's, in row-major order."""
     if 0 in piece.element_extent:
         return []
-    return itertools.product(*(range(cut.start, cut.stop) for cut in piece.slices))
+    starts = [0]
+    length = stride = width
+    for cut, size in zip(reversed(piece.slices), reversed(piece.global_shape)):
+        if length == stride:
+            # The axes after this one are whole, so its rows lie back to back.
+            starts = [cut.start * stride]
+            length *= cut.stop - cut.start
+        else:
+            starts = [index * stride + start for index in range(cut.start, cut.stop) for start in starts]
+        stride *= size
+    return [slice(start, start + length) for start in starts]

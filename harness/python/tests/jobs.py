@@ -105,8 +105,8 @@ class Worker:
         line = self.process.stdout.readline()
         return json.loads(line) if line else None
 
-    def ask(self, job):
-        request = {"id": 7, "source": str(job.source), "output": str(job.output)}
+    def ask(self, job, **fields):
+        request = {"id": 7, "source": str(job.source), "output": str(job.output), **fields}
         self.process.stdin.write(json.dumps(request).encode() + b"\n")
         reply = self.receive()
         assert reply is None or reply.pop("id") == 7

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from jobs import int32, make_job, piece, two_halves, values_of, view
-from reshardcheck import Rejected, Unreadable, Unsupported
+from reshardcheck import Arrangement, Job, Model, Rejected, Unreadable, Unsupported
 
 
 def only_fragment(folder, record, payload):
@@ -28,6 +28,26 @@ def test_fields_are_typed(tmp_path):
     assert (second.payload_shape, second.payload_offset, second.payload_strides) == ((2,), 0, (1,))
     assert second.record == job.json["fragments"][1]
     assert (job.world_size, job.target_world_size, job.layout, job.target_layout) == (2, 1, None, None)
+
+
+def test_the_model_comes_from_the_job_or_from_the_request(tmp_path):
+    fields = {
+        "config": {"model_type": "llama"},
+        "source": {"convention": "megatron", "tp": 2, "vpp": 3},
+        "target": {"convention": "hf"},
+    }
+    model = Model({"model_type": "llama"}, Arrangement("megatron", tp=2, vpp=3), Arrangement("hf"))
+    assert make_job(tmp_path, [], [], model=fields).model == model
+    assert Job(tmp_path, tmp_path, model=fields).model == model
+    assert two_halves(tmp_path).model is None
+    assert Job(tmp_path, tmp_path).model is None
+
+
+@pytest.mark.parametrize("strides", [[40, 1], [50, 1], [1, 40], [0, 1], [1, 0], [0, 0]])
+def test_long_rows_agree_with_the_formula(tmp_path, strides):
+    record = piece([35, 40], view=view([2000], 7, strides))
+    region = only_fragment(tmp_path, record, int32([2000], range(2000))).read()
+    assert values_of(region) == [7 + i * strides[0] + j * strides[1] for i in range(35) for j in range(40)]
 
 
 def test_without_a_rank_coordinate_the_rank_follows_the_file(tmp_path):

@@ -111,17 +111,49 @@ def test_any_file_name_works_with_siblings_dataclasses_and_pickle(start, tmp_pat
     assert start(write_backend(tmp_path, code, name)).ask(two_halves(tmp_path))["message"] == "sibling"
 
 
-def test_a_backend_can_spawn_processes(start, tmp_path):
-    worker = start("""
-        import multiprocessing
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("name", ["a_b.py", "a-b.py", "a b.v2.py", "script", "reshardcheck.py", "json.py"])
+def test_a_backend_of_any_name_can_start_processes(start, tmp_path, name, method):
+    code = f"""
+        import concurrent.futures, multiprocessing
         from reshardcheck import Unsupported
-        def double(number):
-            return 2 * number
+        def count(job):
+            return len(job.fragments)
         def reshard(job):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                raise Unsupported(pool.map(double, [21]))
+            context = multiprocessing.get_context({method!r})
+            with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+                raise Unsupported(pool.submit(count, job).result())
+    """
+    assert start(write_backend(tmp_path, code, name)).ask(two_halves(tmp_path))["message"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [
+        ("raise Rejected(error) from None", "error"),
+        ("raise Rejected('bad input') from error", "error"),
+        ("raise Rejected(f'cannot merge: {error}')", "error"),
+        ("raise Rejected('the slow path found a gap')", "rejected"),
+    ],
+)
+def test_a_failed_import_is_never_a_rejection(start, tmp_path, handler, status):
+    worker = start(f"""
+        from reshardcheck import Rejected
+        def reshard(job):
+            try:
+                import no_such_thing
+            except Exception as error:
+                {handler}
     """)
-    assert worker.ask(two_halves(tmp_path))["message"] == "[42]"
+    reply = worker.ask(two_halves(tmp_path))
+    assert reply["status"] == status
+    assert ("no_such_thing" in reply["message"]) == (status == "error")
+
+
+def test_the_requests_model_reaches_the_backend(start, tmp_path):
+    worker = start("from reshardcheck import *\ndef reshard(job): raise Unsupported(job.model.target.tp)")
+    model = {"config": {}, "source": {"convention": "hf"}, "target": {"convention": "vllm", "tp": 4}}
+    assert worker.ask(two_halves(tmp_path), model=model)["message"] == "4"
 
 
 @pytest.mark.parametrize(

@@ -130,4 +130,19 @@ def test_the_safetensors_library_reads_the_output(tmp_path, dtype):
     job.targets[0].write(tensor)
     job._save()
     [(key, read)] = safetensors.deserialize((job.output / "rank-0.safetensors").read_bytes())
-    assert (key, read["shape"], read["data"]) == ("é😀", [4], tensor.data)
+    values = 8 if dtype == "float4_e2m1fn_x2" else 4
+    assert (key, read["shape"], read["data"]) == ("é😀", [values], tensor.data)
+
+
+def test_packed_values_and_metadata_are_as_torch_saves_and_loads_them(tmp_path):
+    pytest.importorskip("torch")
+    library = pytest.importorskip("safetensors.torch")
+    tensor = awkward_bits("float4_e2m1fn_x2", (2, 3))
+    record = piece([2, 3], dtype=tensor.dtype)
+    job = make_job(tmp_path, [(record, tensor)], [record])
+    theirs = job.source / "rank-0.safetensors"
+    library.save_file({"w": tensor.torch()}, theirs, metadata={"format": "pt"})
+    job.targets[0].write(job.fragments[0].read())
+    job._save()
+    assert output_of(job) == tensor
+    assert (job.output / "rank-0.safetensors").read_bytes() == theirs.read_bytes()

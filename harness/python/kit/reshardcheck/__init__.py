@@ -1,8 +1,24 @@
-"""What a backend's `reshard(job)` works with. Everything that is not named here is private."""
+"""What a backend's `reshard(job)` works with. All else is private, but for `reshardcheck.testing`."""
 
 from ._errors import Rejected, Unreadable, Unsupported
 from ._job import Job
+from ._model import Arrangement, Model
 from ._pieces import Fragment, Piece, Target
+from ._replay import replay
 from ._tensor import Tensor
 
-__all__ = ["Fragment", "Job", "Piece", "Rejected", "Target", "Tensor", "Unreadable", "Unsupported"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "Arrangement",
+    "Fragment",
+    "Job",
+    "Model",
+    "Piece",
+    "Rejected",
+    "Target",
+    "Tensor",
+    "Unreadable",
+    "Unsupported",
+    "replay",
+]

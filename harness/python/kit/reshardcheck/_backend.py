@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import json
+import os
 import sys
 import traceback
 from collections.abc import Callable
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -15,6 +20,8 @@ from ._job import Job
 from ._wire import Message
 
 _KIT = Path(__file__).resolve().parent.parent
+# The variable that tells child processes which file the backend is.
+_IMPORTED = "RESHARDCHECK_IMPORTED_BACKEND"
 _PIP_NAMES = {"megatron": "megatron-core", "orbax": "orbax-checkpoint", "yaml": "pyyaml"}
 # All at once, so that a user does not learn of them one failure at a time.
 _ADAPTER_PACKAGES = {
@@ -57,7 +64,8 @@ def load(path: Path) -> Backend:
         raise CannotStart(f"{path.name} has no function `reshard`. Add `def reshard(job):` at its top level.")
     if inspect.iscoroutinefunction(reshard) or inspect.isgeneratorfunction(reshard):
         raise CannotStart(f"`reshard` in {path.name} must be a plain function: not async, and without yield.")
-    name, version = getattr(module, "NAME", path.stem), getattr(module, "VERSION", "unversioned")
+    name = getattr(module, "NAME", path.stem)
+    version = getattr(module, "VERSION", "unversioned")
     return Backend(reshard, {"protocol": 1, "name": str(name), "version": str(version)})
 
 
@@ -88,10 +96,29 @@ def _import(path: Path) -> ModuleType:
     others = [entry for entry in sys.path if Path(entry).resolve() != _KIT]
     sys.path[:] = [str(path.parent), *others, str(_KIT)]
     sys.argv[:] = [str(path)]
-    is_free = path.stem.isidentifier() and path.stem not in sys.modules
-    module = ModuleType(path.stem if is_free else "_reshardcheck_backend")
-    module.__file__ = str(path)
-    # Dataclasses and pickle look a class's module up by name.
-    sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), module.__dict__)
-    return module
+    # Dataclasses and pickle look a class's module up by name, here and in child processes.
+    is_importable = path.suffix == ".py" and "." not in path.stem and path.stem not in sys.modules
+    name = path.stem if is_importable else "_reshardcheck_backend"
+    os.environ[_IMPORTED] = json.dumps({"name": name, "path": str(path)})
+    find_imported_backend()
+    return importlib.import_module(name)
+
+
+def find_imported_backend() -> None:
+    """Lets this process import the backend under the name that the worker gave it."""
+    if imported := os.environ.get(_IMPORTED):
+        sys.meta_path.insert(0, _BackendImporter(**json.loads(imported)))
+
+
+class _BackendImporter(MetaPathFinder, Loader):
+    """Imports one file, whatever it is called, and leaves no bytecode beside it."""
+
+    def __init__(self, name: str, path: str) -> None:
+        self._name = name
+        self._path = path
+
+    def find_spec(self, fullname: str, path: object, target: object = None) -> ModuleSpec | None:
+        return spec_from_file_location(fullname, self._path, loader=self) if fullname == self._name else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(compile(Path(self._path).read_bytes(), self._path, "exec", dont_inherit=True), module.__dict__)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import Unreadable
+from ._model import Model, model_of
 from ._pieces import Fragment, Target
 from ._records import Record, fragment_fields, piece_fields
 from ._safetensors import plain_path, without_repeats, write_file
@@ -20,9 +21,13 @@ from ._tensor import Tensor
 class Job:
     """Nothing is read until it is asked for, so a backend that parses the folder itself sees every job."""
 
-    def __init__(self, source: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str], output: str | os.PathLike[str], *, model: Any = None
+    ) -> None:
+        """`model` is that of the worker's request, as JSON. A source in a real format has no `job.json`."""
         self.source = Path(source)
         self.output = Path(output)
+        self._requested_model = model
         self._storage = Storage(self.source)
 
     @cached_property
@@ -71,23 +76,35 @@ class Job:
         """The recipe that the target was cut by, or None."""
         return self._record.child("target").fields.get("layout")
 
+    @cached_property
+    def model(self) -> Model | None:
+        """The model that the tensors are. None outside the `models` suite."""
+        fields = self._requested_model
+        if fields is None and (self.source / "job.json").is_file():
+            fields = self._record.fields.get("model")
+        return None if fields is None else model_of(Record(fields, "job.model"))
+
     @property
     def _record(self) -> Record:
         return Record(self.json, "job")
 
     def _save(self) -> None:
         """Writes each file that a target was written to. The others are the backend's to write."""
-        for name, payloads in self._written_payloads().items():
-            for target in self.targets:
-                if target.payload_file == name and target.payload_key not in payloads:
-                    payloads[target.payload_key] = target.payload_buffer()
+        if not self._storage.writes:
+            return
+        files = self._written_payloads()
+        for target in self.targets:
+            if target.payload_file in files and target.payload_key not in files[target.payload_file]:
+                files[target.payload_file][target.payload_key] = target.payload_buffer()
+        for name, payloads in files.items():
             write_file(plain_path(self.output, name), payloads)
 
     def _written_payloads(self) -> dict[str, dict[str, Tensor]]:
         files: dict[str, dict[str, Tensor]] = {}
         for index, is_payload, tensor in self._storage.writes:
             target = self.targets[index]
-            payloads, key = files.setdefault(target.payload_file, {}), target.payload_key
+            payloads = files.setdefault(target.payload_file, {})
+            key = target.payload_key
             if is_payload:
                 payloads[key] = tensor
             elif (tensor.dtype, tensor.shape) != (target.dtype, target.element_extent):
@@ -103,3 +120,8 @@ class Job:
                 if (payloads[key].dtype, payloads[key].shape) == (target.dtype, target.payload_shape):
                     target._window().scatter(tensor, payloads[key])
         return files
+
+
+def requested_job(request: dict[str, Any]) -> Job:
+    """The job that a line from the runner asks for."""
+    return Job(request["source"], request["output"], model=request.get("model"))

@@ -1,4 +1,4 @@
-"""Source fragments and targets: boxes of logical tensors, and the way to their bytes."""
+"""Source fragments and targets: regions of logical tensors, and the way to their bytes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ._tensor import Tensor, snapshot
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One box of one logical tensor, and the stored tensor (the payload) that holds it."""
+    """One region of one logical tensor, and the stored tensor (the payload) that holds it."""
 
     logical_tensor_id: str
     dtype: str
@@ -26,7 +26,7 @@ class Piece:
     padding_after: tuple[int, ...]
     payload_file: str
     payload_key: str
-    # The record's view. Without one, the view that the format implies: the local box, row-major.
+    # The record's view. Without one, the view that the format implies: the local region, row-major.
     payload_shape: tuple[int, ...]
     payload_offset: int
     payload_strides: tuple[int, ...]
@@ -37,20 +37,20 @@ class Piece:
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        """The box as an index into the whole tensor."""
+        """The region as an index into the whole tensor."""
         return tuple(
             slice(start, start + size) for start, size in zip(self.element_offset, self.element_extent)
         )
 
     def _window(self) -> Window:
-        """Where the box is in the payload."""
+        """Where the region is in the payload."""
         place = f"{self.payload_key!r} in {self.payload_file}"
         axes = zip(self.padding_before, self.element_extent, self.local_shape)
         if any(before + extent > local for before, extent, local in axes):
-            raise Unreadable(f"the box is larger than {place}", detail="padding_shape_mismatch")
+            raise Unreadable(f"the region is larger than {place}", detail="padding_shape_mismatch")
         skipped = sum(before * stride for before, stride in zip(self.padding_before, self.payload_strides))
         window = Window(self.payload_offset + skipped, self.element_extent, self.payload_strides)
-        if not window.fits(math.prod(self.payload_shape)):
+        if window.span.stop > math.prod(self.payload_shape):
             raise Unreadable(f"a view reaches outside {place}", detail="view_out_of_bounds")
         return window
 
@@ -66,21 +66,24 @@ class Fragment(Piece):
     replica_count: int
 
     def read(self) -> Tensor:
-        """A copy of the box, with padding and view resolved."""
-        window, payload = self._window(), self.read_payload()
+        """A copy of the region, with padding and view resolved."""
+        window = self._window()
+        file = self._storage.file(self.payload_file)
+        payload = file.entry(self.payload_key)
         place = f"{self.payload_key!r} in {self.payload_file}"
         if payload.shape != self.payload_shape:
             problem = f"{place} has shape {list(payload.shape)}, not {list(self.payload_shape)}"
             raise Unreadable(problem, detail="payload_shape_mismatch")
         if payload.dtype != self.dtype:
             raise Unreadable(f"{place} is {payload.dtype}, not {self.dtype}", detail="payload_dtype_mismatch")
-        box = self._storage.allocate(self.dtype, self.element_extent)
-        window.gather(payload, box)
-        return box
+        region = self._storage.allocate(self.dtype, self.element_extent)
+        # Only its own span: thousands of fragments may share one flat payload.
+        window._replace(start=0).gather(file.read_span(self.payload_key, window.span), region)
+        return region
 
     def read_payload(self) -> Tensor:
         """A copy of the payload as the file has it, whatever the record says of its shape and dtype."""
-        return self._storage.read(self.payload_file, self.payload_key)
+        return self._storage.file(self.payload_file).read(self.payload_key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,22 +94,22 @@ class Target(Piece):
     _sharing_payload: list[Target] = field(repr=False)
 
     def buffer(self) -> Tensor:
-        """A new box to fill and then `write`. It is poisoned, so an element left out shows."""
+        """A new region to fill and then `write`. It is poisoned, so an element left out shows."""
         return self._storage.allocate(self.dtype, self.element_extent, POISON)
 
     def write(self, data: Any) -> None:
-        """Takes a copy of the box: a `Tensor`, a torch tensor, a NumPy array or bytes."""
+        """Takes a copy of the region: a `Tensor`, a torch tensor, a NumPy array or bytes."""
         self._storage.writes.append(
             Write(self._index, False, snapshot(data, self.dtype, self.element_extent))
         )
 
     def payload_buffer(self) -> Tensor:
-        """A new payload to fill and then `write_payload`: every box in it poisoned, its padding zero."""
+        """A new payload to fill and then `write_payload`: its regions poisoned, its padding zero."""
         payload = self._storage.allocate(self.dtype, self.payload_shape)
         for target in self._sharing_payload:
             target._window().scatter(target.buffer(), payload)
         return payload
 
     def write_payload(self, data: Any) -> None:
-        """Takes a copy of the whole payload, with its padding and any other boxes in it."""
+        """Takes a copy of the whole payload, with its padding and any other regions in it."""
         self._storage.writes.append(Write(self._index, True, snapshot(data, self.dtype, self.payload_shape)))

@@ -32,13 +32,19 @@ class Record:
         return None if self.fields.get(name) is None else self.text(name)
 
     def size(self, name: str) -> int:
-        return self._natural(name, self.fields.get(name))
+        value = self.fields.get(name)
+        if type(value) is not int or value < 0:
+            raise self._not_a_size(name, value)
+        return value
 
     def sizes(self, name: str, axes: int | None = None) -> tuple[int, ...]:
         values = self._typed(name, list, "dimension_mismatch")
         if axes is not None and len(values) != axes:
             raise self._fault(name, f"has {len(values)} axes, not {axes}", "dimension_mismatch")
-        return tuple(self._natural(name, value) for value in values)
+        for value in values:
+            if type(value) is not int or value < 0:
+                raise self._not_a_size(name, value)
+        return tuple(values)
 
     def dtype(self) -> str:
         dtype = self.fields.get("dtype")
@@ -59,12 +65,10 @@ class Record:
             raise self._fault(name, f"is not a {kind.__name__}", detail)
         return self.fields[name]
 
-    def _natural(self, name: str, value: Any) -> int:
-        if type(value) is not int:
-            raise self._fault(name, f"has {value!r} for an integer", "integer_type_invalid")
-        if value < 0:
-            raise self._fault(name, f"has {value} for a size", "negative_integer")
-        return value
+    def _not_a_size(self, name: str, value: Any) -> Unreadable:
+        if type(value) is int:
+            return self._fault(name, f"has {value} for a size", "negative_integer")
+        return self._fault(name, f"has {value!r} for an integer", "integer_type_invalid")
 
     def _fault(self, name: str, problem: str, detail: str) -> Unreadable:
         return Unreadable(f"{self.place}.{name} {problem}", detail=detail)
@@ -90,6 +94,7 @@ def _piece_fields(record: Record, file_number: int) -> dict[str, Any]:
             view.sizes("strides", axes),
         )
     coordinates = record.coordinates()
+    padding = record.child("padding")
     return {
         "logical_tensor_id": record.text("logical_tensor_id"),
         "dtype": record.dtype(),
@@ -97,8 +102,8 @@ def _piece_fields(record: Record, file_number: int) -> dict[str, Any]:
         "element_offset": record.sizes("element_offset", axes),
         "element_extent": record.sizes("element_extent", axes),
         "local_shape": local_shape,
-        "padding_before": record.child("padding").sizes("before", axes),
-        "padding_after": record.child("padding").sizes("after", axes),
+        "padding_before": padding.sizes("before", axes),
+        "padding_after": padding.sizes("after", axes),
         "payload_file": record.text("payload_file"),
         "payload_key": record.text("payload_key"),
         "payload_shape": payload_shape,

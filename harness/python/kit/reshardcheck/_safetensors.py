@@ -46,16 +46,29 @@ class TensorFile:
             raise self._fault("source_special_file", "is not a regular file")
         self.entries = self._read_header(status.st_size)
 
-    def read(self, key: str) -> Tensor:
+    def entry(self, key: str) -> Entry:
         if key not in self.entries:
             raise self._fault("payload_key_missing", f"has no tensor {key!r}")
-        entry = self.entries[key]
-        data = bytearray(entry.end - entry.start)
+        return self.entries[key]
+
+    def read(self, key: str) -> Tensor:
+        entry = self.entry(key)
+        return Tensor(entry.dtype, entry.shape, self._read_bytes(key, entry.start, entry.end - entry.start))
+
+    def read_span(self, key: str, span: range) -> Tensor:
+        """Some consecutive elements of a tensor, as a vector."""
+        entry = self.entry(key)
+        width = DTYPES[entry.dtype].size
+        data = self._read_bytes(key, entry.start + span.start * width, len(span) * width)
+        return Tensor(entry.dtype, (len(span),), data)
+
+    def _read_bytes(self, key: str, start: int, length: int) -> bytearray:
+        data = bytearray(length)
         with self.path.open("rb") as file:
-            file.seek(entry.start)
-            if file.readinto(data) != len(data):
+            file.seek(start)
+            if file.readinto(data) != length:
                 raise self._fault("truncated_shard", f"ends inside {key!r}")
-        return Tensor(entry.dtype, entry.shape, data)
+        return data
 
     def _read_header(self, file_size: int) -> dict[str, Entry]:
         with self.path.open("rb") as file:
@@ -96,20 +109,34 @@ def _entry(record: Any, data_start: int) -> Entry:
     dtype, shape, (start, end) = _DTYPE_NAMES[record["dtype"]], tuple(record["shape"]), record["data_offsets"]
     if any(type(number) is not int or number < 0 for number in (*shape, start, end)):
         raise ValueError("not a size")
+    if (packing := DTYPES[dtype].packing) > 1:
+        if not shape or shape[-1] % packing:
+            raise ValueError("a row ends inside a byte")
+        shape = (*shape[:-1], shape[-1] // packing)
     if end - start != byte_count(dtype, shape):
         raise ValueError("the offsets contradict the shape")
     return Entry(dtype, shape, data_start + start, data_start + end)
 
 
+def _header_shape(tensor: Tensor) -> tuple[int, ...]:
+    packing = DTYPES[tensor.dtype].packing
+    if packing == 1:
+        return tensor.shape
+    *outer, last = tensor.shape or (1,)
+    return (*outer, last * packing)
+
+
 def write_file(path: Path, tensors: Mapping[str, Tensor]) -> None:
     # Widest first, so that every tensor is aligned.
     keys = sorted(tensors, key=lambda key: (-tensors[key].item_size, key))
-    header, end = {}, 0
+    # transformers refuses a file that does not name its framework.
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    end = 0
     for key in keys:
         tensor = tensors[key]
         start, end = end, end + len(tensor.data)
         dtype = DTYPES[tensor.dtype].safetensors
-        header[key] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+        header[key] = {"dtype": dtype, "shape": _header_shape(tensor), "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % _LENGTH_BYTES)
     with path.open("wb") as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import _torchrun
 from ._backend import Backend, CannotStart, load
-from ._job import Job
+from ._job import Job, requested_job
 from ._replies import attempt
 from ._wire import Wire
 
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
 def _serve_alone(wire: Wire, backend: Backend) -> None:
     wire.send(backend.hello)
     while (request := wire.receive()) is not None:
-        job = Job(request["source"], request["output"])
+        job = requested_job(request)
         reply = attempt(backend.reshard, job)
         if reply["status"] == "done":
             reply = attempt(Job._save, job)

@@ -28,10 +28,10 @@ class Storage:
         self.writes: list[Write] = []
         self._files: dict[str, TensorFile] = {}
 
-    def read(self, file_name: str, key: str) -> Tensor:
-        if file_name not in self._files:
-            self._files[file_name] = TensorFile(self.source, file_name)
-        return self._files[file_name].read(key)
+    def file(self, name: str) -> TensorFile:
+        if name not in self._files:
+            self._files[name] = TensorFile(self.source, name)
+        return self._files[name]
 
     def allocate(self, dtype: str, shape: tuple[int, ...], fill: int = 0) -> Tensor:
         """A tensor of a declared size, which a damaged record can make absurd."""

@@ -1,14 +1,15 @@
-"""Copies between a packed box and its strided place in a payload."""
+"""Copies between a packed region and its strided place in a payload."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ._tensor import Tensor
 
 _MEMORYVIEW_FORMATS: dict[int, Any] = {1: "B", 2: "H", 4: "I", 8: "Q"}
+# From this many elements, one plain copy for each row is quicker than one strided copy for each column.
+_LONG_ROW = 32
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -23,6 +24,12 @@ def _elements(tensor: Tensor) -> memoryview:
     return elements
 
 
+class _Axis(NamedTuple):
+    size: int
+    packed_stride: int
+    stored_stride: int
+
+
 class Window(NamedTuple):
     """Index `i` of `shape` is flat element `start + sum(i[k] * strides[k])` of a payload."""
 
@@ -30,26 +37,62 @@ class Window(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
-    def fits(self, element_count: int) -> bool:
-        last = self.start + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
-        return 0 in self.shape or last < element_count
+    @property
+    def span(self) -> range:
+        """The payload's elements from the first that it holds to the last."""
+        if 0 in self.shape:
+            return range(0)
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return range(self.start, self.start + reach + 1)
 
-    def gather(self, payload: Tensor, box: Tensor) -> None:
-        for packed, strided in self._runs():
-            _elements(box)[packed] = _elements(payload)[strided]
+    def gather(self, payload: Tensor, region: Tensor) -> None:
+        if region.data:
+            stored, packed = _elements(payload), _elements(region)
+            for packed_run, stored_run in self._runs():
+                packed[packed_run] = stored[stored_run]
 
-    def scatter(self, box: Tensor, payload: Tensor) -> None:
-        for packed, strided in self._runs():
-            _elements(payload)[strided] = _elements(box)[packed]
+    def scatter(self, region: Tensor, payload: Tensor) -> None:
+        if region.data:
+            stored, packed = _elements(payload), _elements(region)
+            for packed_run, stored_run in self._runs():
+                stored[stored_run] = packed[packed_run]
 
     def _runs(self) -> Iterator[tuple[slice, slice]]:
-        if 0 in self.shape:
-            return
-        axes = [(size, stride) for size, stride in zip(self.shape, self.strides) if size > 1]
-        # A slice cannot have step 0, so a broadcast last axis goes one element at a time.
-        length, step = axes.pop() if axes and axes[-1][1] else (1, 1)
-        while axes and axes[-1][1] == length * step:
-            length *= axes.pop()[0]
-        for number, index in enumerate(itertools.product(*(range(size) for size, _ in axes))):
-            first = self.start + sum(position * stride for position, (_, stride) in zip(index, axes))
-            yield slice(number * length, (number + 1) * length), slice(first, first + length * step, step)
+        """Slices of the packed region and of the payload that hold the same elements."""
+        axes = self._joined_axes()
+        size, packed_step, stored_step = _take_run_axis(axes)
+        starts = [(0, self.start)]
+        for axis in axes:
+            starts = [
+                (packed + index * axis.packed_stride, stored + index * axis.stored_stride)
+                for packed, stored in starts
+                for index in range(axis.size)
+            ]
+        for packed, stored in starts:
+            yield (
+                slice(packed, packed + size * packed_step, packed_step),
+                slice(stored, stored + size * stored_step, stored_step),
+            )
+
+    def _joined_axes(self) -> list[_Axis]:
+        """The axes longer than 1, with neighbours that the payload stores back to back made one."""
+        axes: list[_Axis] = []
+        for axis in map(_Axis, self.shape, row_major(self.shape), self.strides):
+            if axis.size == 1:
+                continue
+            if axes and axes[-1].stored_stride == axis.size * axis.stored_stride:
+                axes[-1] = axis._replace(size=axes[-1].size * axis.size)
+            else:
+                axes.append(axis)
+        return axes
+
+
+def _take_run_axis(axes: list[_Axis]) -> _Axis:
+    """Removes the axis that is best copied by slices. A slice cannot step by 0, as a broadcast does."""
+    if axes and axes[-1].stored_stride == 1 and axes[-1].size >= _LONG_ROW:
+        return axes.pop()
+    longest = max((axis for axis in axes if axis.stored_stride), default=None)
+    if longest is None:
+        return _Axis(1, 1, 1)
+    axes.remove(longest)
+    return longest

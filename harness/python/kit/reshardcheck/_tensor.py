@@ -14,6 +14,8 @@ class Dtype(NamedTuple):
     size: int
     safetensors: str
     in_numpy: bool = True
+    # Values in one element. A safetensors header counts values along the last axis, and a job elements.
+    packing: int = 1
 
 
 DTYPES = {
@@ -36,6 +38,7 @@ DTYPES = {
     "float8_e8m0fnu": Dtype(1, "F8_E8M0", in_numpy=False),
     "float8_e4m3fnuz": Dtype(1, "F8_E4M3FNUZ", in_numpy=False),
     "float8_e5m2fnuz": Dtype(1, "F8_E5M2FNUZ", in_numpy=False),
+    "float4_e2m1fn_x2": Dtype(1, "F4", in_numpy=False, packing=2),
 }
 
 
@@ -70,7 +73,7 @@ class Tensor:
         return DTYPES[self.dtype].size
 
     def numpy(self) -> Any:
-        """An array on the same memory. NumPy lacks bfloat16 and fp8: they come as unsigned integers."""
+        """An array on the same memory. NumPy lacks bfloat16, fp8 and fp4: they come as unsigned integers."""
         import numpy
 
         dtype = numpy.dtype(numpy_name(self.dtype)).newbyteorder("<")

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ._backend import Backend, load
-from ._job import Job
+from ._job import Job, requested_job
 from ._replies import attempt
 from ._wire import Message, Wire
 
@@ -104,7 +104,7 @@ class _Coordinator:
         return [json.loads(self._store.get(f"{self._round}/{rank}")) for rank in range(self._size)]
 
     def _answer(self, request: Message) -> None:
-        job = Job(request["source"], request["output"])
+        job = requested_job(request)
         self.jobs.put(job)
         replies = self._exchange(self._await_reply())
         reply = min(replies, key=lambda reply: _STATUS_PRECEDENCE.index(reply["status"]))
