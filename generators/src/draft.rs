@@ -1,16 +1,17 @@
 //! A case being made in memory: records, whole tensors, and the shards cut from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFiles, Digest, Dtype, Piece, element_count, to_canonical_json,
-    to_compact_json,
+    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Dtype, Limits, Piece, Suite, element_count,
+    to_canonical_json,
 };
 use safetensors::tensor::TensorView;
 use serde_json::Value;
 
-use crate::recipe::Recipe;
-use crate::records::{describe, seal};
+use crate::record_edit::RecordEdit;
+use crate::records::seal;
+use crate::scene::Scene;
 use crate::values::POISON;
 
 #[derive(Clone, Debug)]
@@ -18,6 +19,17 @@ pub(crate) struct Stored {
     pub(crate) dtype: Dtype,
     pub(crate) shape: Vec<u64>,
     pub(crate) bytes: Vec<u8>,
+}
+
+impl Stored {
+    pub(crate) fn filled(dtype: Dtype, shape: &[u64], byte: u8) -> Self {
+        let len = element_count(shape).unwrap_or(0) as usize * dtype.width();
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            bytes: vec![byte; len],
+        }
+    }
 }
 
 pub(crate) type Shard = BTreeMap<String, Stored>;
@@ -34,35 +46,34 @@ pub(crate) struct Draft {
     pub(crate) labels: Option<Vec<String>>,
     /// Whether fragments carry digests.
     pub(crate) has_digests: bool,
-    /// A change to one fragment's JSON that its Rust type cannot hold: a pointer, and a value or nothing.
-    pub(crate) record_edit: Option<(usize, &'static str, Option<Value>)>,
-    /// A change to one shard's bytes. It is deleted if this gives `None`.
-    pub(crate) file_edit: Option<(String, FileEdit)>,
+    pub(crate) record_edit: Option<RecordEdit>,
+    pub(crate) file_edit: Option<FileEdit>,
 }
 
-pub(crate) type FileEdit = fn(Vec<u8>) -> Option<Vec<u8>>;
+/// A change to one shard's bytes.
+pub(crate) struct FileEdit {
+    pub(crate) file: String,
+    pub(crate) change: FileChange,
+}
+
+/// The file is deleted if this gives `None`.
+pub(crate) type FileChange = fn(Vec<u8>) -> Option<Vec<u8>>;
+
+/// A case in memory, ready to run.
+pub struct Made {
+    pub file: CaseFile,
+    /// Its safetensors files, the oracles' too.
+    pub shards: CaseFiles,
+}
 
 impl Draft {
-    pub(crate) fn new(recipe: &Recipe) -> Self {
-        let mut oracles = BTreeMap::new();
-        for (tensor, sequence) in recipe.tensors.iter().zip(recipe.sequences()) {
-            let mut bytes = vec![0; tensor.elements() as usize * tensor.dtype.width()];
-            sequence.fill(0, &mut bytes);
-            oracles.insert(
-                tensor.name.clone(),
-                Stored {
-                    dtype: tensor.dtype,
-                    shape: tensor.shape.clone(),
-                    bytes,
-                },
-            );
-        }
+    pub(crate) fn new(case: Case, hint_is_evident: bool) -> Self {
         Self {
-            case: describe(recipe),
-            oracles,
+            case,
+            oracles: BTreeMap::new(),
             shards: BTreeMap::new(),
             poison: |_| POISON,
-            hint_is_evident: recipe.source.is_evident(),
+            hint_is_evident,
             labels: None,
             has_digests: true,
             record_edit: None,
@@ -70,46 +81,55 @@ impl Draft {
         }
     }
 
-    pub(crate) fn cut_shards(&mut self) {
+    /// Makes the whole tensors, and cuts every fragment from them.
+    pub(crate) fn cut_shards(&mut self, scene: &Scene) {
+        for (tensor, sequence) in scene.sequences() {
+            let mut bytes = vec![0; tensor.bytes() as usize];
+            sequence.fill(0, &mut bytes);
+            let whole = Stored {
+                dtype: tensor.dtype,
+                shape: tensor.shape.clone(),
+                bytes,
+            };
+            self.oracles.insert(tensor.name.clone(), whole);
+        }
         for index in 0..self.case.fragments.len() {
             self.cut_fragment(index);
         }
-        self.digest_fragments();
+        for index in 0..self.case.fragments.len() {
+            self.digest_fragment(index);
+        }
     }
 
     /// Makes the digests, if there are any, true to the payloads as they are now.
     pub(crate) fn digest_fragments(&mut self) {
         for index in 0..self.case.fragments.len() {
-            self.case.fragments[index].fragment_digest =
-                self.has_digests.then(|| Digest::of(&self.box_bytes(index)));
+            self.digest_fragment(index);
         }
     }
 
-    /// Copies a fragment's box from its whole tensor, element by element, into its poisoned payload.
+    /// Makes a fragment's digest, if there are digests, true to its payload as it is now.
+    pub(crate) fn digest_fragment(&mut self, index: usize) {
+        let digest = self
+            .has_digests
+            .then(|| Digest::of(&self.region_bytes(index)));
+        self.case.fragments[index].fragment_digest = digest;
+    }
+
+    /// Copies a fragment's region from its whole tensor into its poisoned payload.
     pub(crate) fn cut_fragment(&mut self, index: usize) {
         let piece = &self.case.fragments[index].piece;
-        let (whole, width) = (
-            &self.oracles[&piece.logical_tensor_id].bytes,
-            piece.dtype.width(),
-        );
-        let poison = if piece.dtype == Dtype::Bool {
-            1
-        } else {
-            (self.poison)(piece.rank().unwrap_or(0))
+        let whole = &self.oracles[&piece.logical_tensor_id].bytes;
+        let poison = match piece.dtype {
+            Dtype::Bool => 1,
+            _ => (self.poison)(piece.rank().unwrap_or(0)),
         };
         let shard = self.shards.entry(piece.payload_file.clone()).or_default();
         let stored = shard
             .entry(piece.payload_key.clone())
-            .or_insert_with(|| Stored {
-                dtype: piece.dtype,
-                shape: piece.payload_shape().to_vec(),
-                bytes: vec![
-                    poison;
-                    element_count(piece.payload_shape()).unwrap_or(0) as usize * width
-                ],
-            });
-        for (global, at) in positions(piece) {
-            stored.bytes[at * width..][..width].copy_from_slice(&whole[global * width..][..width]);
+            .or_insert_with(|| Stored::filled(piece.dtype, piece.payload_shape(), poison));
+        for run in byte_runs(piece) {
+            stored.bytes[run.stored..][..run.len].copy_from_slice(&whole[run.whole..][..run.len]);
         }
     }
 
@@ -120,105 +140,97 @@ impl Draft {
             .get_mut(&piece.payload_key)
     }
 
-    /// A fragment's box as its payload has it now.
-    pub(crate) fn box_bytes(&self, index: usize) -> Vec<u8> {
+    /// A fragment's region as its payload has it now.
+    pub(crate) fn region_bytes(&self, index: usize) -> Vec<u8> {
         let piece = &self.case.fragments[index].piece;
-        let (stored, width) = (
-            &self.shards[&piece.payload_file][&piece.payload_key].bytes,
-            piece.dtype.width(),
-        );
-        positions(piece)
-            .flat_map(|(_, at)| &stored[at * width..][..width])
-            .copied()
-            .collect()
+        let stored = &self.shards[&piece.payload_file][&piece.payload_key].bytes;
+        let mut bytes = Vec::with_capacity(piece.elements() as usize * piece.dtype.width());
+        for run in byte_runs(piece) {
+            bytes.extend_from_slice(&stored[run.stored..][..run.len]);
+        }
+        bytes
     }
 
-    pub(crate) fn finish(mut self) -> CaseFiles {
-        let mut files: CaseFiles = self
-            .shards
-            .iter()
-            .map(|(name, shard)| (name.clone(), serialize(shard)))
-            .collect();
-        if let Some((name, edit)) = self.file_edit.take() {
-            let edited = files.remove(&name).and_then(edit);
-            files.extend(edited.map(|bytes| (name, bytes)));
-        }
-        let mut whole = Shard::new();
-        for oracle in &mut self.case.oracles {
-            let stored = self.oracles[&oracle.logical_tensor_id].clone();
-            oracle.sha256 = Digest::of(&stored.bytes).to_string();
-            whole.insert(oracle.payload_key.clone(), stored);
-        }
-        files.insert(self.case.oracle_file.clone(), serialize(&whole));
+    pub(crate) fn into_files(mut self) -> CaseFiles {
+        let mut files = self.take_shards();
         files.insert(CASE_FILE.to_owned(), to_canonical_json(&self.into_json()));
         files
     }
 
-    fn into_json(self) -> Value {
-        let Self {
-            mut case,
-            labels,
-            record_edit,
-            hint_is_evident,
-            ..
-        } = self;
-        let edited_id = record_edit
+    /// `None` if damage has left the case unreadable.
+    pub(crate) fn into_made(mut self) -> Option<Made> {
+        let shards = self.take_shards();
+        let has_faulty_records = self
+            .case
+            .expect
             .as_ref()
-            .map(|(index, ..)| case.fragments[*index].fragment_id.clone());
-        seal(&mut case, labels, hint_is_evident);
-        let mut json = serde_json::json!(case);
-        let edited = case
-            .fragments
-            .iter()
-            .position(|fragment| Some(&fragment.fragment_id) == edited_id.as_ref());
-        if let (Some(index), Some((_, pointer, value))) = (edited, record_edit) {
-            let record = &mut json["fragments"][index];
-            match (record.pointer_mut(pointer), value) {
-                (Some(field), Some(value)) => *field = value,
-                _ => drop(
-                    record
-                        .as_object_mut()
-                        .and_then(|fields| fields.remove(&pointer[1..])),
-                ),
+            .is_some_and(|expect| Suite::of_refusal(expect.detail) != Some(Suite::Refuse));
+        let file = if has_faulty_records {
+            // Only the parser can say what is left of such records.
+            let text = String::from_utf8(to_canonical_json(&self.into_json())).ok()?;
+            CaseFile::parse(&text, Limits::default()).ok()?
+        } else {
+            seal(&mut self.case, self.labels, self.hint_is_evident);
+            CaseFile {
+                case: self.case,
+                fault: None,
+                raw_fragments: None,
+                warnings: BTreeSet::new(),
             }
-            json["expected_manifest_digest"] = digest_of_records(json["fragments"].clone())
-                .to_string()
-                .into();
+        };
+        Some(Made { file, shards })
+    }
+
+    /// The safetensors files, the oracles' too.
+    fn take_shards(&mut self) -> CaseFiles {
+        let mut files = CaseFiles::new();
+        for (name, shard) in std::mem::take(&mut self.shards) {
+            files.insert(name, serialize(&shard));
+        }
+        if let Some(FileEdit { file, change }) = self.file_edit.take()
+            && let Some(bytes) = files.remove(&file).and_then(change)
+        {
+            files.insert(file, bytes);
+        }
+        let mut whole = Shard::new();
+        for oracle in &mut self.case.oracles {
+            if let Some(stored) = self.oracles.remove(&oracle.logical_tensor_id) {
+                oracle.sha256 = Digest::of(&stored.bytes).to_string();
+                whole.insert(oracle.payload_key.clone(), stored);
+            }
+        }
+        files.insert(self.case.oracle_file.clone(), serialize(&whole));
+        files
+    }
+
+    fn into_json(mut self) -> Value {
+        seal(&mut self.case, self.labels, self.hint_is_evident);
+        let mut json = serde_json::json!(self.case);
+        if let Some(edit) = self.record_edit {
+            edit.apply(&mut json);
         }
         json
     }
 }
 
-/// Each element of a box: its flat position in the whole tensor, and in the payload.
-pub(crate) fn positions(piece: &Piece) -> impl Iterator<Item = (usize, usize)> {
-    piece.rows().flat_map(|row| {
-        (0..row.len).map(move |n| {
-            (
-                (row.global + n) as usize,
-                (row.stored + n * row.step) as usize,
-            )
-        })
-    })
+/// Bytes that follow each other both in a whole tensor and in a payload.
+pub(crate) struct ByteRun {
+    pub(crate) whole: usize,
+    pub(crate) stored: usize,
+    pub(crate) len: usize,
 }
 
-/// The manifest digest of ill-typed records, so that a stale digest does not give their fault away.
-fn digest_of_records(mut records: Value) -> Digest {
-    let list = records
-        .as_array_mut()
-        .map(Vec::as_mut_slice)
-        .unwrap_or_default();
-    list.sort_by_key(|record| record["fragment_id"].as_str().map(str::to_owned));
-    for record in list.iter_mut().filter_map(Value::as_object_mut) {
-        record.retain(|key, _| !key.starts_with("payload_"));
-        for field in ["topology_coordinates", "evidence_refs"] {
-            record
-                .get_mut(field)
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .for_each(|items| items.sort_by_key(Value::to_string));
-        }
-    }
-    Digest::of(&to_compact_json(&records))
+/// A piece's region in row-major order: by rows, or by elements where a row is not stored in one run.
+pub(crate) fn byte_runs(piece: &Piece) -> impl Iterator<Item = ByteRun> {
+    let width = piece.dtype.width();
+    piece.rows().flat_map(move |row| {
+        let len = if row.step == 1 { row.len } else { 1 };
+        (0..row.len / len).map(move |number| ByteRun {
+            whole: (row.global + number) as usize * width,
+            stored: (row.stored + number * row.step) as usize * width,
+            len: len as usize * width,
+        })
+    })
 }
 
 fn serialize(shard: &Shard) -> Vec<u8> {

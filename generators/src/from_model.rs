@@ -11,8 +11,9 @@ use reshardcheck_support::files::{open_regular, read_at};
 
 use crate::joined_writes::JoinedWrites;
 use crate::layout::{Layout, Placement, Scheme, chunk, flat, mesh, only, rule};
-use crate::recipe::{Recipe, Tensor, case, tensor};
-use crate::streamed::steps;
+use crate::recipe::{Recipe, case};
+use crate::streamed::{Blueprint, steps};
+use crate::tensor::{Tensor, tensor};
 
 const MAX_RANKS: u64 = 65_536;
 const FORMS: &str = "write tp=4, a list such as tp=2,dp=2 over the axes tp, dp, fsdp, pp and ep, or one of zero1=N, zero2=N, zero3=N and fsdp1=N";
@@ -159,7 +160,7 @@ impl ModelCase<'_> {
         if self.is_synthetic {
             return recipe.write_streamed(folder);
         }
-        recipe.write_supplied(folder, &|name, whole, start| {
+        Blueprint::new(recipe.outline())?.write_supplied(folder, &|name, whole, start| {
             boxes[name]
                 .iter()
                 .try_for_each(|&index| gather(checkpoint, index, whole, start))

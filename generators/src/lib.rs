@@ -15,12 +15,16 @@ mod layout;
 pub mod models;
 mod quirks;
 mod recipe;
+mod record_edit;
 mod records;
+mod scene;
 mod sketch;
 mod streamed;
+mod tensor;
 mod values;
 
 pub use catalog::{QUICK, catalog, large_catalog};
+pub use draft::Made;
 pub use draws::{Draw, Draws};
 pub use from_model::{Axis, ModelCase, Spelling};
 pub use recipe::Recipe;

@@ -9,6 +9,9 @@ use reshardcheck_format::{
 use crate::draft::{Draft, Stored};
 use crate::values::{POISON, mix};
 
+/// A change that keeps a case valid, made to its records before the shards are cut.
+pub(crate) type Quirk = fn(&mut Draft);
+
 fn each(draft: &mut Draft, change: impl Fn(&mut Fragment)) {
     draft.case.fragments.iter_mut().for_each(change);
 }

@@ -1,75 +1,18 @@
 //! A recipe: tensors, a source layout, a target layout, and perhaps damage.
 
-use reshardcheck_format::{CaseFiles, Digest, Dtype, Role, Suite, element_count};
+use std::path::Path;
+use std::sync::Arc;
+
+use reshardcheck_format::{Case, CaseFiles, Digest, Dtype, Error, Model, Suite, features};
 
 use crate::damage::Damage;
-use crate::draft::Draft;
-use crate::layout::Layout;
-use crate::values::{Sequence, Values};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Tensor {
-    pub(crate) name: String,
-    pub(crate) dtype: Dtype,
-    pub(crate) shape: Vec<u64>,
-    pub(crate) values: Values,
-    pub(crate) role: Role,
-    pub(crate) is_adapter: bool,
-    /// The earlier tensor that it is declared tied to.
-    pub(crate) tied_to: Option<String>,
-}
-
-/// A float32 parameter with position-revealing values.
-pub(crate) fn tensor(name: impl Into<String>, shape: impl Into<Vec<u64>>) -> Tensor {
-    Tensor {
-        name: name.into(),
-        dtype: Dtype::Float32,
-        shape: shape.into(),
-        values: Values::Position,
-        role: Role::Parameter,
-        is_adapter: false,
-        tied_to: None,
-    }
-}
-
-impl Tensor {
-    pub(crate) fn of(self, dtype: Dtype) -> Self {
-        Self { dtype, ..self }
-    }
-
-    pub(crate) fn holding(self, values: Values) -> Self {
-        Self { values, ..self }
-    }
-
-    pub(crate) fn buffer(self) -> Self {
-        Self {
-            role: Role::PersistentBuffer,
-            ..self
-        }
-    }
-
-    pub(crate) fn adapter(self) -> Self {
-        Self {
-            is_adapter: true,
-            ..self
-        }
-    }
-
-    pub(crate) fn tied_to(self, name: &str) -> Self {
-        Self {
-            values: Values::SameAs(name.to_owned()),
-            tied_to: Some(name.to_owned()),
-            ..self
-        }
-    }
-
-    pub(crate) fn elements(&self) -> u64 {
-        element_count(&self.shape).unwrap_or(u64::MAX)
-    }
-}
-
-/// A change that keeps a case valid, made to its records before the shards are cut.
-pub(crate) type Quirk = fn(&mut Draft);
+use crate::draft::{Draft, Made};
+use crate::layout::{Layout, Listed};
+use crate::quirks::Quirk;
+use crate::records::describe;
+use crate::scene::Scene;
+use crate::streamed::Blueprint;
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -77,13 +20,29 @@ pub struct Recipe {
     pub family: &'static str,
     pub id: String,
     pub description: String,
-    pub(crate) tensors: Vec<Tensor>,
-    pub(crate) source: Layout,
-    pub(crate) target: Option<Layout>,
-    pub(crate) quirks: Vec<Quirk>,
-    /// With the id of the control.
-    pub(crate) damage: Option<(&'static Damage, String)>,
-    pub(crate) salt: u64,
+    /// Shared with the recipe's damaged twins.
+    scene: Arc<Scene>,
+    quirks: Vec<Quirk>,
+    harm: Option<Harm>,
+    weight: Weight,
+}
+
+#[derive(Clone, Debug)]
+struct Harm {
+    damage: &'static Damage,
+    /// The id of the sound case.
+    control: String,
+}
+
+/// How much it takes to make a case.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Weight {
+    Light,
+    /// Megabytes of data, or a thousand records.
+    #[allow(dead_code)]
+    Heavy,
+    /// More than memory holds.
+    Large,
 }
 
 /// A recipe that merges to one file.
@@ -93,26 +52,44 @@ pub(crate) fn case(
     tensors: impl Into<Vec<Tensor>>,
     source: impl Into<Layout>,
 ) -> Recipe {
-    let (id, tensors) = (id.into(), tensors.into());
+    let id = id.into();
+    let scene = Scene {
+        tensors: tensors.into(),
+        source: source.into(),
+        target: None,
+        model: None,
+        salt: Dtype::bits(&Digest::of(id.as_bytes()).bytes()[..8]),
+    };
     Recipe {
         family: "",
-        salt: Dtype::bits(&Digest::of(id.as_bytes()).bytes()[..8]),
         id,
         description: description.into(),
-        source: source.into().spelled_out(&tensors),
-        tensors,
-        target: None,
+        scene: Arc::new(scene),
         quirks: Vec::new(),
-        damage: None,
+        harm: None,
+        weight: Weight::Light,
     }
 }
 
+/// A recipe of the `models` suite.
+#[allow(dead_code)]
+pub(crate) fn model_case(
+    id: impl Into<String>,
+    description: impl Into<String>,
+    tensors: Vec<Tensor>,
+    model: Model,
+    source: Listed,
+    target: Listed,
+) -> Recipe {
+    let mut recipe = case(id, description, tensors, source).to(target);
+    Arc::make_mut(&mut recipe.scene).model = Some(model);
+    recipe
+}
+
 impl Recipe {
-    pub(crate) fn to(self, target: impl Into<Layout>) -> Self {
-        Self {
-            target: Some(target.into().spelled_out(&self.tensors)),
-            ..self
-        }
+    pub(crate) fn to(mut self, target: impl Into<Layout>) -> Self {
+        Arc::make_mut(&mut self.scene).target = Some(target.into());
+        self
     }
 
     pub(crate) fn with(mut self, quirk: Quirk) -> Self {
@@ -120,74 +97,115 @@ impl Recipe {
         self
     }
 
+    pub(crate) fn filed(self, family: &'static str) -> Self {
+        Self { family, ..self }
+    }
+
+    pub(crate) fn weighing(self, weight: Weight) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// With values that do not depend on the id.
+    pub(crate) fn unsalted(mut self) -> Self {
+        Arc::make_mut(&mut self.scene).salt = 0;
+        self
+    }
+
     /// The damaged twin of this recipe, which becomes its control.
     pub(crate) fn damaged(&self, id: String, damage: &'static Damage) -> Self {
-        let description = format!(
-            "Must be refused: {} (the control is {}).",
-            damage.what, self.id
-        );
+        let control = self.id.clone();
         Self {
             id,
-            description,
-            damage: Some((damage, self.id.clone())),
+            description: format!(
+                "Must be refused: {} (the control is {control}).",
+                damage.what
+            ),
+            harm: Some(Harm { damage, control }),
             ..self.clone()
         }
     }
 
     pub fn suite(&self) -> Suite {
-        match &self.damage {
-            Some((damage, _)) => Suite::of_refusal(damage.detail).unwrap_or(Suite::Manifest),
-            None if self.family == "large" => Suite::Large,
+        match &self.harm {
+            _ if self.scene.model.is_some() => Suite::Models,
+            Some(harm) => Suite::of_refusal(harm.damage.detail).unwrap_or(Suite::Manifest),
+            None if self.weight == Weight::Large => Suite::Large,
             None => Suite::Exact,
         }
     }
 
     pub fn control(&self) -> Option<&str> {
-        self.damage.as_ref().map(|(_, control)| control.as_str())
+        self.harm.as_ref().map(|harm| harm.control.as_str())
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        self.scene.model.as_ref()
+    }
+
+    /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
+    pub fn is_heavy(&self) -> bool {
+        self.weight != Weight::Light
+    }
+
+    /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.
+    pub fn is_committed(&self) -> bool {
+        !self.is_heavy() && self.scene.model.is_none()
     }
 
     /// Elements in all its logical tensors.
     pub fn elements(&self) -> u64 {
-        self.tensors.iter().map(Tensor::elements).sum()
+        self.scene.tensors.iter().map(Tensor::elements).sum()
     }
 
-    /// Makes the case in memory. `None` if its damage has nothing to act on.
+    /// Its records and the refusal that it expects, before any bytes, digests or damage exist.
+    pub fn outline(&self) -> Case {
+        self.draft().case
+    }
+
+    /// Those of its outline: for a heavy case, those of the case when it is made.
+    pub fn features(&self) -> Vec<String> {
+        features(&self.outline())
+    }
+
+    /// Makes the case in memory, ready to run. `None` if its damage has nothing to act on.
+    pub fn make(&self) -> Option<Made> {
+        self.cut()?.into_made()
+    }
+
+    /// Makes the files of the case's folder. `None` if its damage has nothing to act on.
     pub fn build(&self) -> Option<CaseFiles> {
-        let mut draft = Draft::new(self);
-        self.quirks.iter().for_each(|quirk| quirk(&mut draft));
-        draft.cut_shards();
-        if let Some((damage, control)) = &self.damage {
-            damage.inflict(&mut draft, control)?;
-        }
-        Some(draft.finish())
+        Some(self.cut()?.into_files())
     }
 
-    /// One for each tensor. Positions run on from tensor to tensor, so a value also tells whose it is.
-    pub(crate) fn sequences(&self) -> Vec<Sequence> {
-        let (mut sequences, mut used) = (Vec::<Sequence>::new(), 0u64);
-        for tensor in &self.tensors {
-            if let Values::SameAs(name) = &tensor.values
-                && let Some(earlier) = self.tensors[..sequences.len()]
-                    .iter()
-                    .position(|other| &other.name == name)
-            {
-                sequences.push(sequences[earlier].clone());
-                continue;
-            }
-            // Round numbers are easier to read, where the type has room to spare.
-            let first = if tensor.dtype.width() > 2 {
-                (used + 1).next_multiple_of(100)
-            } else {
-                used
-            };
-            used = first + tensor.elements();
-            sequences.push(Sequence {
-                dtype: tensor.dtype,
-                values: tensor.values.clone(),
-                first,
-                salt: self.salt,
-            });
+    /// The size of its shards and oracles.
+    pub fn disk_bytes(&self) -> u64 {
+        Blueprint::new(self.outline()).map_or(u64::MAX, |blueprint| blueprint.bytes())
+    }
+
+    /// Writes a sound case into an empty folder, in little memory.
+    pub fn write_streamed(&self, folder: &Path) -> Result<(), Error> {
+        Blueprint::new(self.outline())?.write_generated(folder, &self.scene)
+    }
+
+    fn draft(&self) -> Draft {
+        let mut case = describe(&self.id, &self.description, &self.scene);
+        case.expect = self
+            .harm
+            .as_ref()
+            .map(|harm| harm.damage.expect(&harm.control));
+        let mut draft = Draft::new(case, self.scene.source.is_evident(&self.scene.tensors));
+        for quirk in &self.quirks {
+            quirk(&mut draft);
         }
-        sequences
+        draft
+    }
+
+    fn cut(&self) -> Option<Draft> {
+        let mut draft = self.draft();
+        draft.cut_shards(&self.scene);
+        if let Some(harm) = &self.harm {
+            (harm.damage.apply)(&mut draft)?;
+        }
+        Some(draft)
     }
 }

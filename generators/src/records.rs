@@ -9,13 +9,14 @@ use reshardcheck_format::{
 use serde_json::Map;
 
 use crate::layout::{Layout, Side};
-use crate::recipe::{Recipe, Tensor};
+use crate::scene::Scene;
+use crate::tensor::Tensor;
 
 pub(crate) const ORACLE_FILE: &str = "oracles.safetensors";
 
 /// An extended case with no digests and no features yet.
-pub(crate) fn describe(recipe: &Recipe) -> Case {
-    let tensors: BTreeMap<&str, &Tensor> = recipe
+pub(crate) fn describe(id: &str, description: &str, scene: &Scene) -> Case {
+    let tensors: BTreeMap<&str, &Tensor> = scene
         .tensors
         .iter()
         .map(|tensor| (&*tensor.name, tensor))
@@ -27,7 +28,7 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
         payload_key: format!("tensor_{number:03}"),
         sha256: String::new(),
     };
-    let hint = |layout: &Layout| serde_json::to_value(layout).ok();
+    let source = scene.source.apply(&scene.tensors, Side::Source);
     let component = |tensor: &Tensor| {
         if tensor.is_adapter {
             "peft_adapter"
@@ -38,12 +39,12 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
     let merged = || Map::from_iter([("world_size".to_owned(), 1.into())]);
     Case {
         schema_id: Schema::Extended,
-        model: None,
+        model: scene.model.clone(),
         schema_version: SCHEMA_VERSION.to_owned(),
-        case_id: recipe.id.clone(),
-        world_size: recipe.source.world_size(),
+        case_id: id.to_owned(),
+        world_size: scene.source.world_size(),
         features: Vec::new(),
-        components: recipe
+        components: scene
             .tensors
             .iter()
             .map(component)
@@ -52,21 +53,29 @@ pub(crate) fn describe(recipe: &Recipe) -> Case {
             .map(str::to_owned)
             .collect(),
         topology: Topology {
-            source: recipe.source.topology(),
-            target: recipe.target.as_ref().map_or_else(merged, Layout::topology),
+            source: scene.source.topology(),
+            target: scene.target.as_ref().map_or_else(merged, Layout::topology),
         },
-        fragments: fragments(recipe.source.cut(&recipe.tensors, Side::Source), &tensors),
+        fragments: fragments(source.pieces, &tensors),
         oracle_file: ORACLE_FILE.to_owned(),
         oracles: tensors.values().enumerate().map(oracle).collect(),
         expected_manifest_digest: String::new(),
-        description: Some(recipe.description.clone()),
-        layout: hint(&recipe.source),
-        target: recipe.target.as_ref().map(|layout| Target {
-            world_size: layout.world_size(),
-            fragments: layout.cut(&recipe.tensors, Side::Target),
-            layout: hint(layout),
-        }),
+        description: Some(description.to_owned()),
+        layout: source.hint,
+        target: scene
+            .target
+            .as_ref()
+            .map(|layout| target(layout, &scene.tensors)),
         expect: None,
+    }
+}
+
+fn target(layout: &Layout, tensors: &[Tensor]) -> Target {
+    let applied = layout.apply(tensors, Side::Target);
+    Target {
+        world_size: layout.world_size(),
+        fragments: applied.pieces,
+        layout: applied.hint,
     }
 }
 

@@ -14,8 +14,10 @@ use crate::damage::data;
 use crate::layout::{
     Layout, Placement, Scheme, boxes, chunk, flat, fused, mesh, only, padded, rule, split, strided,
 };
+use crate::quirks::Quirk;
 use crate::quirks::{self, view_source, view_target};
-use crate::recipe::{Quirk, Recipe, Tensor, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
 
 const NAMES: [&str; 3] = ["w", "b.10", "b.2"];
@@ -159,15 +161,13 @@ impl Sketch {
         } else {
             id.to_owned()
         };
-        let mut valid = Recipe {
-            salt: 0,
-            ..case(
-                control_id,
-                description,
-                tensors.clone(),
-                self.source.layout(&tensors),
-            )
-        };
+        let mut valid = case(
+            control_id,
+            description,
+            tensors.clone(),
+            self.source.layout(&tensors),
+        )
+        .unsalted();
         valid = self
             .target
             .iter()

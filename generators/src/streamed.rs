@@ -13,8 +13,8 @@ use reshardcheck_format::{
 use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 
 use crate::joined_writes::JoinedWrites;
-use crate::recipe::Recipe;
-use crate::records::{describe, seal};
+use crate::records::seal;
+use crate::scene::Scene;
 use crate::values::POISON;
 
 const STEP_BYTES: u64 = 1 << 20;
@@ -23,14 +23,13 @@ const STEP_BYTES: u64 = 1 << 20;
 pub(crate) type Supply<'a> = &'a (dyn Fn(&str, &File, u64) -> io::Result<()> + Sync);
 
 /// A case's records, and the header of each of its files.
-struct Plan {
+pub(crate) struct Blueprint {
     case: Case,
     headers: BTreeMap<String, (Header, Vec<u8>)>,
 }
 
-impl Plan {
-    fn new(recipe: &Recipe) -> Result<Self, Error> {
-        let case = describe(recipe);
+impl Blueprint {
+    pub(crate) fn new(case: Case) -> Result<Self, Error> {
         let mut files: BTreeMap<&str, BTreeMap<&str, (Dtype, &[u64])>> = BTreeMap::new();
         for piece in case.fragments.iter().map(|fragment| &fragment.piece) {
             files
@@ -61,32 +60,18 @@ impl Plan {
         })
     }
 
-    fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.headers
             .values()
             .map(|(header, _)| header.file_len)
             .sum()
     }
-}
 
-impl Recipe {
-    /// Its records, without digests: enough to list a case that is too large to make for that.
-    pub fn outline(&self) -> Case {
-        describe(self)
-    }
-
-    /// The size of its shards and oracles.
-    pub fn disk_bytes(&self) -> u64 {
-        Plan::new(self).map_or(u64::MAX, |plan| plan.bytes())
-    }
-
-    /// Writes the case into an empty folder.
-    pub fn write_streamed(&self, folder: &Path) -> Result<(), Error> {
-        let sequences: BTreeMap<_, _> = self
-            .tensors
-            .iter()
-            .zip(self.sequences())
-            .map(|(t, values)| (&*t.name, (t.elements(), values)))
+    /// Writes the case into an empty folder, with the values of its scene.
+    pub(crate) fn write_generated(self, folder: &Path, scene: &Scene) -> Result<(), Error> {
+        let sequences: BTreeMap<_, _> = scene
+            .sequences()
+            .map(|(tensor, values)| (&*tensor.name, (tensor.elements(), values)))
             .collect();
         self.write_supplied(folder, &|name, file, start| {
             let (elements, sequence) = &sequences[name];
@@ -102,11 +87,10 @@ impl Recipe {
         })
     }
 
-    pub(crate) fn write_supplied(&self, folder: &Path, supply: Supply) -> Result<(), Error> {
-        let plan = Plan::new(self)?;
-        require_space(folder, plan.bytes())?;
+    pub(crate) fn write_supplied(self, folder: &Path, supply: Supply) -> Result<(), Error> {
+        require_space(folder, self.bytes())?;
         let mut case =
-            write_tensors(plan, folder, supply).map_err(Error::io("write a case in", folder))?;
+            write_tensors(self, folder, supply).map_err(Error::io("write a case in", folder))?;
         seal(&mut case, None, false);
         let path = folder.join(CASE_FILE);
         fs::write(&path, to_canonical_json(&case)).map_err(Error::io("write", &path))
@@ -114,7 +98,7 @@ impl Recipe {
 }
 
 fn write_tensors(
-    Plan { mut case, headers }: Plan,
+    Blueprint { mut case, headers }: Blueprint,
     folder: &Path,
     supply: Supply,
 ) -> io::Result<Case> {

@@ -21,6 +21,9 @@ pub(crate) enum Values {
     SameAs(String),
     /// Random bits: quick to make by the gigabyte.
     Noise,
+    /// Floats such as training leaves: random, from 2^-8 to 1 in size, and still distinct in bfloat16.
+    #[allow(dead_code)]
+    Weights,
 }
 
 /// The values of one tensor.
@@ -62,6 +65,7 @@ impl Sequence {
             let bits = match &self.values {
                 Values::Special if index < special.len() as u64 => special[index as usize],
                 Values::Count => index,
+                Values::Weights => weight_bits(self.dtype, self.first + index, self.salt),
                 Values::Repeat(patterns) => patterns[(index % patterns.len() as u64) as usize],
                 Values::Except(range, pattern) if range.contains(&index) => *pattern,
                 _ => position_bits(self.dtype, self.first + index, self.salt),
@@ -89,6 +93,23 @@ fn position_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
             1_000_000_000_000_000_000 + position * 100 + ((noise % 100) | 1)
         }
         _ => narrow_bits(dtype, position, salt),
+    }
+}
+
+fn weight_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
+    let noise = mix(position ^ salt);
+    let float = |exponent_bits: u32, mantissa_bits: u32| {
+        let bias = (1 << (exponent_bits - 1)) - 1;
+        let exponent = bias - 1 - (noise >> 60 & 7);
+        let mantissa = noise & ((1 << mantissa_bits) - 1);
+        (noise >> 63 << exponent_bits | exponent) << mantissa_bits | mantissa
+    };
+    match dtype {
+        Dtype::Float16 => float(5, 10),
+        Dtype::Bfloat16 => float(8, 7),
+        Dtype::Float32 => float(8, 23) | 1,
+        Dtype::Float64 => float(11, 52) | 1,
+        _ => position_bits(dtype, position, salt),
     }
 }
 

@@ -5,7 +5,8 @@ use reshardcheck_format::{View, element_count};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, chunk, flat, line, mesh, rule, strided};
 use crate::quirks::{column_major_view, view_target};
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 fn flat_column_major_view(shape: &[u64]) -> View {
     View {

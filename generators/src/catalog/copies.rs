@@ -2,12 +2,13 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways, w};
+use super::ways::{both_ways, three_ways, w};
 use crate::draft::Draft;
 use crate::layout::Placement::{Replicate, Vocab};
 use crate::layout::{Scheme, chunk, flat, line, mesh, only, padded, rule, strided};
 use crate::quirks;
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 use crate::values::Values;
 
 const NAN: u64 = 0x7fc0_0000;

@@ -1,10 +1,11 @@
 //! Plain boxes: one cut, meshes of cuts, and tilings that form no grid.
 
-use super::{both_ways, three_ways, w};
+use super::ways::{both_ways, three_ways, w};
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
 use crate::layout::{Boxes, boxes, chunk, line, mesh, only, sizes, split, strided};
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 pub(super) fn lines() -> Vec<Recipe> {
     let mixed = [

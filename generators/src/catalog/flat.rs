@@ -2,10 +2,11 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways};
+use super::ways::{both_ways, three_ways};
 use crate::layout::Scheme::{Fsdp1, Zero1, Zero2, Zero3};
 use crate::layout::{chunk, flat, line, mesh};
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let two = [tensor("a", [3, 3]), tensor("b", [4])];

@@ -2,10 +2,11 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways};
+use super::ways::{both_ways, three_ways};
 use crate::layout::Placement::{BlockScale, Replicate};
 use crate::layout::{Mesh, chunk, fused, line, only, rule};
-use crate::recipe::{Recipe, Tensor, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::{Tensor, tensor};
 
 pub(super) fn projections() -> Vec<Recipe> {
     let gate_up = |ranks, dim| line(ranks, fused(dim, &[(6, 6), (6, 6)], false));

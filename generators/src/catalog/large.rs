@@ -3,7 +3,8 @@
 use reshardcheck_format::Dtype;
 
 use crate::layout::{line, sizes};
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 use crate::values::Values::Noise;
 
 pub(super) fn recipes() -> Vec<Recipe> {

@@ -14,11 +14,11 @@ mod refusals;
 mod shapes;
 mod values;
 mod views;
+mod ways;
 
 pub use quick::QUICK;
 
-use crate::layout::{Layout, single};
-use crate::recipe::{Recipe, Tensor, case, tensor};
+use crate::recipe::{Recipe, Weight};
 
 /// Every case of the committed corpus, sorted by id.
 pub fn catalog() -> Vec<Recipe> {
@@ -54,55 +54,12 @@ pub fn catalog() -> Vec<Recipe> {
 
 /// The cases that are made at run time and never committed.
 pub fn large_catalog() -> Vec<Recipe> {
-    filed("large", large::recipes()).collect()
+    let recipes = filed("large", large::recipes());
+    recipes
+        .map(|recipe| recipe.weighing(Weight::Large))
+        .collect()
 }
 
 fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {
-    recipes
-        .into_iter()
-        .map(move |recipe| Recipe { family, ..recipe })
-}
-
-/// The one tensor of most cases.
-fn w(shape: impl Into<Vec<u64>>) -> [Tensor; 1] {
-    [tensor("w", shape)]
-}
-
-/// A layout as the source of a merge and as the target of a split.
-fn both_ways(id: &str, what: &str, tensors: &[Tensor], layout: impl Into<Layout>) -> Vec<Recipe> {
-    let layout = layout.into();
-    vec![
-        case(
-            format!("{id}-merge"),
-            format!("Merges {what}."),
-            tensors,
-            layout.clone(),
-        ),
-        case(
-            format!("{id}-split"),
-            format!("Splits one rank into {what}."),
-            tensors,
-            single(),
-        )
-        .to(layout),
-    ]
-}
-
-/// The same, and from that layout to another of its kind.
-fn three_ways(
-    id: &str,
-    what: &str,
-    tensors: &[Tensor],
-    layout: impl Into<Layout>,
-    other: impl Into<Layout>,
-) -> Vec<Recipe> {
-    let (layout, other) = (layout.into(), other.into());
-    let description = format!(
-        "Reshards {what}, from {} ranks to {}.",
-        layout.world_size(),
-        other.world_size()
-    );
-    let mut recipes = both_ways(id, what, tensors, layout.clone());
-    recipes.push(case(format!("{id}-reshard"), description, tensors, layout).to(other));
-    recipes
+    recipes.into_iter().map(move |recipe| recipe.filed(family))
 }

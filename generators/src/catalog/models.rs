@@ -2,7 +2,8 @@
 
 use crate::layout::Placement::{Replicate, Vocab};
 use crate::layout::{Mesh, Placement, Scheme, chunk, flat, fused, line, mesh, only, rule, strided};
-use crate::recipe::{Recipe, Tensor, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::{Tensor, tensor};
 
 const LAYERS: u64 = 2;
 const EXPERTS: u64 = 4;

@@ -1,10 +1,11 @@
 //! Padding on any side. It is poison in the source and must be zero in the target.
 
-use super::{both_ways, three_ways, w};
+use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::{Replicate, Vocab};
 use crate::layout::{boxes, chunk, line, mesh, padded, rule};
 use crate::quirks;
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let vocab = |ranks, multiple| line(ranks, Vocab { dim: 0, multiple });

@@ -6,7 +6,9 @@ use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, only, sizes};
 use crate::quirks;
-use crate::recipe::{Quirk, Recipe, case, tensor};
+use crate::quirks::Quirk;
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 pub(super) fn names() -> Vec<Recipe> {
     let long = |last: char| format!("{}{last}", "layer.".repeat(50));

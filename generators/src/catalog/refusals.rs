@@ -1,6 +1,6 @@
 //! Damaged cases: each kind of damage across the families of layout.
 
-use crate::damage::{Damage, manifest};
+use crate::damage::{data, manifest};
 use crate::recipe::Recipe;
 
 /// A control, a short name for it, and the damage done to it.
@@ -269,7 +269,7 @@ fn control<'a>(valid: &'a [Recipe], id: &str) -> &'a Recipe {
 pub(super) fn of_data(valid: &[Recipe]) -> Vec<Recipe> {
     let damaged = |&(id, short, kinds): &'static (&str, &str, &[&str])| {
         kinds.iter().map(move |kind| {
-            control(valid, id).damaged(format!("bad-{kind}-{short}"), Damage::named(kind))
+            control(valid, id).damaged(format!("bad-{kind}-{short}"), data::named(kind))
         })
     };
     DAMAGED.iter().flat_map(damaged).collect()

@@ -2,11 +2,12 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways, w};
+use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{boxes, chunk, line, mesh, only, rule, single};
 use crate::quirks;
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 
 pub(super) fn edges() -> Vec<Recipe> {
     let square = [("dp", 2), ("tp", 2)];

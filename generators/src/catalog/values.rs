@@ -4,7 +4,8 @@ use reshardcheck_format::Dtype;
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, padded, rule};
-use crate::recipe::{Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 use crate::values::Values::{Except, Repeat, Special};
 
 const ONE: u64 = 0x3f80_0000;

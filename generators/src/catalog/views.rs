@@ -2,14 +2,16 @@
 
 use reshardcheck_format::Dtype;
 
-use super::{both_ways, three_ways, w};
+use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, rule, single, strided};
+use crate::quirks::Quirk;
 use crate::quirks::{
     broadcast_view, column_major_view, loose_unit_stride_view, offset_view, stepped_view,
     view_source, view_target, window_view,
 };
-use crate::recipe::{Quirk, Recipe, case, tensor};
+use crate::recipe::{Recipe, case};
+use crate::tensor::tensor;
 use crate::values::Values;
 
 pub(super) fn recipes() -> Vec<Recipe> {

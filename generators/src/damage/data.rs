@@ -8,7 +8,7 @@ use reshardcheck_format::{Dtype, Replica, element_count};
 
 use super::edit::Pick::{First, Last, Middle};
 use super::edit::{Alteration, Pick};
-use super::{Damage, damage};
+use super::kind::{Damage, damage};
 use crate::draft::{Draft, Stored};
 
 pub(crate) static ALL: &[Damage] = &[
@@ -242,6 +242,11 @@ pub(crate) static ALL: &[Damage] = &[
         rekey,
     ),
 ];
+
+pub(crate) fn named(name: &str) -> &'static Damage {
+    let found = ALL.iter().find(|damage| damage.name == name);
+    found.unwrap_or_else(|| panic!("there is no damage {name}"))
+}
 
 fn cut(mut bytes: Vec<u8>, count: usize) -> Option<Vec<u8>> {
     bytes.truncate(bytes.len() - count);

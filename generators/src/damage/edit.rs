@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use reshardcheck_format::Piece;
 
-use crate::draft::{Draft, FileEdit, positions};
+use crate::draft::{Draft, FileChange, FileEdit, byte_runs};
 use crate::layout::with_padding;
 
 /// Which of several candidates is damaged.
@@ -135,14 +135,19 @@ impl Draft {
 
     /// Changes the bytes of a fragment's box in its payload. `None` if that changed nothing.
     pub(super) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
-        let (piece, before) = (self.piece(index).clone(), self.box_bytes(index));
-        let (width, mut bytes) = (piece.dtype.width(), before.clone());
-        change(&mut bytes, width);
+        let piece = self.piece(index).clone();
+        let before = self.region_bytes(index);
+        let mut bytes = before.clone();
+        change(&mut bytes, piece.dtype.width());
         let stored = self.payload(index)?;
-        for ((_, at), element) in positions(&piece).zip(bytes.chunks(width)) {
-            stored.bytes[at * width..][..width].copy_from_slice(element);
+        let mut done = 0;
+        for run in byte_runs(&piece) {
+            stored.bytes[run.stored..][..run.len].copy_from_slice(&bytes[done..][..run.len]);
+            done += run.len;
         }
-        (self.box_bytes(index) != before).then_some(())?;
+        if self.region_bytes(index) == before {
+            return None;
+        }
         self.digest_fragments();
         Some(())
     }
@@ -157,8 +162,9 @@ impl Draft {
         pick.of(by_rank).map(|(_, file)| file.clone())
     }
 
-    pub(super) fn edit_shard(&mut self, pick: Pick, edit: FileEdit) -> Option<()> {
-        self.file_edit = Some((self.shard(pick)?, edit));
+    pub(super) fn edit_shard(&mut self, pick: Pick, change: FileChange) -> Option<()> {
+        let file = self.shard(pick)?;
+        self.file_edit = Some(FileEdit { file, change });
         Some(())
     }
 }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::data::flip_last;
 use super::edit::Pick::{First, Last};
-use super::{Damage, damage};
+use super::kind::{Damage, damage};
 use crate::draft::Draft;
+use crate::record_edit::RecordEdit;
 
 const PLAIN: &str = "chunk-even-merge";
 const GRID: &str = "mesh2-grid-merge";
@@ -671,7 +672,11 @@ fn last(draft: &mut Draft, change: impl Fn(&mut Fragment)) -> Option<()> {
 }
 
 fn edit(draft: &mut Draft, pointer: &'static str, value: Option<Value>) -> Option<()> {
-    draft.record_edit = Some((draft.case.fragments.len() - 1, pointer, value));
+    draft.record_edit = Some(RecordEdit {
+        fragment_id: draft.case.fragments.last()?.fragment_id.clone(),
+        pointer,
+        value,
+    });
     Some(())
 }
 

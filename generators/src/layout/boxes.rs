@@ -3,8 +3,8 @@
 use reshardcheck_format::{PaddingSemantic, Piece};
 use serde::Serialize;
 
-use super::{Pad, on_rank, with_padding};
-use crate::recipe::Tensor;
+use super::pieces::{Pad, on_rank, with_padding};
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Boxes {

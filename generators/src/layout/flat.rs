@@ -6,9 +6,9 @@ use std::ops::Range;
 use reshardcheck_format::{Piece, View, row_major_strides, unravel};
 use serde::Serialize;
 
+use super::pieces::{aliases_of, on_rank};
 use super::placement::chunk_range;
-use super::{aliases_of, on_rank};
-use crate::recipe::Tensor;
+use crate::tensor::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

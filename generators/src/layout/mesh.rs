@@ -6,9 +6,9 @@ use reshardcheck_format::{PaddingSemantic, Piece, View, row_major_strides, unrav
 use serde::Serialize;
 
 use super::part::{Storage, pieces_of, seams, shape_of};
+use super::pieces::{Pad, Side, aliases_of, on_rank};
 use super::placement::{Held, Placement, Segment};
-use super::{Pad, Side, aliases_of, on_rank};
-use crate::recipe::Tensor;
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Mesh {
@@ -160,9 +160,11 @@ impl Mesh {
         self
     }
 
-    pub(super) fn spelled_out(mut self, tensors: &[Tensor]) -> Self {
+    /// With the default rule replaced by what it means for each tensor.
+    pub(super) fn spelled_out(&self, tensors: &[Tensor]) -> Self {
+        let mut mesh = self.clone();
         for tensor in tensors {
-            let rule = self
+            let rule = mesh
                 .tensors
                 .entry(tensor.name.clone())
                 .or_insert_with(|| self.default.clone());
@@ -174,7 +176,7 @@ impl Mesh {
                 *placement = Placement::Replicate;
             }
         }
-        self
+        mesh
     }
 
     pub(super) fn world_size(&self) -> u64 {

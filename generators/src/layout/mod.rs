@@ -2,19 +2,24 @@
 
 mod boxes;
 mod flat;
+mod listed;
 mod mesh;
 mod part;
+mod pieces;
 mod placement;
 
 pub(crate) use boxes::{Boxes, boxes};
 pub(crate) use flat::{Flat, Scheme, flat};
+#[allow(unused_imports)]
+pub(crate) use listed::{Listed, listed};
 pub(crate) use mesh::{Mesh, line, mesh, rule, single};
+pub(crate) use pieces::{Side, with_padding};
 pub(crate) use placement::{Placement, chunk, fused, only, padded, sizes, split, strided};
-use reshardcheck_format::{Padding, PaddingSemantic, Piece};
+use reshardcheck_format::Piece;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::recipe::Tensor;
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -22,18 +27,14 @@ pub(crate) enum Layout {
     Mesh(Mesh),
     Flat(Flat),
     Boxes(Boxes),
+    #[serde(skip)]
+    Listed(Listed),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Side {
-    Source,
-    Target,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Pad {
-    before: Vec<u64>,
-    after: Vec<u64>,
+/// A layout applied to tensors.
+pub(crate) struct Applied {
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) hint: Option<Value>,
 }
 
 impl From<Mesh> for Layout {
@@ -54,99 +55,64 @@ impl From<Boxes> for Layout {
     }
 }
 
-impl Layout {
-    /// With defaults replaced by what they mean for each tensor.
-    pub(crate) fn spelled_out(self, tensors: &[Tensor]) -> Self {
-        match self {
-            Self::Mesh(mesh) => mesh.spelled_out(tensors).into(),
-            Self::Flat(flat) => flat.spelled_out(tensors).into(),
-            boxes => boxes,
-        }
+impl From<Listed> for Layout {
+    fn from(listed: Listed) -> Self {
+        Self::Listed(listed)
     }
+}
 
+impl Layout {
     pub(crate) fn world_size(&self) -> u64 {
         match self {
             Self::Mesh(mesh) => mesh.world_size(),
             Self::Flat(flat) => flat.world_size,
             Self::Boxes(boxes) => boxes.world_size,
+            Self::Listed(listed) => listed.world_size,
         }
     }
 
     pub(crate) fn topology(&self) -> Map<String, Value> {
+        let one_axis = |name: &str| Map::from_iter([(name.to_owned(), self.world_size().into())]);
         match self {
             Self::Mesh(mesh) => mesh
                 .axes
                 .iter()
                 .map(|axis| (axis.name.clone(), axis.size.into()))
                 .collect(),
-            Self::Flat(flat) => Map::from_iter([("dp".to_owned(), flat.world_size.into())]),
-            Self::Boxes(boxes) => {
-                Map::from_iter([("world_size".to_owned(), boxes.world_size.into())])
-            }
+            Self::Flat(_) => one_axis("dp"),
+            Self::Boxes(_) => one_axis("world_size"),
+            Self::Listed(listed) => listed.topology.clone(),
         }
     }
 
     /// Whether the fragments say all that the hint would.
-    pub(crate) fn is_evident(&self) -> bool {
+    pub(crate) fn is_evident(&self, tensors: &[Tensor]) -> bool {
         match self {
-            Self::Mesh(mesh) => mesh.is_evident(),
-            Self::Flat(_) => false,
+            Self::Mesh(mesh) => mesh.spelled_out(tensors).is_evident(),
+            Self::Flat(_) | Self::Listed(_) => false,
             Self::Boxes(_) => true,
         }
     }
 
-    pub(crate) fn cut(&self, tensors: &[Tensor], side: Side) -> Vec<Piece> {
+    pub(crate) fn apply(&self, tensors: &[Tensor], side: Side) -> Applied {
+        let hinted = |pieces, layout: Self| Applied {
+            pieces,
+            hint: Some(serde_json::json!(layout)),
+        };
         match self {
-            Self::Mesh(mesh) => mesh.cut(tensors, side),
-            Self::Flat(flat) => flat.cut(tensors),
-            Self::Boxes(boxes) => boxes.cut(tensors),
+            Self::Mesh(mesh) => {
+                let mesh = mesh.spelled_out(tensors);
+                hinted(mesh.cut(tensors, side), mesh.into())
+            }
+            Self::Flat(flat) => {
+                let flat = flat.clone().spelled_out(tensors);
+                hinted(flat.cut(tensors), flat.into())
+            }
+            Self::Boxes(boxes) => hinted(boxes.cut(tensors), self.clone()),
+            Self::Listed(listed) => Applied {
+                pieces: (listed.pieces)(),
+                hint: None,
+            },
         }
     }
-}
-
-/// A tensor, whole, in a rank's file.
-fn on_rank(tensor: &Tensor, rank: u64) -> Piece {
-    let piece = Piece::whole(
-        &tensor.name,
-        tensor.dtype,
-        &tensor.shape,
-        &format!("rank-{rank:05}.safetensors"),
-    );
-    Piece {
-        topology_coordinates: vec![("rank".to_owned(), rank)],
-        ..piece
-    }
-}
-
-pub(crate) fn with_padding(
-    mut piece: Piece,
-    before: &[u64],
-    after: &[u64],
-    semantic: PaddingSemantic,
-) -> Piece {
-    piece.padding = Padding {
-        before: before.to_vec(),
-        after: after.to_vec(),
-        semantic,
-    };
-    if piece.padding.is_zero() {
-        piece.padding.semantic = PaddingSemantic::None;
-    }
-    piece.local_shape = (0..before.len())
-        .map(|axis| before[axis] + piece.element_extent[axis] + after[axis])
-        .collect();
-    piece
-}
-
-/// The pieces of a tensor that shares the storage of `original`.
-fn aliases_of(pieces: &[Piece], original: &str, alias: &str) -> Vec<Piece> {
-    let of_original = pieces
-        .iter()
-        .filter(|piece| piece.logical_tensor_id == original);
-    of_original
-        .map(|piece| Piece {
-            logical_tensor_id: alias.to_owned(),
-            ..piece.clone()
-        })
-        .collect()
 }

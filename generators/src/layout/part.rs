@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use reshardcheck_format::{PaddingSemantic, Piece, View, row_major_strides, unravel};
 
+use super::pieces::{Side, with_padding};
 use super::placement::{Held, Segment};
-use super::{Side, with_padding};
 
 /// Where a rank's part of a tensor is within a stored tensor.
 pub(super) struct Storage {

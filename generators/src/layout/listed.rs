@@ -1,0 +1,37 @@
+//! Pieces that something else works out, such as a framework's convention. They have no hint.
+
+use std::fmt;
+use std::sync::Arc;
+
+use reshardcheck_format::Piece;
+use serde_json::{Map, Value};
+
+#[derive(Clone)]
+pub(crate) struct Listed {
+    pub(super) world_size: u64,
+    pub(super) topology: Map<String, Value>,
+    pub(super) pieces: Arc<dyn Fn() -> Vec<Piece> + Send + Sync>,
+}
+
+/// `pieces` is called only when the case is made. Each piece needs a `rank` coordinate.
+#[allow(dead_code)]
+pub(crate) fn listed(
+    world_size: u64,
+    topology: &[(&str, u64)],
+    pieces: impl Fn() -> Vec<Piece> + Send + Sync + 'static,
+) -> Listed {
+    Listed {
+        world_size,
+        topology: topology
+            .iter()
+            .map(|&(axis, size)| (axis.to_owned(), size.into()))
+            .collect(),
+        pieces: Arc::new(pieces),
+    }
+}
+
+impl fmt::Debug for Listed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "pieces on {} ranks", self.world_size)
+    }
+}

@@ -1,0 +1,45 @@
+//! Damage to a fragment's JSON that its Rust type cannot hold.
+
+use reshardcheck_format::{Digest, to_compact_json};
+use serde_json::Value;
+
+pub(crate) struct RecordEdit {
+    pub(crate) fragment_id: String,
+    /// A JSON pointer into the record.
+    pub(crate) pointer: &'static str,
+    /// `None` removes the field.
+    pub(crate) value: Option<Value>,
+}
+
+impl RecordEdit {
+    /// Also renews the manifest digest, so that a stale one does not give the fault away.
+    pub(crate) fn apply(self, case: &mut Value) {
+        let Some(records) = case["fragments"].as_array_mut() else {
+            return;
+        };
+        let is_edited = |record: &&mut Value| record["fragment_id"] == self.fragment_id.as_str();
+        if let Some(record) = records.iter_mut().find(is_edited) {
+            if let (Some(field), Some(value)) = (record.pointer_mut(self.pointer), self.value) {
+                *field = value;
+            } else if let Some(fields) = record.as_object_mut() {
+                fields.remove(&self.pointer[1..]);
+            }
+        }
+        let digest = digest_of_records(records.clone());
+        case["expected_manifest_digest"] = digest.to_string().into();
+    }
+}
+
+/// The manifest digest of records that may be ill-typed.
+fn digest_of_records(mut records: Vec<Value>) -> Digest {
+    records.sort_by_key(|record| record["fragment_id"].as_str().map(str::to_owned));
+    for record in records.iter_mut().filter_map(Value::as_object_mut) {
+        record.retain(|key, _| !key.starts_with("payload_"));
+        for field in ["topology_coordinates", "evidence_refs"] {
+            if let Some(Value::Array(items)) = record.get_mut(field) {
+                items.sort_by_key(Value::to_string);
+            }
+        }
+    }
+    Digest::of(&to_compact_json(&records))
+}

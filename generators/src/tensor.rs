@@ -1,0 +1,118 @@
+//! A whole tensor of a recipe.
+
+use std::collections::BTreeMap;
+
+use reshardcheck_format::{Dtype, Role, element_count};
+
+use crate::values::{Sequence, Values};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tensor {
+    pub(crate) name: String,
+    pub(crate) dtype: Dtype,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) values: Values,
+    pub(crate) role: Role,
+    pub(crate) is_adapter: bool,
+    /// The earlier tensor that it is declared tied to.
+    pub(crate) tied_to: Option<String>,
+}
+
+/// A float32 parameter with position-revealing values.
+pub(crate) fn tensor(name: impl Into<String>, shape: impl Into<Vec<u64>>) -> Tensor {
+    Tensor {
+        name: name.into(),
+        dtype: Dtype::Float32,
+        shape: shape.into(),
+        values: Values::Position,
+        role: Role::Parameter,
+        is_adapter: false,
+        tied_to: None,
+    }
+}
+
+impl Tensor {
+    pub(crate) fn of(self, dtype: Dtype) -> Self {
+        Self { dtype, ..self }
+    }
+
+    pub(crate) fn holding(self, values: Values) -> Self {
+        Self { values, ..self }
+    }
+
+    pub(crate) fn buffer(self) -> Self {
+        Self {
+            role: Role::PersistentBuffer,
+            ..self
+        }
+    }
+
+    pub(crate) fn adapter(self) -> Self {
+        Self {
+            is_adapter: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn tied_to(self, name: &str) -> Self {
+        Self {
+            values: Values::SameAs(name.to_owned()),
+            tied_to: Some(name.to_owned()),
+            ..self
+        }
+    }
+
+    pub(crate) fn elements(&self) -> u64 {
+        element_count(&self.shape).unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.elements().saturating_mul(self.dtype.width() as u64)
+    }
+}
+
+/// One for each tensor. Positions run on from tensor to tensor, so a value also tells whose it is.
+pub(crate) fn sequences(tensors: &[Tensor], salt: u64) -> Vec<Sequence> {
+    let mut sequences: Vec<Sequence> = Vec::new();
+    let mut index_of: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut used = 0u64;
+    for (index, tensor) in tensors.iter().enumerate() {
+        if let Values::SameAs(name) = &tensor.values
+            && let Some(&earlier) = index_of.get(name.as_str())
+        {
+            sequences.push(sequences[earlier].clone());
+        } else {
+            // Round numbers are easier to read, where the type has room to spare.
+            let first = if tensor.dtype.width() > 2 {
+                (used + 1).next_multiple_of(100)
+            } else {
+                used
+            };
+            used = first + tensor.elements();
+            sequences.push(Sequence {
+                dtype: tensor.dtype,
+                values: tensor.values.clone(),
+                first,
+                salt,
+            });
+        }
+        index_of.insert(&tensor.name, index);
+    }
+    sequences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_run_on_and_a_tied_tensor_repeats_its_original() {
+        let tensors = [
+            tensor("a", [150]),
+            tensor("b", [150]).tied_to("a"),
+            tensor("c", [3]),
+        ];
+        let firsts: Vec<u64> = sequences(&tensors, 0).iter().map(|s| s.first).collect();
+        assert_eq!(firsts, [100, 100, 300]);
+    }
+}
