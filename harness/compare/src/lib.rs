@@ -3,3 +3,11 @@
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
 pub mod diagnose;
+
+mod cast;
+mod conversion;
+mod rename;
+
+pub use cast::{Cast, CastError, is_castable};
+pub use conversion::Conversion;
+pub use rename::{Rename, RenameError};

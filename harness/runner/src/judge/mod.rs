@@ -39,14 +39,14 @@ impl Finding {
 }
 
 #[derive(Default)]
-pub(crate) struct Judgement {
+pub(crate) struct Judged {
     /// The digest of each stored tensor, by file and key.
     pub(crate) outputs: BTreeMap<String, BTreeMap<String, Digest>>,
     pub(crate) finding: Option<Finding>,
 }
 
 /// Judges the target's files in `output`. An error is a fault of the case, never of the output.
-pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, Error> {
+pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judged, Error> {
     let target = case.case.full_target();
     let mut comparison = Comparison::new(case)?;
     let (mut outputs, mut faults) = (BTreeMap::new(), Vec::new());
@@ -111,7 +111,7 @@ pub(crate) fn judge_target(case: &TestCase, output: &Path) -> Result<Judgement, 
             quoted(&name)
         ))
     }));
-    Ok(Judgement {
+    Ok(Judged {
         outputs,
         finding: sum_up(comparison.finding(&target.fragments), faults),
     })
@@ -203,13 +203,13 @@ fn judge_payload(
 pub(crate) fn judge_tensors(
     case: &TestCase,
     checkpoint: Result<Checkpoint, String>,
-) -> Result<Judgement, Error> {
+) -> Result<Judged, Error> {
     let checkpoint = match checkpoint {
         Ok(checkpoint) => checkpoint,
         Err(why) => {
-            return Ok(Judgement {
+            return Ok(Judged {
                 finding: Some(Finding::plain(format!("its output is unreadable: {why}"))),
-                ..Judgement::default()
+                ..Judged::default()
             });
         }
     };
@@ -282,7 +282,7 @@ pub(crate) fn judge_tensors(
         .into_iter()
         .map(|fragment| fragment.piece)
         .collect();
-    Ok(Judgement {
+    Ok(Judged {
         outputs,
         finding: sum_up(comparison.finding(&pieces), faults),
     })
@@ -307,4 +307,72 @@ fn sum_up(of_values: Option<Finding>, others: Vec<Finding>) -> Option<Finding> {
         );
     }
     Some(first)
+}
+
+/// Finds a checkpoint of any format in an output folder.
+pub type ReadOutput = dyn Fn(&Path, u64) -> Result<Checkpoint, String> + Send + Sync;
+
+/// The terms on which outputs are judged.
+#[derive(Default)]
+pub struct Judge {
+    pub conversion: reshardcheck_compare::Conversion,
+    /// With this, the output may be in any real format.
+    pub read_output: Option<Box<ReadOutput>>,
+    /// Whether the backend is given a `job.json`, and so the target.
+    pub is_target_known: bool,
+}
+
+pub struct Judgement {
+    /// The digest of each stored tensor, by file and key.
+    pub outputs: BTreeMap<String, BTreeMap<String, Digest>>,
+    pub findings: Option<Findings>,
+}
+
+/// All that is wrong with an output.
+#[derive(Clone, Debug)]
+pub struct Findings {
+    message: String,
+    causes: Vec<String>,
+    picture: Option<Picture>,
+}
+
+impl Findings {
+    pub fn message(&self) -> String {
+        self.message.clone()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        vec![self.message()]
+    }
+
+    pub fn diagnosis(&self) -> Vec<String> {
+        self.causes.clone()
+    }
+
+    pub fn picture(&self) -> Option<Picture> {
+        self.picture.clone()
+    }
+}
+
+impl Judge {
+    /// An error is a fault of the case or the machine, never of the output.
+    pub fn judge(
+        &self,
+        case: &TestCase,
+        _source: &Path,
+        output: &Path,
+    ) -> Result<Judgement, Error> {
+        let judgement = match &self.read_output {
+            Some(read) => judge_tensors(case, read(output, case.tensor_bytes()))?,
+            None => judge_target(case, output)?,
+        };
+        Ok(Judgement {
+            outputs: judgement.outputs,
+            findings: judgement.finding.map(|finding| Findings {
+                message: finding.message,
+                causes: finding.causes,
+                picture: finding.picture,
+            }),
+        })
+    }
 }

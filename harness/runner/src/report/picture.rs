@@ -1,6 +1,6 @@
 //! A tensor seen along two of its axes: source shards, target shards, and where it is wrong.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{Case, Piece, row_major_strides};
 use schemars::JsonSchema;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Rows and columns of cells. A larger tensor has several elements in each.
 const CELLS: [u64; 2] = [16, 24];
 const MAX_SHARDS: usize = 128;
+const LAYOUT_SHARDS: usize = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Picture {
@@ -38,6 +39,12 @@ pub(crate) struct Canvas {
     wrong_cells: BTreeSet<[u64; 2]>,
 }
 
+/// The record of a damaged case may disagree with itself.
+fn is_drawable(piece: &Piece) -> bool {
+    let axes = piece.global_shape.len();
+    piece.element_offset.len() == axes && piece.element_extent.len() == axes && !piece.is_empty()
+}
+
 fn cell_size(size: [u64; 2]) -> [u64; 2] {
     [0, 1].map(|axis| size[axis].div_ceil(CELLS[axis]).max(1))
 }
@@ -50,7 +57,11 @@ impl Canvas {
                 .iter()
                 .map(|fragment| &fragment.piece)
                 .chain([wrong])
-                .filter(|piece| piece.logical_tensor_id == tensor)
+                .filter(|piece| {
+                    piece.logical_tensor_id == tensor
+                        && piece.global_shape == shape
+                        && is_drawable(piece)
+                })
         };
         let mut shown: Vec<usize> = (0..shape.len()).collect();
         shown.sort_by_cached_key(|&axis| {
@@ -138,6 +149,23 @@ impl Canvas {
 }
 
 impl Picture {
+    /// The case's most cut tensor, with nothing marked as wrong.
+    pub fn of_layout(case: &Case) -> Option<Self> {
+        let target = case.full_target().fragments;
+        let source = case.fragments.iter().map(|fragment| &fragment.piece);
+        let mut regions: BTreeMap<&str, (&Piece, BTreeSet<_>)> = BTreeMap::new();
+        for piece in source.chain(&target).filter(|piece| is_drawable(piece)) {
+            let entry = regions.entry(&piece.logical_tensor_id);
+            let (_, seen) = entry.or_insert_with(|| (piece, BTreeSet::new()));
+            seen.insert((&piece.element_offset, &piece.element_extent));
+        }
+        let (piece, _) = regions.values().rev().max_by_key(|(_, seen)| seen.len())?;
+        let mut picture = Canvas::new(piece, case).finish(case, &target);
+        picture.source.truncate(LAYOUT_SHARDS);
+        picture.target.truncate(LAYOUT_SHARDS);
+        Some(picture)
+    }
+
     /// Of boxes that look alike from here, the first stands for all.
     fn tiles<'a>(&self, pieces: impl Iterator<Item = &'a Piece>) -> Vec<Tile> {
         let mut seen = BTreeSet::new();
@@ -153,7 +181,7 @@ impl Picture {
         let own = pieces.filter(|piece| {
             piece.logical_tensor_id == self.tensor
                 && piece.global_shape == self.shape
-                && !piece.is_empty()
+                && is_drawable(piece)
         });
         own.map(tile)
             .filter(|tile| seen.insert((tile.offset, tile.extent)))

@@ -1,0 +1,219 @@
+//! Rounding floats to another dtype, to nearest even.
+
+use std::fmt;
+use std::str::FromStr;
+
+use half::{bf16, f16};
+use reshardcheck_format::Dtype;
+
+/// `--cast DTYPE`: the dtype that floats are rounded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cast(Dtype);
+
+#[derive(Debug, thiserror::Error)]
+#[error("floats can be rounded to {}", TARGETS.map(Dtype::name).join(", "))]
+pub struct CastError;
+
+const TARGETS: [Dtype; 8] = [
+    Dtype::Bfloat16,
+    Dtype::Float16,
+    Dtype::Float32,
+    Dtype::Float64,
+    Dtype::Float8E4m3fn,
+    Dtype::Float8E5m2,
+    Dtype::Float8E4m3fnuz,
+    Dtype::Float8E5m2fnuz,
+];
+
+/// Whether each element is one real number in floating point, which rules out packed dtypes.
+pub fn is_castable(dtype: Dtype) -> bool {
+    TARGETS.contains(&dtype) || dtype == Dtype::Float8E8m0fnu
+}
+
+impl Cast {
+    pub fn to(dtype: Dtype) -> Option<Self> {
+        TARGETS.contains(&dtype).then_some(Self(dtype))
+    }
+
+    pub fn dtype(self) -> Dtype {
+        self.0
+    }
+
+    /// What becomes of a tensor's dtype.
+    pub fn applied_to(self, dtype: Dtype) -> Dtype {
+        if is_castable(dtype) { self.0 } else { dtype }
+    }
+
+    /// Rounds the elements of `stored` into `out`. Every NaN becomes the same one, since casts
+    /// differ in the payload that they leave.
+    pub fn round(self, from: Dtype, stored: &[u8], out: &mut [u8]) {
+        let layout = Layout::of(self.0);
+        if (from, self.0) == (Dtype::Float32, Dtype::Bfloat16) {
+            let pairs = stored.as_chunks().0.iter().zip(out.as_chunks_mut().0);
+            for (wide, narrow) in pairs {
+                let value = f32::from_le_bytes(*wide);
+                let rounded = bf16::from_f32(value).to_bits();
+                let nan = layout.nan as u16;
+                *narrow = if value.is_nan() { nan } else { rounded }.to_le_bytes();
+            }
+            return;
+        }
+        let width = self.0.width();
+        let pairs = stored
+            .chunks_exact(from.width())
+            .zip(out.chunks_exact_mut(width));
+        for (element, rounded) in pairs {
+            let bits = layout.nearest(from.number(Dtype::bits(element)));
+            rounded.copy_from_slice(&bits.to_le_bytes()[..width]);
+        }
+    }
+}
+
+/// How a float dtype spends its bits.
+struct Layout {
+    bits: u32,
+    mantissa_bits: u32,
+    bias: i32,
+    /// The bits of the largest finite value.
+    largest: u64,
+    nan: u64,
+    has_infinity: bool,
+}
+
+impl Layout {
+    fn of(dtype: Dtype) -> Self {
+        let (mantissa_bits, bias, largest, nan) = match dtype {
+            Dtype::Float8E4m3fn => (3, 7, 0x7e, 0x7f),
+            Dtype::Float8E4m3fnuz => (3, 8, 0x7f, 0x80),
+            Dtype::Float8E5m2fnuz => (2, 16, 0x7f, 0x80),
+            Dtype::Float8E5m2 => (2, 15, 0x7b, 0x7f),
+            Dtype::Float16 => (10, 15, f16::MAX.to_bits().into(), 0x7e00),
+            Dtype::Bfloat16 => (7, 127, bf16::MAX.to_bits().into(), 0x7fc0),
+            Dtype::Float32 => (23, 127, f32::MAX.to_bits().into(), 0x7fc0_0000),
+            _ => (52, 1023, f64::MAX.to_bits(), 0x7ff8 << 48),
+        };
+        Self {
+            bits: 8 * dtype.width() as u32,
+            mantissa_bits,
+            bias,
+            largest,
+            nan,
+            has_infinity: dtype.number(largest + 1).is_infinite(),
+        }
+    }
+
+    /// The bits of the nearest value. Past the range that is infinity, or NaN where there is none.
+    fn nearest(&self, value: f64) -> u64 {
+        if value.is_nan() {
+            return self.nan;
+        }
+        if self.bits == 64 {
+            return value.to_bits();
+        }
+        let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).max(1 - self.bias);
+        let scale =
+            f64::from_bits(((1023 + self.mantissa_bits as i32 - exponent).max(1) as u64) << 52);
+        let steps = (value.abs() * scale).round_ties_even() as u64;
+        // A mantissa that rounds up to the next power of two carries into the exponent.
+        let magnitude =
+            (((exponent + self.bias - 1) as u64) << self.mantissa_bits).saturating_add(steps);
+        let sign = u64::from(value.is_sign_negative()) << (self.bits - 1);
+        if magnitude > self.largest && self.has_infinity {
+            sign | (self.largest + 1)
+        } else if magnitude > self.largest {
+            self.nan
+        } else if sign | magnitude == self.nan {
+            // Such a dtype has its NaN in the place of negative zero.
+            0
+        } else {
+            sign | magnitude
+        }
+    }
+}
+
+impl FromStr for Cast {
+    type Err = CastError;
+
+    fn from_str(text: &str) -> Result<Self, CastError> {
+        let text = text.trim().to_ascii_lowercase();
+        let name = match text.trim_start_matches("torch.") {
+            "bf16" => "bfloat16",
+            "fp16" | "f16" | "half" => "float16",
+            "fp32" | "f32" => "float32",
+            "fp64" | "f64" => "float64",
+            name => name,
+        };
+        Dtype::from_name(name).and_then(Self::to).ok_or(CastError)
+    }
+}
+
+impl fmt::Display for Cast {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rounded(value: f32, to: Dtype) -> u64 {
+        let mut out = vec![0; to.width()];
+        Cast(to).round(Dtype::Float32, &value.to_le_bytes(), &mut out);
+        Dtype::bits(&out)
+    }
+
+    #[test]
+    fn sixteen_bit_floats_round_as_the_half_crate_does() {
+        let ties = (0..1 << 20).step_by(7).map(|high| high << 12);
+        for bits in (0..=u32::MAX).step_by(40_009).chain(ties) {
+            let value = f32::from_bits(bits);
+            if value.is_nan() {
+                continue;
+            }
+            let by_layout = |to| Layout::of(to).nearest(value.into());
+            assert_eq!(
+                by_layout(Dtype::Float16),
+                u64::from(f16::from_f32(value).to_bits())
+            );
+            assert_eq!(
+                by_layout(Dtype::Bfloat16),
+                u64::from(bf16::from_f32(value).to_bits())
+            );
+            assert_eq!(by_layout(Dtype::Float32), u64::from(bits));
+        }
+    }
+
+    #[test]
+    fn eight_bit_floats_keep_their_values_and_break_ties_to_even() {
+        for dtype in TARGETS.into_iter().filter(|dtype| dtype.width() == 1) {
+            for bits in (0..256).filter(|&bits| dtype.number(bits).is_finite()) {
+                assert_eq!(rounded(dtype.number(bits) as f32, dtype), bits, "{dtype}");
+            }
+            for bits in 0..Layout::of(dtype).largest {
+                let middle = (dtype.number(bits) + dtype.number(bits + 1)) / 2.0;
+                assert_eq!(rounded(middle as f32, dtype), bits + bits % 2, "{dtype}");
+            }
+        }
+    }
+
+    #[test]
+    fn values_past_the_range_and_nans_have_one_form() {
+        assert_eq!(rounded(-1e30, Dtype::Float16), 0xfc00);
+        assert_eq!(rounded(f32::INFINITY, Dtype::Float8E5m2), 0x7c);
+        assert_eq!(rounded(1e30, Dtype::Float8E4m3fn), 0x7f);
+        assert_eq!(rounded(-0.0, Dtype::Float8E4m3fnuz), 0);
+        assert_eq!(
+            rounded(f32::from_bits(0xff80_0001), Dtype::Bfloat16),
+            0x7fc0
+        );
+    }
+
+    #[test]
+    fn dtypes_are_named_as_users_name_them() {
+        for name in ["bfloat16", "BF16", "torch.bfloat16"] {
+            assert_eq!(name.parse::<Cast>().unwrap().dtype(), Dtype::Bfloat16);
+        }
+        assert!("int8".parse::<Cast>().is_err());
+    }
+}

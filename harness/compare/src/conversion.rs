@@ -1,0 +1,32 @@
+//! What a converter is meant to change.
+
+use reshardcheck_format::Dtype;
+
+use crate::{Cast, Rename};
+
+/// `--cast` and `--rename`. The default changes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Conversion {
+    pub cast: Option<Cast>,
+    pub renames: Vec<Rename>,
+}
+
+impl Conversion {
+    pub fn name_of(&self, name: &str) -> String {
+        Rename::apply_all(&self.renames, name)
+    }
+
+    pub fn dtype_of(&self, dtype: Dtype) -> Dtype {
+        self.cast.map_or(dtype, |cast| cast.applied_to(dtype))
+    }
+
+    /// The flags that ask for it, quoted for a shell.
+    pub fn as_flags(&self) -> String {
+        let cast = self.cast.map(|cast| format!("--cast {cast}"));
+        let renames = self.renames.iter().map(Rename::as_flag);
+        cast.into_iter()
+            .chain(renames)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
