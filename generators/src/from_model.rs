@@ -144,17 +144,9 @@ impl ModelCase<'_> {
     /// Writes the case into an empty folder.
     pub fn write(&self, folder: &Path) -> Result<(), Error> {
         let mut boxes: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-        for (index, fragment) in self
-            .checkpoint
-            .fragments
-            .iter()
-            .enumerate()
-            .filter(|(_, fragment)| fragment.replica.member_index == 0)
-        {
-            boxes
-                .entry(&fragment.piece.logical_tensor_id)
-                .or_default()
-                .push(index);
+        for (index, chunk) in self.checkpoint.chunks.iter().enumerate() {
+            let name = &self.checkpoint.tensors[chunk.tensor].name;
+            boxes.entry(name).or_default().push(index);
         }
         let (recipe, checkpoint) = (self.recipe(&boxes)?, self.checkpoint);
         if self.is_synthetic {
@@ -170,17 +162,14 @@ impl ModelCase<'_> {
     fn recipe(&self, boxes: &BTreeMap<&str, Vec<usize>>) -> Result<Recipe, Error> {
         let (mut tensors, mut cut_axes, mut tie_roots) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (&name, indices) in boxes {
-            let fragment = &self.checkpoint.fragments[indices[0]];
-            let (shape, axes) = (
-                &fragment.piece.global_shape,
-                fragment.piece.global_shape.len() as i64,
-            );
+            let fragment = &self.checkpoint.tensors[self.checkpoint.chunks[indices[0]].tensor];
+            let (shape, axes) = (&fragment.shape, fragment.shape.len() as i64);
             let found = Tensor {
                 role: fragment.role,
-                ..tensor(name, shape.clone()).of(fragment.piece.dtype)
+                ..tensor(name, shape.clone()).of(fragment.dtype)
             };
             let root = fragment
-                .tie_group_id
+                .tie_group
                 .as_ref()
                 .map(|tie| *tie_roots.entry(tie).or_insert(name))
                 .filter(|&root| root != name);
@@ -218,8 +207,8 @@ impl ModelCase<'_> {
 /// Copies one fragment into its whole tensor, row by row. The resharder has no part in making an oracle.
 fn gather(checkpoint: &Checkpoint, index: usize, whole: &File, whole_start: u64) -> io::Result<()> {
     let (piece, payload) = (
-        &checkpoint.fragments[index].piece,
-        checkpoint.payloads[index],
+        &checkpoint.piece_of(&checkpoint.chunks[index]),
+        &checkpoint.chunks[index],
     );
     let (file, width) = (
         open_regular(&checkpoint.files[payload.file])?,

@@ -1,60 +1,85 @@
 //! Finds the fragments' payloads in a case or job folder, refusing files that are unsafe or unsound.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use rayon::prelude::*;
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, Payload, Refusal};
+use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, LogicalTensor, Refusal};
 use reshardcheck_support::files::{is_plain_name, shards_in};
 use reshardcheck_support::text::quoted;
 
-use crate::rules::named;
+use crate::address::{PayloadStart, chunk_of};
+use crate::assembly::{about_tensor, named_fragment};
 
-/// The checkpoint in a folder. At the first bad payload it is cut short and the fault comes with it,
-/// because a wrong digest of an earlier fragment takes precedence.
+pub(crate) struct FoundPayloads {
+    /// Has a chunk for each fragment up to the first bad payload.
+    pub(crate) checkpoint: Checkpoint,
+    /// That payload's fault. It waits, because a wrong digest of an earlier fragment takes precedence.
+    pub(crate) fault: Option<Refusal>,
+}
+
 pub(crate) fn locate(
     folder: &Path,
-    mut fragments: Vec<Fragment>,
+    fragments: &[Fragment],
     oracle_file: Option<&str>,
-) -> Result<(Checkpoint, Option<Refusal>), Error> {
+) -> Result<FoundPayloads, Error> {
     let shards: BTreeSet<&str> = fragments
         .iter()
         .map(|fragment| &*fragment.piece.payload_file)
         .collect();
     let headers = read_headers(folder, &shards, oracle_file)?;
-    let files: BTreeMap<&str, (usize, &Header)> = shards
-        .iter()
-        .copied()
-        .zip(headers.iter().enumerate())
-        .collect();
-    let mut payloads = Vec::with_capacity(fragments.len());
-    let fault = fragments.iter().find_map(|fragment| {
-        let (file, header) = files[&*fragment.piece.payload_file];
-        let start = payload_start(fragment, header);
-        start
-            .map(|start| {
-                payloads.push(Payload {
-                    file,
-                    start,
-                    ..Payload::default()
-                })
-            })
-            .err()
-    });
-    let files = shards.iter().map(|name| folder.join(name)).collect();
-    fragments.truncate(payloads.len());
-    Ok((
-        Checkpoint {
-            files,
-            fragments,
-            payloads,
-            checksums: Vec::new(),
-        },
-        fault,
-    ))
+    let file_indices: BTreeMap<&str, usize> = shards.iter().copied().zip(0..).collect();
+    let mut checkpoint = Checkpoint {
+        files: shards.iter().map(|name| folder.join(name)).collect(),
+        ..Checkpoint::default()
+    };
+    let mut tensor_indices = HashMap::new();
+    let mut replica_groups = HashMap::new();
+    for fragment in fragments {
+        let piece = &fragment.piece;
+        let file = file_indices[&*piece.payload_file];
+        let byte = match payload_start(fragment, &headers[file]) {
+            Ok(byte) => byte,
+            Err(fault) => {
+                let fault = Some(fault.in_file(&checkpoint.files[file]));
+                return Ok(FoundPayloads { checkpoint, fault });
+            }
+        };
+        // Fragments that disagree about their tensor each get an entry, for the rules to refuse.
+        let name = &piece.logical_tensor_id;
+        let kind = (
+            name,
+            piece.dtype,
+            &piece.global_shape,
+            &fragment.tie_group_id,
+        );
+        let tensor = *tensor_indices.entry(kind).or_insert_with(|| {
+            checkpoint.tensors.push(tensor_of(fragment));
+            checkpoint.tensors.len() - 1
+        });
+        let mut chunk = chunk_of(piece, tensor, PayloadStart { file, byte });
+        if let Some(id) = &fragment.replica.group_id {
+            let next = replica_groups.len() as u32;
+            chunk.replica_group = Some(*replica_groups.entry(id).or_insert(next));
+        }
+        checkpoint.chunks.push(chunk);
+    }
+    Ok(FoundPayloads {
+        checkpoint,
+        fault: None,
+    })
+}
+
+fn tensor_of(fragment: &Fragment) -> LogicalTensor {
+    let piece = &fragment.piece;
+    LogicalTensor {
+        role: fragment.role,
+        tie_group: fragment.tie_group_id.clone(),
+        ..LogicalTensor::new(&piece.logical_tensor_id, piece.dtype, &piece.global_shape)
+    }
 }
 
 fn read_headers(
@@ -65,7 +90,8 @@ fn read_headers(
     let names: Vec<&str> = shards.iter().copied().collect();
     let read =
         |name: &&str| check_file(folder, name).and_then(|()| Header::read(&folder.join(name)));
-    let (mut headers, mut faults) = (Vec::new(), Vec::new());
+    let mut headers = Vec::new();
+    let mut faults = Vec::new();
     for result in names
         .par_iter()
         .with_min_len(8)
@@ -138,11 +164,9 @@ fn check_file(folder: &Path, name: &str) -> Result<(), Error> {
 fn payload_start(fragment: &Fragment, header: &Header) -> Result<u64, Refusal> {
     let piece = &fragment.piece;
     let refuse = |detail: Detail, why: String| {
-        let (tensor, key) = (quoted(&piece.logical_tensor_id), quoted(&piece.payload_key));
-        Err(detail.because(format!(
-            "tensor {tensor}: {}: key {key} {why}",
-            named(fragment)
-        )))
+        let key = quoted(&piece.payload_key);
+        let fault = detail.because(format!("{}: key {key} {why}", named_fragment(fragment)));
+        Err(about_tensor(fault, &piece.logical_tensor_id))
     };
     match header.entries.get(&piece.payload_key) {
         None => refuse(Detail::PayloadKeyMissing, "is not in the file".to_owned()),

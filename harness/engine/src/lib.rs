@@ -5,23 +5,27 @@
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
+mod address;
+mod assembly;
+mod bands;
+mod checksums;
 mod coverage;
 mod folder;
+mod geometry;
 #[cfg(test)]
 mod model_tests;
 mod oracle;
 mod output;
 mod reader;
-mod region;
 mod rules;
 mod source;
 mod storage;
 mod strided;
 mod sweep;
 mod target;
-mod tensor;
+mod ties;
 mod verify;
 
 pub use reader::TensorReader;
-pub use source::{Source, TensorDigest};
+pub use source::{Source, TensorDigest, Visit};
 pub use sweep::Progress;

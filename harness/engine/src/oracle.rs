@@ -1,166 +1,180 @@
 //! Holds a case's fragments to its oracles.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Detail, Digest, Dtype, Error, Hasher, Oracle, Refusal, unravel};
+use reshardcheck_format::tensor_file::{Entry, Header};
+use reshardcheck_format::{
+    Detail, Digest, Dtype, Error, Hasher, LogicalTensor, Oracle, Refusal, unravel,
+};
 use reshardcheck_support::text::quoted;
 
-use crate::storage::Files;
-use crate::sweep::{Consumer, Progress};
-use crate::tensor::{self, Tensor};
-use crate::verify::Verifier;
+use crate::assembly::{Grouped, about_tensor};
+use crate::storage::FilePool;
+use crate::sweep::{Consumer, WindowSink};
+use crate::ties::TensorDigests;
 
-/// Sweeps the tensors, comparing each with its oracle on the way. The outer error is a fault of the
-/// fragments; the inner one, which comes later in the order, is a fault of the oracles.
-pub(crate) fn sweep_against_oracles(
-    verifier: &Verifier,
-    oracle_path: &Path,
-    oracles: &[Oracle],
-    progress: Progress,
-) -> Result<Result<Vec<Option<Digest>>, Error>, Error> {
-    let tensors = &verifier.tensors;
-    let located = locate(tensors, oracle_path, oracles);
-    let paths = [PathBuf::from(oracle_path)];
-    let files = Files::new(&paths, false);
-    let differences: Vec<OnceLock<String>> = tensors.iter().map(|_| OnceLock::new()).collect();
-    let digests = verifier.check_content(true, progress, &|position| {
-        let (tensor, difference, files) = (&tensors[position], &differences[position], &files);
-        let (start, mut done) = (located.as_ref().ok().map(|located| located[position].1), 0);
-        let compare: Consumer = Box::new(move |_, mut ours, _| {
-            let Some(start) = start.filter(|_| difference.get().is_none()) else {
-                return Ok(());
-            };
-            files.read_range(0, start + done, ours.len() as u64, |theirs| {
-                let (part, rest) = ours.split_at(theirs.len());
-                if part != theirs {
-                    difference.get_or_init(|| describe_difference(tensor, done, part, theirs));
-                }
-                (ours, done) = (rest, done + theirs.len() as u64);
-            })
-        });
-        (compare, &[])
-    })?;
-    let judge = || {
-        for (position, (oracle, start)) in located?.into_iter().enumerate() {
+#[derive(Debug)]
+pub(crate) struct OracleList {
+    pub(crate) path: PathBuf,
+    pub(crate) oracles: Vec<Oracle>,
+}
+
+/// Compares each tensor with its oracle as a sweep goes by. Faults of the oracles come last in the order,
+/// so they wait for [`OracleCheck::conclude`].
+pub(crate) struct OracleCheck<'a> {
+    grouped: &'a Grouped<'a>,
+    file: FilePool<'a>,
+    /// One for each tensor.
+    stored: Result<Vec<StoredOracle<'a>>, Error>,
+}
+
+struct StoredOracle<'a> {
+    oracle: &'a Oracle,
+    entry: Entry,
+    first_difference: OnceLock<Refusal>,
+}
+
+impl<'a> OracleCheck<'a> {
+    pub(crate) fn new(list: &'a OracleList, grouped: &'a Grouped<'a>) -> Self {
+        Self {
+            grouped,
+            file: FilePool::for_reading(std::slice::from_ref(&list.path)),
+            stored: locate(list, grouped),
+        }
+    }
+
+    pub(crate) fn conclude(self, digests: &TensorDigests) -> Result<(), Error> {
+        let stored = self.stored?;
+        for (position, stored) in stored.iter().enumerate() {
             // Equal bytes have equal digests, so the oracle is hashed only when it differs.
-            let mut hasher = Hasher::default();
-            let stored = match (differences[position].get(), digests[position]) {
-                (None, Some(digest)) => digest,
-                _ => files
-                    .read_range(0, start, tensors[position].bytes(), |bytes| {
-                        hasher.update(bytes)
-                    })
-                    .map(|()| hasher.finish())?,
+            let found = match stored.first_difference.get() {
+                None => digests[&position],
+                Some(_) => digest_of(&self.file, &stored.entry)?,
             };
-            if stored.to_string() != oracle.sha256 {
-                let why = format!(
-                    "its oracle declares {}, but the oracle's bytes give {stored}",
+            let oracle = stored.oracle;
+            if found.to_string() != oracle.sha256 {
+                let fault = Detail::OracleDigestMismatch.because(format!(
+                    "its oracle declares {}, but the oracle's bytes give {found}",
                     quoted(&oracle.sha256)
-                );
-                return Err(of_tensor(
-                    Detail::OracleDigestMismatch,
-                    &oracle.logical_tensor_id,
-                    why,
-                )
-                .into());
+                ));
+                return Err(about_tensor(fault, &oracle.logical_tensor_id).into());
             }
         }
-        match tensors
-            .iter()
-            .zip(&differences)
-            .find_map(|(tensor, found)| Some((tensor, found.get()?)))
-        {
-            Some((tensor, why)) => {
-                Err(of_tensor(Detail::OracleContentMismatch, tensor.name(), why.clone()).into())
+        let mut stored = stored.into_iter();
+        let difference = stored.find_map(|stored| stored.first_difference.into_inner());
+        difference.map_or(Ok(()), |fault| Err(fault.into()))
+    }
+}
+
+impl WindowSink for OracleCheck<'_> {
+    fn consumer(&self, position: usize) -> Consumer<'_> {
+        let Ok(stored) = &self.stored else {
+            return Box::new(|_, _, _| Ok(()));
+        };
+        let stored = &stored[position];
+        let tensor = self.grouped.assemblies[position].tensor;
+        let mut done = 0;
+        Box::new(move |_, mut window, _| {
+            if stored.first_difference.get().is_some() {
+                return Ok(());
             }
-            None => Ok(digests),
-        }
-    };
-    Ok(judge())
+            let start = stored.entry.start + done;
+            self.file
+                .read_range(0, start, window.len() as u64, |theirs| {
+                    let (ours, rest) = window.split_at(theirs.len());
+                    if ours != theirs {
+                        let describe = || difference(tensor, done, ours, theirs);
+                        stored.first_difference.get_or_init(describe);
+                    }
+                    window = rest;
+                    done += theirs.len() as u64;
+                })
+        })
+    }
 }
 
-fn of_tensor(detail: Detail, name: &str, why: String) -> Refusal {
-    detail.because(format!("tensor {}: {why}", quoted(name)))
+fn digest_of(file: &FilePool, entry: &Entry) -> Result<Digest, Error> {
+    let mut hasher = Hasher::default();
+    file.read_range(0, entry.start, entry.len, |bytes| hasher.update(bytes))?;
+    Ok(hasher.finish())
 }
 
-fn describe_difference(tensor: &Tensor, done: u64, ours: &[u8], theirs: &[u8]) -> String {
-    let (dtype, width) = (tensor.first.piece.dtype, tensor.width());
-    let element = ours
-        .iter()
-        .zip(theirs)
-        .take_while(|(ours, theirs)| ours == theirs)
-        .count()
-        / width;
-    let [ours, theirs] =
-        [ours, theirs].map(|bytes| dtype.show(Dtype::bits(&bytes[element * width..][..width])));
-    let index = unravel(done / width as u64 + element as u64, tensor.shape());
-    format!("at {index:?} the fragments hold {ours}, but the oracle has {theirs}")
+/// `ours` and `theirs` begin `done` bytes into the tensor.
+fn difference(tensor: &LogicalTensor, done: u64, ours: &[u8], theirs: &[u8]) -> Refusal {
+    let width = tensor.dtype.width();
+    let equal_bytes = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
+    let element = equal_bytes / width;
+    let [ours, theirs] = [ours, theirs]
+        .map(|bytes| Dtype::bits(&bytes[element * width..][..width]))
+        .map(|bits| tensor.dtype.show(bits));
+    let index = unravel(done / width as u64 + element as u64, &tensor.shape);
+    let why = format!("at {index:?} the fragments hold {ours}, but the oracle has {theirs}");
+    mismatch(&tensor.name, why)
 }
 
-/// Each tensor's oracle, and where its bytes start.
-fn locate<'a>(
-    tensors: &[Tensor],
-    path: &Path,
-    oracles: &'a [Oracle],
-) -> Result<Vec<(&'a Oracle, u64)>, Error> {
-    let by_name: HashMap<&str, &Oracle> = oracles
-        .iter()
+fn mismatch(name: &str, why: impl Into<String>) -> Refusal {
+    about_tensor(Detail::OracleContentMismatch.because(why), name)
+}
+
+fn locate<'a>(list: &'a OracleList, grouped: &Grouped) -> Result<Vec<StoredOracle<'a>>, Error> {
+    let file = quoted(&list.path.file_name().unwrap_or_default().to_string_lossy());
+    if !list.path.exists() {
+        let why = format!("the oracle file {file} is not in the folder");
+        return Err(Detail::OracleMissing.because(why).into());
+    }
+    let header = Header::read(&list.path)?;
+    let by_name: HashMap<&str, &Oracle> = (list.oracles.iter())
         .map(|oracle| (&*oracle.logical_tensor_id, oracle))
         .collect();
-    let file = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
-    if !path.exists() {
-        return Err(Detail::OracleMissing
-            .because(format!("the oracle file {file} is not in the folder"))
-            .into());
-    }
-    let header = Header::read(path)?;
     let mut located = Vec::new();
-    for tensor in tensors {
-        let missing = |why: String| of_tensor(Detail::OracleMissing, tensor.name(), why);
-        let &oracle = by_name
-            .get(tensor.name())
-            .ok_or_else(|| missing("the case lists no oracle for it".into()))?;
-        let entry = (header.entries.get(&oracle.payload_key)).ok_or_else(|| {
-            missing(format!(
-                "its oracle's key {} is not in {file}",
-                quoted(&oracle.payload_key)
-            ))
-        })?;
-        located.push((oracle, entry));
+    for assembly in &grouped.assemblies {
+        let name = &assembly.tensor.name;
+        let missing = |why: String| about_tensor(Detail::OracleMissing.because(why), name);
+        let Some(&oracle) = by_name.get(&**name) else {
+            return Err(missing("the case lists no oracle for it".into()).into());
+        };
+        let Some(entry) = header.entries.get(&oracle.payload_key) else {
+            let key = quoted(&oracle.payload_key);
+            return Err(missing(format!("its oracle's key {key} is not in {file}")).into());
+        };
+        located.push(StoredOracle {
+            oracle,
+            entry: entry.clone(),
+            first_difference: OnceLock::new(),
+        });
     }
-    let mismatch =
-        |name: &str, why: String| Err(of_tensor(Detail::OracleContentMismatch, name, why).into());
-    for (tensor, (oracle, entry)) in tensors.iter().zip(&located) {
-        let (dtype, shape) = (tensor.first.piece.dtype, tensor.shape());
-        if (oracle.dtype, &*oracle.shape) != (dtype, shape)
-            || (entry.dtype(), &*entry.shape) != (Some(dtype), shape)
-        {
-            let (listed, stored) = (
-                format!("{} {:?}", oracle.dtype, oracle.shape),
-                format!("{} {:?}", entry.dtype_name(), entry.shape),
-            );
-            return mismatch(
-                tensor.name(),
-                format!(
-                    "it is {dtype} {shape:?}, but its oracle is listed as {listed} and stored as {stored}"
-                ),
-            );
-        }
+    for (assembly, stored) in grouped.assemblies.iter().zip(&located) {
+        check_kind(assembly.tensor, stored)?;
     }
-    for oracle in oracles {
+    for oracle in &list.oracles {
         let name = &oracle.logical_tensor_id;
-        if tensor::find(tensors, name).is_none() {
-            return mismatch(name, "it has an oracle but no fragment".into());
+        if grouped.position(name).is_none() {
+            return Err(mismatch(name, "it has an oracle but no fragment").into());
         }
         if !std::ptr::eq(by_name[&**name], oracle) {
-            return mismatch(name, "it has two oracles".into());
+            return Err(mismatch(name, "it has two oracles").into());
         }
     }
-    Ok(located
-        .into_iter()
-        .map(|(oracle, entry)| (oracle, entry.start))
-        .collect())
+    Ok(located)
+}
+
+fn check_kind(tensor: &LogicalTensor, stored: &StoredOracle) -> Result<(), Refusal> {
+    let StoredOracle { oracle, entry, .. } = stored;
+    let is_listed_right = oracle.dtype == tensor.dtype && oracle.shape == tensor.shape;
+    let is_stored_right = entry.dtype() == Some(tensor.dtype) && entry.shape == tensor.shape;
+    if is_listed_right && is_stored_right {
+        return Ok(());
+    }
+    let why = format!(
+        "it is {} {:?}, but its oracle is listed as {} {:?} and stored as {} {:?}",
+        tensor.dtype,
+        tensor.shape,
+        oracle.dtype,
+        oracle.shape,
+        entry.dtype_name(),
+        entry.shape
+    );
+    Err(mismatch(&tensor.name, why))
 }

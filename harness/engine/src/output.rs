@@ -1,139 +1,195 @@
 //! Writes a target's files out of sight, and moves them into place only when all is well.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Detail, Error, Piece, Target, row_major_strides};
-use reshardcheck_support::Scratch;
-use reshardcheck_support::files::{TEMPORARY_PREFIX, create_zeroed, folder_of, require_space};
+use reshardcheck_format::{Chunk, Detail, Error, Piece, Target};
+use reshardcheck_support::files::{
+    TEMPORARY_PREFIX, create_zeroed, folder_of, prepare_replacement, require_space, resolve,
+};
+use reshardcheck_support::text::quoted;
+use reshardcheck_support::{Scratch, SystemError};
 
-use crate::region::Frontier;
-use crate::storage::{Files, Stored};
-use crate::sweep::{Consumer, Progress};
-use crate::verify::Verifier;
+use crate::address::{PayloadStart, chunk_of, packed_strides};
+use crate::assembly::Grouped;
+use crate::geometry::{Frontier, distance, overlap};
+use crate::storage::{FilePool, FileRegion};
+use crate::sweep::{Consumer, Progress, WindowSink};
+use crate::verify::{SweepPurpose, Verifier};
+
+/// The output folder's real path, unless writing `names` there would touch the source.
+pub(crate) fn resolve_outside(
+    output: &Path,
+    names: &BTreeSet<String>,
+    source: &Path,
+    source_files: &[PathBuf],
+) -> Result<PathBuf, SystemError> {
+    let resolved = resolve(output);
+    if resolved.exists() && !resolved.is_dir() {
+        let path = output.to_owned();
+        return Err(SystemError::OutputNotFolder { path });
+    }
+    let is_written = |path: PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        folder_of(&path) == resolved && names.contains(&*name)
+    };
+    // Both a link and the file that it points to are the source's.
+    let is_overwritten = |file: &PathBuf| {
+        let link = resolve(folder_of(file)).join(file.file_name().unwrap_or_default());
+        is_written(link) || is_written(resolve(file))
+    };
+    let is_among_shards =
+        source_files.len() > 1 && resolved.starts_with(resolve(folder_of(&source_files[0])));
+    if resolved.starts_with(resolve(source))
+        || is_among_shards
+        || resolved.exists() && source_files.iter().any(is_overwritten)
+    {
+        return Err(SystemError::OutputInSource {
+            output: output.to_owned(),
+            input: source.to_owned(),
+        });
+    }
+    Ok(resolved)
+}
+
+struct OutputFile<'a> {
+    name: &'a str,
+    len: u64,
+    /// What is known of it before the sweep.
+    start: Vec<u8>,
+    /// Each with the byte at which its payload starts.
+    pieces: Vec<(&'a Piece, u64)>,
+}
 
 /// Sweeps the source into the target's files. Nothing appears in `folder` unless the source is sound.
 pub(crate) fn write(
     verifier: &Verifier,
     target: &Target,
+    companions: &BTreeMap<String, Vec<u8>>,
     folder: &Path,
     progress: Progress,
 ) -> Result<(), Error> {
-    let payloads = target.by_payload();
-    let mut headers = Vec::new();
-    for (name, keys) in &payloads {
-        let planned = Header::plan(
-            keys.iter()
-                .map(|(&key, pieces)| (key, pieces[0].dtype, pieces[0].payload_shape())),
-        );
-        headers.push(planned.ok_or_else(|| {
-            Detail::IntegerOverflow.because(format!("the target's file {name:?} is too large"))
-        })?);
-    }
+    let mut files = plan(target)?;
+    files.extend(companions.iter().map(|(name, bytes)| OutputFile {
+        name,
+        len: bytes.len() as u64,
+        start: bytes.clone(),
+        pieces: Vec::new(),
+    }));
     let is_new = fs::symlink_metadata(folder).is_err();
     let parent = if is_new { folder_of(folder) } else { folder };
     fs::create_dir_all(parent).map_err(Error::io("make the folder", parent))?;
-    require_space(
-        parent,
-        headers
-            .iter()
-            .fold(0, |sum, (header, _)| header.file_len.saturating_add(sum)),
-    )?;
+    let sizes = files.iter().map(|file| file.len);
+    require_space(parent, sizes.fold(0, u64::saturating_add))?;
     let scratch = Scratch::new_in(parent, TEMPORARY_PREFIX)?;
 
     // After `kill -9` these stay behind, so their names must not pass for shards.
-    let partial: Vec<PathBuf> = (0..headers.len())
+    let partial: Vec<PathBuf> = (0..files.len())
         .map(|file| scratch.path().join(format!("{file}.partial")))
         .collect();
-    let mut by_tensor: HashMap<&str, (Vec<&Piece>, Vec<Place>)> = HashMap::new();
-    for (file, (keys, (header, bytes))) in payloads.values().zip(&headers).enumerate() {
+    for (file, path) in files.iter().zip(&partial) {
         // Padding must be zero, so it needs no writing.
-        let created =
-            create_zeroed(&partial[file], header.file_len).and_then(|mut new| new.write_all(bytes));
-        created.map_err(Error::io("write in", parent))?;
-        for piece in keys.values().flatten() {
-            let (pieces, places) = by_tensor.entry(&piece.logical_tensor_id).or_default();
-            pieces.push(piece);
-            places.push(Place {
-                file,
-                start: header.entries[&piece.payload_key].start,
-            });
-        }
+        create_zeroed(path, file.len)
+            .and_then(|mut new| new.write_all(&file.start))
+            .map_err(Error::io("write in", parent))?;
     }
-    let (files, unwanted) = (Files::new(&partial, true), (Vec::new(), Vec::new()));
-    verifier.check_content(false, progress, &|position| {
-        let tensor = &verifier.tensors[position];
-        let (pieces, places) = by_tensor.get(tensor.name()).unwrap_or(&unwanted);
-        (scatter(&files, tensor.shape(), pieces, places), pieces)
-    })?;
-    drop(files);
+    let writer = TargetWriter::new(&verifier.grouped, &files, &partial);
+    verifier.check_content(SweepPurpose::Windows(&writer), progress)?;
+    drop(writer);
 
+    for (file, path) in files.iter().zip(&partial) {
+        let old = folder.join(file.name);
+        if old.is_dir() {
+            return Err(Error::io("write", &old)(io::ErrorKind::IsADirectory.into()));
+        }
+        prepare_replacement(path, &old).map_err(Error::io("write", &old))?;
+    }
     scratch.publish(|staging| {
         let destination = if is_new { staging } else { folder };
-        let finished: Vec<PathBuf> = payloads.keys().map(|name| destination.join(name)).collect();
-        if let Some(taken) = finished.iter().find(|path| path.is_dir()) {
-            return Err(Error::Failed(format!(
-                "cannot write {}: a folder has that name",
-                taken.display()
-            )));
+        for (file, path) in files.iter().zip(&partial) {
+            let finished = destination.join(file.name);
+            fs::rename(path, &finished).map_err(Error::io("write", &finished))?;
         }
-        partial
-            .iter()
-            .zip(&finished)
-            .try_for_each(|(from, to)| fs::rename(from, to).map_err(Error::io("write", to)))?;
         if is_new {
-            fs::rename(staging, folder).map_err(Error::io("write", folder))
-        } else {
-            Ok(())
+            fs::rename(staging, folder).map_err(Error::io("write", folder))?;
         }
+        Ok(())
     })
 }
 
-/// Where a target fragment's payload starts.
-#[derive(Clone, Copy)]
-struct Place {
-    file: usize,
-    start: u64,
-}
-
-fn scatter<'a>(
-    files: &'a Files,
-    shape: &[u64],
-    pieces: &'a [&'a Piece],
-    places: &[Place],
-) -> Consumer<'a> {
-    let mut frontier = Frontier::new(
-        shape,
-        pieces
+fn plan(target: &Target) -> Result<Vec<OutputFile<'_>>, Error> {
+    let mut files = Vec::new();
+    for (name, payloads) in target.by_payload() {
+        let tensors = payloads
             .iter()
-            .zip(places)
-            .map(|(&piece, &place)| (piece, (piece, place))),
-    );
-    Box::new(move |window, bytes, buffers| {
-        let window_strides = row_major_strides(&window.shape);
-        frontier
-            .advance(window)
-            .try_for_each(|&mut (piece, place)| {
-                let Some(shared) = window.overlap(piece) else {
-                    return Ok(());
-                };
-                let ((first, strides), width) = (piece.stored_at(), piece.dtype.width());
-                let start = place.start
-                    + (first + shared.distance_from(&piece.element_offset, &strides))
-                        * width as u64;
-                let from =
-                    &bytes[shared.distance_from(&window.start, &window_strides) as usize * width..];
-                let stored = Stored {
-                    file: place.file,
-                    start,
-                    shape: &shared.shape,
-                    strides: &strides,
-                    width,
-                };
-                files.write_box(&stored, from, &window_strides, buffers)
-            })
-    })
+            .map(|(&key, pieces)| (key, pieces[0].dtype, pieces[0].payload_shape()));
+        let Some((header, header_bytes)) = Header::plan_for_torch(tensors) else {
+            let why = format!("the target's file {} is too large", quoted(name));
+            return Err(Detail::IntegerOverflow.because(why).into());
+        };
+        let pieces = payloads.into_values().flatten();
+        files.push(OutputFile {
+            name,
+            len: header.file_len,
+            start: header_bytes,
+            pieces: pieces
+                .map(|piece| (piece, header.entries[&piece.payload_key].start))
+                .collect(),
+        });
+    }
+    Ok(files)
+}
+
+struct TargetWriter<'a> {
+    grouped: &'a Grouped<'a>,
+    files: FilePool<'a>,
+    /// For each tensor, where it goes.
+    chunks: Vec<Vec<Chunk>>,
+}
+
+impl<'a> TargetWriter<'a> {
+    fn new(grouped: &'a Grouped, files: &[OutputFile], paths: &'a [PathBuf]) -> Self {
+        let mut chunks = vec![Vec::new(); grouped.assemblies.len()];
+        for (file, planned) in files.iter().enumerate() {
+            for &(piece, byte) in &planned.pieces {
+                let tensor = grouped.position(&piece.logical_tensor_id);
+                let tensor = tensor.expect("the target was checked against the source");
+                chunks[tensor].push(chunk_of(piece, tensor, PayloadStart { file, byte }));
+            }
+        }
+        Self {
+            grouped,
+            files: FilePool::for_writing(paths),
+            chunks,
+        }
+    }
+}
+
+impl WindowSink for TargetWriter<'_> {
+    fn consumer(&self, tensor: usize) -> Consumer<'_> {
+        let assembly = &self.grouped.assemblies[tensor];
+        let width = assembly.width();
+        let chunks = self.chunks[tensor]
+            .iter()
+            .map(|chunk| (&chunk.region, chunk));
+        let mut frontier = Frontier::new(&assembly.tensor.shape, chunks);
+        Box::new(move |window, bytes, buffers| {
+            let strides = packed_strides(&window.extent);
+            for chunk in frontier.advance(window) {
+                if let Some(shared) = overlap(window, &chunk.region) {
+                    let from = &bytes[distance(window, &shared, &strides) as usize * width..];
+                    let stored = FileRegion::of(chunk, &shared, width);
+                    self.files.write_region(&stored, from, &strides, buffers)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn written(&self, tensor: usize) -> &[Chunk] {
+        &self.chunks[tensor]
+    }
 }

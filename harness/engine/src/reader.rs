@@ -1,132 +1,123 @@
-//! Reads fragments into windows of their tensor.
+//! Reads chunks into windows of their tensor.
 
-use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, row_major_strides};
+use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Region};
 
-use crate::region::{Frontier, Region};
-use crate::storage::{Buffers, Files, Stored, room};
+use crate::address::packed_strides;
+use crate::assembly::Grouped;
+use crate::geometry::{Frontier, distance, overlap, windows};
+use crate::storage::{Buffers, FilePool, FileRegion, room};
 use crate::strided;
-use crate::tensor::Tensor;
 
-/// What is computed from one fragment as its bytes go by.
+/// What is computed from one chunk as its bytes go by.
 pub(crate) struct Tap {
-    pub(crate) fragment: usize,
+    pub(crate) chunk: usize,
     /// One member of each replica group fills the window.
     pub(crate) fills: bool,
     pub(crate) digest: Option<Box<Hasher>>,
     pub(crate) crc: Option<crc32fast::Hasher>,
 }
 
-/// Reads what a fragment has of a window, past its tap and into the window's bytes.
-pub(crate) fn pour(
-    checkpoint: &Checkpoint,
-    files: &Files,
-    tap: &mut Tap,
-    window: &Region,
-    window_bytes: &mut [u8],
-    part: &mut Vec<u8>,
-    buffers: &mut Buffers,
-) -> Result<(), Error> {
-    let piece = &checkpoint.fragments[tap.fragment].piece;
-    let Some(shared) = window.overlap(piece) else {
-        return Ok(());
-    };
-    let (width, strides) = (piece.dtype.width(), row_major_strides(&window.shape));
-    let (at, len) = (
-        shared.distance_from(&window.start, &strides) as usize * width,
-        shared.elements() as usize * width,
-    );
-    let scatter = strided::simplify(&strided::axes(
-        &shared.shape,
-        &strides,
-        &row_major_strides(&shared.shape),
-    ));
-    if tap.fills && strided::is_one_run(&scatter) {
-        return tap.read(
+impl Tap {
+    pub(crate) fn plain(chunk: usize, fills: bool) -> Self {
+        Self {
+            chunk,
+            fills,
+            digest: None,
+            crc: None,
+        }
+    }
+}
+
+/// One thread's means to read a checkpoint.
+pub(crate) struct ChunkReader<'a> {
+    checkpoint: &'a Checkpoint,
+    files: &'a FilePool<'a>,
+    /// Room for what a chunk has of a window, where that cannot be read in place.
+    aside: Vec<u8>,
+    buffers: Buffers,
+}
+
+impl<'a> ChunkReader<'a> {
+    pub(crate) fn new(checkpoint: &'a Checkpoint, files: &'a FilePool<'a>) -> Self {
+        Self {
             checkpoint,
             files,
-            &shared,
-            &mut window_bytes[at..at + len],
-            buffers,
-        );
+            aside: Vec::new(),
+            buffers: Buffers::default(),
+        }
     }
-    let part = room(part, len);
-    tap.read(checkpoint, files, &shared, part, buffers)?;
-    if tap.fills {
-        strided::copy(&mut window_bytes[at..], part, &scatter, width);
-    }
-    Ok(())
-}
 
-impl Tap {
-    /// Reads the next stretch of the fragment's box.
-    fn read(
+    /// Reads what a chunk has of a window, past its tap and into the window's bytes.
+    pub(crate) fn pour(
         &mut self,
-        checkpoint: &Checkpoint,
-        files: &Files,
-        region: &Region,
-        out: &mut [u8],
-        buffers: &mut Buffers,
+        tap: &mut Tap,
+        window: &Region,
+        bytes: &mut [u8],
     ) -> Result<(), Error> {
-        let (piece, payload) = (
-            &checkpoint.fragments[self.fragment].piece,
-            checkpoint.payloads[self.fragment],
-        );
-        let ((first, strides), width) = (piece.stored_at(), piece.dtype.width());
-        let start = payload.start
-            + (first + region.distance_from(&piece.element_offset, &strides)) * width as u64;
-        files.read_box(
-            &Stored {
-                file: payload.file,
-                start,
-                shape: &region.shape,
-                strides: &strides,
-                width,
-            },
-            out,
-            buffers,
-        )?;
-        self.crc.iter_mut().for_each(|crc| crc.update(out));
-        payload.lazy.apply(piece.dtype, out);
-        self.digest.iter_mut().for_each(|hasher| hasher.update(out));
+        let chunk = &self.checkpoint.chunks[tap.chunk];
+        let Some(shared) = overlap(window, &chunk.region) else {
+            return Ok(());
+        };
+        let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
+        let strides = packed_strides(&window.extent);
+        let bytes = &mut bytes[distance(window, &shared, &strides) as usize * width..];
+        let len = shared.elements() as usize * width;
+        let scatter = strided::plan(&shared.extent, &strides, &packed_strides(&shared.extent));
+        if tap.fills && strided::is_one_run(&scatter) {
+            return self.read(tap, &shared, &mut bytes[..len]);
+        }
+        let mut aside = std::mem::take(&mut self.aside);
+        self.read(tap, &shared, room(&mut aside, len))?;
+        if tap.fills {
+            strided::copy(bytes, &aside[..len], &scatter, width);
+        }
+        self.aside = aside;
         Ok(())
     }
-}
 
-/// The digest of one fragment by itself, for when its tensor cannot be assembled.
-pub(crate) fn fragment_digest(
-    checkpoint: &Checkpoint,
-    files: &Files,
-    fragment: usize,
-) -> Result<Digest, Error> {
-    let piece = &checkpoint.fragments[fragment].piece;
-    let mut tap = Tap {
-        fragment,
-        fills: false,
-        digest: None,
-        crc: None,
-    };
-    let (mut hasher, mut bytes, mut buffers) = (Hasher::default(), Vec::new(), Buffers::default());
-    for window in Region::of(piece).windows((1 << 20) / piece.dtype.width() as u64) {
-        let bytes = room(&mut bytes, window.elements() as usize * piece.dtype.width());
-        tap.read(checkpoint, files, &window, bytes, &mut buffers)?;
-        hasher.update(bytes);
+    /// Reads the next stretch of the tap's chunk.
+    fn read(&mut self, tap: &mut Tap, stretch: &Region, out: &mut [u8]) -> Result<(), Error> {
+        let chunk = &self.checkpoint.chunks[tap.chunk];
+        let dtype = self.checkpoint.tensors[chunk.tensor].dtype;
+        let stored = FileRegion::of(chunk, stretch, dtype.width());
+        self.files.read_region(&stored, out, &mut self.buffers)?;
+        if let Some(crc) = &mut tap.crc {
+            crc.update(out);
+        }
+        chunk.lazy.apply(dtype, out);
+        if let Some(hasher) = &mut tap.digest {
+            hasher.update(out);
+        }
+        Ok(())
     }
-    Ok(hasher.finish())
+
+    /// The digest of one chunk by itself, for when its tensor cannot be assembled.
+    pub(crate) fn digest(&mut self, index: usize) -> Result<Digest, Error> {
+        let chunk = &self.checkpoint.chunks[index];
+        let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
+        let mut tap = Tap::plain(index, false);
+        let mut hasher = Hasher::default();
+        let mut buffer = Vec::new();
+        for window in windows(chunk.region.clone(), (1 << 20) / width as u64) {
+            let bytes = room(&mut buffer, window.elements() as usize * width);
+            self.read(&mut tap, &window, bytes)?;
+            hasher.update(bytes);
+        }
+        Ok(hasher.finish())
+    }
 }
 
 /// Reads the tensors of a checkpoint that has passed validation.
 pub struct TensorReader<'a> {
-    checkpoint: &'a Checkpoint,
-    files: Files<'a>,
-    tensors: Vec<Tensor<'a>>,
+    grouped: Grouped<'a>,
+    files: FilePool<'a>,
 }
 
 impl<'a> TensorReader<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         Self {
-            checkpoint,
-            files: Files::new(&checkpoint.files, false),
-            tensors: Tensor::all(&checkpoint.fragments),
+            grouped: Grouped::new(checkpoint, &[]),
+            files: FilePool::for_reading(&checkpoint.files),
         }
     }
 
@@ -135,35 +126,24 @@ impl<'a> TensorReader<'a> {
         &self,
         name: &str,
     ) -> Option<impl Iterator<Item = Result<Vec<u8>, Error>> + use<'_, 'a>> {
-        let tensor = crate::tensor::find(&self.tensors, name)?;
-        let tap = |group: &Vec<usize>| {
+        let checkpoint = self.grouped.checkpoint;
+        let assembly = &self.grouped.assemblies[self.grouped.position(name)?];
+        let taps = assembly.groups.iter().map(|group| {
             (
-                &self.checkpoint.fragments[group[0]].piece,
-                Tap {
-                    fragment: group[0],
-                    fills: true,
-                    digest: None,
-                    crc: None,
-                },
+                &checkpoint.chunks[group[0]].region,
+                Tap::plain(group[0], true),
             )
-        };
-        let mut frontier = Frontier::new(tensor.shape(), tensor.groups.iter().map(tap));
-        let (mut part, mut buffers) = (Vec::new(), Buffers::default());
-        let windows: Vec<Region> = Region::whole(tensor.shape())
-            .windows((1 << 22) / tensor.width() as u64)
-            .collect();
-        Some(windows.into_iter().map(move |window| {
-            let mut bytes = vec![0; window.elements() as usize * tensor.width()];
+        });
+        let mut frontier = Frontier::new(&assembly.tensor.shape, taps);
+        let mut reader = ChunkReader::new(checkpoint, &self.files);
+        let windows = windows(
+            Region::whole(&assembly.tensor.shape),
+            (1 << 22) / assembly.width() as u64,
+        );
+        Some(windows.map(move |window| {
+            let mut bytes = vec![0; window.elements() as usize * assembly.width()];
             for tap in frontier.advance(&window) {
-                pour(
-                    self.checkpoint,
-                    &self.files,
-                    tap,
-                    &window,
-                    &mut bytes,
-                    &mut part,
-                    &mut buffers,
-                )?;
+                reader.pour(tap, &window, &mut bytes)?;
             }
             Ok(bytes)
         }))

@@ -1,223 +1,187 @@
-//! The rules that fragments must keep among themselves: metadata, replicas, coverage and ties.
+//! The rules that the chunks of one tensor must keep among themselves: metadata, replicas and coverage.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::fmt::Debug;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Detail, Digest, Fragment, Piece, Refusal, Schema};
+use reshardcheck_format::{Detail, Digest, Fragment, Refusal, Region, Schema};
 use reshardcheck_support::text::{counted, quoted};
 
+use crate::assembly::{Assembly, Grouped, about_tensor};
 use crate::coverage::{find_gap, find_overlap};
-use crate::tensor::Tensor;
 
-/// A fragment's id and file, for a message.
-pub(crate) fn named(fragment: &Fragment) -> String {
-    format!(
-        "fragment {} in {}",
-        quoted(&fragment.fragment_id),
-        quoted(&fragment.piece.payload_file)
-    )
+/// By the index of the chunk.
+pub(crate) type ChunkDigests = HashMap<usize, Digest>;
+
+pub(crate) struct Rules<'a> {
+    pub(crate) grouped: &'a Grouped<'a>,
+    pub(crate) schema: Schema,
+    /// Replicas without one are not compared.
+    pub(crate) digests: &'a ChunkDigests,
 }
 
-/// The first fault of any tensor, then of any tie's declaration. `digests` has one for each replica;
-/// without it the replicas' bytes are not compared.
-pub(crate) fn check(
-    fragments: &[Fragment],
-    tensors: &[Tensor],
-    schema: Schema,
-    digests: Option<&[Option<Digest>]>,
-) -> Result<(), Refusal> {
-    let fault = tensors
-        .par_iter()
-        .with_min_len(16)
-        .find_map_first(|tensor| {
-            let checked = check_metadata(fragments, tensor)
-                .and_then(|()| {
-                    tensor
-                        .groups
-                        .iter()
-                        .try_for_each(|group| check_replicas(fragments, group, digests))
-                })
-                .and_then(|()| check_coverage(fragments, tensor, schema));
-            checked
-                .err()
-                .map(|fault| fault.within(format_args!("tensor {}", quoted(tensor.name()))))
+/// A field in which two records differ.
+struct FieldMismatch {
+    field: &'static str,
+    values: [String; 2],
+}
+
+fn differ<T: PartialEq + Debug>(field: &'static str, a: T, b: T) -> Option<FieldMismatch> {
+    (a != b).then(|| FieldMismatch {
+        field,
+        values: [format!("{a:?}"), format!("{b:?}")],
+    })
+}
+
+impl Rules<'_> {
+    /// The first fault of each tensor that has one, in the order of their names.
+    pub(crate) fn faults(&self) -> Vec<Refusal> {
+        let assemblies = self.grouped.assemblies.par_iter().with_min_len(16);
+        let faults = assemblies.filter_map(|assembly| {
+            let fault = self.check_tensor(assembly).err()?;
+            Some(about_tensor(fault, &assembly.tensor.name))
         });
-    fault.map_or_else(|| check_tie_declarations(tensors), Err)
-}
-
-/// The first named field in which two fragments differ, with both values.
-macro_rules! first_difference {
-    ($a:expr, $b:expr, $($name:literal => $($field:ident).+),+) => {
-        None$(.or_else(|| ($a.$($field).+ != $b.$($field).+).then(|| {
-            let (ours, theirs) = (&$a.$($field).+, &$b.$($field).+);
-            format!("{} has {} {ours:?}, but {} has {theirs:?}", named($a), $name, named($b))
-        })))+
-    };
-}
-
-fn check_metadata(fragments: &[Fragment], tensor: &Tensor) -> Result<(), Refusal> {
-    let difference = tensor.members().find_map(|index| {
-        first_difference!(tensor.first, &fragments[index], "fqn" => fqn, "dtype" => piece.dtype,
-            "global shape" => piece.global_shape, "tie group" => tie_group_id)
-    });
-    difference.map_or(Ok(()), |why| {
-        Err(Detail::LogicalTensorMetadataMismatch.because(why))
-    })
-}
-
-fn check_replicas(
-    fragments: &[Fragment],
-    group: &[usize],
-    digests: Option<&[Option<Digest>]>,
-) -> Result<(), Refusal> {
-    let first = &fragments[group[0]];
-    let Some(id) = &first.replica.group_id else {
-        return Ok(());
-    };
-    let refuse =
-        |detail: Detail, why| Err(detail.because(format!("replica group {}: {why}", quoted(id))));
-    let members = || group.iter().map(|&index| &fragments[index]);
-    if let Some(why) = members()
-        .find_map(|other| first_difference!(first, other, "member count" => replica.member_count))
-    {
-        return refuse(Detail::ReplicaCountMismatch, why);
+        faults.collect()
     }
-    let mut indices: Vec<u64> = members()
-        .map(|member| member.replica.member_index)
-        .collect();
-    indices.sort_unstable();
-    if !indices.iter().copied().eq(0..first.replica.member_count) {
-        let (count, shown) = (
-            first.replica.member_count,
-            &indices[..indices.len().min(16)],
-        );
+
+    fn check_tensor(&self, assembly: &Assembly) -> Result<(), Refusal> {
+        self.check_metadata(assembly)?;
+        for copies in &assembly.groups {
+            self.check_replicas(copies)?;
+        }
+        self.check_coverage(assembly)
+    }
+
+    fn refuse(&self, detail: Detail, chunks: [usize; 2], mismatch: FieldMismatch) -> Refusal {
+        let [first, other] = chunks.map(|chunk| self.grouped.named(chunk));
+        let [ours, theirs] = mismatch.values;
         let why = format!(
-            "{} declares members 0..{count}, but those present are {shown:?}",
-            named(first)
+            "{first} has {} {ours}, but {other} has {theirs}",
+            mismatch.field
         );
-        return refuse(Detail::ReplicaMembersMissing, why);
+        self.grouped.in_files_of(detail.because(why), chunks)
     }
-    let difference = members().find_map(|other| {
-        first_difference!(first, other, "component" => component_id, "role" => role,
-            "local shape" => piece.local_shape, "padding" => piece.padding,
-            "partition axes" => partition_axes, "storage id" => shared_storage_id)
-    });
-    match (difference, digests) {
-        (Some(why), _) => refuse(Detail::ReplicaMetadataMismatch, why),
-        (None, Some(digests)) => match group
-            .iter()
-            .find(|&&index| digests[index] != digests[group[0]])
-        {
-            Some(&other) => {
-                let why = format!(
-                    "{} and {} hold different bytes",
-                    named(first),
-                    named(&fragments[other])
-                );
-                refuse(Detail::ReplicaDigestMismatch, why)
+
+    fn check_metadata(&self, assembly: &Assembly) -> Result<(), Refusal> {
+        let Some(first) = assembly.chunks().next() else {
+            return Ok(());
+        };
+        let checkpoint = self.grouped.checkpoint;
+        let fqn = |chunk: usize| self.grouped.records.get(chunk).map(|record| &record.fqn);
+        let ours = assembly.tensor;
+        for other in assembly.chunks() {
+            let theirs = &checkpoint.tensors[checkpoint.chunks[other].tensor];
+            let mismatch = (fqn(first).zip(fqn(other)))
+                .and_then(|(a, b)| differ("fqn", a, b))
+                .or_else(|| differ("dtype", ours.dtype.name(), theirs.dtype.name()))
+                .or_else(|| differ("global shape", &ours.shape, &theirs.shape))
+                .or_else(|| differ("tie group", &ours.tie_group, &theirs.tie_group));
+            if let Some(mismatch) = mismatch {
+                let detail = Detail::LogicalTensorMetadataMismatch;
+                return Err(self.refuse(detail, [first, other], mismatch));
             }
-            None => Ok(()),
-        },
-        (None, None) => Ok(()),
+        }
+        Ok(())
     }
-}
 
-pub(crate) fn replicas_agree(tensors: &[Tensor], digests: &[Option<Digest>]) -> bool {
-    let mut groups = tensors.iter().flat_map(|tensor| &tensor.groups);
-    groups.all(|group| {
-        group
-            .iter()
-            .all(|&index| digests[index] == digests[group[0]])
-    })
-}
-
-fn check_coverage(fragments: &[Fragment], tensor: &Tensor, schema: Schema) -> Result<(), Refusal> {
-    let boxes: Vec<&Piece> = tensor
-        .groups
-        .iter()
-        .map(|group| &fragments[group[0]].piece)
-        .collect();
-    if let Some((first, second, shared)) = find_overlap(&boxes) {
-        let [first, second] =
-            [first, second].map(|group| named(&fragments[tensor.groups[group][0]]));
-        let why =
-            format!("{first} and {second} both hold {shared}, and are not replicas of each other");
-        return Err(Detail::CoverageOverlap.because(why));
-    }
-    if let Some((missing, gap)) = find_gap(tensor.shape(), &boxes) {
-        let (missing, shape) = (counted(missing, "element"), tensor.shape());
-        return Err(Detail::CoverageGap.because(format!(
-            "no fragment holds {gap}; its shape {shape:?} lacks {missing} in all"
-        )));
-    }
-    if schema == Schema::Base && tensor.bytes() == 0 && boxes.len() > 1 {
-        let why = format!(
-            "it has no elements, so the base schema allows it one fragment, not {}",
-            boxes.len()
-        );
-        return Err(Detail::ZeroTensorRepresentationAmbiguous.because(why));
-    }
-    Ok(())
-}
-
-/// The positions in `tensors` of each tie group's members.
-fn ties<'a>(tensors: &[Tensor<'a>]) -> BTreeMap<&'a str, Vec<usize>> {
-    let mut ties: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    for (position, tensor) in tensors.iter().enumerate() {
-        if let Some(id) = &tensor.first.tie_group_id {
-            ties.entry(id).or_default().push(position);
+    fn check_replicas(&self, copies: &[usize]) -> Result<(), Refusal> {
+        let record = self.grouped.records.get(copies[0]);
+        match record.and_then(|record| record.replica.group_id.as_ref()) {
+            Some(id) => self
+                .check_replica_records(copies)
+                .and_then(|()| self.check_replica_bytes(copies))
+                .map_err(|fault| fault.within(format_args!("replica group {}", quoted(id)))),
+            None => self.check_replica_bytes(copies),
         }
     }
-    ties
-}
 
-fn check_tie_declarations(tensors: &[Tensor]) -> Result<(), Refusal> {
-    let ties = ties(tensors);
-    if let Some((id, members)) = ties.iter().find(|(_, members)| members.len() < 2) {
-        let why = format!(
-            "tie group {} has only tensor {}",
-            quoted(id),
-            quoted(tensors[members[0]].name())
-        );
-        return Err(Detail::TieGroupMemberMissing.because(why));
-    }
-    let kind = |position: usize| {
-        format!(
-            "{} {:?}",
-            tensors[position].first.piece.dtype,
-            tensors[position].shape()
-        )
-    };
-    find_untied(tensors, kind).map_or(Ok(()), |why| {
-        Err(Detail::TieGroupMetadataMismatch.because(why))
-    })
-}
-
-/// `digests` has one for each tied tensor.
-pub(crate) fn check_tie_contents(
-    tensors: &[Tensor],
-    digests: &[Option<Digest>],
-) -> Result<(), Refusal> {
-    let content = |position: usize| {
-        digests[position]
-            .map(|digest| digest.to_string())
-            .unwrap_or_default()
-    };
-    find_untied(tensors, content).map_or(Ok(()), |why| {
-        Err(Detail::TieGroupContentMismatch.because(why))
-    })
-}
-
-fn find_untied(tensors: &[Tensor], property: impl Fn(usize) -> String) -> Option<String> {
-    ties(tensors).iter().find_map(|(id, members)| {
-        let &other = members
+    fn check_replica_records(&self, copies: &[usize]) -> Result<(), Refusal> {
+        let records = self.grouped.records;
+        let first = copies[0];
+        let count = records[first].replica.member_count;
+        for &other in copies {
+            let theirs = records[other].replica.member_count;
+            if let Some(mismatch) = differ("member count", count, theirs) {
+                return Err(self.refuse(Detail::ReplicaCountMismatch, [first, other], mismatch));
+            }
+        }
+        let members = copies
             .iter()
-            .find(|&&member| property(member) != property(members[0]))?;
-        let [first, other] = [members[0], other]
-            .map(|at| format!("{} is {}", quoted(tensors[at].name()), property(at)));
-        Some(format!(
-            "in tie group {}, tensor {first} but tensor {other}",
-            quoted(id)
-        ))
-    })
+            .map(|&copy| records[copy].replica.member_index);
+        let mut members: Vec<u64> = members.collect();
+        members.sort_unstable();
+        if !members.iter().copied().eq(0..count) {
+            members.truncate(16);
+            return Err(Detail::ReplicaMembersMissing.because(format!(
+                "{} declares members 0..{count}, but those present are {members:?}",
+                self.grouped.named(first)
+            )));
+        }
+        for &other in copies {
+            if let Some(mismatch) = replica_mismatch(&records[first], &records[other]) {
+                return Err(self.refuse(Detail::ReplicaMetadataMismatch, [first, other], mismatch));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_replica_bytes(&self, copies: &[usize]) -> Result<(), Refusal> {
+        let first = copies[0];
+        let differs = |other: &&usize| self.digests.get(other) != self.digests.get(&first);
+        let Some(&other) = copies[1..].iter().find(differs) else {
+            return Ok(());
+        };
+        let fault = Detail::ReplicaDigestMismatch.because(format!(
+            "{} and {} hold different bytes",
+            self.grouped.named(first),
+            self.grouped.named(other)
+        ));
+        Err(self.grouped.in_files_of(fault, [first, other]))
+    }
+
+    fn check_coverage(&self, assembly: &Assembly) -> Result<(), Refusal> {
+        let chunks = &self.grouped.checkpoint.chunks;
+        let groups = &assembly.groups;
+        let regions: Vec<&Region> = groups
+            .iter()
+            .map(|group| &chunks[group[0]].region)
+            .collect();
+        if let Some(overlap) = find_overlap(&regions) {
+            let holders = overlap.holders.map(|group| groups[group][0]);
+            let [first, second] = holders.map(|chunk| self.grouped.named(chunk));
+            let fault = Detail::CoverageOverlap.because(format!(
+                "{first} and {second} both hold {}, and are not replicas of each other",
+                overlap.shared
+            ));
+            return Err(self.grouped.in_files_of(fault, holders));
+        }
+        let shape = &assembly.tensor.shape;
+        if let Some(gap) = find_gap(shape, &regions) {
+            let holder = match self.grouped.records {
+                [] => "file",
+                _ => "fragment",
+            };
+            return Err(Detail::CoverageGap.because(format!(
+                "no {holder} holds {}; its shape {shape:?} lacks {} in all",
+                gap.example,
+                counted(gap.missing, "element")
+            )));
+        }
+        if self.schema == Schema::Base && assembly.tensor.bytes() == 0 && regions.len() > 1 {
+            return Err(Detail::ZeroTensorRepresentationAmbiguous.because(format!(
+                "it has no elements, so the base schema allows it one fragment, not {}",
+                regions.len()
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn replica_mismatch(a: &Fragment, b: &Fragment) -> Option<FieldMismatch> {
+    differ("component", &a.component_id, &b.component_id)
+        .or_else(|| differ("role", a.role, b.role))
+        .or_else(|| differ("local shape", &a.piece.local_shape, &b.piece.local_shape))
+        .or_else(|| differ("padding", &a.piece.padding, &b.piece.padding))
+        .or_else(|| differ("partition axes", &a.partition_axes, &b.partition_axes))
+        .or_else(|| differ("storage id", &a.shared_storage_id, &b.shared_storage_id))
 }

@@ -1,19 +1,20 @@
 //! A case, a job or a real checkpoint, opened and ready to be validated or resharded.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use reshardcheck_format::{
     CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JOB_FILE, Limits,
-    Oracle, Refusal, Schema, Target, element_count, manifest_digest, parse_job, read_manifest,
+    Model, Refusal, Region, Schema, Target, manifest_digest, parse_job, read_manifest,
 };
-use reshardcheck_support::files::folder_of;
 use reshardcheck_support::text::quoted;
 
-use crate::sweep::Progress;
-use crate::verify::{Verifier, discard};
-use crate::{folder, oracle, output, target};
+use crate::assembly::Grouped;
+use crate::oracle::{OracleCheck, OracleList};
+use crate::sweep::{Consumer, Discard, Progress, WindowSink};
+use crate::verify::{SweepPurpose, Verifier};
+use crate::{folder, output, target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorDigest {
@@ -22,28 +23,38 @@ pub struct TensorDigest {
     pub sha256: Digest,
 }
 
+/// Shown each window of each tensor, in any order and from several threads: the tensor's index in the
+/// checkpoint, the window, which is an unbroken stretch of the tensor, and its bytes.
+pub type Visit<'a> = &'a (dyn Fn(usize, &Region, &[u8]) + Sync);
+
 #[derive(Debug)]
-pub struct Source {
+pub struct Source<'a> {
     path: PathBuf,
     checkpoint: Checkpoint,
+    /// A case or a job has one for each chunk, and a real checkpoint none.
+    records: Cow<'a, [Fragment]>,
     schema: Schema,
     /// The first payload that is not as its fragment says. The checkpoint stops short of it.
     payload_fault: Option<Refusal>,
     declared_manifest: Option<String>,
     target: Option<Target>,
-    oracles: Option<(PathBuf, Vec<Oracle>)>,
+    oracles: Option<OracleList>,
+    /// What a case or a job says of the model that it holds.
+    pub model: Option<Model>,
     pub warnings: BTreeSet<String>,
+    /// Small files by name, such as a config, that [`Source::reshard`] publishes together with the target.
+    pub companions: BTreeMap<String, Vec<u8>>,
 }
 
-impl Source {
+impl<'a> Source<'a> {
     pub fn open_job(folder: &Path, limits: Limits) -> Result<Self, Error> {
         let (job, warnings) = parse_job(&read_manifest(&folder.join(JOB_FILE), limits)?, limits)?;
-        let located = Self::in_folder(folder, job.fragments, None, limits)?;
         Ok(Self {
             declared_manifest: Some(job.manifest_digest),
             target: Some(job.target),
+            model: job.model,
             warnings,
-            ..located
+            ..Self::in_folder(folder, job.fragments.into(), None, limits)?
         })
     }
 
@@ -52,25 +63,44 @@ impl Source {
         Self::of_case(folder, file, limits)
     }
 
-    pub fn of_case(folder: &Path, file: CaseFile, limits: Limits) -> Result<Self, Error> {
-        let CaseFile {
-            case,
-            fault,
-            warnings,
-            ..
-        } = file;
-        fault.map_or(Ok(()), Err)?;
-        let target = (case.target.is_some() || case.expect.is_some()).then(|| case.full_target());
-        let located = Self::in_folder(folder, case.fragments, Some(&case.oracle_file), limits)?;
-        let oracles = Some((folder.join(&case.oracle_file), case.oracles));
-        let declared_manifest = Some(case.expected_manifest_digest);
+    pub fn of_case(folder: &Path, mut file: CaseFile, limits: Limits) -> Result<Self, Error> {
+        let target = declared_target(&file);
+        let records = std::mem::take(&mut file.case.fragments);
+        Self::of_case_records(folder, &file, records.into(), target, limits)
+    }
+
+    /// [`Source::of_case`] for a caller that goes on to use the case.
+    pub fn of_borrowed_case(
+        folder: &Path,
+        file: &'a CaseFile,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let records = file.case.fragments.as_slice().into();
+        Self::of_case_records(folder, file, records, declared_target(file), limits)
+    }
+
+    fn of_case_records(
+        folder: &Path,
+        file: &CaseFile,
+        records: Cow<'a, [Fragment]>,
+        target: Option<Target>,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        if let Some(fault) = &file.fault {
+            return Err(fault.clone().into());
+        }
+        let case = &file.case;
         Ok(Self {
             schema: case.schema_id,
-            declared_manifest,
+            declared_manifest: Some(case.expected_manifest_digest.clone()),
             target,
-            oracles,
-            warnings,
-            ..located
+            oracles: Some(OracleList {
+                path: folder.join(&case.oracle_file),
+                oracles: case.oracles.clone(),
+            }),
+            model: case.model.clone(),
+            warnings: file.warnings.clone(),
+            ..Self::in_folder(folder, records, Some(&case.oracle_file), limits)?
         })
     }
 
@@ -80,83 +110,107 @@ impl Source {
         checkpoint: Checkpoint,
         limits: Limits,
     ) -> Result<Self, Error> {
-        check_expansion(&checkpoint.fragments, limits)?;
+        check_expansion(&checkpoint, limits)?;
         Ok(Self {
             path: path.to_owned(),
             checkpoint,
+            records: Cow::default(),
             schema: Schema::Extended,
             payload_fault: None,
             declared_manifest: None,
             target: None,
             oracles: None,
+            model: None,
             warnings: BTreeSet::new(),
+            companions: BTreeMap::new(),
         })
     }
 
     fn in_folder(
         folder: &Path,
-        fragments: Vec<Fragment>,
+        records: Cow<'a, [Fragment]>,
         oracle_file: Option<&str>,
         limits: Limits,
     ) -> Result<Self, Error> {
-        let (checkpoint, payload_fault) = folder::locate(folder, fragments, oracle_file)?;
+        let found = folder::locate(folder, &records, oracle_file)?;
         Ok(Self {
-            payload_fault,
-            ..Self::of_checkpoint(folder, checkpoint, limits)?
+            records,
+            payload_fault: found.fault,
+            ..Self::of_checkpoint(folder, found.checkpoint, limits)?
         })
     }
 
+    /// Complete only once a check has passed.
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
 
+    pub fn into_checkpoint(self) -> Checkpoint {
+        self.checkpoint
+    }
+
     /// The bytes of all logical tensors: what progress will add up to.
     pub fn bytes(&self) -> u64 {
-        let pieces = self
-            .checkpoint
-            .fragments
-            .iter()
-            .map(|fragment| &fragment.piece);
-        let sizes: BTreeMap<_, _> = pieces
-            .map(|piece| {
-                (
-                    &piece.logical_tensor_id,
-                    element_count(&piece.global_shape)
-                        .unwrap_or(0)
-                        .saturating_mul(piece.dtype.width() as u64),
-                )
-            })
-            .collect();
-        sizes
-            .values()
-            .fold(0, |sum, &size| sum.saturating_add(size))
+        self.checkpoint.bytes()
+    }
+
+    /// Checks what the records alone show: payloads, metadata, coverage, and how replicas and ties are declared.
+    pub fn check_structure(&self) -> Result<(), Error> {
+        self.sound_verifier(true).map(drop)
+    }
+
+    /// Makes every check but that of a case's oracles, and reads no byte that no check needs.
+    pub fn check_stored(&self, progress: Progress) -> Result<(), Error> {
+        let verifier = self.sound_verifier(true)?;
+        verifier.check_content(SweepPurpose::Checks, progress)?;
+        Ok(self.check_declarations(&verifier.grouped, self.target.as_ref(), true)?)
+    }
+
+    /// Lists all faults of the chunks, not only the first, and shows every sound tensor to `visit` on the way.
+    pub fn inspect(&self, visit: Visit, progress: Progress) -> Result<Vec<Refusal>, Error> {
+        if let Some(fault) = &self.payload_fault {
+            return Ok(vec![fault.clone()]);
+        }
+        let verifier = self.verifier(true);
+        let grouped = &verifier.grouped;
+        let mut faults = verifier.all_faults(&Visiting { grouped, visit }, progress)?;
+        if faults.is_empty() {
+            faults.extend(
+                self.check_declarations(grouped, self.target.as_ref(), true)
+                    .err(),
+            );
+        }
+        Ok(faults)
     }
 
     /// Makes every check that applies, and returns each tensor's digest.
     pub fn validate(&self, progress: Progress) -> Result<BTreeMap<String, TensorDigest>, Error> {
-        let verifier = self.verifier(true)?;
-        let (swept, declared) = rayon::join(
-            || match &self.oracles {
-                Some((path, oracles)) => {
-                    oracle::sweep_against_oracles(&verifier, path, oracles, progress)
-                }
-                None => verifier.check_content(true, progress, &discard).map(Ok),
-            },
-            || self.check_declarations(&verifier, self.target.as_ref(), true),
+        let verifier = self.sound_verifier(true)?;
+        let grouped = &verifier.grouped;
+        let oracles = self.oracles.as_ref();
+        let oracles = oracles.map(|list| OracleCheck::new(list, grouped));
+        let sink: &dyn WindowSink = match &oracles {
+            Some(oracles) => oracles,
+            None => &Discard,
+        };
+        let (digests, declared) = rayon::join(
+            || verifier.check_content(SweepPurpose::WindowsAndDigests(sink), progress),
+            || self.check_declarations(grouped, self.target.as_ref(), true),
         );
-        let digests = swept.and_then(|of_oracles| declared.map_err(Error::from).and(of_oracles))?;
-        let summaries = verifier
-            .tensors
-            .iter()
-            .zip(digests)
-            .filter_map(|(tensor, sha256)| {
-                let summary = TensorDigest {
-                    dtype: tensor.first.piece.dtype,
-                    shape: tensor.shape().to_vec(),
-                    sha256: sha256?,
-                };
-                Some((tensor.name().to_owned(), summary))
-            });
+        let digests = digests?;
+        declared?;
+        if let Some(oracles) = oracles {
+            oracles.conclude(&digests)?;
+        }
+        let summaries = digests.into_iter().map(|(position, sha256)| {
+            let tensor = grouped.assemblies[position].tensor;
+            let summary = TensorDigest {
+                dtype: tensor.dtype,
+                shape: tensor.shape.clone(),
+                sha256,
+            };
+            (tensor.name.clone(), summary)
+        });
         Ok(summaries.collect())
     }
 
@@ -167,121 +221,97 @@ impl Source {
         check_digests: bool,
         progress: Progress,
     ) -> Result<BTreeSet<String>, Error> {
-        let merge;
         let target = match &self.target {
-            Some(target) => target,
-            None => {
-                merge = Target::merge_of(&self.checkpoint.fragments);
-                &merge
-            }
+            Some(target) => Cow::Borrowed(target),
+            None => Cow::Owned(merge_of(&self.checkpoint)),
         };
-        let names: BTreeSet<String> = target
-            .fragments
-            .iter()
-            .map(|piece| piece.payload_file.clone())
-            .collect();
-        let output = self.resolve_output(output, &names)?;
-        let verifier = self.verifier(check_digests)?;
-        if let Err(fault) = self.check_declarations(&verifier, Some(target), check_digests) {
+        let pieces = target.fragments.iter();
+        let mut names: BTreeSet<String> = pieces.map(|piece| piece.payload_file.clone()).collect();
+        names.extend(self.companions.keys().cloned());
+        let output = output::resolve_outside(output, &names, &self.path, &self.checkpoint.files)?;
+        let verifier = self.sound_verifier(check_digests)?;
+        if let Err(fault) = self.check_declarations(&verifier.grouped, Some(&target), check_digests)
+        {
             // A fault in the bytes comes earlier in the order.
-            verifier.check_content(false, progress, &discard)?;
+            verifier.check_content(SweepPurpose::Checks, progress)?;
             return Err(fault.into());
         }
-        output::write(&verifier, target, &output, progress).map(|()| names)
+        output::write(&verifier, &target, &self.companions, &output, progress)?;
+        Ok(names)
     }
 
-    fn verifier(&self, check_digests: bool) -> Result<Verifier<'_>, Error> {
-        let verifier = Verifier::new(&self.checkpoint, self.schema, check_digests);
-        match &self.payload_fault {
-            Some(fault) => verifier
-                .check_fragments_alone()
-                .and(Err(fault.clone().into())),
-            None => verifier.check_structure().map(|()| verifier),
+    fn verifier(&self, check_digests: bool) -> Verifier<'_> {
+        Verifier::new(&self.checkpoint, &self.records, self.schema, check_digests)
+    }
+
+    /// A verifier whose tensors can be swept.
+    fn sound_verifier(&self, check_digests: bool) -> Result<Verifier<'_>, Error> {
+        let verifier = self.verifier(check_digests);
+        if let Some(fault) = &self.payload_fault {
+            verifier.check_chunks_alone()?;
+            return Err(fault.clone().into());
         }
+        verifier.check_structure()?;
+        Ok(verifier)
     }
 
     fn check_declarations(
         &self,
-        verifier: &Verifier,
+        grouped: &Grouped,
         target: Option<&Target>,
         check_digest: bool,
     ) -> Result<(), Refusal> {
-        if let Some(declared) = self.declared_manifest.as_ref().filter(|_| check_digest) {
-            let found = manifest_digest(&self.checkpoint.fragments);
+        if check_digest && let Some(declared) = &self.declared_manifest {
+            let found = manifest_digest(&self.records);
             if found.to_string() != *declared {
-                let why = format!(
+                return Err(Detail::ManifestDigestMismatch.because(format!(
                     "the manifest digest is declared as {}, but the fragment records give {found}",
                     quoted(declared)
-                );
-                return Err(Detail::ManifestDigestMismatch.because(why));
+                )));
             }
         }
-        target.map_or(Ok(()), |target| target::check(target, &verifier.tensors))
-    }
-
-    /// The output folder's real path, unless writing there would touch the source.
-    fn resolve_output(&self, output: &Path, names: &BTreeSet<String>) -> Result<PathBuf, Error> {
-        let resolved = resolve(output);
-        if resolved.exists() && !resolved.is_dir() {
-            return Err(Error::Failed(format!(
-                "the output {} is not a folder",
-                output.display()
-            )));
-        }
-        let is_overwritten = |file: &PathBuf| {
-            let places = [
-                resolve(file),
-                resolve(folder_of(file)).join(file.file_name().unwrap_or_default()),
-            ];
-            places.iter().any(|path| {
-                folder_of(path) == resolved && names.iter().any(|name| path.ends_with(name))
-            })
-        };
-        let is_set_folder = self.checkpoint.files.len() > 1
-            && resolved.starts_with(resolve(folder_of(&self.checkpoint.files[0])));
-        if resolved.starts_with(resolve(&self.path))
-            || is_set_folder
-            || self.checkpoint.files.iter().any(is_overwritten)
-        {
-            let (output, source) = (output.display(), self.path.display());
-            return Err(Error::Failed(format!(
-                "the output {output} is inside the source {source}; choose another folder"
-            )));
-        }
-        Ok(resolved)
+        target.map_or(Ok(()), |target| target::check(target, grouped))
     }
 }
 
-/// The real path of something that need not exist yet.
-fn resolve(path: &Path) -> PathBuf {
-    let mut real = fs::canonicalize(".").unwrap_or_default();
-    for part in path.components() {
-        if part == std::path::Component::ParentDir {
-            real.pop();
-        } else {
-            real.push(part);
-        }
-        real = fs::canonicalize(&real).unwrap_or(real);
+/// A damaged case's target comes from its oracles, so that a tensor which is lost whole still shows.
+fn declared_target(file: &CaseFile) -> Option<Target> {
+    let case = &file.case;
+    (case.target.is_some() || case.expect.is_some()).then(|| case.full_target())
+}
+
+fn merge_of(checkpoint: &Checkpoint) -> Target {
+    let tensors = checkpoint.tensors.iter();
+    Target::merge(tensors.map(|tensor| (&*tensor.name, tensor.dtype, &*tensor.shape)))
+}
+
+struct Visiting<'a> {
+    grouped: &'a Grouped<'a>,
+    visit: Visit<'a>,
+}
+
+impl WindowSink for Visiting<'_> {
+    fn consumer(&self, tensor: usize) -> Consumer<'_> {
+        let index = self.grouped.assemblies[tensor].index;
+        Box::new(move |window, bytes, _| {
+            (self.visit)(index, window, bytes);
+            Ok(())
+        })
     }
-    real
 }
 
 /// A stride of 0 lets a few bytes stand for a tensor that would take years to hash.
-fn check_expansion(fragments: &[Fragment], limits: Limits) -> Result<(), Refusal> {
+fn check_expansion(checkpoint: &Checkpoint, limits: Limits) -> Result<(), Refusal> {
     let mut surplus = 0u64;
-    for piece in fragments
-        .iter()
-        .map(|fragment| &fragment.piece)
-        .filter(|piece| piece.view.is_some())
-    {
-        let repeated = piece
-            .elements()
-            .saturating_sub(element_count(piece.payload_shape()).unwrap_or(0));
-        surplus = surplus.saturating_add(repeated.saturating_mul(piece.dtype.width() as u64));
+    for chunk in &checkpoint.chunks {
+        let tensor = &checkpoint.tensors[chunk.tensor];
+        let repeated = chunk.region.elements().saturating_sub(chunk.span());
+        surplus = surplus.saturating_add(repeated.saturating_mul(tensor.dtype.width() as u64));
         if surplus > limits.manifest_bytes {
             return Err(Detail::ResourceManifestBomb.because(format!(
-                "tensor {}: views repeat stored elements to more than {} bytes; --max-manifest-bytes raises the limit",
-                quoted(&piece.logical_tensor_id),
+                "tensor {}: views repeat stored elements to more than {} bytes; \
+                 --max-manifest-bytes raises the limit",
+                quoted(&tensor.name),
                 limits.manifest_bytes
             )));
         }

@@ -1,32 +1,48 @@
-//! Reads and writes strided boxes of files in few positioned calls, with few files open.
+//! Reads and writes strided regions of files in few positioned calls, with few files open.
 
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::Arc;
 
-use reshardcheck_format::{Detail, Error, row_major_strides};
+use parking_lot::{Mutex, RwLock};
+use reshardcheck_format::{Chunk, Detail, Error, Region};
 use reshardcheck_support::files::{open_regular, read_at, write_at};
 
-use crate::strided::{self, Axis};
+use crate::address::packed_strides;
+use crate::geometry::distance;
+use crate::strided::{self, CopyAxis};
 
 const OPEN_FILES: usize = 48;
 /// Reading over a gap of this many bytes is cheaper than another call.
 const GAP_BYTES: u64 = if cfg!(test) { 8 } else { 4096 };
 const SPAN_BYTES: u64 = if cfg!(test) { 48 } else { 1 << 18 };
 
-/// A box in a file: the byte of its first element, and its strides in elements.
-pub(crate) struct Stored<'a> {
-    pub(crate) file: usize,
-    pub(crate) start: u64,
-    pub(crate) shape: &'a [u64],
-    pub(crate) strides: &'a [u64],
-    pub(crate) width: usize,
+/// A region in a file: the byte of its first element, and its strides in elements.
+pub(crate) struct FileRegion<'a> {
+    file: usize,
+    start: u64,
+    shape: &'a [u64],
+    strides: &'a [u64],
+    width: usize,
 }
 
-/// Room for a box in the file's order, and for one stretch of the file.
+impl<'a> FileRegion<'a> {
+    /// `inner` must lie in the chunk's region.
+    pub(crate) fn of(chunk: &'a Chunk, inner: &'a Region, width: usize) -> Self {
+        Self {
+            file: chunk.file,
+            start: chunk.start + distance(&chunk.region, inner, &chunk.strides) * width as u64,
+            shape: &inner.extent,
+            strides: &chunk.strides,
+            width,
+        }
+    }
+}
+
+/// Room for a region in the file's order, and for one stretch of the file.
 #[derive(Default)]
 pub(crate) struct Buffers {
     packed: Vec<u8>,
@@ -41,7 +57,7 @@ pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     &mut buffer[..len]
 }
 
-pub(crate) struct Files<'a> {
+pub(crate) struct FilePool<'a> {
     paths: &'a [PathBuf],
     writable: bool,
     open: Mutex<HashMap<usize, Arc<File>>>,
@@ -49,18 +65,25 @@ pub(crate) struct Files<'a> {
     turns: [RwLock<()>; 32],
 }
 
-impl<'a> Files<'a> {
-    pub(crate) fn new(paths: &'a [PathBuf], writable: bool) -> Self {
+impl<'a> FilePool<'a> {
+    pub(crate) fn for_writing(paths: &'a [PathBuf]) -> Self {
+        Self {
+            writable: true,
+            ..Self::for_reading(paths)
+        }
+    }
+
+    pub(crate) fn for_reading(paths: &'a [PathBuf]) -> Self {
         Self {
             paths,
-            writable,
+            writable: false,
             open: Mutex::default(),
             turns: Default::default(),
         }
     }
 
     fn get(&self, index: usize) -> io::Result<Arc<File>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         if let Some(file) = open.get(&index) {
             return Ok(Arc::clone(file));
         }
@@ -83,6 +106,7 @@ impl<'a> Files<'a> {
             .map_err(|cause| match cause.kind() {
                 ErrorKind::UnexpectedEof => Detail::TruncatedShard
                     .because(format!("{} shrank while it was read", path.display()))
+                    .in_file(path)
                     .into(),
                 _ => Error::io("read", path)(cause),
             })
@@ -103,10 +127,10 @@ impl<'a> Files<'a> {
         })
     }
 
-    /// Fills `out` with the box in row-major order.
-    pub(crate) fn read_box(
+    /// Fills `out` with the region in row-major order.
+    pub(crate) fn read_region(
         &self,
-        stored: &Stored,
+        stored: &FileRegion,
         out: &mut [u8],
         buffers: &mut Buffers,
     ) -> Result<(), Error> {
@@ -114,7 +138,7 @@ impl<'a> Files<'a> {
             packed,
             span: span_buffer,
         } = buffers;
-        let (in_file, repack) = plan(stored, &row_major_strides(stored.shape));
+        let (in_file, repack) = plan(stored, &packed_strides(stored.shape));
         let mut read_packed = |packed: &mut [u8]| {
             for_each_span(
                 stored.start,
@@ -146,10 +170,10 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    /// Writes the box from an array in memory that has `strides`.
-    pub(crate) fn write_box(
+    /// Writes the region from an array in memory that has `strides`.
+    pub(crate) fn write_region(
         &self,
-        stored: &Stored,
+        stored: &FileRegion,
         from: &[u8],
         strides: &[u64],
         buffers: &mut Buffers,
@@ -174,10 +198,10 @@ impl<'a> Files<'a> {
             stored.width as u64,
             &mut |span| {
                 if strided::is_one_run(span.axes) {
-                    let _shared = turn.read().unwrap_or_else(PoisonError::into_inner);
+                    let _shared = turn.read();
                     return write_at(&file, &packed[span.packed], span.start).map_err(failed);
                 }
-                let _alone = turn.write().unwrap_or_else(PoisonError::into_inner);
+                let _alone = turn.write();
                 let bytes = room(&mut buffers.span, span.len);
                 read_at(&file, bytes, span.start).map_err(failed)?;
                 strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
@@ -187,11 +211,10 @@ impl<'a> Files<'a> {
     }
 }
 
-/// A box goes through a "packed" form: its elements in the file's order, without gaps.
+/// A region goes through a "packed" form: its elements in the file's order, without gaps.
 /// Returns the copies from packed to the file, and from memory to packed.
-fn plan(stored: &Stored, memory_strides: &[u64]) -> (Vec<Axis>, Vec<Axis>) {
-    let mut in_file =
-        strided::simplify(&strided::axes(stored.shape, stored.strides, memory_strides));
+fn plan(stored: &FileRegion, memory_strides: &[u64]) -> (Vec<CopyAxis>, Vec<CopyAxis>) {
+    let mut in_file = strided::plan(stored.shape, stored.strides, memory_strides);
     let mut repack = in_file.clone();
     let mut packed_stride = 1;
     for (in_file, repack) in in_file.iter_mut().zip(&mut repack).rev() {
@@ -201,9 +224,9 @@ fn plan(stored: &Stored, memory_strides: &[u64]) -> (Vec<Axis>, Vec<Axis>) {
     (strided::simplify(&in_file), strided::simplify(&repack))
 }
 
-fn reversed(axes: &[Axis]) -> Vec<Axis> {
+fn reversed(axes: &[CopyAxis]) -> Vec<CopyAxis> {
     axes.iter()
-        .map(|axis| Axis {
+        .map(|axis| CopyAxis {
             len: axis.len,
             to: axis.from,
             from: axis.to,
@@ -211,22 +234,22 @@ fn reversed(axes: &[Axis]) -> Vec<Axis> {
         .collect()
 }
 
-/// One call's worth of a file, in bytes, and the part of the packed box that is in it.
-struct Span<'a> {
+/// One call's worth of a file, in bytes, and the part of the packed region that is in it.
+struct FileSpan<'a> {
     start: u64,
     len: usize,
-    axes: &'a [Axis],
+    axes: &'a [CopyAxis],
     packed: Range<usize>,
 }
 
 fn for_each_span(
     start: u64,
-    axes: &[Axis],
+    axes: &[CopyAxis],
     packed_start: u64,
     width: u64,
-    visit: &mut dyn FnMut(Span) -> Result<(), Error>,
+    visit: &mut dyn FnMut(FileSpan) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let reach = |axes: &[Axis]| {
+    let reach = |axes: &[CopyAxis]| {
         (1 + axes
             .iter()
             .map(|axis| (axis.len - 1) * axis.to)
@@ -237,7 +260,7 @@ fn for_each_span(
         (0..axes.len()).all(|axis| axes[axis].to * width <= reach(&axes[axis + 1..]) + GAP_BYTES);
     if strided::is_one_run(axes) || gaps_are_small && reach(axes) <= SPAN_BYTES {
         let packed_end = packed_start + axes.iter().map(|axis| axis.len).product::<u64>() * width;
-        return visit(Span {
+        return visit(FileSpan {
             start,
             len: reach(axes) as usize,
             axes,

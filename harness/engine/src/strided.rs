@@ -1,31 +1,33 @@
-//! Copies a box between two strided arrays in memory, in the longest runs that both allow.
+//! Copies a region between two strided arrays in memory, in the longest runs that both allow.
 
 /// One axis of a copy. Strides are in elements.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Axis {
+pub(crate) struct CopyAxis {
     pub(crate) len: u64,
     pub(crate) to: u64,
     pub(crate) from: u64,
 }
 
-pub(crate) fn axes(shape: &[u64], to: &[u64], from: &[u64]) -> Vec<Axis> {
-    (0..shape.len())
-        .map(|axis| Axis {
+/// The simplified axes of a copy between arrays with these strides.
+pub(crate) fn plan(shape: &[u64], to: &[u64], from: &[u64]) -> Vec<CopyAxis> {
+    let axes: Vec<CopyAxis> = (0..shape.len())
+        .map(|axis| CopyAxis {
             len: shape[axis],
             to: to[axis],
             from: from[axis],
         })
-        .collect()
+        .collect();
+    simplify(&axes)
 }
 
 /// Drops axes of length 1, orders the rest by `to`, outermost first, and joins those that run on.
-pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
-    let mut axes: Vec<Axis> = axes.iter().copied().filter(|axis| axis.len > 1).collect();
+pub(crate) fn simplify(axes: &[CopyAxis]) -> Vec<CopyAxis> {
+    let mut axes: Vec<CopyAxis> = axes.iter().copied().filter(|axis| axis.len > 1).collect();
     axes.sort_by_key(|axis| std::cmp::Reverse(axis.to));
     axes.dedup_by(|inner, outer| {
         let runs_on = outer.to == inner.to * inner.len && outer.from == inner.from * inner.len;
         if runs_on {
-            *outer = Axis {
+            *outer = CopyAxis {
                 len: outer.len * inner.len,
                 ..*inner
             };
@@ -36,11 +38,11 @@ pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
 }
 
 /// Whether simplified axes are one run on both sides.
-pub(crate) fn is_one_run(axes: &[Axis]) -> bool {
-    matches!(axes, [] | [Axis { to: 1, from: 1, .. }])
+pub(crate) fn is_one_run(axes: &[CopyAxis]) -> bool {
+    matches!(axes, [] | [CopyAxis { to: 1, from: 1, .. }])
 }
 
-pub(crate) fn copy(to: &mut [u8], from: &[u8], axes: &[Axis], width: usize) {
+pub(crate) fn copy(to: &mut [u8], from: &[u8], axes: &[CopyAxis], width: usize) {
     let mut axes = simplify(axes);
     let run = axes
         .pop_if(|axis| axis.to == 1 && axis.from == 1)

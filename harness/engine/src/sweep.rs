@@ -1,15 +1,18 @@
 //! Assembles logical tensors window by window, reading each source byte once.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Piece};
+use reshardcheck_format::{Chunk, Error, Hasher, Region};
 
-use crate::reader::{Tap, pour};
-use crate::region::{Frontier, Region};
-use crate::storage::{Buffers, Files, room};
-use crate::tensor::Tensor;
+use crate::assembly::{Assembly, Grouped};
+use crate::bands::{BAND_BYTES, Band};
+use crate::geometry::{Frontier, windows};
+use crate::reader::{ChunkReader, Tap};
+use crate::rules::ChunkDigests;
+use crate::storage::{Buffers, FilePool, room};
+use crate::ties::TensorDigests;
 
 /// Told the size of each window of tensor data once it is done.
 pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
@@ -18,257 +21,213 @@ pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 pub(crate) type Consumer<'a> =
     Box<dyn FnMut(&Region, &[u8], &mut Buffers) -> Result<(), Error> + Send + 'a>;
 
+/// Where the assembled tensors go. A tensor is given by the position of its assembly.
+pub(crate) trait WindowSink: Sync {
+    fn consumer(&self, tensor: usize) -> Consumer<'_>;
+
+    /// The chunks that it writes, which bear on the best size of a window.
+    fn written(&self, _tensor: usize) -> &[Chunk] {
+        &[]
+    }
+}
+
+/// For a sweep that only checks.
+pub(crate) struct Discard;
+
+impl WindowSink for Discard {
+    fn consumer(&self, _tensor: usize) -> Consumer<'_> {
+        Box::new(|_, _, _| Ok(()))
+    }
+}
+
 /// Small enough to stay in a core's cache from the read to the write.
 const WINDOW_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 19 };
-/// For narrow or transposed pieces, of which a small window would take too little at a time.
+/// For narrow or transposed chunks, of which a small window would take too little at a time.
 const WIDE_WINDOW_BYTES: u64 = if cfg!(test) { 96 } else { 1 << 23 };
-const BAND_BYTES: u64 = if cfg!(test) { 40 } else { 1 << 25 };
 
 pub(crate) struct Sweep<'a> {
-    pub(crate) checkpoint: &'a Checkpoint,
-    pub(crate) files: &'a Files<'a>,
-    /// Whether each fragment's digest is wanted.
+    pub(crate) grouped: &'a Grouped<'a>,
+    pub(crate) files: &'a FilePool<'a>,
+    /// Whether each chunk's digest is wanted.
     pub(crate) hashed: &'a [bool],
-    /// The checksum, if any, that covers exactly each fragment's bytes.
-    pub(crate) checksums: &'a HashMap<usize, usize>,
+    /// For each chunk, the checksum that covers exactly its bytes.
+    pub(crate) checksums: &'a [Option<u32>],
+    /// Tied tensors are hashed anyway.
     pub(crate) hash_all_tensors: bool,
+    pub(crate) sink: &'a dyn WindowSink,
     pub(crate) progress: Progress<'a>,
 }
 
 #[derive(Default)]
 pub(crate) struct Sums {
-    pub(crate) fragments: Vec<(usize, Digest)>,
-    pub(crate) checksums: Vec<(usize, u32)>,
-    pub(crate) tensors: Vec<(usize, Digest)>,
+    pub(crate) chunks: ChunkDigests,
+    pub(crate) tensors: TensorDigests,
+    pub(crate) crcs: Vec<ComputedCrc>,
 }
 
-#[derive(Default)]
-struct Workspace {
-    windows: [Vec<u8>; 2],
-    part: Vec<u8>,
-    reading: Buffers,
+pub(crate) struct ComputedCrc {
+    /// An index into the checkpoint's checksums.
+    pub(crate) checksum: u32,
+    pub(crate) value: u32,
+}
+
+impl Sums {
+    fn joined(mut self, more: Self) -> Self {
+        self.chunks.extend(more.chunks);
+        self.tensors.extend(more.tensors);
+        self.crcs.extend(more.crcs);
+        self
+    }
+}
+
+/// What one thread keeps from band to band.
+struct SweepThread<'a> {
+    reader: ChunkReader<'a>,
+    filling: Vec<u8>,
+    filled: Vec<u8>,
     writing: Buffers,
-}
-
-/// Part of a tensor that one thread can take alone, because no digest runs across its ends.
-struct Band {
-    tensor: usize,
-    region: Region,
-    /// Fragments, and whether each fills the window.
-    members: Vec<(usize, bool)>,
+    sums: Sums,
 }
 
 impl Sweep<'_> {
-    /// `consumer` gives the consumer of a band, and the pieces that it will write.
-    pub(crate) fn run<'c>(
-        &self,
-        tensors: &[Tensor],
-        consumer: &(dyn Fn(usize) -> (Consumer<'c>, &'c [&'c Piece]) + Sync),
-    ) -> Result<Sums, Error> {
-        let mut bands: Vec<Band> = tensors
-            .iter()
-            .enumerate()
-            .flat_map(|(at, tensor)| self.bands(at, tensor))
-            .collect();
-        bands.sort_by_key(|band| std::cmp::Reverse(band.region.elements() / BAND_BYTES));
-        let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let work = |_| {
-            let (mut sums, mut space) = (Sums::default(), Workspace::default());
-            while let Some(band) = bands
-                .get(next.fetch_add(1, Ordering::Relaxed))
-                .filter(|_| !failed.load(Ordering::Relaxed))
-            {
-                let swept = self.sweep_band(
-                    band,
-                    &tensors[band.tensor],
-                    consumer(band.tensor),
-                    &mut space,
-                    &mut sums,
-                );
-                swept.inspect_err(|_| failed.store(true, Ordering::Relaxed))?;
-            }
-            Ok(sums)
+    /// Sweeps the tensors at these positions, whose chunks must tile them.
+    pub(crate) fn run(&self, tensors: impl Iterator<Item = usize>) -> Result<Sums, Error> {
+        let mut bands: Vec<Band> = tensors.flat_map(|tensor| self.bands(tensor)).collect();
+        bands.sort_by_key(|band| Reverse(band.region.elements() / BAND_BYTES));
+        let threads = match self.grouped.checkpoint.bytes() < WINDOW_BYTES {
+            true => 1,
+            false => rayon::current_num_threads().min(bands.len()),
         };
-        let is_small = tensors
-            .iter()
-            .fold(0u64, |sum, tensor| sum.saturating_add(tensor.bytes()))
-            < WINDOW_BYTES;
-        let workers = if is_small {
-            1
-        } else {
-            rayon::current_num_threads().min(bands.len())
-        };
-        (0..workers)
+        let next = AtomicUsize::new(0);
+        (0..threads)
             .into_par_iter()
             .with_max_len(1)
-            .map(work)
-            .try_reduce(Sums::default, |mut all, more| {
-                all.fragments.extend(more.fragments);
-                all.checksums.extend(more.checksums);
-                all.tensors.extend(more.tensors);
-                Ok(all)
-            })
+            .map(|_| self.take_bands(&bands, &next))
+            .try_reduce(Sums::default, |all, more| Ok(all.joined(more)))
     }
 
-    fn hashes_whole(&self, tensor: &Tensor) -> bool {
-        self.hash_all_tensors || tensor.first.tie_group_id.is_some()
-    }
-
-    fn bands(&self, position: usize, tensor: &Tensor) -> Vec<Band> {
-        let piece = |index: usize| &self.checkpoint.fragments[index].piece;
-        let members = tensor
-            .groups
-            .iter()
-            .flat_map(|group| group.iter().map(|&index| (index, index == group[0])));
-        let mut rest = Band {
-            tensor: position,
-            region: Region::whole(tensor.shape()),
-            members: members.collect(),
+    fn take_bands(&self, bands: &[Band], next: &AtomicUsize) -> Result<Sums, Error> {
+        let mut thread = SweepThread {
+            reader: ChunkReader::new(self.grouped.checkpoint, self.files),
+            filling: Vec::new(),
+            filled: Vec::new(),
+            writing: Buffers::default(),
+            sums: Sums::default(),
         };
-        if tensor.bytes() <= BAND_BYTES || self.hashes_whole(tensor) {
-            return vec![rest];
-        }
-        let rows = |index: usize| {
-            piece(index).element_offset[0]
-                ..piece(index).element_offset[0] + piece(index).element_extent[0]
-        };
-        let is_summed = |&index: &usize| self.hashed[index] || self.checksums.contains_key(&index);
-        let mut unbreakable: Vec<_> = tensor.members().filter(is_summed).map(rows).collect();
-        unbreakable.sort_by_key(|rows| rows.start);
-        let band_rows = (BAND_BYTES / (tensor.bytes() / tensor.shape()[0])).max(1);
-        let (mut bands, mut unbreakable) = (Vec::new(), unbreakable.into_iter().peekable());
-        loop {
-            let mut cut = rest.region.start[0] + band_rows;
-            while let Some(rows) = unbreakable.next_if(|rows| rows.start < cut) {
-                cut = cut.max(rows.end);
+        while let Some(band) = bands.get(next.fetch_add(1, Ordering::Relaxed)) {
+            if let Err(error) = self.sweep_band(band, &mut thread) {
+                // Leaves nothing for the other threads.
+                next.store(bands.len(), Ordering::Relaxed);
+                return Err(error);
             }
-            if cut >= rest.region.end(0) {
-                bands.push(rest);
-                return bands;
-            }
-            let [region, later] = rest.region.split(0, cut);
-            let members = rest
-                .members
-                .iter()
-                .copied()
-                .filter(|&(index, _)| rows(index).start < cut)
-                .collect();
-            rest.members
-                .retain(|&(index, _)| rows(index).start >= cut || rows(index).end > cut);
-            bands.push(Band {
-                tensor: position,
-                region,
-                members,
-            });
-            rest.region = later;
         }
+        Ok(thread.sums)
     }
 
-    fn sweep_band(
-        &self,
-        band: &Band,
-        tensor: &Tensor,
-        (mut consume, written): (Consumer, &[&Piece]),
-        space: &mut Workspace,
-        sums: &mut Sums,
-    ) -> Result<(), Error> {
-        let piece = |index: usize| &self.checkpoint.fragments[index].piece;
-        let tap = |&(fragment, fills): &(usize, bool)| Tap {
-            fragment,
-            fills,
-            digest: self.hashed[fragment].then(Box::default),
-            crc: self
-                .checksums
-                .contains_key(&fragment)
-                .then(crc32fast::Hasher::new),
-        };
-        let mut taps: Vec<Tap> = band.members.iter().map(tap).collect();
-        let mut frontier = Frontier::new(
-            tensor.shape(),
-            taps.iter_mut().map(|tap| (piece(tap.fragment), tap)),
-        );
-        let mut whole = self.hashes_whole(tensor).then(Hasher::default);
-        let pieces = band
-            .members
-            .iter()
-            .map(|member| piece(member.0))
-            .chain(written.iter().copied());
-        let mut windows = band
-            .region
-            .windows(window_bytes(pieces) / tensor.width() as u64);
-        let Workspace {
-            windows: [filling, filled],
-            part,
-            reading,
-            writing,
-        } = space;
+    fn hashes_whole(&self, assembly: &Assembly) -> bool {
+        self.hash_all_tensors || assembly.tensor.tie_group.is_some()
+    }
 
-        // While one window is hashed and written, a thread that has no band of its own reads the next.
-        let mut ready: Option<Region> = None;
-        loop {
-            let next = windows.next();
-            let size = |window: &Region| window.elements() as usize * tensor.width();
-            let mut drain = || {
-                let Some(window) = &ready else { return Ok(()) };
-                let bytes = &filled[..size(window)];
-                whole.iter_mut().for_each(|hasher| hasher.update(bytes));
-                consume(window, bytes, writing).map(|()| (self.progress)(bytes.len() as u64))
-            };
-            let Some(window) = &next else {
-                drain()?;
-                break;
-            };
-            let mut fill = || {
-                let bytes = room(filling, size(window));
-                let mut taps = frontier.advance(window);
-                taps.try_for_each(|tap| {
-                    pour(
-                        self.checkpoint,
-                        self.files,
-                        tap,
-                        window,
-                        bytes,
-                        part,
-                        reading,
-                    )
-                })
-            };
-            let (drained, read) = if ready.is_some() {
-                rayon::join(drain, fill)
-            } else {
-                (Ok(()), fill())
-            };
-            drained.and(read)?;
-            std::mem::swap(filling, filled);
-            ready = next;
+    fn bands(&self, tensor: usize) -> Vec<Band> {
+        let assembly = &self.grouped.assemblies[tensor];
+        let whole = Band::whole(tensor, assembly);
+        if self.hashes_whole(assembly) {
+            return vec![whole];
         }
-        for tap in taps {
-            sums.fragments
-                .extend(tap.digest.map(|hasher| (tap.fragment, hasher.finish())));
-            sums.checksums.extend(
-                tap.crc
-                    .map(|crc| (self.checksums[&tap.fragment], crc.finalize())),
-            );
+        let is_summed = |chunk: usize| self.hashed[chunk] || self.checksums[chunk].is_some();
+        whole.cut(assembly, &self.grouped.checkpoint.chunks, is_summed)
+    }
+
+    fn taps(&self, band: &Band, assembly: &Assembly) -> Vec<Tap> {
+        let mut taps = Vec::new();
+        for group in band.groups(assembly) {
+            let copies = &assembly.groups[group];
+            taps.extend(copies.iter().map(|&chunk| Tap {
+                chunk,
+                fills: chunk == copies[0],
+                digest: self.hashed[chunk].then(Box::default),
+                crc: self.checksums[chunk].map(|_| crc32fast::Hasher::new()),
+            }));
         }
-        sums.tensors
-            .extend(whole.map(|hasher| (band.tensor, hasher.finish())));
+        taps
+    }
+
+    fn sweep_band(&self, band: &Band, thread: &mut SweepThread) -> Result<(), Error> {
+        let assembly = &self.grouped.assemblies[band.tensor];
+        let shape = &assembly.tensor.shape;
+        let chunks = &self.grouped.checkpoint.chunks;
+        let mut taps = self.taps(band, assembly);
+        let read = taps.iter().map(|tap| &chunks[tap.chunk]);
+        let window_bytes = window_bytes(shape, read.chain(self.sink.written(band.tensor)));
+        let placed_taps = taps.iter_mut().map(|tap| (&chunks[tap.chunk].region, tap));
+        let mut frontier = Frontier::new(shape, placed_taps);
+        let mut whole = self.hashes_whole(assembly).then(Hasher::default);
+        let mut consume = self.sink.consumer(band.tensor);
+
+        let size = |window: &Region| window.elements() as usize * assembly.width();
+        let mut fill = |window: &Region, buffer: &mut Vec<u8>| {
+            let bytes = room(buffer, size(window));
+            let mut taps = frontier.advance(window);
+            taps.try_for_each(|tap| thread.reader.pour(tap, window, bytes))
+        };
+        let mut drain = |window: &Region, buffer: &[u8]| {
+            let bytes = &buffer[..size(window)];
+            if let Some(hasher) = &mut whole {
+                hasher.update(bytes);
+            }
+            (self.progress)(bytes.len() as u64);
+            consume(window, bytes, &mut thread.writing)
+        };
+        let mut windows = windows(band.region.clone(), window_bytes / assembly.width() as u64);
+        if let Some(mut ready) = windows.next() {
+            fill(&ready, &mut thread.filled)?;
+            for next in windows {
+                // While one window is hashed and written, a thread with no band of its own reads the next.
+                let (drained, read) = rayon::join(
+                    || drain(&ready, &thread.filled),
+                    || fill(&next, &mut thread.filling),
+                );
+                drained.and(read)?;
+                std::mem::swap(&mut thread.filling, &mut thread.filled);
+                ready = next;
+            }
+            drain(&ready, &thread.filled)?;
+        }
+
+        if let Some(hasher) = whole {
+            thread.sums.tensors.insert(band.tensor, hasher.finish());
+        }
+        self.collect(taps, &mut thread.sums);
         Ok(())
+    }
+
+    fn collect(&self, taps: Vec<Tap>, sums: &mut Sums) {
+        for tap in taps {
+            if let Some(hasher) = tap.digest {
+                sums.chunks.insert(tap.chunk, hasher.finish());
+            }
+            if let (Some(crc), Some(checksum)) = (tap.crc, self.checksums[tap.chunk]) {
+                let value = crc.finalize();
+                sums.crcs.push(ComputedCrc { checksum, value });
+            }
+        }
     }
 }
 
-fn window_bytes<'a>(mut pieces: impl Iterator<Item = &'a Piece>) -> u64 {
-    let is_awkward = |piece: &Piece| {
-        let inner = |shape: &[u64]| shape.iter().skip(1).product::<u64>();
-        let is_transposed = piece
-            .view
-            .as_ref()
-            .is_some_and(|view| !view.strides.is_sorted_by(|a, b| a >= b));
-        !piece.is_empty()
-            && (is_transposed || inner(&piece.element_extent) < inner(&piece.global_shape) / 32)
-    };
-    if pieces.any(is_awkward) {
-        WIDE_WINDOW_BYTES
-    } else {
-        WINDOW_BYTES
+fn window_bytes<'a>(shape: &[u64], mut chunks: impl Iterator<Item = &'a Chunk>) -> u64 {
+    match chunks.any(|chunk| is_awkward(chunk, shape)) {
+        true => WIDE_WINDOW_BYTES,
+        false => WINDOW_BYTES,
     }
+}
+
+fn is_awkward(chunk: &Chunk, shape: &[u64]) -> bool {
+    if chunk.region.is_empty() {
+        return false;
+    }
+    let row = |shape: &[u64]| shape.iter().skip(1).product::<u64>();
+    let axes = chunk.strides.iter().zip(&chunk.region.extent);
+    let strides = axes.filter(|&(_, &len)| len > 1).map(|(stride, _)| stride);
+    let is_transposed = !strides.is_sorted_by(|outer, inner| outer >= inner);
+    is_transposed || row(&chunk.region.extent) < row(shape) / 32
 }

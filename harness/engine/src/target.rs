@@ -1,174 +1,202 @@
 //! Whether a target can be produced from a source, and says one thing about every stored element.
 
 use reshardcheck_format::tensor_file::METADATA_KEY;
-use reshardcheck_format::{Detail, Piece, Refusal, Target};
+use reshardcheck_format::{Detail, Piece, Refusal, Region, Target};
 use reshardcheck_support::files::is_plain_name;
 use reshardcheck_support::text::quoted;
 
-use crate::tensor::{self, Tensor};
+use crate::address::Address;
+use crate::assembly::Grouped;
+use crate::geometry::{distance, windows};
 
 /// Interleaved views are checked with one bit for each stored element that they range over.
 const INTERLEAVED_ELEMENTS: u64 = 1 << 29;
 
-pub(crate) fn check(target: &Target, tensors: &[Tensor]) -> Result<(), Refusal> {
+pub(crate) fn check(target: &Target, grouped: &Grouped) -> Result<(), Refusal> {
     for piece in &target.fragments {
-        let name = || quoted(&piece.logical_tensor_id);
-        let Some(tensor) = tensor::find(tensors, &piece.logical_tensor_id) else {
-            return Err(Detail::CoverageGap.because(format!(
-                "the target asks for tensor {}, which no fragment holds",
-                name()
-            )));
-        };
-        let (dtype, shape) = (tensor.first.piece.dtype, tensor.shape());
-        if (piece.dtype, &*piece.global_shape) != (dtype, shape) {
-            let asked = format!("{} {:?}", piece.dtype, piece.global_shape);
-            let why = format!(
-                "tensor {} is {dtype} {shape:?} in the source but {asked} in the target",
-                name()
-            );
-            return Err(Detail::LogicalTensorMetadataMismatch.because(why));
-        }
+        check_tensor(piece, grouped)?;
     }
     for (file, payloads) in target.by_payload() {
+        let file_name = quoted(file);
         if !is_plain_name(file) {
-            let why = format!(
-                "the target's file {} is not the plain name of a file",
-                quoted(file)
-            );
+            let why = format!("the target's file {file_name} is not the plain name of a file");
             return Err(Detail::PathTraversal.because(why));
         }
         for (key, pieces) in payloads {
-            let located = |fault: Refusal| {
+            check_payload(key, &pieces, grouped).map_err(|fault| {
                 fault.within(format_args!(
-                    "the target's key {} in {}",
-                    quoted(key),
-                    quoted(file)
+                    "the target's key {} in {file_name}",
+                    quoted(key)
                 ))
-            };
-            check_payload(key, pieces, tensors).map_err(located)?;
+            })?;
         }
     }
     Ok(())
 }
 
-fn check_payload(key: &str, mut pieces: Vec<&Piece>, tensors: &[Tensor]) -> Result<(), Refusal> {
+fn check_tensor(piece: &Piece, grouped: &Grouped) -> Result<(), Refusal> {
+    let name = &piece.logical_tensor_id;
+    let Some(tensor) = grouped.tensor(name) else {
+        return Err(Detail::CoverageGap.because(format!(
+            "the target asks for tensor {}, which no fragment holds",
+            quoted(name)
+        )));
+    };
+    if piece.dtype != tensor.dtype || piece.global_shape != tensor.shape {
+        return Err(Detail::LogicalTensorMetadataMismatch.because(format!(
+            "tensor {} is {} {:?} in the source but {} {:?} in the target",
+            quoted(name),
+            tensor.dtype,
+            tensor.shape,
+            piece.dtype,
+            piece.global_shape
+        )));
+    }
+    Ok(())
+}
+
+/// Values, and where in a payload they go. Two that are equal do not conflict.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claim<'a> {
+    address: Address,
+    region: Region,
+    values: ClaimedValues<'a>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum ClaimedValues<'a> {
+    Tensor(&'a str),
+    TieGroup(&'a str),
+}
+
+impl<'a> Claim<'a> {
+    fn of(piece: &'a Piece, grouped: &Grouped<'a>) -> Self {
+        let name = &piece.logical_tensor_id;
+        let tie = grouped
+            .tensor(name)
+            .and_then(|tensor| tensor.tie_group.as_deref());
+        Self {
+            address: Address::of(piece),
+            region: piece.region(),
+            values: tie.map_or(ClaimedValues::Tensor(name), ClaimedValues::TieGroup),
+        }
+    }
+
+    fn axes(&self) -> impl Iterator<Item = (u64, u64)> {
+        let strides = self.address.strides.iter().copied();
+        strides.zip(self.region.extent.iter().copied())
+    }
+
+    /// The first stored element past it.
+    fn end(&self) -> u64 {
+        let reach: u64 = self.axes().map(|(stride, len)| (len - 1) * stride).sum();
+        self.address.first + reach + 1
+    }
+
+    /// Whether each stride steps past all that the smaller ones reach, so that no element is named twice.
+    fn is_nested(&self) -> bool {
+        let mut axes: Vec<_> = self.axes().filter(|&(_, len)| len > 1).collect();
+        axes.sort_unstable();
+        let mut reach = 0;
+        for (stride, len) in axes {
+            if stride <= reach {
+                return false;
+            }
+            reach += (len - 1) * stride;
+        }
+        true
+    }
+}
+
+fn check_payload<'a>(
+    key: &str,
+    pieces: &[&'a Piece],
+    grouped: &Grouped<'a>,
+) -> Result<(), Refusal> {
     if key == METADATA_KEY {
         return Err(Detail::TargetInvalid.because("safetensors reserves that key"));
     }
-    let kind = |piece: &Piece| format!("{} {:?}", piece.dtype, piece.payload_shape());
     let first = pieces[0];
-    if let Some(other) = pieces
-        .iter()
-        .find(|other| (other.dtype, other.payload_shape()) != (first.dtype, first.payload_shape()))
-    {
-        return Err(Detail::TargetInvalid.because(format!(
-            "one fragment stores it as {}, another as {}",
-            kind(first),
-            kind(other)
-        )));
-    }
-    // Fragments that put the same values in the same place do not conflict.
-    let identity = |piece: &&Piece| {
-        let tie = tensor::find(tensors, &piece.logical_tensor_id)
-            .and_then(|tensor| tensor.first.tie_group_id.clone());
-        let values = tie.ok_or_else(|| piece.logical_tensor_id.clone());
-        (
-            piece.stored_at(),
-            piece.element_offset.clone(),
-            piece.element_extent.clone(),
-            values,
-        )
-    };
-    pieces.retain(|piece| !piece.is_empty());
-    pieces.sort_by_cached_key(identity);
-    pieces.dedup_by_key(|piece| identity(&&**piece));
-
-    let mut rest = pieces.as_slice();
-    while let Some(&first) = rest.first() {
-        let (start, mut end) = (first.stored_at().0, stored_end(first));
-        let reaching = rest[1..].iter().take_while(|piece| {
-            let reaches = piece.stored_at().0 < end;
-            end = if reaches {
-                end.max(stored_end(piece))
-            } else {
-                end
-            };
-            reaches
-        });
-        let (cluster, later) = rest.split_at(1 + reaching.count());
-        if cluster.len() > 1 || !is_nested(first) {
-            check_disjoint(cluster, start, end)?;
+    for other in pieces {
+        if other.dtype != first.dtype || other.payload_shape() != first.payload_shape() {
+            let [first, other] =
+                [first, other].map(|piece| format!("{} {:?}", piece.dtype, piece.payload_shape()));
+            let why = format!("one fragment stores it as {first}, another as {other}");
+            return Err(Detail::TargetInvalid.because(why));
         }
-        rest = later;
+    }
+    if first.dtype.header_shape(first.payload_shape()).is_none() {
+        let why = format!("safetensors cannot store a scalar of {}", first.dtype);
+        return Err(Detail::TargetInvalid.because(why));
+    }
+    let filled = pieces.iter().filter(|piece| !piece.is_empty());
+    let mut claims: Vec<Claim> = filled.map(|piece| Claim::of(piece, grouped)).collect();
+    claims.sort();
+    claims.dedup();
+
+    // Only claims whose ranges of the payload run into each other need a closer look.
+    let mut rest = claims.as_slice();
+    while let Some(first) = rest.first() {
+        let mut end = first.end();
+        let mut count = 1;
+        while let Some(next) = rest.get(count).filter(|next| next.address.first < end) {
+            end = end.max(next.end());
+            count += 1;
+        }
+        if count > 1 || !first.is_nested() {
+            check_disjoint(&rest[..count], first.address.first, end)?;
+        }
+        rest = &rest[count..];
     }
     Ok(())
 }
 
-fn stored_end(piece: &Piece) -> u64 {
-    let (first, strides) = piece.stored_at();
-    first
-        + 1
-        + piece
-            .element_extent
-            .iter()
-            .zip(strides)
-            .map(|(len, stride)| (len - 1) * stride)
-            .sum::<u64>()
-}
-
-/// Whether each stride steps past all that the smaller ones reach, so that no element is named twice.
-fn is_nested(piece: &Piece) -> bool {
-    let mut axes: Vec<_> = piece
-        .stored_at()
-        .1
-        .into_iter()
-        .zip(&piece.element_extent)
-        .filter(|axis| *axis.1 > 1)
-        .collect();
-    axes.sort_unstable();
-    axes.iter()
-        .try_fold(0, |reach, &(stride, len)| {
-            (stride > reach).then_some(reach + (len - 1) * stride)
-        })
-        .is_some()
-}
-
-fn check_disjoint(pieces: &[&Piece], start: u64, end: u64) -> Result<(), Refusal> {
+fn check_disjoint(claims: &[Claim], start: u64, end: u64) -> Result<(), Refusal> {
     if end - start > INTERLEAVED_ELEMENTS {
-        let why = format!(
+        return Err(Detail::ResourceManifestBomb.because(format!(
             "its views interleave over {} elements, and the limit is {INTERLEAVED_ELEMENTS}",
             end - start
-        );
-        return Err(Detail::ResourceManifestBomb.because(why));
+        )));
     }
-    let mut taken = vec![0u64; (end - start).div_ceil(64) as usize];
-    for piece in pieces {
-        for row in piece.rows() {
-            let mut done = 0;
-            while done < row.len {
-                let bit = row.stored + done * row.step - start;
-                let count = if row.step == 1 {
-                    (row.len - done).min(64 - bit % 64)
-                } else {
-                    1
+    let mut taken = TakenBits(vec![0; (end - start).div_ceil(64) as usize]);
+    for claim in claims {
+        let (step, len) = claim.axes().last().unwrap_or((1, 1));
+        for row in windows(claim.region.clone(), len) {
+            let first = claim.address.first + distance(&claim.region, &row, &claim.address.strides);
+            if let Some(twice) = taken.take(first - start, step, len) {
+                let by = match claim.values {
+                    ClaimedValues::Tensor(name) => format!("tensor {}", quoted(name)),
+                    ClaimedValues::TieGroup(id) => format!("tie group {}", quoted(id)),
                 };
-                let (word, mask) = (
-                    &mut taken[(bit / 64) as usize],
-                    u64::MAX >> (64 - count) << (bit % 64),
-                );
-                if *word & mask != 0 {
-                    let element =
-                        start + bit / 64 * 64 + u64::from((*word & mask).trailing_zeros());
-                    let why = format!(
-                        "stored element {element} is given two values, one by tensor {}",
-                        quoted(&piece.logical_tensor_id)
-                    );
-                    return Err(Detail::TargetInvalid.because(why));
-                }
-                *word |= mask;
-                done += count;
+                let element = start + twice;
+                let why = format!("stored element {element} is given two values, one by {by}");
+                return Err(Detail::TargetInvalid.because(why));
             }
         }
     }
     Ok(())
+}
+
+struct TakenBits(Vec<u64>);
+
+impl TakenBits {
+    /// Sets `len` bits that are `step` apart. Returns one that was set before, if any.
+    fn take(&mut self, first: u64, step: u64, len: u64) -> Option<u64> {
+        let mut done = 0;
+        while done < len {
+            let bit = first + done * step;
+            let count = match step {
+                1 => (len - done).min(64 - bit % 64),
+                _ => 1,
+            };
+            let word = &mut self.0[(bit / 64) as usize];
+            let mask = u64::MAX >> (64 - count) << (bit % 64);
+            if *word & mask != 0 {
+                return Some(bit / 64 * 64 + u64::from((*word & mask).trailing_zeros()));
+            }
+            *word |= mask;
+            done += count;
+        }
+        None
+    }
 }

@@ -1,217 +1,204 @@
-//! Runs the checks that need the tensors' bytes, and reports faults in the format's order.
+//! Runs the checks of a checkpoint, and gives their faults in the format's order.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use rayon::prelude::*;
-use reshardcheck_format::{
-    Checkpoint, Checksum, Detail, Digest, Error, Piece, Refusal, Schema, row_major_strides,
-};
-use reshardcheck_support::text::quoted;
+use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, Refusal, Schema};
 
-use crate::reader::fragment_digest;
-use crate::rules::{self, named};
-use crate::storage::Files;
-use crate::strided;
-use crate::sweep::{Consumer, Progress, Sweep};
-use crate::tensor::Tensor;
+use crate::assembly::{Grouped, about_tensor};
+use crate::checksums::{self, checksum_of_each_chunk};
+use crate::reader::ChunkReader;
+use crate::rules::{ChunkDigests, Rules};
+use crate::storage::FilePool;
+use crate::sweep::{Discard, Progress, Sums, Sweep, WindowSink};
+use crate::ties::{TensorDigests, Ties};
 
 pub(crate) struct Verifier<'a> {
-    pub(crate) checkpoint: &'a Checkpoint,
-    pub(crate) tensors: Vec<Tensor<'a>>,
-    pub(crate) files: Files<'a>,
+    pub(crate) grouped: Grouped<'a>,
+    files: FilePool<'a>,
     schema: Schema,
     /// Whether declared digests and checksums are checked. Replicas and ties always are.
     check_sums: bool,
+    /// Whether each chunk's digest is needed.
+    hashed: Vec<bool>,
+}
+
+/// What a sweep is for, besides the checks.
+#[derive(Clone, Copy)]
+pub(crate) enum SweepPurpose<'a> {
+    /// Nothing, so a tensor is read only if a check needs it whole.
+    Checks,
+    Windows(&'a dyn WindowSink),
+    WindowsAndDigests(&'a dyn WindowSink),
 }
 
 impl<'a> Verifier<'a> {
-    pub(crate) fn new(checkpoint: &'a Checkpoint, schema: Schema, check_sums: bool) -> Self {
-        let (tensors, files) = (
-            Tensor::all(&checkpoint.fragments),
-            Files::new(&checkpoint.files, false),
-        );
+    pub(crate) fn new(
+        checkpoint: &'a Checkpoint,
+        records: &'a [Fragment],
+        schema: Schema,
+        check_sums: bool,
+    ) -> Self {
+        let grouped = Grouped::new(checkpoint, records);
+        let mut hashed = vec![false; checkpoint.chunks.len()];
+        for (is_hashed, record) in hashed.iter_mut().zip(records) {
+            *is_hashed = check_sums && record.fragment_digest.is_some();
+        }
+        let groups = grouped
+            .assemblies
+            .iter()
+            .flat_map(|assembly| &assembly.groups);
+        for &chunk in groups.filter(|copies| copies.len() > 1).flatten() {
+            hashed[chunk] = true;
+        }
         Self {
-            checkpoint,
-            tensors,
-            files,
+            grouped,
+            files: FilePool::for_reading(&checkpoint.files),
             schema,
             check_sums,
+            hashed,
         }
     }
 
-    fn needs_digest(&self, index: usize) -> bool {
-        let fragment = &self.checkpoint.fragments[index];
-        self.check_sums && fragment.fragment_digest.is_some() || fragment.replica.group_id.is_some()
+    fn rule_faults(&self, digests: &ChunkDigests) -> Vec<Refusal> {
+        let rules = Rules {
+            grouped: &self.grouped,
+            schema: self.schema,
+            digests,
+        };
+        let mut faults = rules.faults();
+        faults.extend(Ties::of(&self.grouped.assemblies).declaration_faults());
+        faults
     }
 
     /// Everything that the records alone show. A sweep may start only after this.
     pub(crate) fn check_structure(&self) -> Result<(), Error> {
-        let fragments = &self.checkpoint.fragments;
-        let Err(fault) = rules::check(fragments, &self.tensors, self.schema, None) else {
-            return Ok(());
-        };
-        // A fault in the bytes may come earlier in the order.
-        let digests = self.check_fragments_alone()?;
-        rules::check(fragments, &self.tensors, self.schema, Some(&digests))?;
-        Err(fault.into())
+        let faults = self.rule_faults(&ChunkDigests::new());
+        if faults.is_empty() || self.grouped.records.is_empty() {
+            return first(faults);
+        }
+        // In a case or a job, a fault in the bytes may come earlier in the order.
+        let digests = self.check_chunks_alone()?;
+        first(self.rule_faults(&digests))
     }
 
     /// Checks the declared digests without assembling any tensor.
-    pub(crate) fn check_fragments_alone(&self) -> Result<Vec<Option<Digest>>, Error> {
-        let digest = |index| {
-            self.needs_digest(index)
-                .then(|| fragment_digest(self.checkpoint, &self.files, index))
-                .transpose()
-        };
-        let digests = (0..self.checkpoint.fragments.len())
+    pub(crate) fn check_chunks_alone(&self) -> Result<ChunkDigests, Error> {
+        let reader = || ChunkReader::new(self.grouped.checkpoint, &self.files);
+        let digests = (0..self.hashed.len())
             .into_par_iter()
-            .map(digest)
-            .collect::<Result<Vec<_>, _>>()?;
-        self.check_declared(&digests)?;
+            .filter(|&chunk| self.hashed[chunk])
+            .map_init(reader, |reader, chunk| Ok((chunk, reader.digest(chunk)?)))
+            .collect::<Result<ChunkDigests, Error>>()?;
+        first(self.declared_digest_fault(&digests))?;
         Ok(digests)
     }
 
-    /// Sweeps all tensors past `consumer`, then checks what was computed. Returns the tensors' digests.
-    pub(crate) fn check_content<'c>(
+    /// Sweeps the tensors, then checks what was computed on the way.
+    pub(crate) fn check_content(
         &self,
-        hash_all_tensors: bool,
+        purpose: SweepPurpose,
         progress: Progress,
-        consumer: &(dyn Fn(usize) -> (Consumer<'c>, &'c [&'c Piece]) + Sync),
-    ) -> Result<Vec<Option<Digest>>, Error> {
-        let (checkpoint, fragments) = (self.checkpoint, &self.checkpoint.fragments);
-        let hashed: Vec<bool> = (0..fragments.len())
-            .map(|index| self.needs_digest(index))
+    ) -> Result<TensorDigests, Error> {
+        let sums = self.sweep(purpose, |_| true, progress)?;
+        first(self.declared_digest_fault(&sums.chunks))?;
+        first(self.checksum_faults(&sums)?)?;
+        if !self.replicas_agree(&sums.chunks) {
+            first(self.rule_faults(&sums.chunks))?;
+        }
+        first(Ties::of(&self.grouped.assemblies).content_faults(&sums.tensors))?;
+        Ok(sums.tensors)
+    }
+
+    /// Every fault that can be found. A tensor whose chunks do not tile it is not swept.
+    pub(crate) fn all_faults(
+        &self,
+        sink: &dyn WindowSink,
+        progress: Progress,
+    ) -> Result<Vec<Refusal>, Error> {
+        let structural = self.rule_faults(&ChunkDigests::new());
+        let unsound: HashSet<&str> = structural
+            .iter()
+            .flat_map(|fault| fault.tensors.iter().map(String::as_str))
             .collect();
-        let checksums = &self.checksums_by_fragment();
+        let is_sound = |name: &str| !unsound.contains(name);
+        let sums = self.sweep(SweepPurpose::Windows(sink), is_sound, progress)?;
+        let mut faults = Vec::from_iter(self.declared_digest_fault(&sums.chunks));
+        faults.extend(self.checksum_faults(&sums)?);
+        faults.extend(self.rule_faults(&sums.chunks));
+        faults.extend(Ties::of(&self.grouped.assemblies).content_faults(&sums.tensors));
+        Ok(faults)
+    }
+
+    fn sweep(
+        &self,
+        purpose: SweepPurpose,
+        is_sound: impl Fn(&str) -> bool,
+        progress: Progress,
+    ) -> Result<Sums, Error> {
+        let checksums = match self.check_sums {
+            true => checksum_of_each_chunk(self.grouped.checkpoint),
+            false => vec![None; self.hashed.len()],
+        };
         let sweep = Sweep {
-            checkpoint,
+            grouped: &self.grouped,
             files: &self.files,
-            hashed: &hashed,
-            checksums,
-            hash_all_tensors,
+            hashed: &self.hashed,
+            checksums: &checksums,
+            hash_all_tensors: matches!(purpose, SweepPurpose::WindowsAndDigests(_)),
+            sink: match purpose {
+                SweepPurpose::Checks => &Discard,
+                SweepPurpose::Windows(sink) | SweepPurpose::WindowsAndDigests(sink) => sink,
+            },
             progress,
         };
-        let sums = sweep.run(&self.tensors, consumer)?;
-        let digests = by_position(fragments.len(), sums.fragments);
-        self.check_declared(&digests)?;
-        if self.check_sums {
-            self.check_checksums(&by_position(checkpoint.checksums.len(), sums.checksums))?;
-        }
-        if !rules::replicas_agree(&self.tensors, &digests) {
-            rules::check(fragments, &self.tensors, self.schema, Some(&digests))?;
-        }
-        let tensor_digests = by_position(self.tensors.len(), sums.tensors);
-        rules::check_tie_contents(&self.tensors, &tensor_digests)?;
-        Ok(tensor_digests)
+        let is_wanted = |&position: &usize| {
+            let assembly = &self.grouped.assemblies[position];
+            let is_needed = !matches!(purpose, SweepPurpose::Checks)
+                || assembly.tensor.tie_group.is_some()
+                || assembly.chunks().any(|chunk| self.hashed[chunk]);
+            is_needed && is_sound(&assembly.tensor.name)
+        };
+        sweep.run((0..self.grouped.assemblies.len()).filter(is_wanted))
     }
 
-    fn check_declared(&self, digests: &[Option<Digest>]) -> Result<(), Refusal> {
-        for (fragment, found) in self
-            .checkpoint
-            .fragments
-            .iter()
-            .zip(digests)
-            .filter(|_| self.check_sums)
-        {
-            if let (Some(declared), Some(found)) = (fragment.fragment_digest, *found)
+    fn replicas_agree(&self, digests: &ChunkDigests) -> bool {
+        let assemblies = self.grouped.assemblies.iter();
+        let groups = assemblies.flat_map(|assembly| &assembly.groups);
+        groups
+            .flat_map(|copies| copies.windows(2))
+            .all(|pair| digests.get(&pair[0]) == digests.get(&pair[1]))
+    }
+
+    fn checksum_faults(&self, sums: &Sums) -> Result<Vec<Refusal>, Error> {
+        match self.check_sums {
+            true => checksums::faults(self.grouped.checkpoint, &self.files, &sums.crcs),
+            false => Ok(Vec::new()),
+        }
+    }
+
+    fn declared_digest_fault(&self, digests: &ChunkDigests) -> Option<Refusal> {
+        if !self.check_sums {
+            return None;
+        }
+        for (chunk, record) in self.grouped.records.iter().enumerate() {
+            if let (Some(declared), Some(&found)) = (record.fragment_digest, digests.get(&chunk))
                 && declared != found
             {
-                let (tensor, fragment) =
-                    (quoted(&fragment.piece.logical_tensor_id), named(fragment));
-                let why = format!(
-                    "tensor {tensor}: {fragment} declares {declared}, but its bytes give {found}"
-                );
-                return Err(Detail::FragmentDigestMismatch.because(why));
+                let fault = Detail::FragmentDigestMismatch.because(format!(
+                    "{} declares {declared}, but its bytes give {found}",
+                    self.grouped.named(chunk)
+                ));
+                return Some(about_tensor(fault, &record.piece.logical_tensor_id));
             }
         }
-        Ok(())
-    }
-
-    /// The checksums that can be computed on the way, since one fragment is exactly their bytes in order.
-    fn checksums_by_fragment(&self) -> HashMap<usize, usize> {
-        let Checkpoint {
-            fragments,
-            payloads,
-            checksums,
-            ..
-        } = self.checkpoint;
-        let mut ranges: HashMap<_, _> = checksums
-            .iter()
-            .enumerate()
-            .map(|(index, sum)| ((sum.file, sum.start, sum.len), index))
-            .collect();
-        let candidates = if self.check_sums && !ranges.is_empty() {
-            0..fragments.len()
-        } else {
-            0..0
-        };
-        let pair = |index: usize| {
-            let (piece, payload) = (
-                Some(&fragments[index].piece).filter(|piece| !piece.is_empty())?,
-                payloads[index],
-            );
-            let ((first, strides), width, extent) = (
-                piece.stored_at(),
-                piece.dtype.width() as u64,
-                &piece.element_extent,
-            );
-            let in_order =
-                strided::simplify(&strided::axes(extent, &strides, &row_major_strides(extent)));
-            let range = (
-                payload.file,
-                payload.start + first * width,
-                piece.elements() * width,
-            );
-            Some((
-                index,
-                strided::is_one_run(&in_order).then(|| ranges.remove(&range))??,
-            ))
-        };
-        candidates.filter_map(pair).collect()
-    }
-
-    fn check_checksums(&self, computed: &[Option<u32>]) -> Result<(), Error> {
-        let check = |(declared, &computed): (&Checksum, &Option<u32>)| {
-            let found = computed.map_or_else(|| self.crc32(declared), Ok)?;
-            if found == declared.crc32 {
-                return Ok(());
-            }
-            let (file, end) = (
-                self.checkpoint.files[declared.file].display(),
-                declared.start + declared.len,
-            );
-            Err(Error::from(Detail::ChecksumMismatch.because(format!(
-                "{file} is corrupt: bytes {}..{end}, which hold {}, have CRC-32 {found:08x}, not {:08x}",
-                declared.start, declared.holds, declared.crc32
-            ))))
-        };
-        self.checkpoint
-            .checksums
-            .par_iter()
-            .zip(computed)
-            .find_map_first(|pair| check(pair).err())
-            .map_or(Ok(()), Err)
-    }
-
-    fn crc32(&self, range: &Checksum) -> Result<u32, Error> {
-        let mut crc = crc32fast::Hasher::new();
-        self.files
-            .read_range(range.file, range.start, range.len, |bytes| {
-                crc.update(bytes)
-            })?;
-        Ok(crc.finalize())
+        None
     }
 }
 
-/// For a sweep that only checks.
-pub(crate) fn discard<'c>(_tensor: usize) -> (Consumer<'c>, &'c [&'c Piece]) {
-    (Box::new(|_, _, _| Ok(())), &[])
-}
-
-fn by_position<T: Copy>(len: usize, found: Vec<(usize, T)>) -> Vec<Option<T>> {
-    let mut all = vec![None; len];
-    found
-        .into_iter()
-        .for_each(|(position, value)| all[position] = Some(value));
-    all
+fn first(faults: impl IntoIterator<Item = Refusal>) -> Result<(), Error> {
+    match faults.into_iter().next() {
+        Some(fault) => Err(fault.into()),
+        None => Ok(()),
+    }
 }

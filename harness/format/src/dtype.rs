@@ -1,67 +1,128 @@
 //! Element types, and what their bits mean.
 
-use std::fmt;
-
 use half::{bf16, f16};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-macro_rules! dtypes {
-    ($($variant:ident $name:literal $width:literal $stored:ident,)*) => {
-        /// The type of a tensor's elements.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-        pub enum Dtype {
-            $(#[serde(rename = $name)] $variant,)*
-        }
-
-        impl Dtype {
-            pub const ALL: &[Dtype] = &[$(Dtype::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Dtype::$variant => $name,)* }
-            }
-
-            /// Bytes per element.
-            pub fn width(self) -> usize {
-                match self { $(Dtype::$variant => $width,)* }
-            }
-
-            pub fn to_safetensors(self) -> safetensors::Dtype {
-                match self { $(Dtype::$variant => safetensors::Dtype::$stored,)* }
-            }
-        }
-    };
-}
-
-dtypes! {
-    Bool "bool" 1 BOOL,
-    Uint8 "uint8" 1 U8,
-    Uint16 "uint16" 2 U16,
-    Uint32 "uint32" 4 U32,
-    Uint64 "uint64" 8 U64,
-    Int8 "int8" 1 I8,
-    Int16 "int16" 2 I16,
-    Int32 "int32" 4 I32,
-    Int64 "int64" 8 I64,
-    Float16 "float16" 2 F16,
-    Bfloat16 "bfloat16" 2 BF16,
-    Float32 "float32" 4 F32,
-    Float64 "float64" 8 F64,
-    Float8E4m3fn "float8_e4m3fn" 1 F8_E4M3,
-    Float8E5m2 "float8_e5m2" 1 F8_E5M2,
-    Complex64 "complex64" 8 C64,
-    Float8E8m0fnu "float8_e8m0fnu" 1 F8_E8M0,
-    Float8E4m3fnuz "float8_e4m3fnuz" 1 F8_E4M3FNUZ,
-    Float8E5m2fnuz "float8_e5m2fnuz" 1 F8_E5M2FNUZ,
+/// The type of a tensor's elements.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Dtype {
+    Bool,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Float16,
+    Bfloat16,
+    Float32,
+    Float64,
+    Float8E4m3fn,
+    Float8E5m2,
+    Complex64,
+    Float8E8m0fnu,
+    Float8E4m3fnuz,
+    Float8E5m2fnuz,
+    /// Two 4-bit floats in a byte, the first in the low half. As in PyTorch, the pair is the element.
+    Float4E2m1fnX2,
 }
 
 impl Dtype {
+    /// Those whose element is one value.
+    pub const ALL: &[Self] = Self::VARIANTS.split_last().unwrap().1;
+
+    pub const WITH_PACKED: &[Self] = Self::VARIANTS;
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+        name.parse().ok()
+    }
+
+    /// Bytes per element.
+    #[inline]
+    pub fn width(self) -> usize {
+        match self {
+            Self::Uint16 | Self::Int16 | Self::Float16 | Self::Bfloat16 => 2,
+            Self::Uint32 | Self::Int32 | Self::Float32 => 4,
+            Self::Uint64 | Self::Int64 | Self::Float64 | Self::Complex64 => 8,
+            Self::Bool
+            | Self::Uint8
+            | Self::Int8
+            | Self::Float8E4m3fn
+            | Self::Float8E5m2
+            | Self::Float8E8m0fnu
+            | Self::Float8E4m3fnuz
+            | Self::Float8E5m2fnuz
+            | Self::Float4E2m1fnX2 => 1,
+        }
+    }
+
+    fn values_per_element(self) -> u64 {
+        if self == Self::Float4E2m1fnX2 { 2 } else { 1 }
+    }
+
+    /// The shape in a safetensors header, which counts values. `None` for packed values with no axis to lie along.
+    pub fn header_shape(self, shape: &[u64]) -> Option<Vec<u64>> {
+        let mut shape = shape.to_vec();
+        if self.values_per_element() > 1 {
+            let last = shape.last_mut()?;
+            *last = last.checked_mul(self.values_per_element())?;
+        }
+        Some(shape)
+    }
+
+    pub fn to_safetensors(self) -> safetensors::Dtype {
+        match self {
+            Self::Bool => safetensors::Dtype::BOOL,
+            Self::Uint8 => safetensors::Dtype::U8,
+            Self::Uint16 => safetensors::Dtype::U16,
+            Self::Uint32 => safetensors::Dtype::U32,
+            Self::Uint64 => safetensors::Dtype::U64,
+            Self::Int8 => safetensors::Dtype::I8,
+            Self::Int16 => safetensors::Dtype::I16,
+            Self::Int32 => safetensors::Dtype::I32,
+            Self::Int64 => safetensors::Dtype::I64,
+            Self::Float16 => safetensors::Dtype::F16,
+            Self::Bfloat16 => safetensors::Dtype::BF16,
+            Self::Float32 => safetensors::Dtype::F32,
+            Self::Float64 => safetensors::Dtype::F64,
+            Self::Float8E4m3fn => safetensors::Dtype::F8_E4M3,
+            Self::Float8E5m2 => safetensors::Dtype::F8_E5M2,
+            Self::Complex64 => safetensors::Dtype::C64,
+            Self::Float8E8m0fnu => safetensors::Dtype::F8_E8M0,
+            Self::Float8E4m3fnuz => safetensors::Dtype::F8_E4M3FNUZ,
+            Self::Float8E5m2fnuz => safetensors::Dtype::F8_E5M2FNUZ,
+            Self::Float4E2m1fnX2 => safetensors::Dtype::F4,
+        }
     }
 
     pub fn from_safetensors(stored: safetensors::Dtype) -> Option<Self> {
-        Self::ALL
+        Self::VARIANTS
             .iter()
             .copied()
             .find(|dtype| dtype.to_safetensors() == stored)
@@ -71,7 +132,10 @@ impl Dtype {
     pub fn is_extended(self) -> bool {
         matches!(
             self,
-            Self::Float8E8m0fnu | Self::Float8E4m3fnuz | Self::Float8E5m2fnuz
+            Self::Float8E8m0fnu
+                | Self::Float8E4m3fnuz
+                | Self::Float8E5m2fnuz
+                | Self::Float4E2m1fnX2
         )
     }
 
@@ -87,8 +151,9 @@ impl Dtype {
             )
     }
 
+    /// Whether an element is one floating-point number.
     pub fn is_float(self) -> bool {
-        !self.is_integer() && !matches!(self, Self::Bool | Self::Complex64)
+        !self.is_integer() && !matches!(self, Self::Bool | Self::Complex64 | Self::Float4E2m1fnX2)
     }
 
     /// One little-endian element as its bit pattern.
@@ -133,8 +198,16 @@ impl Dtype {
         if let Some(value) = self.integer(bits) {
             return value.to_string();
         }
-        let (value, digits) = (self.number(bits), 2 * self.width());
+        let value = self.number(bits);
+        let digits = 2 * self.width();
         match self {
+            Self::Float4E2m1fnX2 => {
+                format!(
+                    "{:?} and {:?} (0x{bits:02x})",
+                    float4(bits),
+                    float4(bits >> 4)
+                )
+            }
             Self::Float64 => format!("{value:?} (0x{bits:016x})"),
             Self::Complex64 => {
                 format!(
@@ -146,6 +219,11 @@ impl Dtype {
             _ => format!("{:?} (0x{bits:0digits$x})", value as f32),
         }
     }
+}
+
+fn float4(bits: u64) -> f32 {
+    let magnitude = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][bits as usize & 7];
+    if bits & 8 == 0 { magnitude } else { -magnitude }
 }
 
 fn small_float(bits: u64, mantissa_bits: u32, bias: i32) -> f64 {
@@ -162,24 +240,16 @@ fn small_float(bits: u64, mantissa_bits: u32, bias: i32) -> f64 {
     }
 }
 
-impl fmt::Display for Dtype {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.name())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn widths_agree_with_safetensors() {
-        for dtype in Dtype::ALL {
-            assert_eq!(
-                dtype.width() * 8,
-                dtype.to_safetensors().bitsize(),
-                "{dtype}"
-            );
+        for dtype in Dtype::VARIANTS {
+            let bits = dtype.to_safetensors().bitsize() * dtype.values_per_element() as usize;
+            assert_eq!(dtype.width() * 8, bits, "{dtype}");
+            assert_eq!(serde_json::json!(dtype), dtype.name());
         }
     }
 
@@ -194,6 +264,7 @@ mod tests {
 
     #[test]
     fn elements_are_shown_exactly() {
+        assert_eq!(Dtype::Float4E2m1fnX2.show(0xf1), "0.5 and -6.0 (0xf1)");
         assert_eq!(Dtype::Int16.show(0xffff), "-1");
         assert_eq!(Dtype::Uint64.show(u64::MAX), "18446744073709551615");
         assert_eq!(Dtype::Float32.show(0x8000_0000), "-0.0 (0x80000000)");

@@ -29,6 +29,9 @@ pub struct Job<Records = Vec<Fragment>> {
     pub fragments: Records,
     pub manifest_digest: String,
     pub target: Target,
+    /// Whether the target is every tensor whole, under its own name, in `model.safetensors`.
+    #[schemars(default)]
+    pub plain_merge: bool,
     /// The recipe that the fragments were cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Value>,
@@ -61,6 +64,17 @@ impl Target {
             fragments: pieces.into_values().collect(),
             layout: None,
         }
+    }
+
+    /// Whether it is what [`Target::merge`] makes, in any order.
+    pub fn is_plain_merge(&self) -> bool {
+        self.fragments.iter().all(|piece| {
+            piece.payload_file == MERGED_FILE
+                && piece.payload_key == piece.logical_tensor_id
+                && piece.element_extent == piece.global_shape
+                && piece.local_shape == piece.global_shape
+                && piece.view.is_none()
+        })
     }
 
     pub fn merge_of(fragments: &[Fragment]) -> Self {

@@ -15,23 +15,25 @@ mod model;
 mod parse;
 mod piece;
 mod refusal;
+mod region;
 pub mod tensor_file;
 
 pub use canonical::{to_canonical_json, to_compact_json};
 pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
-pub use checkpoint::{Checkpoint, Checksum, Lazy, Payload};
+pub use checkpoint::{Checkpoint, Checksum, Chunk, Lazy, LogicalTensor};
 pub use digest::{Digest, Hasher};
 pub use dtype::Dtype;
 pub use features::{FEATURES, features};
 pub use fragment::{Fragment, Replica, Role, manifest_digest};
 pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
-pub use model::{Arrangement, Convention, Model};
+pub use model::*;
 pub use parse::{CaseFile, parse_job, read_manifest};
 pub use piece::{
     Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
 };
 pub use refusal::{Detail, Error, Refusal};
+pub use region::{Dims, Region};
 
 /// The version that every schema is written with. Any 1.x is read.
 pub const SCHEMA_VERSION: &str = "1.0.0";

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Dtype;
+use crate::{Dtype, Region};
 
 /// One box of a logical tensor, and the stored tensor that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -119,6 +119,10 @@ impl Piece {
             padding: Padding::none(extent.len()),
             ..self
         }
+    }
+
+    pub fn region(&self) -> Region {
+        Region::new(&self.element_offset, &self.element_extent)
     }
 
     pub fn payload_shape(&self) -> &[u64] {

@@ -1,6 +1,6 @@
 //! Why an input is refused: a stable code and detail, and a message for a person.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use reshardcheck_support::SystemError;
@@ -110,6 +110,8 @@ impl Detail {
         Refusal {
             detail: self,
             message: message.into(),
+            files: Vec::new(),
+            tensors: Vec::new(),
         }
     }
 }
@@ -125,9 +127,27 @@ impl fmt::Display for Detail {
 pub struct Refusal {
     pub detail: Detail,
     pub message: String,
+    /// The files and the tensors that the message speaks of, for callers that group or list faults.
+    pub files: Vec<PathBuf>,
+    pub tensors: Vec<String>,
 }
 
 impl Refusal {
+    /// Records a file that is involved. The message stays as it is.
+    pub fn in_file(mut self, file: impl Into<PathBuf>) -> Self {
+        let file = file.into();
+        if !self.files.contains(&file) {
+            self.files.push(file);
+        }
+        self
+    }
+
+    /// Records a tensor that is involved. The message stays as it is.
+    pub fn of_tensor(mut self, name: impl Into<String>) -> Self {
+        self.tensors.push(name.into());
+        self
+    }
+
     /// Says where the fault is, ahead of the message.
     pub fn within(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use safetensors::tensor::TensorInfo;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::{Detail, Dtype, Error, Limits, Refusal, element_count, parse};
@@ -19,7 +20,10 @@ pub const METADATA_KEY: &str = "__metadata__";
 pub struct Entry {
     /// As the file has it, which may be a type that we do not support.
     pub stored_dtype: safetensors::Dtype,
+    /// In elements of [`Entry::dtype`], so a pair of 4-bit values counts once.
     pub shape: Vec<u64>,
+    /// Whether the file's 4-bit values do not pair up along the last axis.
+    is_unpaired: bool,
     /// In bytes from the start of the file.
     pub start: u64,
     pub len: u64,
@@ -27,7 +31,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn dtype(&self) -> Option<Dtype> {
-        Dtype::from_safetensors(self.stored_dtype)
+        Dtype::from_safetensors(self.stored_dtype).filter(|_| !self.is_unpaired)
     }
 
     pub fn dtype_name(&self) -> String {
@@ -51,7 +55,10 @@ impl Header {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let name = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
         let file = open_regular(path).map_err(Error::io("open", path))?;
-        Self::read_open(&file, path).map_err(|error| error.within(name))
+        Self::read_open(&file, path).map_err(|error| match error {
+            Error::Refused(refusal) => refusal.within(name).in_file(path).into(),
+            failed => failed,
+        })
     }
 
     fn read_open(file: &File, path: &Path) -> Result<Self, Error> {
@@ -130,42 +137,63 @@ impl Header {
     }
 
     /// Lays tensors out as the safetensors crate would, and returns the bytes that go before their data.
-    /// `None` if the sizes overflow.
+    /// `None` if safetensors cannot describe them.
     pub fn plan<'a>(
         tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
     ) -> Option<(Self, Vec<u8>)> {
+        Self::plan_with(tensors, BTreeMap::new())
+    }
+
+    /// [`Header::plan`] for a user's file. transformers 4 crashes on one without this metadata.
+    pub fn plan_for_torch<'a>(
+        tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
+    ) -> Option<(Self, Vec<u8>)> {
+        Self::plan_with(tensors, BTreeMap::from([("format".into(), "pt".into())]))
+    }
+
+    /// [`Header::plan`] with metadata.
+    pub fn plan_with<'a>(
+        tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
+        metadata: BTreeMap<String, String>,
+    ) -> Option<(Self, Vec<u8>)> {
         let mut tensors: Vec<_> = tensors.into_iter().collect();
         tensors.sort_by_key(|&(key, dtype, _)| (std::cmp::Reverse(dtype.to_safetensors()), key));
-        let (mut header, mut fields, mut end) = (Self::default(), Vec::new(), 0u64);
+        let mut fields = Vec::new();
+        if !metadata.is_empty() {
+            fields.push(format!("{}:{}", json!(METADATA_KEY), json!(metadata)));
+        }
+        let mut entries = BTreeMap::new();
+        let mut end = 0u64;
         for (key, dtype, shape) in tensors {
-            let (start, len) = (
-                end,
-                element_count(shape)?.checked_mul(dtype.width() as u64)?,
-            );
+            let start = end;
+            let len = element_count(shape)?.checked_mul(dtype.width() as u64)?;
             end = start.checked_add(len).filter(|&end| end < 1 << 62)?;
             let stored_dtype = dtype.to_safetensors();
-            let (name, sizes) = (serde_json::json!(key), serde_json::json!(shape));
+            let sizes = json!(dtype.header_shape(shape)?);
             fields.push(format!(
-                r#"{name}:{{"dtype":"{stored_dtype}","shape":{sizes},"data_offsets":[{start},{end}]}}"#
+                r#"{}:{{"dtype":"{stored_dtype}","shape":{sizes},"data_offsets":[{start},{end}]}}"#,
+                json!(key)
             ));
-            header.entries.insert(
-                key.to_owned(),
-                Entry {
-                    stored_dtype,
-                    shape: shape.to_vec(),
-                    start,
-                    len,
-                },
-            );
+            let entry = Entry {
+                stored_dtype,
+                shape: shape.to_vec(),
+                is_unpaired: false,
+                start,
+                len,
+            };
+            entries.insert(key.to_owned(), entry);
         }
         let mut json = format!("{{{}}}", fields.join(",")).into_bytes();
         json.resize(json.len().next_multiple_of(8), b' ');
         let bytes = [&(json.len() as u64).to_le_bytes(), json.as_slice()].concat();
-        header
-            .entries
-            .values_mut()
-            .for_each(|entry| entry.start += bytes.len() as u64);
-        header.file_len = bytes.len() as u64 + end;
+        for entry in entries.values_mut() {
+            entry.start += bytes.len() as u64;
+        }
+        let header = Self {
+            entries,
+            metadata,
+            file_len: bytes.len() as u64 + end,
+        };
         Some((header, bytes))
     }
 }
@@ -200,17 +228,26 @@ fn json_len(prefix: &[u8], file_len: u64) -> Result<usize, Refusal> {
 }
 
 fn entry_of(info: TensorInfo, data_start: u64) -> Result<Entry, String> {
-    let shape: Vec<u64> = info.shape.iter().map(|&size| size as u64).collect();
-    let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+    let mut shape: Vec<u64> = info.shape.iter().map(|&size| size as u64).collect();
+    let start = info.data_offsets.0 as u64;
+    let end = info.data_offsets.1 as u64;
     let bits =
         element_count(&shape).and_then(|count| count.checked_mul(info.dtype.bitsize() as u64));
     match bits {
         Some(bits)
             if bits % 8 == 0 && end < 1 << 62 && end.checked_sub(start) == Some(bits / 8) =>
         {
+            let mut is_unpaired = false;
+            if info.dtype == safetensors::Dtype::F4 {
+                match shape.last_mut() {
+                    Some(last) if *last % 2 == 0 => *last /= 2,
+                    _ => is_unpaired = true,
+                }
+            }
             Ok(Entry {
                 stored_dtype: info.dtype,
                 shape,
+                is_unpaired,
                 start: data_start + start,
                 len: bits / 8,
             })
@@ -225,6 +262,7 @@ fn entry_of(info: TensorInfo, data_start: u64) -> Result<Entry, String> {
 #[cfg(test)]
 mod tests {
     use safetensors::tensor::TensorView;
+    use strum::VariantArray;
 
     use super::*;
 
@@ -239,14 +277,14 @@ mod tests {
 
     #[test]
     fn a_planned_header_is_the_one_that_the_crate_writes() {
-        let names: Vec<String> = Dtype::ALL
+        let names: Vec<String> = Dtype::VARIANTS
             .iter()
             .map(|dtype| format!("é\"{dtype}"))
             .collect();
         let tensors = || {
             names
                 .iter()
-                .zip(Dtype::ALL)
+                .zip(Dtype::VARIANTS)
                 .map(|(name, &dtype)| (name.as_str(), dtype, &[3u64, 1][..]))
         };
         let views = tensors().map(|(name, dtype, _)| {
@@ -254,14 +292,15 @@ mod tests {
                 name,
                 TensorView::new(
                     dtype.to_safetensors(),
-                    vec![3, 1],
+                    vec![3, 8 * dtype.width() / dtype.to_safetensors().bitsize()],
                     &[0; 24][..3 * dtype.width()],
                 )
                 .unwrap(),
             )
         });
-        let theirs = safetensors::serialize(views, None).unwrap();
-        let (header, mut ours) = Header::plan(tensors()).unwrap();
+        let metadata = [("format".to_owned(), "pt".to_owned())];
+        let theirs = safetensors::serialize(views, Some(metadata.into())).unwrap();
+        let (header, mut ours) = Header::plan_for_torch(tensors()).unwrap();
         ours.resize(header.file_len as usize, 0);
         assert_eq!(ours, theirs);
         assert_eq!(Header::parse(&theirs).unwrap().entries, header.entries);

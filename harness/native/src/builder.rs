@@ -1,7 +1,7 @@
 //! Turns what a reader finds into fragments, and keeps the promises that a `Checkpoint` makes.
 
 use reshardcheck_format::{
-    Checkpoint, Detail, Dtype, Error, Fragment, Limits, Payload, Piece, Refusal, element_count,
+    Checkpoint, Chunk, Detail, Dtype, Error, Limits, LogicalTensor, Refusal, Region, element_count,
 };
 use reshardcheck_support::text::{quoted, ranges};
 
@@ -15,7 +15,8 @@ pub(crate) struct Builder {
     pub(crate) limits: Limits,
     pub(crate) skipped: Vec<String>,
     pub(crate) caveats: Vec<String>,
-    checkpoint: Checkpoint,
+    pub(crate) checkpoint: Checkpoint,
+    indices: std::collections::HashMap<String, usize>,
     /// The name and the rank of each file.
     files: Vec<(String, u64)>,
     files_without_crcs: Vec<String>,
@@ -37,6 +38,7 @@ impl Builder {
             skipped: Vec::new(),
             caveats: Vec::new(),
             checkpoint: Checkpoint::default(),
+            indices: Default::default(),
             files: Vec::new(),
             files_without_crcs: Vec::new(),
             repeated_bytes: 0,
@@ -49,23 +51,17 @@ impl Builder {
         self.files.len() - 1
     }
 
-    pub(crate) fn add_checksums(&mut self, file: usize, archive: &Archive, holds: Option<&str>) {
-        self.checkpoint
-            .checksums
-            .extend(archive.checksums(file, holds));
+    pub(crate) fn add_checksums(&mut self, file: usize, archive: &Archive) {
+        self.checkpoint.checksums.extend(archive.checksums(file));
         if !archive.has_crcs {
             self.files_without_crcs.push(self.files[file].0.clone());
         }
     }
 
-    pub(crate) fn fragments(&mut self) -> &mut [Fragment] {
-        &mut self.checkpoint.fragments
-    }
-
     /// Refuses early if `more` fragments would pass the limit.
     pub(crate) fn make_room(&self, more: usize) -> Result<(), Refusal> {
         check_fragments(
-            self.checkpoint.fragments.len().saturating_add(more),
+            self.checkpoint.chunks.len().saturating_add(more),
             self.limits,
         )
     }
@@ -132,19 +128,34 @@ impl Builder {
                 .within(quoted(tensor.name))
                 .within(quoted(&self.files[file].0))
         })?;
-        let (file_name, rank) = &self.files[file];
-        let whole = Piece::whole(tensor.name, stored.dtype, tensor.shape, file_name);
-        let piece = Piece {
-            view: stored.view(),
-            topology_coordinates: vec![("rank".to_owned(), *rank)],
-            ..whole.with_box(offset, &stored.shape)
+        let tensors = &mut self.checkpoint.tensors;
+        let logical = LogicalTensor::new(tensor.name, stored.dtype, tensor.shape);
+        let index = match self.indices.get(tensor.name) {
+            Some(&index)
+                if tensors[index].dtype == logical.dtype
+                    && tensors[index].shape == logical.shape =>
+            {
+                index
+            }
+            _ => {
+                tensors.push(logical);
+                self.indices
+                    .insert(tensor.name.to_owned(), tensors.len() - 1);
+                tensors.len() - 1
+            }
         };
-        let id = format!("{}#{}", tensor.name, self.checkpoint.fragments.len());
-        self.checkpoint.fragments.push(Fragment::new(id, piece));
-        self.checkpoint.payloads.push(Payload {
+        // The stride of an axis of one element is arbitrary, and may be huge.
+        let axes = stored.shape.iter().zip(&stored.strides);
+        self.checkpoint.chunks.push(Chunk {
+            tensor: index,
             file,
+            region: Region::new(offset, &stored.shape),
             start: stored.start,
+            strides: axes
+                .map(|(&len, &stride)| if len == 1 { 0 } else { stride })
+                .collect(),
             lazy: stored.lazy,
+            replica_group: None,
         });
         Ok(())
     }
@@ -165,7 +176,7 @@ impl Builder {
     }
 
     pub(crate) fn finish(mut self, format: &'static str) -> Result<Opened, Error> {
-        if self.checkpoint.fragments.is_empty() {
+        if self.checkpoint.chunks.is_empty() {
             let names: Vec<&String> = self.files.iter().map(|(name, _)| name).collect();
             return Err(Detail::FragmentSetEmpty
                 .because(format!("no tensor is in {}", some_of(&names)))

@@ -28,7 +28,7 @@ pub fn torch_save(bytes: &[u8], limits: Limits) -> Result<Opened, Error> {
     })?;
     let mut builder = Builder::new(limits);
     let file = builder.add_file(&Shard::at("input.pt".as_ref()), 0);
-    builder.add_checksums(file, &archive, None);
+    builder.add_checksums(file, &archive);
     for (name, stored) in &found.tensors {
         builder.add_whole(name, file, stored)?;
     }

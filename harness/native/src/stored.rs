@@ -1,6 +1,6 @@
 //! A tensor as one file stores it.
 
-use reshardcheck_format::{Dtype, Lazy, View, element_count, row_major_strides};
+use reshardcheck_format::{Dtype, Lazy, element_count, row_major_strides};
 
 /// Whoever builds one has checked that every element lies inside the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,26 +40,6 @@ impl Stored {
             .zip(&self.strides)
             .map(|(size, stride)| (size - 1) * stride)
             .sum::<u64>()
-    }
-
-    /// `None` if the elements are simply in row-major order.
-    pub(crate) fn view(&self) -> Option<View> {
-        let axes = || self.shape.iter().zip(&self.strides);
-        let mut in_order = axes().zip(row_major_strides(&self.shape));
-        if self.elements() == 0
-            || in_order.all(|((&size, &stride), plain)| size == 1 || stride == plain)
-        {
-            return None;
-        }
-        // The stride of an axis of one element is arbitrary, and may be huge.
-        let strides = axes()
-            .map(|(&size, &stride)| if size == 1 { 0 } else { stride })
-            .collect();
-        Some(View {
-            offset: 0,
-            payload_shape: vec![self.span()],
-            strides,
-        })
     }
 
     /// The elements of this vector from `first` on, as a row-major box. They must be there.

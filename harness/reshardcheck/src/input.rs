@@ -7,7 +7,7 @@ use reshardcheck_format::{CASE_FILE, Error, JOB_FILE, Limits};
 use reshardcheck_support::files::folder_of;
 
 pub(crate) struct Input {
-    pub(crate) source: Source,
+    pub(crate) source: Source<'static>,
     pub(crate) format: &'static str,
     /// Entries that are not tensors.
     pub(crate) skipped: Vec<String>,

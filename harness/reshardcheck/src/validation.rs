@@ -74,15 +74,15 @@ pub(crate) enum Soundness {
 }
 
 /// A refusal is an error unless it is the one that the case expects.
-pub(crate) fn check(folder: &Path, file: CaseFile, limits: Limits) -> Result<Soundness, Error> {
+pub(crate) fn check(folder: &Path, file: &CaseFile, limits: Limits) -> Result<Soundness, Error> {
     let expect = file.case.expect.clone();
     let validated = if expect.as_ref().is_some_and(|expect| expect.stage.is_some()) {
         let scratch = Scratch::private(None)?;
         let source = scratch.path().join("source");
-        stage_job(&TestCase::in_folder(folder, file)?, &source)?;
+        stage_job(&TestCase::in_folder(folder, file.clone())?, &source)?;
         Source::open_job(&source, limits).and_then(|job| job.validate(&|_| ()))
     } else {
-        Source::of_case(folder, file, limits).and_then(|case| case.validate(&|_| ()))
+        Source::of_borrowed_case(folder, file, limits).and_then(|case| case.validate(&|_| ()))
     };
     match (validated, expect) {
         (Ok(tensors), None) => Ok(Soundness::Valid {
@@ -110,14 +110,21 @@ pub(crate) fn load_sound(
     folder: &Path,
     limits: Limits,
 ) -> Result<(TestCase, BTreeSet<String>), Error> {
-    if let Soundness::NotRefused(expect) = check(folder, read_case(folder, limits)?, limits)? {
+    load_parsed(folder, read_case(folder, limits)?, limits)
+}
+
+/// Makes sure that no fault of a case's own will be laid on a backend.
+pub(crate) fn load_parsed(
+    folder: &Path,
+    mut file: CaseFile,
+    limits: Limits,
+) -> Result<(TestCase, BTreeSet<String>), Error> {
+    if let Soundness::NotRefused(expect) = check(folder, &file, limits)? {
         return Err(Error::Failed(format!(
             "it expects {}, but nothing is wrong with it",
             expect.detail
         )));
     }
-    // Read again, because validation takes the records and a copy would double the memory of a large case.
-    let mut file = read_case(folder, limits)?;
     let warnings = std::mem::take(&mut file.warnings);
     Ok((TestCase::in_folder(folder, file)?, warnings))
 }

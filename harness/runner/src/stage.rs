@@ -45,6 +45,7 @@ fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
         world_size: case.world_size,
         fragments,
         manifest_digest: case.expected_manifest_digest.clone(),
+        plain_merge: case.full_target().is_plain_merge(),
         target: case.full_target(),
         layout: case.layout.clone(),
         model: case.model.clone(),

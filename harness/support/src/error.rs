@@ -1,7 +1,9 @@
-//! Failures of the machine, which say nothing about a checkpoint or a backend.
+//! Failures of the machine or of a path, which say nothing about a checkpoint or a backend.
 
 use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::text::NotText;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SystemError {
@@ -22,6 +24,23 @@ pub enum SystemError {
         needed: u64,
         free: u64,
     },
+    #[error("{} is too large: the limit for {kind} is {} MiB", path.display(), limit >> 20)]
+    TooLarge {
+        path: PathBuf,
+        /// Such as "a baseline".
+        kind: &'static str,
+        limit: u64,
+    },
+    #[error("cannot read {}: {cause}", path.display())]
+    Undecodable { path: PathBuf, cause: NotText },
+    #[error("the output {} is not a folder", path.display())]
+    OutputNotFolder { path: PathBuf },
+    #[error(
+        "the output {} is inside the source {}; choose another folder",
+        output.display(),
+        input.display()
+    )]
+    OutputInSource { output: PathBuf, input: PathBuf },
 }
 
 impl SystemError {
@@ -31,6 +50,17 @@ impl SystemError {
             action,
             path: path.to_owned(),
             cause,
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        match self {
+            Self::NoSpace { .. } => true,
+            Self::Io { cause, .. } => matches!(
+                cause.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            ),
+            _ => false,
         }
     }
 }

@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::SystemError;
 
 static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-
-fn live() -> MutexGuard<'static, BTreeSet<PathBuf>> {
-    LIVE.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Debug)]
 pub struct Scratch(PathBuf);
@@ -20,7 +17,7 @@ impl Scratch {
     /// A new folder with a random name in `parent`. Its path is absolute.
     pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, SystemError> {
         let failed = SystemError::io("make a temporary folder in", parent);
-        let mut live = live();
+        let mut live = LIVE.lock();
         let parent = fs::canonicalize(parent).map_err(failed)?;
         let made = tempfile::Builder::new()
             .prefix(prefix)
@@ -47,16 +44,20 @@ impl Scratch {
 
     /// Moves finished work out of the folder. An interrupt waits for it, so it is never half done.
     pub fn publish<T>(self, moves: impl FnOnce(&Path) -> T) -> T {
-        let _uninterrupted = live();
+        let _uninterrupted = LIVE.lock();
         moves(&self.0)
     }
 
     /// Removes every live folder and exits. No other thread can make or publish one meanwhile.
     pub fn remove_all_and_exit(status: i32) -> ! {
-        let live = live();
+        let live = LIVE.lock();
         for path in live.iter() {
             // Other threads may still be writing into it.
-            (0..20).any(|_| remove_tree(path));
+            for _attempt in 0..20 {
+                if remove_tree(path) {
+                    break;
+                }
+            }
         }
         std::process::exit(status)
     }
@@ -65,7 +66,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         remove_tree(&self.0);
-        live().remove(&self.0);
+        LIVE.lock().remove(&self.0);
     }
 }
 
@@ -76,11 +77,9 @@ pub fn remove_tree(path: &Path) -> bool {
             && fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
             && set_owner_only(path).is_ok()
         {
-            fs::read_dir(path)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .for_each(|entry| unlock(&entry.path(), depth + 1));
+            for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+                unlock(&entry.path(), depth + 1);
+            }
         }
     }
     let remove = || fs::remove_dir_all(path).is_ok() || fs::symlink_metadata(path).is_err();

@@ -1,5 +1,7 @@
 //! Users' text and numbers, made fit for a message.
 
+use encoding_rs::{Encoding, UTF_8};
+
 /// A name in quotes, with control characters escaped and the middle of a long one left out.
 pub fn quoted(name: &str) -> String {
     format!("{:?}", shortened(name, 160))
@@ -11,10 +13,8 @@ pub fn shortened(text: &str, limit: usize) -> String {
     if count <= limit {
         return text.to_owned();
     }
-    let (head, tail) = (
-        text.chars().take(limit / 2),
-        text.chars().skip(count - limit / 2),
-    );
+    let head = text.chars().take(limit / 2);
+    let tail = text.chars().skip(count - limit / 2);
     head.chain("...".chars()).chain(tail).collect()
 }
 
@@ -38,7 +38,7 @@ pub fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n").replace('\t', "\\t")
 }
 
-/// A box as half-open ranges: `[0..2, 3..5]`.
+/// A region as half-open ranges: `[0..2, 3..5]`.
 pub fn ranges(offset: &[u64], extent: &[u64]) -> String {
     let axes: Vec<String> = offset
         .iter()
@@ -54,35 +54,71 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The text of a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
-pub fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
-    let utf16 = |from: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes[2..].as_chunks::<2>();
-        let text = String::from_utf16(&pairs.iter().map(|&pair| from(pair)).collect::<Vec<_>>());
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .ok_or_else(|| "it is marked as UTF-16 but is not".to_owned())
-    };
-    match bytes.as_slice() {
-        [0xff, 0xfe, ..] => return utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => return utf16(u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
-        _ => {}
-    }
-    String::from_utf8(bytes).map_err(|error| {
-        let (line, column) = line_and_column(error.as_bytes(), error.utf8_error().valid_up_to());
-        format!("not UTF-8 at line {line} column {column}; save it as UTF-8")
-    })
+/// Why bytes are not text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotText {
+    #[error("not UTF-8 at line {} column {}; save it as UTF-8", .0.line, .0.column)]
+    Utf8(TextPosition),
+    #[error("it is marked as UTF-16 but is not")]
+    Utf16,
 }
 
-pub fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
-    let before = &text[..offset.min(text.len())];
-    let line_start = before
-        .iter()
-        .rposition(|&byte| byte == b'\n')
-        .map_or(0, |newline| newline + 1);
-    (
-        before.iter().filter(|&&byte| byte == b'\n').count() + 1,
-        before.len() - line_start + 1,
-    )
+/// Both count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TextPosition {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl TextPosition {
+    pub fn of(text: &[u8], offset: usize) -> Self {
+        let before = &text[..offset.min(text.len())];
+        let newline = before.iter().rposition(|&byte| byte == b'\n');
+        Self {
+            line: before.iter().filter(|&&byte| byte == b'\n').count() + 1,
+            column: before.len() - newline.map_or(0, |newline| newline + 1) + 1,
+        }
+    }
+}
+
+/// The text of a file as editors save it: UTF-8, or what its byte-order mark says.
+pub fn to_text(bytes: Vec<u8>) -> Result<String, NotText> {
+    let (text, encoding, has_errors) = UTF_8.decode(&bytes);
+    match has_errors {
+        false => Ok(text.into_owned()),
+        true if encoding == UTF_8 => {
+            let offset = Encoding::utf8_valid_up_to(&bytes);
+            Err(NotText::Utf8(TextPosition::of(&bytes, offset)))
+        }
+        true => Err(NotText::Utf16),
+    }
+}
+
+pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    to_text(bytes).map_err(|cause| cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marked_text_is_read_and_other_bytes_are_located() {
+        for bytes in [
+            &b"a\n"[..],
+            b"\xef\xbb\xbfa\n",
+            b"\xff\xfea\0\n\0",
+            b"\xfe\xff\0a\0\n",
+        ] {
+            assert_eq!(to_text(bytes.to_vec()).unwrap(), "a\n");
+        }
+        let place = TextPosition { line: 2, column: 2 };
+        assert_eq!(to_text(b"a\nb\xe9".to_vec()), Err(NotText::Utf8(place)));
+        assert_eq!(to_text(b"\xff\xfea".to_vec()), Err(NotText::Utf16));
+    }
+
+    #[test]
+    fn text_cannot_steer_a_terminal() {
+        assert_eq!(one_line("a\x1b[2J\n\u{202e}"), "a\\u{1b}[2J\\n\\u{202e}");
+    }
 }

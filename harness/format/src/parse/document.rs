@@ -181,6 +181,8 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
         .map_err(|missing| with_schema_note(missing, &supported))?;
     let layout = hint(top.optional("layout"))?;
     let model = top.optional("model").and_then(Json::non_null);
+    // It follows from the target, which a job of the first release has without it.
+    top.optional("plain_merge");
     top.finish("the job", &mut warnings);
     let manifest_digest = digest.typed("manifest_digest")?;
     let fragments = parse_fragments(records, Schema::Extended, limits, &mut warnings);
@@ -200,6 +202,7 @@ fn parse_job_unlocated(text: &str, limits: Limits) -> Result<(Job, BTreeSet<Stri
         world_size: count(world_size, "world_size")?,
         fragments: fragments?,
         manifest_digest,
+        plain_merge: target.as_ref().is_ok_and(Target::is_plain_merge),
         target: target?,
         layout,
         model: model.map(|value| value.typed("model")).transpose()?,

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::structure::unescape;
 use crate::{Detail, Refusal};
-use reshardcheck_support::text::{line_and_column, quoted, shortened};
+use reshardcheck_support::text::{TextPosition, quoted, shortened};
 
 /// One JSON value, as a slice of its document.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl<'a> Json<'a> {
 
     pub(super) fn malformed(self, what: impl fmt::Display) -> Refusal {
         let offset = self.text.as_ptr() as usize - self.document.as_ptr() as usize;
-        let (line, column) = line_and_column(self.document.as_bytes(), offset);
+        let TextPosition { line, column } = TextPosition::of(self.document.as_bytes(), offset);
         Detail::ManifestMalformed.because(format!("{what} at line {line} column {column}"))
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use crate::{Detail, Limits, Refusal};
-use reshardcheck_support::text::{line_and_column, quoted};
+use reshardcheck_support::text::{TextPosition, quoted};
 
 /// The keys seen in one open object. Records are small, and a list is quicker for those.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl<'a> Keys<'a> {
 pub(crate) fn check_structure(text: &str) -> Result<(), Refusal> {
     let bytes = text.as_bytes();
     let refuse = |detail: Detail, what: String, offset: usize| {
-        let (line, column) = line_and_column(bytes, offset);
+        let TextPosition { line, column } = TextPosition::of(bytes, offset);
         Err(detail.because(format!("{what} at line {line} column {column}")))
     };
     let mut open: Vec<Keys> = (0..=Limits::NESTING).map(|_| Keys::default()).collect();

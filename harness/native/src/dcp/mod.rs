@@ -62,7 +62,7 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, Error> {
     for (&(file, records), contents) in batches.iter().zip(contents) {
         for (&record, (tensor, archive)) in records.iter().zip(contents) {
             if let Some(archive) = archive {
-                builder.add_checksums(file, &archive, Some(&metadata.records[record].holds()));
+                builder.add_checksums(file, &archive);
             }
             stored[record] = tensor.map(|tensor| (file, tensor));
         }

@@ -123,12 +123,8 @@ impl Archive {
         storages.map(|(_, entry)| self.start + entry.at..self.start + entry.at + entry.len)
     }
 
-    /// The CRCs that are left for whoever reads the data. `holds` says what the whole zip holds, if known.
-    pub(crate) fn checksums(
-        &self,
-        file: usize,
-        holds: Option<&str>,
-    ) -> impl Iterator<Item = Checksum> {
+    /// The CRCs that are left for whoever reads the data.
+    pub(crate) fn checksums(&self, file: usize) -> impl Iterator<Item = Checksum> {
         self.unread
             .values()
             .filter(|entry| self.has_crcs && entry.len > 0)
@@ -137,10 +133,6 @@ impl Archive {
                 start: self.start + entry.at,
                 len: entry.len,
                 crc32: entry.crc32,
-                holds: holds.map_or_else(
-                    || format!("zip entry {}", quoted(&entry.name)),
-                    str::to_owned,
-                ),
             })
     }
 }

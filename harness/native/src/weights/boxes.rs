@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Detail, Refusal, Replica, element_count};
+use reshardcheck_format::{Detail, Refusal, element_count};
 use reshardcheck_support::text::{quoted, shortened};
 use serde::Deserialize;
 
@@ -90,8 +90,8 @@ pub(super) fn add(
             );
             return Err(Detail::MissingShard.because(why));
         }
-        for (group, ((offset, _), copies)) in boxes.iter().enumerate() {
-            for (member, &(file, stored)) in copies.iter().enumerate() {
+        for ((offset, _), copies) in boxes {
+            for &(file, stored) in copies {
                 builder.add_box(
                     Tensor {
                         name,
@@ -101,13 +101,8 @@ pub(super) fn add(
                     file,
                     stored,
                 )?;
-                if let (Some(fragment), 2..) = (builder.fragments().last_mut(), copies.len()) {
-                    let (member_count, member_index) = (copies.len() as u64, member as u64);
-                    fragment.replica = Replica {
-                        group_id: Some(format!("box-{group}")),
-                        member_count,
-                        member_index,
-                    };
+                if let Some(chunk) = builder.checkpoint.chunks.last_mut() {
+                    chunk.replica_group = Some(0);
                 }
             }
         }

@@ -64,7 +64,7 @@ pub(crate) fn read(selection: Selection, limits: Limits) -> Result<Opened, Error
         found
             .archive
             .iter()
-            .for_each(|archive| builder.add_checksums(file, archive, None));
+            .for_each(|archive| builder.add_checksums(file, archive));
         builder.skipped.extend_from_slice(&found.skipped);
         builder.caveats.extend_from_slice(&found.caveats);
     }

@@ -82,7 +82,7 @@ fn add_weight(
             name,
             shape: weight.shape,
         },
-        builder.fragments().len(),
+        builder.checkpoint.tensors.len(),
     );
     if weight.parts.is_empty() {
         builder.add_nothing(tensor, weight.dtype, model_file)?;
@@ -90,9 +90,9 @@ fn add_weight(
     for part in &weight.parts {
         builder.add_box(tensor, &part.offset, part.file, &part.stored)?;
     }
-    for fragment in &mut builder.fragments()[first..] {
-        fragment.role = weight.role;
-        fragment.tie_group_id = tie_group.map(str::to_owned);
+    for added in &mut builder.checkpoint.tensors[first..] {
+        added.role = weight.role;
+        added.tie_group = tie_group.map(str::to_owned);
     }
     Ok(())
 }

@@ -124,7 +124,7 @@ fn register<T>(
         .zip(0..)
         .map(|((shard, (part, archive)), rank)| {
             let file = builder.add_file(&shard, rank);
-            builder.add_checksums(file, &archive, None);
+            builder.add_checksums(file, &archive);
             Held { shard, file, part }
         });
     held.collect()

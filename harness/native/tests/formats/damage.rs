@@ -129,7 +129,7 @@ fn an_altered_storage_fails_its_crc() {
         let copy = copy_of(name);
         let checkpoint = opened(copy.path()).checkpoint;
         let payload = checkpoint
-            .payloads
+            .chunks
             .iter()
             .find(|it| checkpoint.files[it.file].ends_with(file))
             .unwrap();

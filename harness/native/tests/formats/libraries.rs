@@ -43,7 +43,7 @@ fn a_wider_variety_of_real_checkpoints_is_read() {
         "head.weight",
     );
     let thousands = opened(&folder.path().join("dcp-thousands/checkpoint")).checkpoint;
-    assert!(thousands.files.len() > 4000 && thousands.fragments.len() > 4000);
+    assert!(thousands.files.len() > 4000 && thousands.chunks.len() > 4000);
 }
 
 #[test]

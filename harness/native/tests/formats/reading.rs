@@ -63,19 +63,11 @@ fn what_cannot_be_shown_is_said() {
 
 #[test]
 fn zero_keeps_ties_and_roles() {
-    let fragments = opened(&fixture("zero2-bf16-aligned")).checkpoint.fragments;
-    let of = |name: &str| {
-        fragments
-            .iter()
-            .find(|it| it.piece.logical_tensor_id == name)
-            .unwrap()
-    };
+    let fragments = opened(&fixture("zero2-bf16-aligned")).checkpoint.tensors;
+    let of = |name: &str| fragments.iter().find(|it| it.name == name).unwrap();
+    assert_eq!(of("head.weight").tie_group.as_deref(), Some("embed.weight"));
     assert_eq!(
-        of("head.weight").tie_group_id.as_deref(),
-        Some("embed.weight")
-    );
-    assert_eq!(
-        of("embed.weight").tie_group_id.as_deref(),
+        of("embed.weight").tie_group.as_deref(),
         Some("embed.weight")
     );
     assert_eq!(

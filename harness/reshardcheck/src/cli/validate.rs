@@ -123,7 +123,7 @@ fn check_folder(folder: &Path, limits: Limits) -> Checked {
             file.case.case_id.clone(),
             file.case.expected_manifest_digest.clone(),
         );
-        check(folder, file, limits)
+        check(folder, &file, limits)
     });
     let result = match soundness {
         Ok(Soundness::Valid { tensors }) => Found::Digests {

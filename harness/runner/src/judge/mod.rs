@@ -222,8 +222,9 @@ pub(crate) fn judge_tensors(
     let (mut comparison, mut faults, mut reported) =
         (Comparison::new(case)?, Vec::new(), BTreeSet::new());
     let (mut outputs, mut open): (BTreeMap<_, BTreeMap<_, _>>, _) = (BTreeMap::new(), None);
-    for (fragment, payload) in checkpoint.fragments.iter().zip(&checkpoint.payloads) {
-        let (piece, name) = (&fragment.piece, &*fragment.piece.logical_tensor_id);
+    for (index, payload) in checkpoint.chunks.iter().enumerate() {
+        let piece = &checkpoint.piece_of(payload);
+        let name = &*checkpoint.tensors[payload.tensor].name;
         unseen.remove(name);
         if open.as_ref().is_none_or(|(file, _)| *file != payload.file) {
             open = Bytes::open(&checkpoint.files[payload.file])
@@ -256,7 +257,7 @@ pub(crate) fn judge_tensors(
                 outputs
                     .entry(piece.payload_file.clone())
                     .or_default()
-                    .insert(fragment.fragment_id.clone(), digest);
+                    .insert(format!("{name}#{index}"), digest);
                 continue;
             }
         };
@@ -278,9 +279,9 @@ pub(crate) fn judge_tensors(
         }),
     );
     let pieces: Vec<Piece> = checkpoint
-        .fragments
-        .into_iter()
-        .map(|fragment| fragment.piece)
+        .chunks
+        .iter()
+        .map(|chunk| checkpoint.piece_of(chunk))
         .collect();
     Ok(Judged {
         outputs,
