@@ -44,9 +44,11 @@ impl Cast {
         if is_castable(dtype) { self.0 } else { dtype }
     }
 
-    /// Rounds the elements of `stored` into `out`. Every NaN becomes the same one, since casts
+    /// Rounds the elements of `stored`. Every NaN becomes the same one, since casts
     /// differ in the payload that they leave.
-    pub fn round(self, from: Dtype, stored: &[u8], out: &mut [u8]) {
+    pub(crate) fn round(self, from: Dtype, stored: &[u8]) -> Vec<u8> {
+        let width = self.0.width();
+        let mut out = vec![0; stored.len() / from.width() * width];
         let layout = Layout::of(self.0);
         if (from, self.0) == (Dtype::Float32, Dtype::Bfloat16) {
             let pairs = stored.as_chunks().0.iter().zip(out.as_chunks_mut().0);
@@ -56,9 +58,18 @@ impl Cast {
                 let nan = layout.nan as u16;
                 *narrow = if value.is_nan() { nan } else { rounded }.to_le_bytes();
             }
-            return;
+            return out;
         }
-        let width = self.0.width();
+        if from == self.0 && matches!(from, Dtype::Bfloat16 | Dtype::Float16) {
+            let infinity = layout.largest as u16 + 1;
+            let pairs = stored.as_chunks().0.iter().zip(out.as_chunks_mut().0);
+            for (element, kept) in pairs {
+                let bits = u16::from_le_bytes(*element);
+                let is_nan = bits & 0x7fff > infinity;
+                *kept = if is_nan { layout.nan as u16 } else { bits }.to_le_bytes();
+            }
+            return out;
+        }
         let pairs = stored
             .chunks_exact(from.width())
             .zip(out.chunks_exact_mut(width));
@@ -66,6 +77,7 @@ impl Cast {
             let bits = layout.nearest(from.number(Dtype::bits(element)));
             rounded.copy_from_slice(&bits.to_le_bytes()[..width]);
         }
+        out
     }
 }
 
@@ -158,9 +170,7 @@ mod tests {
     use super::*;
 
     fn rounded(value: f32, to: Dtype) -> u64 {
-        let mut out = vec![0; to.width()];
-        Cast(to).round(Dtype::Float32, &value.to_le_bytes(), &mut out);
-        Dtype::bits(&out)
+        Dtype::bits(&Cast(to).round(Dtype::Float32, &value.to_le_bytes()))
     }
 
     #[test]

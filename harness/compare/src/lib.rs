@@ -6,8 +6,10 @@ pub mod diagnose;
 
 mod cast;
 mod conversion;
+mod read;
 mod rename;
 
 pub use cast::{Cast, CastError, is_castable};
 pub use conversion::Conversion;
+pub use read::{CheckpointReader, OnBytes, TensorValues, dense_strides};
 pub use rename::{Rename, RenameError};
