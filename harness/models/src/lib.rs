@@ -1,3 +1,42 @@
 //! Architectures, and how each framework stores them.
 //!
+//! A model is made of *modules* (the query projection, an expert's gate). A *rule* says which modules one
+//! stored tensor holds, and how. An architecture is the table of rules by which transformers saves it, and
+//! a convention is another table over the same modules. Joining the two gives *blocks*: where each region
+//! of a Hugging Face tensor lies in the convention's.
+//!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod architecture;
+mod architectures;
+mod block;
+mod config;
+mod conventions;
+mod cut;
+mod error;
+mod fields;
+mod fit;
+mod module;
+mod packing;
+mod pieces;
+mod ranks;
+mod rule;
+mod settings;
+mod size;
+mod template;
+mod whole;
+
+pub use block::{Along, Block};
+pub use config::{ModelConfig, Weight};
+pub use conventions::Rules;
+pub use cut::{AxisCut, Share, Slice, Slices};
+pub use error::ModelError;
+pub use fields::model_types;
+pub use fit::{check_fit, padded_vocabulary, stage_layers};
+pub use module::{Module, Parameter};
+pub use pieces::pieces;
+pub use ranks::{RankFile, RankPlace, RankTensor, arrange, tensor_parallel_cut};
+pub use rule::{Address, Rule};
+pub use settings::{megatron_args, meta_params};
+pub use size::{Size, Sizes};
+pub use whole::WholeTensor;

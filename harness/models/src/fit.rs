@@ -1,0 +1,236 @@
+//! Whether a model can be stored in a convention at given sizes, and what follows from those sizes.
+
+use reshardcheck_format::{Arrangement, Convention, Variant};
+
+use crate::config::{ModelConfig, divides};
+use crate::error::ModelError;
+use crate::module::Module;
+use crate::size::Size;
+
+const MOST_RANKS: u64 = 4096;
+const MEGATRON_VOCABULARY_MULTIPLE: u64 = 128;
+const VLLM_VOCABULARY_MULTIPLE: u64 = 64;
+
+fn parallelisms(convention: Convention) -> &'static [&'static str] {
+    match convention {
+        Convention::Hf => &["dp", "tp", "ep"],
+        Convention::Megatron => &["tp", "pp", "vpp", "ep", "etp"],
+        Convention::Vllm => &["tp", "pp", "ep", "etp"],
+        Convention::Torchtitan => &["dp"],
+        Convention::Meta => &["tp"],
+    }
+}
+
+pub(crate) fn vocabulary_multiple(arrangement: &Arrangement) -> u64 {
+    arrangement
+        .vocab_multiple
+        .unwrap_or(MEGATRON_VOCABULARY_MULTIPLE)
+}
+
+/// The rows of the embedding and of the head, over all ranks.
+pub fn padded_vocabulary(config: &ModelConfig, arrangement: &Arrangement) -> u64 {
+    let multiple = match arrangement.convention {
+        Convention::Megatron => vocabulary_multiple(arrangement) * arrangement.tp,
+        Convention::Vllm => VLLM_VOCABULARY_MULTIPLE,
+        _ => 1,
+    };
+    config.size(Size::Vocabulary).next_multiple_of(multiple)
+}
+
+/// The number of layers on each pipeline rank.
+pub fn stage_layers(config: &ModelConfig, arrangement: &Arrangement) -> Vec<u64> {
+    if !arrangement.layers.is_empty() {
+        return arrangement.layers.clone();
+    }
+    let layers = config.size(Size::Layers);
+    let mut counts = vec![layers / arrangement.pp; arrangement.pp as usize];
+    // Only vLLM allows spare layers. They go to the stages before the last, backwards.
+    let spare = (layers % arrangement.pp) as usize;
+    for count in counts.iter_mut().rev().skip(1).take(spare) {
+        *count += 1;
+    }
+    counts
+}
+
+/// Fails, naming the cause, if the framework could not hold the model at these sizes.
+pub fn check_fit(config: &ModelConfig, arrangement: &Arrangement) -> Result<(), ModelError> {
+    let fit = Fit {
+        config,
+        arrangement,
+    };
+    fit.convention()?;
+    fit.tensor_ranks()?;
+    fit.expert_ranks()?;
+    fit.stages()
+}
+
+struct Fit<'a> {
+    config: &'a ModelConfig,
+    arrangement: &'a Arrangement,
+}
+
+impl Fit<'_> {
+    fn require(&self, holds: bool, requirement: &'static str) -> Result<(), ModelError> {
+        let convention = self.arrangement.convention;
+        holds.then_some(()).ok_or(ModelError::Unmet {
+            convention,
+            requirement,
+        })
+    }
+
+    fn divides(&self, name: &'static str, divisor: u64, size: Size) -> Result<(), ModelError> {
+        divides(
+            name,
+            divisor,
+            self.config.field_name(size),
+            self.config.size(size),
+        )
+    }
+
+    fn convention(&self) -> Result<(), ModelError> {
+        let Self {
+            config,
+            arrangement,
+        } = *self;
+        let convention = arrangement.convention;
+        if !config.conventions().contains(&convention) {
+            return Err(ModelError::NoSuchConvention {
+                model_type: config.model_type(),
+                convention,
+                supported: config.conventions(),
+            });
+        }
+        let supported = parallelisms(convention);
+        let mut ranks = 1u64;
+        for (name, size) in arrangement.sizes() {
+            self.require(size > 0, "parallel sizes of 1 or more")?;
+            if size > 1 && !supported.contains(&name) {
+                return Err(ModelError::NoSuchParallelism {
+                    convention,
+                    name,
+                    supported,
+                });
+            }
+            ranks = ranks.saturating_mul(if name == "etp" { 1 } else { size });
+        }
+        let padding = vocabulary_multiple(arrangement);
+        for (what, count) in [
+            ("the product of the parallel sizes", ranks),
+            ("vocab_multiple", padding),
+        ] {
+            if count > MOST_RANKS {
+                return Err(ModelError::TooLarge {
+                    what,
+                    count,
+                    limit: MOST_RANKS,
+                });
+            }
+        }
+        let mut variants = arrangement.variants.iter();
+        if let Some(&variant) = variants.find(|variant| variant.convention() != convention) {
+            return Err(ModelError::ForeignVariant {
+                variant,
+                convention,
+            });
+        }
+        let is_zero = arrangement.has(Variant::Zero2) || arrangement.has(Variant::Zero3);
+        let is_alone = arrangement.variants.len() == 1 && arrangement.tp == 1;
+        self.require(!is_zero || is_alone, "zero2 or zero3 to come with dp alone")?;
+        self.require(
+            arrangement.dp == 1 || arrangement.tp == 1,
+            "dp or tp, not both",
+        )?;
+        let is_megatron = convention == Convention::Megatron;
+        self.require(
+            is_megatron || arrangement.vocab_multiple.is_none(),
+            "no vocab_multiple",
+        )?;
+        self.require(padding > 0, "a vocab_multiple of 1 or more")?;
+        if matches!(convention, Convention::Meta | Convention::Torchtitan) {
+            self.divides("the halves of a rotary head", 2, Size::HeadDim)?;
+        }
+        let width = config.size(Size::Heads) * config.size(Size::HeadDim);
+        let is_square = width == config.size(Size::Hidden);
+        self.require(
+            convention != Convention::Meta || is_square,
+            "head_dim to be hidden_size / num_attention_heads",
+        )
+    }
+
+    fn tensor_ranks(&self) -> Result<(), ModelError> {
+        let Self {
+            config,
+            arrangement,
+        } = *self;
+        let tp = arrangement.tp;
+        self.divides("tp", tp, Size::Heads)?;
+        let convention = arrangement.convention;
+        let shares_heads = matches!(convention, Convention::Megatron | Convention::Vllm);
+        if !(shares_heads && tp.is_multiple_of(config.size(Size::KvHeads))) {
+            self.divides("tp", tp, Size::KvHeads)?;
+        }
+        if convention == Convention::Hf {
+            return Ok(());
+        }
+        if config.has_module(Module::Up) {
+            self.divides("tp", tp, Size::Intermediate)?;
+        }
+        divides(
+            "tp",
+            tp,
+            "the stored vocabulary",
+            padded_vocabulary(config, arrangement),
+        )
+    }
+
+    fn expert_ranks(&self) -> Result<(), ModelError> {
+        let Arrangement {
+            convention,
+            tp,
+            ep,
+            etp,
+            ..
+        } = *self.arrangement;
+        if self.config.size(Size::Experts) == 0 {
+            return self.require(ep == 1, "a model with experts for ep");
+        }
+        self.divides("ep", ep, Size::Experts)?;
+        self.divides("etp", etp, Size::ExpertWidth)?;
+        if convention == Convention::Megatron {
+            return divides("etp", etp, "tp", tp);
+        }
+        self.require(ep == 1 || ep == tp, "ep to be 1 or the same as tp")?;
+        self.require(etp == self.arrangement.usual_etp(), "etp to be tp / ep")
+    }
+
+    fn stages(&self) -> Result<(), ModelError> {
+        let Self {
+            config,
+            arrangement,
+        } = *self;
+        let is_megatron = arrangement.convention == Convention::Megatron;
+        if is_megatron && arrangement.layers.is_empty() {
+            self.divides("pp", arrangement.pp, Size::Layers)?;
+        }
+        let counts = stage_layers(config, arrangement);
+        let total = counts.iter().copied().fold(0, u64::saturating_add);
+        self.require(
+            counts.len() as u64 == arrangement.pp && total == config.size(Size::Layers),
+            "a count in layers for each of the pp stages, which add up to the model's layers",
+        )?;
+        self.require(!counts.contains(&0), "a layer for each of the pp stages")?;
+        self.require(
+            arrangement.vpp == 1 || arrangement.pp > 1,
+            "pp above 1 for vpp",
+        )?;
+        for &count in &counts {
+            divides("vpp", arrangement.vpp, "the layers of a stage", count)?;
+        }
+        let middle = counts.get(1..counts.len() - 1).unwrap_or_default();
+        let is_level = middle.iter().all(|&count| count == middle[0]);
+        self.require(
+            !is_megatron || is_level,
+            "as many layers on each stage between the first and the last",
+        )
+    }
+}

@@ -1,0 +1,148 @@
+//! A convention's tensor before any rank cuts it, in terms of the weights that it holds.
+
+use reshardcheck_format::{Dims, Region};
+
+use crate::block::{Along, Block};
+use crate::config::ModelConfig;
+use crate::module::Module;
+use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
+use crate::rule::{Address, Packing, Rule};
+use crate::size::Size;
+
+#[derive(Clone, Debug)]
+pub struct WholeTensor {
+    /// Without vocabulary padding.
+    pub shape: Vec<u64>,
+    /// Those of the rule that the model has.
+    pub modules: Vec<Module>,
+    pub blocks: Vec<Block>,
+}
+
+/// One layer's or one expert's place along the leading axes of a tensor.
+struct Slab {
+    index: Vec<u64>,
+    address: Address,
+}
+
+impl WholeTensor {
+    /// `None` if the model has nothing for the rule to hold at that address.
+    pub fn new(
+        config: &ModelConfig,
+        rule: &Rule,
+        address: Address,
+        pairs_rotary_rows: bool,
+    ) -> Option<Self> {
+        let mut modules = rule.modules.to_vec();
+        modules.retain(|&module| config.has_module(module));
+        if modules.is_empty() {
+            return None;
+        }
+        let mut runs = row_runs(rule.packing, &modules, config.sizes());
+        if pairs_rotary_rows {
+            runs = with_rotary_pairs(runs, config.size(Size::HeadDim));
+        }
+        let mut shape = Vec::new();
+        if rule.has_layer_axis() {
+            shape.push(config.size(Size::Layers));
+        }
+        if rule.has_expert_axis() {
+            shape.push(config.size(Size::Experts));
+        }
+        shape.extend(packed_shape(
+            rule,
+            &modules,
+            address.parameter,
+            config.sizes(),
+        ));
+        let mut whole = Self {
+            shape,
+            modules,
+            blocks: Vec::new(),
+        };
+        for slab in slabs(config, rule, address) {
+            for run in &runs {
+                whole.add_run(config, rule, &slab, run)?;
+            }
+        }
+        Some(whole)
+    }
+
+    /// Adds the blocks of a run, which transformers may itself keep in several runs.
+    fn add_run(
+        &mut self,
+        config: &ModelConfig,
+        rule: &Rule,
+        slab: &Slab,
+        run: &RowRun,
+    ) -> Option<()> {
+        let weight = config.weight_of(run.module, slab.address)?;
+        let weight_shape = &config.weights()[weight].shape;
+        let saved_by = config.saved_by(run.module);
+        let is_matrix = weight_shape.len() == 2;
+        let own_rows = usize::from(is_matrix && saved_by.is_transposed);
+
+        let mut corner = Dims::from_slice(&slab.index);
+        if rule.packing == Packing::Stacked {
+            let position = self
+                .modules
+                .iter()
+                .position(|&module| module == run.module)?;
+            corner.push(position as u64);
+        }
+        let is_transposed = is_matrix && rule.is_transposed;
+        let stored_rows = corner.len() + usize::from(is_transposed);
+        let mut axes = vec![Along {
+            axis: stored_rows,
+            step: run.step,
+        }];
+        if is_matrix {
+            let axis = corner.len() + usize::from(!is_transposed);
+            axes.insert(1 - own_rows, Along { axis, step: 1 });
+        }
+        corner.resize(self.shape.len(), 0);
+
+        for saved in row_runs(saved_by.packing, saved_by.modules, config.sizes()) {
+            let first = run.first.max(saved.first);
+            let end = (run.first + run.len).min(saved.first + saved.len);
+            if saved.module != run.module || first >= end {
+                continue;
+            }
+            let mut block = Block {
+                weight,
+                region: Region::whole(weight_shape),
+                at: corner.clone(),
+                axes: axes.clone(),
+            };
+            block.region.offset[own_rows] = saved.at + first - saved.first;
+            block.region.extent[own_rows] = end - first;
+            block.at[stored_rows] = run.at + (first - run.first) * run.step;
+            if !(self.blocks.last_mut()).is_some_and(|last| last.absorb(&block, own_rows)) {
+                self.blocks.push(block);
+            }
+        }
+        Some(())
+    }
+}
+
+fn slabs(config: &ModelConfig, rule: &Rule, address: Address) -> Vec<Slab> {
+    let along = |has_axis: bool, size: Size| -> Vec<Option<u64>> {
+        match has_axis {
+            true => (0..config.size(size)).map(Some).collect(),
+            false => vec![None],
+        }
+    };
+    let mut slabs = Vec::new();
+    for layer in along(rule.has_layer_axis(), Size::Layers) {
+        for expert in along(rule.has_expert_axis(), Size::Experts) {
+            slabs.push(Slab {
+                index: layer.into_iter().chain(expert).collect(),
+                address: Address {
+                    layer: layer.or(address.layer),
+                    expert: expert.or(address.expert),
+                    ..address
+                },
+            });
+        }
+    }
+    slabs
+}
