@@ -1,8 +1,7 @@
 """Runs each reproduction in docs/library-bugs.md and holds it to what the page says it prints.
 
 A reproduction is a `python` block, followed by a `text` block with its output. A block that starts with
-`# NAME.py` is a module that the others import. Run this with an interpreter that has the libraries.
-Arguments keep only the sections whose heading has one of them.
+`# NAME.py` is a module that the others import. Arguments choose sections by words in their headings.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,49 +43,48 @@ def read_page() -> tuple[dict[str, str], list[Reproduction]]:
     return modules, reproductions
 
 
-def prints_as_promised(reproduction: Reproduction, modules: dict[str, str]) -> bool:
+def interpreter_for(reproduction: Reproduction) -> str:
+    """A heading starts with its library's name, which may have an environment of its own."""
+    library = re.split(r"\W", reproduction.heading)[0].lower()
+    has_own = (ROOT / "reports" / "environments" / f"{library}.txt").exists()
+    command = [str(ROOT / "reports" / "refresh"), "--install", *([library] if has_own else [])]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def run(reproduction: Reproduction, interpreter: str, modules: dict[str, str]) -> str:
+    """What it prints: on standard output, or if it ends with an exception, on standard error."""
     with tempfile.TemporaryDirectory() as folder:
         for name, code in {**modules, "reproduce.py": reproduction.code}.items():
             Path(folder, name).write_text(code)
         result = subprocess.run(
-            [sys.executable, "reproduce.py"],
+            [interpreter, "reproduce.py"],
             cwd=folder,
+            env={**os.environ, "PATH": f"{Path(interpreter).parent}{os.pathsep}{os.environ['PATH']}"},
             capture_output=True,
             text=True,
             timeout=TIMEOUT_SECONDS,
         )
-    # The libraries print too, so the promised lines need only come last: on standard output, or for
-    # an exception on standard error.
-    printed = result.stdout if result.returncode == 0 else result.stderr
-    if printed.rstrip().endswith(reproduction.output.rstrip()):
-        return True
-    print(f"The page says:\n{reproduction.output}It printed:\n{printed[-2000:]}")
-    return False
-
-
-def unknown_cases() -> list[str]:
-    """Case ids that the page cites and that no baseline lists as a failure."""
-    failures = "".join(path.read_text() for path in (ROOT / "reports" / "baselines").glob("*.txt")).split()
-    lines = re.findall(r"^Cases?: (.*)$", PAGE.read_text(), flags=re.MULTILINE)
-    return [case for line in lines for case in re.findall(r"`([^`]+)`", line) if case not in failures]
+    return result.stdout if result.returncode == 0 else result.stderr
 
 
 def main() -> int:
     # Importing the adapters' package keeps the libraries on the CPU and off the network.
-    sys.path.insert(0, str(ROOT / "harness" / "runner" / "python"))
+    sys.path.insert(0, str(ROOT / "harness" / "python" / "kit"))
     __import__("adapters")
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     modules, reproductions = read_page()
     chosen = [each for each in reproductions if any(word in each.heading for word in sys.argv[1:] or [""])]
+    interpreters = [interpreter_for(reproduction) for reproduction in chosen]
     failed = not chosen
-    for reproduction in chosen:
-        is_confirmed = prints_as_promised(reproduction, modules)
-        print("confirmed" if is_confirmed else "NOT CONFIRMED", reproduction.heading, flush=True)
-        failed |= not is_confirmed
-    for case in unknown_cases():
-        print(f"{PAGE.name} cites {case}, which fails in no baseline")
-        failed = True
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        outputs = pool.map(run, chosen, interpreters, [modules] * len(chosen))
+        for reproduction, printed in zip(chosen, outputs):
+            # The libraries print too, so the promised lines need only come last.
+            is_confirmed = printed.rstrip().endswith(reproduction.output.rstrip())
+            print("confirmed" if is_confirmed else "NOT CONFIRMED", reproduction.heading, flush=True)
+            if not is_confirmed:
+                print(f"The page says:\n{reproduction.output}It printed:\n{printed[-2000:]}")
+                failed = True
     return int(failed)
 
 

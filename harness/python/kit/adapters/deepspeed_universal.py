@@ -29,7 +29,7 @@ from adapters.common.boxes import (
     row_major,
 )
 from adapters.common.library import library_call, scratch_folder
-from adapters.common.source import Source
+from adapters.common.source import Source, require_few_pieces
 from reshardcheck import Fragment, Job, Piece, Unsupported
 
 NAME = "deepspeed-universal"
@@ -38,14 +38,20 @@ VERSION = deepspeed.__version__
 # DeepSpeed uses a name as a path and as a pattern, so each tensor is converted under this one.
 _PARAMETER = "parameter"
 _STATES = ("fp32", "exp_avg", "exp_avg_sq")
+# Each slice is three files, written and read back.
+_MAX_PIECES = 150
 
 
 def reshard(job: Job) -> None:
+    require_few_pieces(job, _MAX_PIECES)
     source = Source(job)
     source.require_one_global_shape("DeepSpeed")
     source.require_empty_boxes_inside("DeepSpeed")
     # Everything is translated first, so that a rejection never comes from a job that is unsupported.
-    descriptions = {name: _describe(source, fragments) for name, fragments in source.tensors.items()}
+    descriptions = {
+        name: _describe(source, fragments, _is_vocabulary(job, name))
+        for name, fragments in source.tensors.items()
+    }
     targets = {name: _slices(pieces) for name, pieces in by_tensor(job.targets).items()}
     target_maps = {name: _affine_map(slices) for name, slices in targets.items()}
     with scratch_folder(job) as folder:
@@ -84,7 +90,16 @@ def _merge(source: Source, slices: list[list[Fragment]], description: dict[str, 
         return torch.load(merged / _PARAMETER / "fp32.pt", weights_only=False)[keys.PARAM]
 
 
-def _describe(source: Source, fragments: list[Fragment]) -> dict[str, Any]:
+def _is_vocabulary(job: Job, name: str) -> bool:
+    """A model's tensors are told by name, as DeepSpeed tells them, and others by their recipe."""
+    if job.model is not None:
+        return "embed" in name or "lm_head" in name
+    if job.layout is None or job.layout["kind"] != "mesh" or name not in job.layout["tensors"]:
+        return False
+    return any(placement["type"] == "vocab" for placement in job.layout["tensors"][name]["placements"])
+
+
+def _describe(source: Source, fragments: list[Fragment], is_vocabulary: bool) -> dict[str, Any]:
     """The tensor's entries in `universal_checkpoint_info`: a category where one fits, else an affine map."""
     if 0 in fragments[0].global_shape:
         raise Unsupported("a universal checkpoint stores nothing for a parameter without elements")
@@ -94,7 +109,7 @@ def _describe(source: Source, fragments: list[Fragment]) -> dict[str, Any]:
             raise Unsupported("DeepSpeed stores slices flat, so a wrong shape of the right size is lost")
     slices = _slices(fragments)
     if len(slices) == len(fragments) and not any(map(has_view, fragments)):
-        category = _one_box_category(fragments)
+        category = _one_box_category(fragments, is_vocabulary)
     else:
         category = _sub_parameter_category(slices)
     if category is not None:
@@ -105,10 +120,12 @@ def _describe(source: Source, fragments: list[Fragment]) -> dict[str, Any]:
     }
 
 
-def _one_box_category(fragments: list[Fragment]) -> dict[str, Any] | None:
+def _one_box_category(fragments: list[Fragment], is_vocabulary: bool) -> dict[str, Any] | None:
     axis = cut_axis(fragments)
     if any(map(is_padded, fragments)):
-        if axis != 0 or not _is_padded_at_the_end(fragments):
+        # DeepSpeed gives this category to matrices only, not to a head's bias.
+        is_matrix = len(fragments[0].global_shape) == 2
+        if not (is_vocabulary and is_matrix and axis == 0 and _is_padded_at_the_end(fragments)):
             return None
         return {
             keys.VOCABULARY_PARAMETER_PATTERNS: [_PARAMETER],

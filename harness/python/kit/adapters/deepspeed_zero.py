@@ -21,6 +21,7 @@ from adapters.common.boxes import (
     is_whole,
     row_major,
 )
+from adapters.common.deepspeed_engine import engine_lists_frozen_parameters
 from adapters.common.library import library_call, scratch_folder
 from adapters.common.source import Source
 from reshardcheck import Fragment, Job, Unsupported
@@ -112,8 +113,7 @@ class ZeroCheckpoint:
             raise Unsupported("zero_to_fp32 casts floating-point buffers to float32, as its name says")
         if frozen and self._stage == 3:
             raise Unsupported("ZeRO-3 has no parameter that is whole on every rank")
-        # The engine lists frozen parameters from stage 2 on. In stage 1 they are only in `module`.
-        lists_frozen = self._stage > 1
+        lists_frozen = bool(frozen) and engine_lists_frozen_parameters(self._stage)
         return {
             "module": module,
             "shared_params": self._aliases,

@@ -12,16 +12,14 @@ import torch
 
 from adapters.common.boxes import box_of, by_tensor, grid_of, group_by, require_no_padding
 from adapters.common.dcp import damage_distcp_files
+from adapters.common.gpu import stand_in_for_gpu
 from adapters.common.library import library_call, scratch_folder
 from adapters.common.ranks import require_startable, run_ranks
 from adapters.common.source import Source
 from adapters.common.torch_views import TargetBuffers, local_tensor
 from reshardcheck import Job, Piece
 
-# Stand-ins for a GPU and its compiler. None of them handles a tensor of the checkpoint.
-torch.jit.script = lambda function, *_, **__: function
-torch.cuda.synchronize = lambda *_: None
-torch.cuda.current_device = lambda: "cpu"
+stand_in_for_gpu()
 
 from megatron.core import dist_checkpointing  # noqa: E402 - it scripts functions as it is imported
 from megatron.core.dist_checkpointing.strategies import filesystem_async  # noqa: E402

@@ -48,8 +48,10 @@ def reshard(job: Job) -> None:
     require_startable(job.world_size, job.target_world_size)
     before = find_layout(job.fragments, job.layout, job.world_size)
     after = None if is_merge(job) else find_layout(job.targets, job.target_layout, job.target_world_size)
+    _require_gloo_dtypes(source, before, after)
+    _require_matching_sizes(source)
     with scratch_folder(job) as folder:
-        if after is None or after.shape == before.shape:
+        if after is None or _is_one_mesh(before, after):
             results = _through_collectives(job, source, before, after, folder)
         else:
             results = _through_checkpoint(job, source, before, after, folder)
@@ -59,13 +61,30 @@ def reshard(job: Job) -> None:
             write(local_tensors[name])
 
 
+def _is_one_mesh(before: MeshLayout, after: MeshLayout | None) -> bool:
+    return after is None or after.shape == before.shape
+
+
+def _require_gloo_dtypes(source: Source, before: MeshLayout, after: MeshLayout | None) -> None:
+    """Between meshes only replicas pass through gloo, when `run_check` broadcasts them."""
+    for name, fragments in source.tensors.items():
+        is_sent = _is_one_mesh(before, after) or None in before.placements[name]
+        if is_sent and fragments[0].dtype not in _GLOO_DTYPES:
+            raise Unsupported(f"gloo has no {fragments[0].dtype}")
+
+
+def _require_matching_sizes(source: Source) -> None:
+    """Given a global shape, `from_local` leaves sizes to its caller. Gloo may then abort or raise."""
+    for fragments in source.tensors.values():
+        is_misshapen = any(source.payload(f).shape != f.payload_shape for f in fragments)
+        if is_misshapen or len({f.global_shape for f in fragments}) > 1:
+            raise Unsupported("a DTensor is undefined when a local tensor is not of its shard's size")
+
+
 def _through_collectives(
     job: Job, source: Source, before: MeshLayout, after: MeshLayout | None, folder: Path
 ) -> list[LocalTensors]:
     source.require_intact_files("redistribute")
-    if lacking := {fragment.dtype for fragment in job.fragments} - _GLOO_DTYPES:
-        raise Unsupported(f"gloo has no {min(lacking)}")
-    _require_matching_sizes(source, before)
 
     def convert(tensor: Any, name: str) -> Any:
         if after is None:
@@ -73,24 +92,12 @@ def _through_collectives(
         return tensor.redistribute(placements=_placements(after.placements[name])).to_local()
 
     def work(rank: int) -> LocalTensors:
-        tensors = _dtensors(job.fragments, rank, before, lambda fragment: source.payload(fragment).torch())
+        tensors = _source_dtensors(source, rank, before)
         names = list(by_tensor(job.targets))
         with library_call():
             return {name: convert(tensors[name], name).clone() for name in names}
 
     return run_ranks(job.world_size, work, folder)
-
-
-def _require_matching_sizes(source: Source, layout: MeshLayout) -> None:
-    """DTensor leaves sizes to its caller, and whether gloo then aborts or raises is a race."""
-    for name, fragments in source.tensors.items():
-        if len(fragments) > 1 and any(layout.placements[name]):
-            payloads = [source.payload(fragment) for fragment in fragments]
-            sizes = {(f.global_shape, payload.item_size) for f, payload in zip(fragments, payloads)}
-            if len(sizes) > 1 or any(
-                payload.shape != f.payload_shape for f, payload in zip(fragments, payloads)
-            ):
-                raise Unsupported("a collective is undefined when its ranks disagree on sizes")
 
 
 def _through_checkpoint(
@@ -99,12 +106,12 @@ def _through_checkpoint(
     checkpoint = folder / "checkpoint"
 
     def save(rank: int) -> None:
-        tensors = _dtensors(job.fragments, rank, before, lambda fragment: source.payload(fragment).torch())
+        tensors = _source_dtensors(source, rank, before)
         with library_call():
             dcp.save(tensors, storage_writer=dcp.FileSystemWriter(checkpoint, sync_files=False))
 
     def load(rank: int) -> LocalTensors:
-        tensors = _dtensors(job.targets, rank, after, TargetBuffers(job.targets).payload)
+        tensors = _dtensors(job.targets, rank, after, TargetBuffers(job.targets).payload, run_check=False)
         with library_call():
             dcp.load(tensors, checkpoint_id=checkpoint)
             return {name: tensor.to_local().clone() for name, tensor in tensors.items()}
@@ -115,8 +122,17 @@ def _through_checkpoint(
     return run_ranks(job.target_world_size, load, folder)
 
 
+def _source_dtensors(source: Source, rank: int, layout: MeshLayout) -> dict[str, Any]:
+    """With DTensor's own check on, so that it is blamed only for what that misses."""
+    return _dtensors(source.fragments, rank, layout, lambda f: source.payload(f).torch(), run_check=True)
+
+
 def _dtensors(
-    pieces: Sequence[AnyPiece], rank: int, layout: MeshLayout, payload: Callable[[AnyPiece], Any]
+    pieces: Sequence[AnyPiece],
+    rank: int,
+    layout: MeshLayout,
+    payload: Callable[[AnyPiece], Any],
+    run_check: bool,
 ) -> dict[str, Any]:
     mesh = init_device_mesh("cpu", layout.shape)
     tensors = {}
@@ -125,7 +141,9 @@ def _dtensors(
         local = local_tensor(first, payload(first)) if len(held) == 1 else payload(first)
         shape, placements = torch.Size(first.global_shape), _placements(layout.placements[name])
         with library_call():
-            tensors[name] = DTensor.from_local(local, mesh, placements, shape=shape, stride=row_major(shape))
+            tensors[name] = DTensor.from_local(
+                local, mesh, placements, run_check=run_check, shape=shape, stride=row_major(shape)
+            )
     return tensors
 
 

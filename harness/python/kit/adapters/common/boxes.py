@@ -109,6 +109,13 @@ def grid_of(pieces: Sequence[Piece]) -> tuple[int, ...] | None:
     return tuple(size // length for size, length in zip(shape, cell))
 
 
+def fills_its_bounds(pieces: Sequence[Piece]) -> bool:
+    """Whether boxes that do not overlap leave no hole between the origin and their furthest ends."""
+    boxes = {box_of(piece): piece for piece in pieces if element_count(piece)}.values()
+    ends = [max(cut.stop for cut in cuts) for cuts in zip(*(piece.slices for piece in boxes))]
+    return not boxes or sum(map(element_count, boxes)) == math.prod(ends)
+
+
 def is_merge(job: Job) -> bool:
     """Whether the target is each tensor once, whole and plain, under its own name in one file."""
     plain = all(is_whole(t) and not is_padded(t) and not has_view(t) for t in job.targets)

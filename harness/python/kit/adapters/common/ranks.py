@@ -20,6 +20,8 @@ import torch.utils.serialization  # Else every rank would import it for `torch.s
 
 from reshardcheck import Rejected, Unsupported
 
+from .library import Accident
+
 MAX_RANKS = 16
 _COLLECTIVE_TIMEOUT = timedelta(minutes=2)
 
@@ -62,7 +64,7 @@ def _be_rank(rank: int, world_size: int, work: Callable[[int], Any], folder: Pat
         dist.init_process_group("gloo", store, _COLLECTIVE_TIMEOUT, world_size, rank)
         try:
             outcome = work(rank)
-        except (Rejected, Unsupported) as error:
+        except (Rejected, Unsupported, Accident) as error:
             outcome = error
         else:
             with suppress(RuntimeError):  # Another rank has failed, and says why.

@@ -13,6 +13,7 @@ from .bookkeeping import require_sound_bookkeeping
 from .boxes import box_of, by_tensor, element_count, group_by, has_view
 
 _MAX_RANKS = 4096
+_MAX_PIECES = 1000
 
 
 class Loss(Enum):
@@ -29,8 +30,15 @@ class Loss(Enum):
             os.truncate(path, min(size, end_of_data or size) - 1)
 
 
+def require_few_pieces(job: Job, limit: int) -> None:
+    """The libraries spend milliseconds on each piece, and some compare every pair."""
+    if len(job.fragments) + len(job.targets) > limit:
+        raise Unsupported(f"to save time, the adapter takes at most {limit:,} fragments and targets")
+
+
 class Source:
     def __init__(self, job: Job) -> None:
+        require_few_pieces(job, _MAX_PIECES)
         require_sound_bookkeeping(job)
         if max(job.world_size, job.target_world_size) > _MAX_RANKS:
             raise Unsupported(f"the adapters simulate at most {_MAX_RANKS} ranks")
@@ -53,12 +61,10 @@ class Source:
             raise Unsupported(
                 "the damaged file holds only replicas and empty boxes, which the library need not store"
             )
-        for name, fragments in self.tensors.items():
+        for fragments in self.tensors.values():
             stored = {self.payload(fragment).dtype for fragment in fragments}
             if len(stored) == 1 and stored != {fragment.dtype for fragment in fragments}:
-                raise Unsupported(
-                    f"only the records contradict the dtype of {name}, and the library has no records"
-                )
+                raise Unsupported("only the records contradict a dtype, and the library has no records")
 
     def losses_by_rank(self) -> dict[int, Loss]:
         return {fragment.rank: loss for fragment, loss in self.losses.items()}
@@ -79,7 +85,7 @@ class Source:
                     fragment.read()
                 except Unreadable as error:
                     if error.detail != "payload_dtype_mismatch":
-                        raise Unsupported(f"no strided tensor can be made: {error}") from None
+                        raise Unsupported(f"no strided tensor can be made ({error.detail})") from None
 
     def require_intact_files(self, library: str) -> None:
         if self._lost_files:
@@ -115,6 +121,6 @@ class Source:
                 fragment.read_payload()
             except Unreadable as error:
                 if error.detail not in [loss.value for loss in Loss]:
-                    raise Unsupported(f"the library's files have no counterpart of this: {error}") from None
+                    raise Unsupported(f"the library's files have no counterpart of {error.detail}") from None
                 lost[fragment.payload_file] = Loss(error.detail)
         return lost
