@@ -5,5 +5,4 @@ mod detection;
 mod hostile;
 mod libraries;
 mod reading;
-mod staging;
 mod support;
