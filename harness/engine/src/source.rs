@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_format::{
-    CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JOB_FILE, Limits,
-    Model, Refusal, Region, Schema, Target, manifest_digest, parse_job, read_manifest,
+    CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JobFile, Limits,
+    Model, Refusal, Region, Schema, Target, manifest_digest, read_manifest,
 };
 use reshardcheck_support::text::quoted;
 
@@ -48,7 +48,7 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn open_job(folder: &Path, limits: Limits) -> Result<Self, Error> {
-        let (job, warnings) = parse_job(&read_manifest(&folder.join(JOB_FILE), limits)?, limits)?;
+        let JobFile { job, warnings } = JobFile::read(folder, limits)?;
         Ok(Self {
             declared_manifest: Some(job.manifest_digest),
             target: Some(job.target),

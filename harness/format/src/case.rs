@@ -1,7 +1,6 @@
 //! A case: `case.json` in the base or the extended schema.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -98,9 +97,20 @@ pub enum StageAction {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Suite {
     Exact,
     Refuse,
@@ -132,18 +142,6 @@ impl Suite {
             | ChecksumMismatch => None,
             _ => Some(Self::Manifest),
         }
-    }
-}
-
-impl fmt::Display for Suite {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Exact => "exact",
-            Self::Refuse => "refuse",
-            Self::Manifest => "manifest",
-            Self::Large => "large",
-            Self::Models => "models",
-        })
     }
 }
 

@@ -8,7 +8,9 @@ mod checkpoint;
 mod digest;
 mod dtype;
 mod features;
+mod fill;
 mod fragment;
+mod hint;
 mod job;
 mod limits;
 mod model;
@@ -24,11 +26,13 @@ pub use checkpoint::{Checkpoint, Checksum, Chunk, Lazy, LogicalTensor};
 pub use digest::{Digest, Hasher};
 pub use dtype::Dtype;
 pub use features::{FEATURES, features};
+pub use fill::fill_case;
 pub use fragment::{Fragment, Replica, Role, manifest_digest};
+pub use hint::job_hint;
 pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
 pub use model::*;
-pub use parse::{CaseFile, parse_job, read_manifest};
+pub use parse::{CaseFile, JobFile, parse_job, read_manifest};
 pub use piece::{
     Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
 };

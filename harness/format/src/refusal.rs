@@ -6,104 +6,117 @@ use std::{fmt, io};
 use reshardcheck_support::SystemError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-macro_rules! details {
-    ($($code:literal => { $($variant:ident $name:literal,)* })*) => {
-        /// The kind of fault behind a refusal.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-        pub enum Detail {
-            $($(#[serde(rename = $name)] $variant,)*)*
-        }
-
-        impl Detail {
-            pub const ALL: &[Detail] = &[$($(Detail::$variant,)*)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $($(Detail::$variant => $name,)*)* }
-            }
-
-            pub fn code(self) -> &'static str {
-                match self { $($(Detail::$variant)|* => $code,)* }
-            }
-        }
-    };
-}
-
-details! {
-    "DCI_UNSUPPORTED_FORMAT_OR_VERSION" => {
-        SchemaIdUnsupported "schema_id_unsupported",
-        SchemaVersionUnsupported "schema_version_unsupported",
-        FormatUnsupported "format_unsupported",
-    }
-    "DCI_RESOURCE_LIMIT" => {
-        ResourceManifestBomb "resource_manifest_bomb",
-        MaxFragments "max_fragments",
-        MaxDimensions "max_dimensions",
-    }
-    // In the order of precedence, which `Ord` follows.
-    "DCI_SOURCE_BOUNDARY_VIOLATION" => {
-        PathTraversal "path_traversal",
-        MissingShard "missing_shard",
-        SourceSymlink "source_symlink",
-        SourceSpecialFile "source_special_file",
-        TruncatedShard "truncated_shard",
-        ShardMalformed "shard_malformed",
-        ExtraShard "extra_shard",
-    }
-    "DCI_VALIDATION_FAILED" => {
-        ManifestMalformed "manifest_malformed",
-        FragmentSetEmpty "fragment_set_empty",
-        FragmentIdDuplicate "fragment_id_duplicate",
-        IdentifierInvalid "identifier_invalid",
-        DtypeUnsupported "dtype_unsupported",
-        FragmentDigestInvalid "fragment_digest_invalid",
-        RoleInvalid "role_invalid",
-        DimensionMismatch "dimension_mismatch",
-        IntegerTypeInvalid "integer_type_invalid",
-        NegativeInteger "negative_integer",
-        IntegerOverflow "integer_overflow",
-        PaddingSemanticInvalid "padding_semantic_invalid",
-        UndeclaredPadding "undeclared_padding",
-        FragmentOutOfBounds "fragment_out_of_bounds",
-        PaddingShapeMismatch "padding_shape_mismatch",
-        ViewOutOfBounds "view_out_of_bounds",
-        PartitionAxisDuplicate "partition_axis_duplicate",
-        PartitionAxisOutOfBounds "partition_axis_out_of_bounds",
-        ReplicaDeclarationInvalid "replica_declaration_invalid",
-        ReplicaMemberOutOfBounds "replica_member_out_of_bounds",
-        TopologyCoordinateInvalid "topology_coordinate_invalid",
-        TopologyCoordinateDuplicate "topology_coordinate_duplicate",
-        EvidenceRefInvalid "evidence_ref_invalid",
-        PayloadKeyMissing "payload_key_missing",
-        PayloadShapeMismatch "payload_shape_mismatch",
-        PayloadDtypeMismatch "payload_dtype_mismatch",
-        FragmentDigestMismatch "fragment_digest_mismatch",
-        ChecksumMismatch "checksum_mismatch",
-        LogicalTensorMetadataMismatch "logical_tensor_metadata_mismatch",
-        ReplicaCountMismatch "replica_count_mismatch",
-        ReplicaMembersMissing "replica_members_missing",
-        ReplicaMetadataMismatch "replica_metadata_mismatch",
-        ReplicaDigestMismatch "replica_digest_mismatch",
-        CoverageOverlap "coverage_overlap",
-        CoverageGap "coverage_gap",
-        ZeroTensorRepresentationAmbiguous "zero_tensor_representation_ambiguous",
-        TieGroupMemberMissing "tie_group_member_missing",
-        TieGroupMetadataMismatch "tie_group_metadata_mismatch",
-        TieGroupContentMismatch "tie_group_content_mismatch",
-        ManifestDigestMismatch "manifest_digest_mismatch",
-        TargetInvalid "target_invalid",
-        OracleMissing "oracle_missing",
-        OracleDigestMismatch "oracle_digest_mismatch",
-        OracleContentMismatch "oracle_content_mismatch",
-    }
+/// The kind of fault behind a refusal.
+// Those of the files, from `PathTraversal` to `ExtraShard`, are in the order of precedence, which `Ord` follows.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Detail {
+    SchemaIdUnsupported,
+    SchemaVersionUnsupported,
+    FormatUnsupported,
+    ResourceManifestBomb,
+    MaxFragments,
+    MaxDimensions,
+    PathTraversal,
+    MissingShard,
+    SourceSymlink,
+    SourceSpecialFile,
+    TruncatedShard,
+    ShardMalformed,
+    ExtraShard,
+    ManifestMalformed,
+    FragmentSetEmpty,
+    FragmentIdDuplicate,
+    IdentifierInvalid,
+    DtypeUnsupported,
+    FragmentDigestInvalid,
+    RoleInvalid,
+    DimensionMismatch,
+    IntegerTypeInvalid,
+    NegativeInteger,
+    IntegerOverflow,
+    PaddingSemanticInvalid,
+    UndeclaredPadding,
+    FragmentOutOfBounds,
+    PaddingShapeMismatch,
+    ViewOutOfBounds,
+    PartitionAxisDuplicate,
+    PartitionAxisOutOfBounds,
+    ReplicaDeclarationInvalid,
+    ReplicaMemberOutOfBounds,
+    TopologyCoordinateInvalid,
+    TopologyCoordinateDuplicate,
+    EvidenceRefInvalid,
+    PayloadKeyMissing,
+    PayloadShapeMismatch,
+    PayloadDtypeMismatch,
+    FragmentDigestMismatch,
+    ChecksumMismatch,
+    LogicalTensorMetadataMismatch,
+    ReplicaCountMismatch,
+    ReplicaMembersMissing,
+    ReplicaMetadataMismatch,
+    ReplicaDigestMismatch,
+    CoverageOverlap,
+    CoverageGap,
+    ZeroTensorRepresentationAmbiguous,
+    TieGroupMemberMissing,
+    TieGroupMetadataMismatch,
+    TieGroupContentMismatch,
+    ManifestDigestMismatch,
+    TargetInvalid,
+    OracleMissing,
+    OracleDigestMismatch,
+    OracleContentMismatch,
 }
 
 impl Detail {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|detail| detail.name() == name)
+        name.parse().ok()
+    }
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::SchemaIdUnsupported
+            | Self::SchemaVersionUnsupported
+            | Self::FormatUnsupported => "DCI_UNSUPPORTED_FORMAT_OR_VERSION",
+            Self::ResourceManifestBomb | Self::MaxFragments | Self::MaxDimensions => {
+                "DCI_RESOURCE_LIMIT"
+            }
+            Self::PathTraversal
+            | Self::MissingShard
+            | Self::SourceSymlink
+            | Self::SourceSpecialFile
+            | Self::TruncatedShard
+            | Self::ShardMalformed
+            | Self::ExtraShard => "DCI_SOURCE_BOUNDARY_VIOLATION",
+            _ => "DCI_VALIDATION_FAILED",
+        }
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {
@@ -113,12 +126,6 @@ impl Detail {
             files: Vec::new(),
             tensors: Vec::new(),
         }
-    }
-}
-
-impl fmt::Display for Detail {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.name())
     }
 }
 

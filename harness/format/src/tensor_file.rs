@@ -53,17 +53,22 @@ pub struct Header {
 impl Header {
     /// Reads the header and checks it against the file's length. Refusals name the file, not its folder.
     pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_from(path, 0)
+    }
+
+    /// [`Header::read`] for a safetensors that fills a file from byte `start` on.
+    pub fn read_from(path: &Path, start: u64) -> Result<Self, Error> {
         let name = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
         let file = open_regular(path).map_err(Error::io("open", path))?;
-        Self::read_open(&file, path).map_err(|error| match error {
+        Self::read_open(&file, path, start).map_err(|error| match error {
             Error::Refused(refusal) => refusal.within(name).in_file(path).into(),
             failed => failed,
         })
     }
 
-    fn read_open(file: &File, path: &Path) -> Result<Self, Error> {
+    fn read_open(file: &File, path: &Path, start: u64) -> Result<Self, Error> {
         let read = |buffer: &mut [u8], offset| {
-            read_at(file, buffer, offset).map_err(|cause| match cause.kind() {
+            read_at(file, buffer, start + offset).map_err(|cause| match cause.kind() {
                 ErrorKind::UnexpectedEof => Detail::TruncatedShard
                     .because("it shrank while it was read")
                     .into(),
@@ -71,11 +76,17 @@ impl Header {
             })
         };
         let file_len = file.metadata().map_err(Error::io("read", path))?.len();
+        let file_len = file_len.saturating_sub(start);
         let mut prefix = vec![0; file_len.min(9) as usize];
         read(&mut prefix, 0)?;
         let mut json = vec![0; json_len(&prefix, file_len)?];
         read(&mut json, 8)?;
-        Ok(Self::from_json(&json, file_len)?)
+        let mut header = Self::from_json(&json, file_len)?;
+        header.file_len += start;
+        for entry in header.entries.values_mut() {
+            entry.start += start;
+        }
+        Ok(header)
     }
 
     /// The header of a file that is in memory.

@@ -4,10 +4,15 @@
 //! field's refusal, and an integer past 64 bits is not mistaken for a float.
 
 mod document;
+mod faults;
+mod fragment;
+mod lists;
 mod object;
-mod record;
+mod piece;
 mod structure;
+#[cfg(test)]
+mod tests;
 mod value;
 
-pub use document::{CaseFile, parse_job, read_manifest};
+pub use document::{CaseFile, JobFile, parse_job, read_manifest};
 pub(crate) use structure::check_structure;

@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::Deserializer as _;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::structure::unescape;
@@ -22,7 +23,16 @@ pub(super) struct Json<'a> {
 pub(super) struct Object<'a> {
     whole: Json<'a>,
     fields: Vec<(Cow<'a, str>, Json<'a>)>,
+    missing: Vec<String>,
 }
+
+pub(super) struct JsonList<'a> {
+    /// The first of them, up to the limit that was asked for.
+    pub(super) items: Vec<Json<'a>>,
+    pub(super) len: usize,
+}
+
+pub(super) type ParseWarnings = BTreeSet<String>;
 
 impl<'a> Json<'a> {
     pub(super) fn document(document: &'a str) -> Self {
@@ -52,19 +62,18 @@ impl<'a> Json<'a> {
 
     /// For fields that have no refusal of their own.
     pub(super) fn typed<T: DeserializeOwned>(self, field: &str) -> Result<T, Refusal> {
-        serde_json::from_str(self.text).map_err(|error| {
-            let message = error.to_string();
-            let cause = message
-                .rsplit_once(" at line ")
-                .map_or(&*message, |(cause, _)| cause);
-            self.malformed(format!("{}, in {field}", shortened(cause, 160)))
+        // By way of a `Value`, whose errors have no position: it would be one within this field.
+        let value = serde_json::from_str::<Value>(self.text);
+        value.and_then(serde_json::from_value).map_err(|error| {
+            let cause = shortened(&error.to_string(), 160);
+            self.malformed(format!("{cause}, in {field}"))
         })
     }
 
-    /// The first `limit` items of a list and the count of all; `None` for any other JSON.
-    pub(super) fn list(self, limit: usize) -> Option<(Vec<Self>, usize)> {
+    /// `None` for JSON that is no list.
+    pub(super) fn list(self, limit: usize) -> Option<JsonList<'a>> {
         serde_json::Deserializer::from_str(self.text)
-            .deserialize_seq(Items(self, limit))
+            .deserialize_seq(ItemVisitor { list: self, limit })
             .ok()
     }
 
@@ -72,12 +81,13 @@ impl<'a> Json<'a> {
         let is_document = std::ptr::eq(self.text, self.document);
         let mut parser = serde_json::Deserializer::from_str(self.text);
         match parser
-            .deserialize_map(Fields(self))
+            .deserialize_map(FieldVisitor(self))
             .and_then(|fields| parser.end().map(|()| fields))
         {
             Ok(fields) => Ok(Object {
                 whole: self,
                 fields,
+                missing: Vec::new(),
             }),
             Err(error) if is_document => Err(Detail::ManifestMalformed.because(format!(
                 "not a JSON object: {}",
@@ -97,37 +107,76 @@ impl fmt::Display for Json<'_> {
 }
 
 impl<'a> Object<'a> {
+    pub(super) fn has_non_null(&self, name: &str) -> bool {
+        let mut fields = self.fields.iter();
+        fields.any(|(key, value)| key == name && !value.is_null())
+    }
+
+    /// `None` for `null` too.
     pub(super) fn optional(&mut self, name: &str) -> Option<Json<'a>> {
+        self.take(name)?.non_null()
+    }
+
+    /// A missing field is noted for [`Object::finish`] to refuse. Until then its value means nothing.
+    pub(super) fn required(&mut self, name: &str) -> Json<'a> {
+        self.take(name).unwrap_or_else(|| {
+            self.missing.push(name.to_owned());
+            self.whole
+        })
+    }
+
+    /// The required fields of a required object.
+    pub(super) fn nested<const N: usize>(
+        &mut self,
+        name: &str,
+        fields: [&str; N],
+        warnings: &mut ParseWarnings,
+    ) -> Result<[Json<'a>; N], Refusal> {
+        let Some(value) = self.take(name) else {
+            self.missing
+                .extend(fields.map(|field| format!("{name}.{field}")));
+            return Ok([self.whole; N]);
+        };
+        let mut inner = value.object(name)?;
+        let values = fields.map(|field| inner.required(field));
+        self.missing
+            .extend(inner.missing.iter().map(|field| format!("{name}.{field}")));
+        inner.warn_of_unknown(name, warnings);
+        Ok(values)
+    }
+
+    fn take(&mut self, name: &str) -> Option<Json<'a>> {
         let position = self.fields.iter().position(|(key, _)| key == name)?;
         Some(self.fields.swap_remove(position).1)
     }
 
-    pub(super) fn required<const N: usize>(
-        &mut self,
-        names: [&str; N],
-    ) -> Result<[Json<'a>; N], Refusal> {
-        let mut values = [self.whole; N];
-        for (value, name) in values.iter_mut().zip(names) {
-            *value = (self.optional(name)).ok_or_else(|| {
-                self.whole
-                    .malformed(format!("missing field \"{name}\" in the object"))
-            })?;
-        }
-        Ok(values)
+    /// Refuses the object if it lacks fields, and warns of those that nobody asked for.
+    pub(super) fn finish(self, place: &str, warnings: &mut ParseWarnings) -> Result<(), Refusal> {
+        self.warn_of_unknown(place, warnings);
+        let names: Vec<String> = self.missing.iter().map(|name| quoted(name)).collect();
+        let what = match names.len() {
+            0 => return Ok(()),
+            1 => "missing field",
+            _ => "missing fields",
+        };
+        Err(self
+            .whole
+            .malformed(format!("{what} {} in the object", names.join(", "))))
     }
 
-    /// Notes the fields that nobody asked for.
-    pub(super) fn finish(self, place: &str, warnings: &mut BTreeSet<String>) {
-        let unknown = self.fields.iter().take(8);
-        warnings.extend(
-            unknown.map(|(key, _)| format!("unknown field {} in {place} is ignored", quoted(key))),
-        );
+    fn warn_of_unknown(&self, place: &str, warnings: &mut ParseWarnings) {
+        for (key, _) in self.fields.iter().take(8) {
+            warnings.insert(format!(
+                "unknown field {} in {place} is ignored",
+                quoted(key)
+            ));
+        }
     }
 }
 
-struct Fields<'a>(Json<'a>);
+struct FieldVisitor<'a>(Json<'a>);
 
-impl<'a> Visitor<'a> for Fields<'a> {
+impl<'a> Visitor<'a> for FieldVisitor<'a> {
     type Value = Vec<(Cow<'a, str>, Json<'a>)>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -150,26 +199,30 @@ impl<'a> Visitor<'a> for Fields<'a> {
     }
 }
 
-struct Items<'a>(Json<'a>, usize);
+struct ItemVisitor<'a> {
+    list: Json<'a>,
+    limit: usize,
+}
 
-impl<'a> Visitor<'a> for Items<'a> {
-    type Value = (Vec<Json<'a>>, usize);
+impl<'a> Visitor<'a> for ItemVisitor<'a> {
+    type Value = JsonList<'a>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a list")
     }
 
     fn visit_seq<S: SeqAccess<'a>>(self, mut list: S) -> Result<Self::Value, S::Error> {
-        let (mut items, mut count) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut len = 0;
         while let Some(item) = list.next_element::<&RawValue>()? {
-            count += 1;
-            if count <= self.1 {
+            len += 1;
+            if len <= self.limit {
                 items.push(Json {
                     text: item.get(),
-                    ..self.0
+                    ..self.list
                 });
             }
         }
-        Ok((items, count))
+        Ok(JsonList { items, len })
     }
 }

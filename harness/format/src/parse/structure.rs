@@ -34,7 +34,9 @@ pub(crate) fn check_structure(text: &str) -> Result<(), Refusal> {
         Err(detail.because(format!("{what} at line {line} column {column}")))
     };
     let mut open: Vec<Keys> = (0..=Limits::NESTING).map(|_| Keys::default()).collect();
-    let (mut depth, mut position, mut last_string) = (0, 0, None);
+    let mut depth = 0;
+    let mut position = 0;
+    let mut last_string = None;
     while let Some(&byte) = bytes.get(position) {
         match byte {
             b'{' | b'[' if depth == Limits::NESTING => {

@@ -1,7 +1,26 @@
 //! Single fields: names, dtypes, integers and shapes.
 
-use super::object::Json;
+use super::object::{Json, JsonList};
 use crate::{Detail, Dtype, Limits, Refusal, Schema};
+
+/// No list in a record has a reason to be longer, and each item costs far more memory than its text.
+const MAX_LIST: usize = 1 << 16;
+
+/// `detail` is for a value that is no list.
+pub(super) fn short_list<'a>(
+    value: Json<'a>,
+    field: &str,
+    detail: Detail,
+) -> Result<Vec<Json<'a>>, Refusal> {
+    match value.list(MAX_LIST) {
+        None => Err(detail.because(format!("{field} is {value}, not a list"))),
+        Some(JsonList { len, .. }) if len > MAX_LIST => {
+            let why = format!("{field} has {len} items, and the limit is {MAX_LIST}");
+            Err(Detail::ResourceManifestBomb.because(why))
+        }
+        Some(list) => Ok(list.items),
+    }
+}
 
 pub(super) fn identifier(value: Json, field: &str) -> Result<String, Refusal> {
     let why = match value.string() {
@@ -68,7 +87,7 @@ pub(super) fn count(value: Json, field: &str) -> Result<u64, Refusal> {
 /// One count for each axis. `axes` is the length that the global shape has set, if any.
 pub(super) fn per_axis(value: Json, field: &str, axes: Option<usize>) -> Result<Vec<u64>, Refusal> {
     let limit = Limits::DIMENSIONS;
-    let Some((items, len)) = value.list(limit) else {
+    let Some(JsonList { items, len }) = value.list(limit) else {
         return Err(Detail::DimensionMismatch
             .because(format!("{field} is {value}, not a list of integers")));
     };
