@@ -3,36 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Dtype, Limits, Piece, Suite, element_count,
-    to_canonical_json,
+    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Dtype, Limits, Piece, Suite, to_canonical_json,
 };
-use safetensors::tensor::TensorView;
 use serde_json::Value;
 
 use crate::record_edit::RecordEdit;
 use crate::records::seal;
 use crate::scene::Scene;
+use crate::shard::{FileStyle, Shard, Stored};
 use crate::values::POISON;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Stored {
-    pub(crate) dtype: Dtype,
-    pub(crate) shape: Vec<u64>,
-    pub(crate) bytes: Vec<u8>,
-}
-
-impl Stored {
-    pub(crate) fn filled(dtype: Dtype, shape: &[u64], byte: u8) -> Self {
-        let len = element_count(shape).unwrap_or(0) as usize * dtype.width();
-        Self {
-            dtype,
-            shape: shape.to_vec(),
-            bytes: vec![byte; len],
-        }
-    }
-}
-
-pub(crate) type Shard = BTreeMap<String, Stored>;
 
 pub(crate) struct Draft {
     pub(crate) case: Case,
@@ -46,6 +25,7 @@ pub(crate) struct Draft {
     pub(crate) labels: Option<Vec<String>>,
     /// Whether fragments carry digests.
     pub(crate) has_digests: bool,
+    pub(crate) file_style: FileStyle,
     pub(crate) record_edit: Option<RecordEdit>,
     pub(crate) file_edit: Option<FileEdit>,
 }
@@ -76,6 +56,7 @@ impl Draft {
             hint_is_evident,
             labels: None,
             has_digests: true,
+            file_style: FileStyle::Library,
             record_edit: None,
             file_edit: None,
         }
@@ -96,13 +77,6 @@ impl Draft {
         for index in 0..self.case.fragments.len() {
             self.cut_fragment(index);
         }
-        for index in 0..self.case.fragments.len() {
-            self.digest_fragment(index);
-        }
-    }
-
-    /// Makes the digests, if there are any, true to the payloads as they are now.
-    pub(crate) fn digest_fragments(&mut self) {
         for index in 0..self.case.fragments.len() {
             self.digest_fragment(index);
         }
@@ -185,7 +159,7 @@ impl Draft {
     fn take_shards(&mut self) -> CaseFiles {
         let mut files = CaseFiles::new();
         for (name, shard) in std::mem::take(&mut self.shards) {
-            files.insert(name, serialize(&shard));
+            files.insert(name, self.file_style.write(&shard));
         }
         if let Some(FileEdit { file, change }) = self.file_edit.take()
             && let Some(bytes) = files.remove(&file).and_then(change)
@@ -199,7 +173,10 @@ impl Draft {
                 whole.insert(oracle.payload_key.clone(), stored);
             }
         }
-        files.insert(self.case.oracle_file.clone(), serialize(&whole));
+        files.insert(
+            self.case.oracle_file.clone(),
+            FileStyle::Library.write(&whole),
+        );
         files
     }
 
@@ -231,16 +208,4 @@ pub(crate) fn byte_runs(piece: &Piece) -> impl Iterator<Item = ByteRun> {
             len: len as usize * width,
         })
     })
-}
-
-fn serialize(shard: &Shard) -> Vec<u8> {
-    let views = shard.iter().map(|(key, stored)| {
-        let shape = stored.shape.iter().map(|&size| size as usize).collect();
-        (
-            key,
-            TensorView::new(stored.dtype.to_safetensors(), shape, &stored.bytes)
-                .expect("a payload's bytes fit its shape"),
-        )
-    });
-    safetensors::serialize(views, None).expect("a generated shard has a small header")
 }

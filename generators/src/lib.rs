@@ -18,10 +18,12 @@ mod recipe;
 mod record_edit;
 mod records;
 mod scene;
+mod shard;
 mod sketch;
 mod streamed;
 mod tensor;
 mod values;
+mod views;
 
 pub use catalog::{QUICK, catalog, large_catalog};
 pub use draft::Made;

@@ -37,9 +37,11 @@ struct Harm {
 /// How much it takes to make a case.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Weight {
+    /// Kept in `cases/`.
+    Committed,
+    /// Small, but left out of `cases/` to keep that under 10 MB.
     Light,
     /// Megabytes of data, or a thousand records.
-    #[allow(dead_code)]
     Heavy,
     /// More than memory holds.
     Large,
@@ -58,7 +60,7 @@ pub(crate) fn case(
         source: source.into(),
         target: None,
         model: None,
-        salt: Dtype::bits(&Digest::of(id.as_bytes()).bytes()[..8]),
+        salt: salt_of(&id),
     };
     Recipe {
         family: "",
@@ -69,6 +71,10 @@ pub(crate) fn case(
         harm: None,
         weight: Weight::Light,
     }
+}
+
+fn salt_of(id: &str) -> u64 {
+    Dtype::bits(&Digest::of(id.as_bytes()).bytes()[..8])
 }
 
 /// A recipe of the `models` suite.
@@ -125,6 +131,13 @@ impl Recipe {
         }
     }
 
+    /// A damaged twin with values of its own, so that whatever a backend keeps of it shows in the control.
+    pub(crate) fn damaged_afresh(&self, id: String, damage: &'static Damage) -> Self {
+        let mut twin = self.damaged(id, damage);
+        Arc::make_mut(&mut twin.scene).salt = salt_of(&twin.id);
+        twin
+    }
+
     pub fn suite(&self) -> Suite {
         match &self.harm {
             _ if self.scene.model.is_some() => Suite::Models,
@@ -144,12 +157,12 @@ impl Recipe {
 
     /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
     pub fn is_heavy(&self) -> bool {
-        self.weight != Weight::Light
+        matches!(self.weight, Weight::Heavy | Weight::Large)
     }
 
     /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.
     pub fn is_committed(&self) -> bool {
-        !self.is_heavy() && self.scene.model.is_none()
+        self.weight == Weight::Committed
     }
 
     /// Elements in all its logical tensors.

@@ -19,6 +19,7 @@ use crate::quirks::{self, view_source, view_target};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
+use crate::views;
 
 const NAMES: [&str; 3] = ["w", "b.10", "b.2"];
 
@@ -37,13 +38,13 @@ const QUIRKS: &[Quirk] = &[
     quirks::replica_members_reversed,
     quirks::poison_differs_by_rank,
     quirks::padding_declared_everywhere,
-    |draft| view_source(draft, quirks::offset_view),
-    |draft| view_source(draft, quirks::stepped_view),
-    |draft| view_source(draft, quirks::window_view),
-    |draft| view_source(draft, quirks::column_major_view),
-    |draft| view_target(draft, quirks::offset_view),
-    |draft| view_target(draft, quirks::stepped_view),
-    |draft| view_target(draft, quirks::window_view),
+    |draft| view_source(draft, views::offset_view),
+    |draft| view_source(draft, views::stepped_view),
+    |draft| view_source(draft, views::window_view),
+    |draft| view_source(draft, views::column_major_view),
+    |draft| view_target(draft, views::offset_view),
+    |draft| view_target(draft, views::stepped_view),
+    |draft| view_target(draft, views::window_view),
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -71,6 +71,13 @@ impl Tensor {
     }
 }
 
+pub(crate) fn by_name(tensors: &[Tensor]) -> BTreeMap<&str, &Tensor> {
+    tensors
+        .iter()
+        .map(|tensor| (&*tensor.name, tensor))
+        .collect()
+}
+
 /// One for each tensor. Positions run on from tensor to tensor, so a value also tells whose it is.
 pub(crate) fn sequences(tensors: &[Tensor], salt: u64) -> Vec<Sequence> {
     let mut sequences: Vec<Sequence> = Vec::new();

@@ -22,7 +22,6 @@ pub(crate) enum Values {
     /// Random bits: quick to make by the gigabyte.
     Noise,
     /// Floats such as training leaves: random, from 2^-8 to 1 in size, and still distinct in bfloat16.
-    #[allow(dead_code)]
     Weights,
 }
 

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{CASE_FILE, CaseFile, Limits, Oracle, Piece, row_major_strides, unravel};
-use reshardcheck_generators::catalog;
+use reshardcheck_format::{Case, Oracle, Piece, Suite, job_hint, row_major_strides, unravel};
+use reshardcheck_generators::{Draws, Recipe, catalog};
 use serde_json::Value;
 
 /// A stored element: its tensor and flat position there, or padding.
@@ -78,6 +78,16 @@ fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Vec<
             count,
             rank,
         ),
+        ("padded_fused", _) => {
+            let mut rest = axis;
+            let mut held = Vec::new();
+            for size in numbers(&placement["sizes"]) {
+                let part = rest.split_off(..size as usize).unwrap();
+                let total = size.next_multiple_of(field("multiple") * count);
+                held.extend(padded_chunk(part, total, count, rank));
+            }
+            held
+        }
         ("strided_shard", _) => (0..field("split_factor"))
             .flat_map(|part| chunk(&chunk(axis, field("split_factor"), part), count, rank))
             .collect(),
@@ -352,34 +362,101 @@ fn by_fragments<'a>(pieces: impl Iterator<Item = &'a Piece>) -> Placed {
     placed
 }
 
+/// This reader is too slow for larger cases, whose layouts are of the same kinds.
+const MOST_ELEMENTS: u64 = 10_000;
+
+fn made(recipe: &Recipe) -> Case {
+    recipe.make().unwrap().file.case
+}
+
+fn small_recipes(suite: Suite) -> Vec<Recipe> {
+    let mut recipes = catalog();
+    recipes.retain(|recipe| {
+        recipe.suite() == suite && !recipe.is_heavy() && recipe.elements() <= MOST_ELEMENTS
+    });
+    recipes
+}
+
+fn assert_gives_the_source(hint: &Value, case: &Case) {
+    let pieces = case.fragments.iter().map(|fragment| &fragment.piece);
+    let is_true = by_hint(hint, &case.oracles, case.world_size) == by_fragments(pieces);
+    assert!(is_true, "the source of {}: {hint}", case.case_id);
+}
+
 #[test]
-fn every_hint_gives_the_fragments() {
-    let mut hints = 0;
-    for recipe in catalog().iter().filter(|recipe| recipe.control().is_none()) {
-        let text = String::from_utf8(recipe.build().unwrap().remove(CASE_FILE).unwrap()).unwrap();
-        let case = CaseFile::parse(&text, Limits::default()).unwrap().case;
-        if let Some(hint) = &case.layout {
-            let pieces = case.fragments.iter().map(|fragment| &fragment.piece);
-            assert!(
-                by_hint(hint, &case.oracles, case.world_size) == by_fragments(pieces),
-                "the source of {}",
-                recipe.id
-            );
-            hints += 1;
+fn most_sound_jobs_have_a_hint_and_every_hint_gives_the_fragments() {
+    let cases: Vec<Case> = small_recipes(Suite::Exact).iter().map(made).collect();
+    let mut hinted = 0;
+    for case in &cases {
+        if let Some(hint) = job_hint(case, None) {
+            assert_gives_the_source(&hint, case);
+            hinted += 1;
         }
-        if let Some((target, hint)) = case
-            .target
-            .as_ref()
-            .and_then(|target| Some((target, target.layout.as_ref()?)))
+        if let Some(target) = &case.target
+            && let Some(hint) = &target.layout
         {
+            let by_hint = by_hint(hint, &case.oracles, target.world_size);
             assert!(
-                by_hint(hint, &case.oracles, target.world_size)
-                    == by_fragments(target.fragments.iter()),
+                by_hint == by_fragments(target.fragments.iter()),
                 "the target of {}",
-                recipe.id
+                case.case_id
             );
-            hints += 1;
         }
     }
-    assert!(hints > 400, "only {hints} hints were checked");
+    assert!(
+        100 * hinted >= 95 * cases.len(),
+        "{hinted} of {} jobs have a hint",
+        cases.len()
+    );
+}
+
+#[test]
+fn hints_that_are_worked_out_give_the_fragments_of_random_cases() {
+    for draw in Draws::new(0, 0.0).take(400) {
+        let recipe = draw.sketch().recipes("random", "").remove(0);
+        if recipe.elements() <= MOST_ELEMENTS {
+            let mut case = made(&recipe);
+            case.layout = None;
+            if let Some(hint) = job_hint(&case, None) {
+                assert_gives_the_source(&hint, &case);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_case_in_the_base_schema_gets_the_recipe_that_cut_it() {
+    let recipes = small_recipes(Suite::Exact);
+    for (id, cut) in [
+        ("chunk-uneven-merge", "chunk"),
+        ("tensor-split-merge", "tensor_split"),
+    ] {
+        let case = made(recipes.iter().find(|recipe| recipe.id == id).unwrap());
+        assert_eq!(case.layout, None);
+        assert_eq!(
+            job_hint(&case, None).unwrap()["tensors"]["w"]["placements"][0]["cut"],
+            cut
+        );
+    }
+}
+
+#[test]
+fn the_hint_of_a_damaged_job_gives_the_damaged_fragments() {
+    let all = catalog();
+    let mut hinted = 0;
+    let damaged = [small_recipes(Suite::Refuse), small_recipes(Suite::Manifest)].concat();
+    for recipe in &damaged {
+        let control = all
+            .iter()
+            .find(|other| Some(&*other.id) == recipe.control());
+        let case = made(recipe);
+        if let Some(hint) = job_hint(&case, control.map(made).as_ref()) {
+            assert_gives_the_source(&hint, &case);
+            hinted += 1;
+        }
+    }
+    assert!(
+        2 * hinted > damaged.len(),
+        "only {hinted} damaged jobs have a hint"
+    );
 }

@@ -4,9 +4,10 @@ use reshardcheck_format::{View, element_count};
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, chunk, flat, line, mesh, rule, strided};
-use crate::quirks::{column_major_view, view_target};
+use crate::quirks::view_target;
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
+use crate::views::column_major_view;
 
 fn flat_column_major_view(shape: &[u64]) -> View {
     View {

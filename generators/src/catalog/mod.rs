@@ -1,17 +1,26 @@
 //! The corpus, as recipes. An id is never changed or reused: users' baselines name it.
 
+mod attention;
 mod combined;
 mod copies;
+mod counts;
 mod cuts;
 mod flat;
 mod fused;
+mod ladder;
 mod large;
 mod models;
 mod padding;
+mod parts;
+mod quantised;
 mod quick;
 mod records;
 mod refusals;
+mod rejections;
 mod shapes;
+mod stacks;
+mod storage;
+mod thresholds;
 mod values;
 mod views;
 mod ways;
@@ -20,8 +29,30 @@ pub use quick::QUICK;
 
 use crate::recipe::{Recipe, Weight};
 
-/// Every case of the committed corpus, sorted by id.
+/// Every case but those of the `large` suite, sorted by id. Nothing is cut until a recipe is made.
 pub fn catalog() -> Vec<Recipe> {
+    let mut all = committed();
+    let made_at_run_time = [
+        ("parts", parts::recipes()),
+        ("attention", attention::recipes()),
+        ("quantised", quantised::recipes()),
+        ("stacks", stacks::recipes()),
+        ("storage", storage::recipes()),
+        ("ladder", ladder::recipes()),
+        ("thresholds", thresholds::recipes()),
+        ("counts", counts::recipes()),
+        ("rejections", rejections::controls()),
+    ];
+    for (family, recipes) in made_at_run_time {
+        all.extend(filed(family, recipes));
+    }
+    let damaged = rejections::damaged(&all);
+    all.extend(filed("rejections", damaged));
+    all.sort_by(|a, b| a.id.cmp(&b.id));
+    all
+}
+
+fn committed() -> Vec<Recipe> {
     let families = [
         ("cuts", cuts::lines()),
         ("meshes", cuts::meshes()),
@@ -42,17 +73,20 @@ pub fn catalog() -> Vec<Recipe> {
         ("combined", combined::recipes()),
         ("models", models::recipes()),
     ];
-    let mut all: Vec<Recipe> = families
-        .into_iter()
-        .flat_map(|(family, recipes)| filed(family, recipes))
-        .collect();
-    let (refuse, manifest) = (refusals::of_data(&all), refusals::of_manifests(&all));
-    all.extend(filed("refuse", refuse).chain(filed("manifest", manifest)));
-    all.sort_by(|a, b| a.id.cmp(&b.id));
-    all
+    let mut all = Vec::new();
+    for (family, recipes) in families {
+        all.extend(filed(family, recipes));
+    }
+    let refuse = refusals::of_data(&all);
+    let manifest = refusals::of_manifests(&all);
+    all.extend(filed("refuse", refuse));
+    all.extend(filed("manifest", manifest));
+    all.into_iter()
+        .map(|recipe| recipe.weighing(Weight::Committed))
+        .collect()
 }
 
-/// The cases that are made at run time and never committed.
+/// The `large` suite: cases that are streamed to disk.
 pub fn large_catalog() -> Vec<Recipe> {
     let recipes = filed("large", large::recipes());
     recipes

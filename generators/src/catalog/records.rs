@@ -1,12 +1,12 @@
 //! Awkward names, orders and descriptive fields. None of them may change where data goes.
 
-use reshardcheck_format::{Limits, Piece, Role};
+use reshardcheck_format::{Limits, Role};
 
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, only, sizes};
-use crate::quirks;
 use crate::quirks::Quirk;
+use crate::quirks::{self, both_sides, file_per_tensor};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 
@@ -119,37 +119,19 @@ fn crossed_file_names(draft: &mut Draft) {
     });
 }
 
-fn both_sides(draft: &mut Draft) -> impl Iterator<Item = &mut Piece> {
-    let source = draft
-        .case
-        .fragments
-        .iter_mut()
-        .map(|fragment| &mut fragment.piece);
-    source.chain(
-        draft
-            .case
-            .target
-            .iter_mut()
-            .flat_map(|target| &mut target.fragments),
-    )
-}
-
-fn file_per_tensor(draft: &mut Draft) {
-    both_sides(draft).for_each(|piece| piece.payload_file.insert_str(0, &piece.logical_tensor_id));
-}
-
 fn one_file(draft: &mut Draft) {
     quirks::opaque_keys(draft);
-    both_sides(draft)
-        .for_each(|piece| piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0)));
+    for piece in both_sides(draft) {
+        piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0));
+    }
     quirks::name_files(draft, |_| "all.safetensors".to_owned());
     quirks::name_target_files(draft, |_| "all.safetensors".to_owned());
 }
 
 fn last_fragment_apart(draft: &mut Draft) {
     if let Some(last) = draft.case.fragments.last_mut() {
-        (last.component_id, last.role) =
-            ("c".repeat(Limits::IDENTIFIER_BYTES), Role::PersistentBuffer);
+        last.component_id = "c".repeat(Limits::IDENTIFIER_BYTES);
+        last.role = Role::PersistentBuffer;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Damaged cases: each kind of damage across the families of layout.
 
+use super::ways::control;
 use crate::damage::{data, manifest};
 use crate::recipe::Recipe;
 
@@ -258,13 +259,6 @@ const DAMAGED: &[(&str, &str, &[&str])] = &[
     ),
     ("tied-both-in-flat-buffer", "flat", &["tie-last-bit"]),
 ];
-
-fn control<'a>(valid: &'a [Recipe], id: &str) -> &'a Recipe {
-    valid
-        .iter()
-        .find(|recipe| recipe.id == id)
-        .unwrap_or_else(|| panic!("the catalog has no control {id}"))
-}
 
 pub(super) fn of_data(valid: &[Recipe]) -> Vec<Recipe> {
     let damaged = |&(id, short, kinds): &'static (&str, &str, &[&str])| {

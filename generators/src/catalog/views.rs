@@ -5,14 +5,14 @@ use reshardcheck_format::Dtype;
 use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, rule, single, strided};
-use crate::quirks::Quirk;
-use crate::quirks::{
-    broadcast_view, column_major_view, loose_unit_stride_view, offset_view, stepped_view,
-    view_source, view_target, window_view,
-};
+use crate::quirks::{Quirk, view_source, view_target};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 use crate::values::Values;
+use crate::views::{
+    broadcast_view, column_major_view, loose_unit_stride_view, offset_view, stepped_view,
+    window_view,
+};
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let transposed = |ranks, dim| line(ranks, rule([chunk(dim)]).permute([1, 0]));

@@ -52,3 +52,8 @@ pub(super) fn three_ways(
     recipes.push(case(format!("{id}-reshard"), description, tensors, layout).to(other));
     recipes
 }
+
+pub(super) fn control<'a>(sound: &'a [Recipe], id: &str) -> &'a Recipe {
+    let found = sound.iter().find(|recipe| recipe.id == id);
+    found.unwrap_or_else(|| panic!("the catalog has no control {id}"))
+}

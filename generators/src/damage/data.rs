@@ -6,10 +6,15 @@ use reshardcheck_format::Detail::{
 };
 use reshardcheck_format::{Dtype, Replica, element_count};
 
+use super::bits::{
+    Alteration, flip_all, flip_block_end, flip_block_start, flip_first, flip_last, flip_last_byte,
+    flip_middle, flip_sign, flip_twice, flip_unsampled, swap_ends,
+};
+use super::edit::Pick;
 use super::edit::Pick::{First, Last, Middle};
-use super::edit::{Alteration, Pick};
 use super::kind::{Damage, damage};
-use crate::draft::{Draft, Stored};
+use crate::draft::Draft;
+use crate::shard::Stored;
 
 pub(crate) static ALL: &[Damage] = &[
     damage("gap-first", CoverageGap, "the first box is gone", |draft| {
@@ -148,6 +153,48 @@ pub(crate) static ALL: &[Damage] = &[
         |draft| diverge(draft, Last, Last, flip_all),
     ),
     damage(
+        "replica-last-byte",
+        ReplicaDigestMismatch,
+        "the last replica differs in its very last byte, which a comparison by whole words or blocks leaves out",
+        |draft| diverge(draft, Last, Last, flip_last_byte),
+    ),
+    damage(
+        "replica-unsampled",
+        ReplicaDigestMismatch,
+        "the last replica differs in one element that is at no end, middle or round step",
+        |draft| diverge(draft, Last, Last, flip_unsampled),
+    ),
+    damage(
+        "replica-block-start",
+        ReplicaDigestMismatch,
+        "the last replica differs in the first element of a block of any size that is a power of two",
+        |draft| diverge(draft, Last, Last, flip_block_start),
+    ),
+    damage(
+        "replica-block-end",
+        ReplicaDigestMismatch,
+        "the last replica differs in the last byte of a block of any size that is a power of two",
+        |draft| diverge(draft, Last, Last, flip_block_end),
+    ),
+    damage(
+        "replica-twice",
+        ReplicaDigestMismatch,
+        "the last replica has the same bit changed in two words, which cancels out in an exclusive or",
+        |draft| diverge(draft, Last, Last, flip_twice),
+    ),
+    damage(
+        "tie-last-byte",
+        TieGroupContentMismatch,
+        "the last tied tensor differs in its very last byte, which a comparison by whole words or blocks leaves out",
+        |draft| untie(draft, Last, flip_last_byte),
+    ),
+    damage(
+        "tie-unsampled",
+        TieGroupContentMismatch,
+        "the last tied tensor differs in one element that is at no end, middle or round step",
+        |draft| untie(draft, Last, flip_unsampled),
+    ),
+    damage(
         "tie-last-bit",
         TieGroupContentMismatch,
         "the last tied tensor differs in the lowest bit of its last element",
@@ -255,14 +302,13 @@ fn cut(mut bytes: Vec<u8>, count: usize) -> Option<Vec<u8>> {
 
 /// The boxes of tensors that have several, without their replicas.
 fn parts(draft: &Draft) -> Vec<usize> {
-    let is_part =
-        |&index: &usize| draft.piece(index).element_extent != draft.piece(index).global_shape;
-    draft
-        .filled()
-        .into_iter()
-        .filter(is_part)
-        .filter(|&index| draft.copies(index)[0] == index)
-        .collect()
+    let mut parts = draft.filled();
+    parts.dedup_by_key(|index| {
+        let piece = draft.piece(*index);
+        (&piece.logical_tensor_id, &piece.element_offset)
+    });
+    parts.retain(|&index| draft.piece(index).element_extent != draft.piece(index).global_shape);
+    parts
 }
 
 fn drop_box(draft: &mut Draft, pick: Pick) -> Option<()> {
@@ -333,34 +379,6 @@ fn undeclared_copy(draft: &mut Draft) -> Option<()> {
     draft.case.fragments.push(copy);
     draft.cut_fragment(draft.case.fragments.len() - 1);
     draft.alter(draft.case.fragments.len() - 1, flip_last)
-}
-
-fn flip_first(bytes: &mut [u8], _width: usize) {
-    bytes[0] ^= 1;
-}
-
-fn flip_middle(bytes: &mut [u8], width: usize) {
-    bytes[bytes.len() / width / 2 * width] ^= 1;
-}
-
-pub(super) fn flip_last(bytes: &mut [u8], width: usize) {
-    bytes[bytes.len() - width] ^= 1;
-}
-
-fn flip_all(bytes: &mut [u8], width: usize) {
-    bytes
-        .chunks_mut(width)
-        .for_each(|element| element[width.saturating_sub(2)] ^= 1);
-}
-
-fn flip_sign(bytes: &mut [u8], width: usize) {
-    // A bool has no sign, and no value but 0 and 1.
-    bytes[width - 1] ^= if width == 1 && bytes[0] <= 1 { 1 } else { 0x80 };
-}
-
-fn swap_ends(bytes: &mut [u8], width: usize) {
-    let last = bytes.len() - width;
-    (0..width).for_each(|byte| bytes.swap(byte, last + byte));
 }
 
 fn diverge(draft: &mut Draft, group: Pick, member: Pick, change: Alteration) -> Option<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use reshardcheck_format::Piece;
 
+use super::bits::Alteration;
 use crate::draft::{Draft, FileChange, FileEdit, byte_runs};
 use crate::layout::with_padding;
 
@@ -34,9 +35,7 @@ impl Draft {
 
     /// The fragments that hold elements, by tensor and then by position.
     pub(super) fn filled(&self) -> Vec<usize> {
-        let mut filled: Vec<usize> = (0..self.case.fragments.len())
-            .filter(|&index| !self.piece(index).is_empty())
-            .collect();
+        let mut filled = self.filled_where(|_| true);
         filled.sort_by_key(|&index| {
             (
                 &self.piece(index).logical_tensor_id,
@@ -48,32 +47,40 @@ impl Draft {
 
     /// A fragment and its replicas.
     pub(super) fn copies(&self, index: usize) -> Vec<usize> {
-        let place = |index: usize| {
-            (
-                &self.piece(index).logical_tensor_id,
-                &self.piece(index).element_offset,
-            )
-        };
-        self.filled()
-            .into_iter()
-            .filter(|&other| place(other) == place(index))
-            .collect()
+        let ours = self.piece(index);
+        self.filled_where(|piece| {
+            piece.element_offset == ours.element_offset
+                && piece.logical_tensor_id == ours.logical_tensor_id
+        })
+    }
+
+    /// The fragments that start at the same stored element as this one, itself too.
+    fn sharers(&self, index: usize) -> Vec<usize> {
+        let ours = self.piece(index);
+        self.filled_where(|piece| {
+            is_same_payload(piece, ours) && piece.stored_at().0 == ours.stored_at().0
+        })
     }
 
     /// Whether no other fragment reads any of this one's stored elements.
     pub(super) fn owns_its_bytes(&self, index: usize) -> bool {
-        let place = |piece: &Piece| {
-            (
-                piece.payload_file.clone(),
-                piece.payload_key.clone(),
-                piece.stored_at().0,
-            )
-        };
-        self.filled()
-            .into_iter()
-            .filter(|&other| place(self.piece(other)) == place(self.piece(index)))
-            .count()
-            == 1
+        self.sharers(index).len() == 1
+    }
+
+    fn filled_where(&self, test: impl Fn(&Piece) -> bool) -> Vec<usize> {
+        let indices = 0..self.case.fragments.len();
+        indices
+            .filter(|&index| !self.piece(index).is_empty() && test(self.piece(index)))
+            .collect()
+    }
+
+    /// Renews the digests of the fragments that are stored in this one's payload.
+    fn digest_payload(&mut self, index: usize) {
+        for other in 0..self.case.fragments.len() {
+            if is_same_payload(self.piece(other), self.piece(index)) {
+                self.digest_fragment(other);
+            }
+        }
     }
 
     /// Moves and resizes a box and its replicas along one axis. A plain payload is cut again to fit.
@@ -104,8 +111,8 @@ impl Draft {
                 self.remove_payload(copy)?;
                 self.cut_fragment(copy);
             }
+            self.digest_payload(copy);
         }
-        self.digest_fragments();
         Some(())
     }
 
@@ -148,7 +155,7 @@ impl Draft {
         if self.region_bytes(index) == before {
             return None;
         }
-        self.digest_fragments();
+        self.digest_payload(index);
         Some(())
     }
 
@@ -169,5 +176,6 @@ impl Draft {
     }
 }
 
-/// Changes a box's bytes, given the width of an element.
-pub(super) type Alteration = fn(&mut [u8], usize);
+pub(super) fn is_same_payload(a: &Piece, b: &Piece) -> bool {
+    a.payload_file == b.payload_file && a.payload_key == b.payload_key
+}

@@ -4,7 +4,7 @@ use reshardcheck_format::Detail::*;
 use reshardcheck_format::{Digest, Dtype, Fragment, PaddingSemantic, Role, StageAction, View};
 use serde_json::{Value, json};
 
-use super::data::flip_last;
+use super::bits::flip_last;
 use super::edit::Pick::{First, Last};
 use super::kind::{Damage, damage};
 use crate::draft::Draft;

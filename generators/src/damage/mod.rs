@@ -1,5 +1,6 @@
 //! Ways to damage a valid case so that it must be refused.
 
+mod bits;
 pub(crate) mod data;
 mod edit;
 mod kind;

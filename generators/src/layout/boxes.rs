@@ -1,10 +1,12 @@
 //! Boxes given one by one.
 
+use std::collections::BTreeMap;
+
 use reshardcheck_format::{PaddingSemantic, Piece};
 use serde::Serialize;
 
 use super::pieces::{Pad, on_rank, with_padding};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, by_name};
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Boxes {
@@ -69,28 +71,32 @@ impl Boxes {
     }
 
     pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
-        let piece = |(position, placed): (usize, &Placed)| {
-            let tensor = tensors.iter().find(|tensor| tensor.name == placed.tensor)?;
-            let mut piece = on_rank(tensor, placed.rank).with_box(&placed.offset, &placed.extent);
-            let is_sibling =
-                |other: &&Placed| (&other.tensor, other.rank) == (&placed.tensor, placed.rank);
-            if self.boxes.iter().filter(is_sibling).count() > 1 {
-                piece.payload_key = format!(
-                    "{}#{}",
-                    tensor.name,
-                    self.boxes[..position].iter().filter(is_sibling).count()
-                );
+        let by_name = by_name(tensors);
+        let mut siblings: BTreeMap<(&str, u64), Vec<usize>> = BTreeMap::new();
+        for (position, placed) in self.boxes.iter().enumerate() {
+            let on_rank = siblings.entry((&placed.tensor, placed.rank)).or_default();
+            on_rank.push(position);
+        }
+        let mut pieces = Vec::new();
+        for (position, placed) in self.boxes.iter().enumerate() {
+            let name = placed.tensor.as_str();
+            let mut piece =
+                on_rank(by_name[name], placed.rank).with_box(&placed.offset, &placed.extent);
+            let siblings = &siblings[&(name, placed.rank)];
+            if siblings.len() > 1 {
+                let number = siblings.partition_point(|&other| other < position);
+                piece.payload_key = format!("{name}#{number}");
             }
-            Some(match &placed.pad {
-                Some(pad) => with_padding(
+            if let Some(pad) = &placed.pad {
+                piece = with_padding(
                     piece,
                     &pad.before,
                     &pad.after,
                     PaddingSemantic::ProducerDeclared,
-                ),
-                None => piece,
-            })
-        };
-        self.boxes.iter().enumerate().filter_map(piece).collect()
+                );
+            }
+            pieces.push(piece);
+        }
+        pieces
     }
 }

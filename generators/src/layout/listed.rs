@@ -14,7 +14,6 @@ pub(crate) struct Listed {
 }
 
 /// `pieces` is called only when the case is made. Each piece needs a `rank` coordinate.
-#[allow(dead_code)]
 pub(crate) fn listed(
     world_size: u64,
     topology: &[(&str, u64)],

@@ -10,10 +10,9 @@ mod placement;
 
 pub(crate) use boxes::{Boxes, boxes};
 pub(crate) use flat::{Flat, Scheme, flat};
-#[allow(unused_imports)]
 pub(crate) use listed::{Listed, listed};
-pub(crate) use mesh::{Mesh, line, mesh, rule, single};
-pub(crate) use pieces::{Side, with_padding};
+pub(crate) use mesh::{Mesh, Rule, line, mesh, rule, single};
+pub(crate) use pieces::{Side, on_rank, with_padding};
 pub(crate) use placement::{Placement, chunk, fused, only, padded, sizes, split, strided};
 use reshardcheck_format::Piece;
 use serde::Serialize;

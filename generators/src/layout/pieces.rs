@@ -18,7 +18,7 @@ pub(crate) struct Pad {
 }
 
 /// A tensor, whole, in a rank's file.
-pub(super) fn on_rank(tensor: &Tensor, rank: u64) -> Piece {
+pub(crate) fn on_rank(tensor: &Tensor, rank: u64) -> Piece {
     let piece = Piece::whole(
         &tensor.name,
         tensor.dtype,

@@ -24,6 +24,11 @@ pub(crate) enum Placement {
         parts: Vec<FusedPart>,
         interleave: bool,
     },
+    PaddedFused {
+        dim: usize,
+        sizes: Vec<u64>,
+        multiple: u64,
+    },
     Vocab {
         dim: usize,
         multiple: u64,
@@ -173,6 +178,7 @@ impl Placement {
             Self::Shard { dim, .. }
             | Self::StridedShard { dim, .. }
             | Self::Fused { dim, .. }
+            | Self::PaddedFused { dim, .. }
             | Self::Vocab { dim, .. }
             | Self::BlockScale { dim, .. } => Some(dim),
         }
@@ -227,6 +233,11 @@ impl Placement {
             Self::Fused {
                 parts, interleave, ..
             } => return fused_ranges(parts, *interleave, count, index),
+            Self::PaddedFused {
+                sizes, multiple, ..
+            } => {
+                return padded_fused_ranges(sizes, *multiple, count, index);
+            }
         };
         Vec::from([range])
     }
@@ -251,4 +262,38 @@ fn fused_ranges(parts: &[FusedPart], interleave: bool, count: u64, index: u64) -
         }
     }
     ranges
+}
+
+/// The rank's share of each part, and after it a range past the end of the axis, which stands for padding.
+fn padded_fused_ranges(sizes: &[u64], multiple: u64, count: u64, index: u64) -> Vec<Range<u64>> {
+    let len: u64 = sizes.iter().sum();
+    let mut ranges = Vec::new();
+    let mut part_start = 0;
+    for &size in sizes {
+        let share = size.next_multiple_of(multiple * count) / count;
+        let start = size.min(index * share);
+        let end = size.min(start + share);
+        ranges.push(part_start + start..part_start + end);
+        ranges.push(len..len + share - (end - start));
+        part_start += size;
+    }
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_beyond_the_kv_heads_share_one() {
+        let qkv = fused(0, &[(8, 4), (4, 2), (4, 2)], false);
+        assert_eq!(qkv.keeps(16, 4, 1), [2..4, 8..10, 12..14]);
+        assert_eq!(qkv.keeps(16, 4, 2), [4..6, 10..12, 14..16]);
+    }
+
+    #[test]
+    fn each_padded_part_is_followed_by_its_own_padding() {
+        let ranges = padded_fused_ranges(&[5, 3], 2, 2, 1);
+        assert_eq!(ranges, [4..5, 8..11, 7..8, 8..9]);
+    }
 }

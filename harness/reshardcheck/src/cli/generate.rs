@@ -72,6 +72,7 @@ impl Generated {
         };
         let (cases, files) = catalog()
             .into_par_iter()
+            .filter(reshardcheck_generators::Recipe::is_committed)
             .map(build)
             .collect::<Result<Vec<_>>>()?
             .into_iter()

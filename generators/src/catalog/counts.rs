@@ -1,0 +1,172 @@
+//! Counts past what a bit mask, a byte or a table of open files holds.
+
+use super::ways::{both_ways, w};
+use crate::layout::Placement::Replicate;
+use crate::layout::{Scheme, boxes, chunk, flat, line, mesh, single, split, strided};
+use crate::quirks;
+use crate::recipe::{Recipe, Weight, case};
+use crate::tensor::{Tensor, tensor};
+
+pub(super) fn recipes() -> Vec<Recipe> {
+    let heavy = [ranks(), regions(), tensors(), copies()].concat();
+    let heavy = heavy
+        .into_iter()
+        .map(|recipe| recipe.weighing(Weight::Heavy));
+    heavy.chain(few_dozen()).collect()
+}
+
+fn few_dozen() -> Vec<Recipe> {
+    vec![
+        case(
+            "ranks-33-to-65",
+            "Moves rows from 33 ranks to 65.",
+            w([131, 2]),
+            line(33, split(0)),
+        )
+        .to(line(65, split(0))),
+        case(
+            "replicas-33",
+            "Merges 33 replicas.",
+            w([3]),
+            line(33, Replicate),
+        )
+        .with(quirks::no_digests),
+        case(
+            "replicas-65",
+            "Merges 65 replicas.",
+            w([3]),
+            line(65, Replicate),
+        ),
+    ]
+}
+
+fn layers(count: u64) -> Vec<Tensor> {
+    let layer = |number| tensor(format!("model.layers.{number}.weight"), [2, 2]);
+    (0..count).map(layer).collect()
+}
+
+fn ranks() -> Vec<Recipe> {
+    let pair = [tensor("a", [261]), tensor("b", [2, 263])];
+    let mut recipes = both_ways(
+        "ranks-1030",
+        "1,030 ranks, more files than a process may commonly have open",
+        &w([1030]),
+        line(1030, chunk(0)),
+    );
+    recipes.push(
+        case(
+            "ranks-260-to-257",
+            "Moves two tensors from 260 ranks to 257, so that each file is needed again after all the others.",
+            pair,
+            line(260, split(0)).place("b", split(1)),
+        )
+        .to(line(257, split(0)).place("b", split(1))),
+    );
+    recipes.push(case(
+        "ranks-17-by-17",
+        "Merges a grid of 289 ranks.",
+        w([35, 18]),
+        mesh([("dp", 17), ("tp", 17)], [split(0), split(1)]),
+    ));
+    recipes.push(case(
+        "zero3-260-ranks",
+        "Merges ZeRO-3 buffers of 260 ranks.",
+        w([519]),
+        flat(Scheme::Zero3, 260),
+    ));
+    recipes
+}
+
+fn regions() -> Vec<Recipe> {
+    let mut recipes = both_ways(
+        "strided-300-sections",
+        "300 boxes of one tensor in each payload",
+        &w([600, 2]),
+        line(2, strided(0, 300)),
+    );
+    recipes.push(case(
+        "boxes-1100-on-two-ranks",
+        "Merges a tensor from 1,100 payloads in two files.",
+        w([2200]),
+        boxes(2).of_w((0..1100).map(|number| (number % 2, [2 * number], [2]))),
+    ));
+    recipes
+}
+
+fn tensors() -> Vec<Recipe> {
+    vec![
+        case(
+            "tensors-1100",
+            "Merges 1,100 tensors, whose headers are over 64 KiB.",
+            layers(1100),
+            line(2, chunk(0)),
+        ),
+        case(
+            "tensors-300-split",
+            "Splits 300 tensors.",
+            layers(300),
+            single(),
+        )
+        .to(line(2, chunk(1))),
+        case(
+            "tensors-300-flat",
+            "Moves 300 tensors from one flat buffer to another.",
+            layers(300),
+            flat(Scheme::Fsdp1, 1).aligned(3),
+        )
+        .to(flat(Scheme::Zero2, 2)),
+        case(
+            "files-1100-on-one-rank",
+            "Has a file for each of 1,100 tensors.",
+            layers(1100),
+            single(),
+        )
+        .with(quirks::file_per_tensor),
+    ]
+}
+
+fn copies() -> Vec<Recipe> {
+    let mut tied = layers(260);
+    for copy in &mut tied[1..] {
+        *copy = copy.clone().tied_to("model.layers.0.weight");
+    }
+    let mut pairs = layers(260);
+    for original in layers(260) {
+        let name = original.name.replace("model", "shadow");
+        pairs.push(tensor(name, [2, 2]).tied_to(&original.name));
+    }
+    vec![
+        case(
+            "replicas-260",
+            "Merges 260 replicas.",
+            w([3]),
+            line(260, Replicate),
+        )
+        .with(quirks::no_digests),
+        case(
+            "replicas-260-split",
+            "Writes 260 replicas.",
+            w([3]),
+            single(),
+        )
+        .to(line(260, Replicate)),
+        case(
+            "replica-groups-260",
+            "Merges 260 tensors that each have two replicas.",
+            layers(260),
+            line(2, Replicate),
+        ),
+        case(
+            "tied-260",
+            "Ties 260 tensors to each other.",
+            tied,
+            single(),
+        ),
+        case(
+            "tie-groups-260",
+            "Has 260 pairs of tied tensors.",
+            pairs,
+            single(),
+        ),
+    ]
+}

@@ -1,0 +1,132 @@
+//! A shard in memory, and the valid ways to write it as a safetensors file.
+
+use std::collections::BTreeMap;
+
+use reshardcheck_format::{Dtype, element_count};
+use safetensors::tensor::TensorView;
+use serde_json::json;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stored {
+    pub(crate) dtype: Dtype,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Stored {
+    pub(crate) fn filled(dtype: Dtype, shape: &[u64], byte: u8) -> Self {
+        let len = element_count(shape).unwrap_or(0) as usize * dtype.width();
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            bytes: vec![byte; len],
+        }
+    }
+}
+
+pub(crate) type Shard = BTreeMap<String, Stored>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum FileStyle {
+    /// As the safetensors library writes: every payload starts at a multiple of its width.
+    Library,
+    /// The data starts this many bytes past a multiple of 8, and is in the order of the keys.
+    Shifted(usize),
+    /// The header lists the payloads in the opposite order to the data, around a `__metadata__` with
+    /// this many bytes of text.
+    Annotated(usize),
+}
+
+impl FileStyle {
+    pub(crate) fn write(self, shard: &Shard) -> Vec<u8> {
+        let mut entries = header_entries(shard);
+        let mut shift = 0;
+        match self {
+            Self::Library => return write_with_library(shard),
+            Self::Shifted(bytes) => shift = bytes,
+            Self::Annotated(bytes) => {
+                let metadata = json!({"format": "pt", "note": "}".repeat(bytes)});
+                entries.reverse();
+                entries.insert(entries.len() / 2, format!("\"__metadata__\": {metadata}"));
+            }
+        }
+        let mut header = format!("{{{}}}", entries.join(", "));
+        while header.len() % 8 != shift {
+            header.push(' ');
+        }
+        let mut file = (header.len() as u64).to_le_bytes().to_vec();
+        file.extend_from_slice(header.as_bytes());
+        for stored in shard.values() {
+            file.extend_from_slice(&stored.bytes);
+        }
+        file
+    }
+}
+
+fn header_shape(stored: &Stored) -> Vec<u64> {
+    let shape = stored.dtype.header_shape(&stored.shape);
+    shape.expect("no recipe stores packed values as a scalar")
+}
+
+/// `"KEY": {...}` for each payload, with the data in the order of the keys.
+fn header_entries(shard: &Shard) -> Vec<String> {
+    let mut entries = Vec::new();
+    let mut start = 0;
+    for (key, stored) in shard {
+        let end = start + stored.bytes.len();
+        let entry = json!({
+            "data_offsets": [start, end],
+            "dtype": stored.dtype.to_safetensors(),
+            "shape": header_shape(stored),
+        });
+        entries.push(format!("{}: {entry}", json!(key)));
+        start = end;
+    }
+    entries
+}
+
+fn write_with_library(shard: &Shard) -> Vec<u8> {
+    let mut views = Vec::new();
+    for (key, stored) in shard {
+        let shape = header_shape(stored).into_iter().map(|size| size as usize);
+        let view = TensorView::new(
+            stored.dtype.to_safetensors(),
+            shape.collect(),
+            &stored.bytes,
+        );
+        views.push((key, view.expect("a payload's bytes fit its shape")));
+    }
+    safetensors::serialize(views, None).expect("a generated shard has a small header")
+}
+
+#[cfg(test)]
+mod tests {
+    use safetensors::SafeTensors;
+
+    use super::*;
+
+    #[test]
+    fn the_library_reads_every_style_and_a_shifted_file_is_unaligned() {
+        let shard = Shard::from([
+            ("a".to_owned(), Stored::filled(Dtype::Uint8, &[3], 1)),
+            ("b".to_owned(), Stored::filled(Dtype::Float64, &[2], 2)),
+            (
+                "c".to_owned(),
+                Stored::filled(Dtype::Float4E2m1fnX2, &[1, 3], 3),
+            ),
+        ]);
+        for style in [
+            FileStyle::Library,
+            FileStyle::Shifted(3),
+            FileStyle::Annotated(9),
+        ] {
+            let file = style.write(&shard);
+            let read = SafeTensors::deserialize(&file).unwrap();
+            for (key, stored) in &shard {
+                assert_eq!(read.tensor(key).unwrap().data(), stored.bytes);
+            }
+            assert_eq!(read.tensor("c").unwrap().shape(), [1, 6]);
+        }
+        assert_eq!(FileStyle::Shifted(3).write(&shard)[0] % 8, 3);
+    }
+}

@@ -1,0 +1,54 @@
+//! What holds for every recipe of the catalog.
+
+use rayon::prelude::*;
+use reshardcheck_format::{CASE_FILE, CaseFile, Limits, features, to_canonical_json};
+use reshardcheck_generators::{Recipe, catalog};
+
+/// The top rung of the ladder has the recipes of the rungs below it.
+fn all_but_the_largest() -> Vec<Recipe> {
+    let mut recipes = catalog();
+    recipes.retain(|recipe| recipe.elements() < 4_000_000);
+    recipes
+}
+
+#[test]
+fn ids_are_sorted_and_distinct_and_each_case_is_described() {
+    let recipes = catalog();
+    for pair in recipes.windows(2) {
+        assert!(pair[0].id < pair[1].id, "{}", pair[1].id);
+    }
+    assert!(
+        recipes
+            .iter()
+            .all(|recipe| recipe.description.ends_with('.'))
+    );
+}
+
+#[test]
+fn a_heavy_case_has_the_features_of_its_outline() {
+    let differs = |recipe: &&Recipe| {
+        let made = recipe.make().map(|made| features(&made.file.case));
+        made != Some(recipe.features())
+    };
+    let recipes = all_but_the_largest();
+    let heavy = recipes.par_iter().filter(|recipe| recipe.is_heavy());
+    let wrong: Vec<&String> = heavy.filter(differs).map(|recipe| &recipe.id).collect();
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+fn a_case_that_is_made_equals_the_one_that_is_written_and_read() {
+    for recipe in catalog().iter().filter(|recipe| recipe.is_committed()) {
+        let mut files = recipe.build().unwrap();
+        let text = String::from_utf8(files.remove(CASE_FILE).unwrap()).unwrap();
+        let read = CaseFile::parse(&text, Limits::default()).unwrap();
+        let made = recipe.make().unwrap();
+        assert!(made.shards == files, "{}", recipe.id);
+        assert_eq!(made.file.fault, read.fault, "{}", recipe.id);
+        assert!(
+            to_canonical_json(&made.file.case) == to_canonical_json(&read.case),
+            "{}",
+            recipe.id
+        );
+    }
+}
