@@ -1,10 +1,14 @@
 //! Writing pickles, with only the protocol 2 opcodes that `torch.load(weights_only=True)` accepts.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Literal {
     None,
     Bool(bool),
     Int(u64),
+    Float(f64),
     Text(String),
     Tuple(Vec<Literal>),
     List(Vec<Literal>),
@@ -15,11 +19,17 @@ pub(crate) enum Literal {
     Call(&'static str, &'static str, Vec<Literal>),
     /// A module, a class in it, and the state of an instance.
     Object(&'static str, &'static str, Box<Literal>),
+    /// A module, a named tuple's class in it, and the fields.
+    NamedTuple(&'static str, &'static str, Vec<Literal>),
     Persistent(Box<Literal>),
+    /// One object that several places refer to, and its slot in the memo.
+    Shared(u8, Rc<Literal>),
 }
 
 /// Items per opcode, as Python writes them, so that no reader's stack grows with a container.
 const BATCH: usize = 1000;
+/// The opcode that makes an instance without calling its constructor.
+const NEW: u8 = 0x81;
 
 impl Literal {
     pub(crate) fn text(text: &str) -> Self {
@@ -40,73 +50,114 @@ impl Literal {
         )
     }
 
-    pub(crate) fn to_pickle(&self) -> Vec<u8> {
-        let mut out = vec![0x80, 2];
-        self.write(&mut out);
-        out.push(b'.');
-        out
+    pub(crate) fn object<'a>(
+        module: &'static str,
+        class: &'static str,
+        attributes: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Self {
+        Self::Object(module, class, Box::new(Self::record(attributes)))
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::None => out.push(b'N'),
-            Self::Bool(value) => out.push(if *value { 0x88 } else { 0x89 }),
-            Self::Int(value) => match i32::try_from(*value) {
-                Ok(small) => out.extend([b'J'].into_iter().chain(small.to_le_bytes())),
-                Err(_) => out.extend([0x8a, 8].into_iter().chain(value.to_le_bytes())),
+    /// `torch.strided`.
+    pub(crate) fn strided_layout() -> Self {
+        let name = vec![Self::text("torch.strided")];
+        Self::Call("torch.serialization", "_get_layout", name)
+    }
+
+    pub(crate) fn to_pickle(&self) -> Vec<u8> {
+        let mut pickler = Pickler {
+            out: vec![0x80, 2],
+            memo: BTreeSet::new(),
+        };
+        pickler.write(self);
+        pickler.out.push(b'.');
+        pickler.out
+    }
+}
+
+struct Pickler {
+    out: Vec<u8>,
+    memo: BTreeSet<u8>,
+}
+
+impl Pickler {
+    fn write(&mut self, literal: &Literal) {
+        match literal {
+            Literal::None => self.out.push(b'N'),
+            Literal::Bool(value) => self.out.push(if *value { 0x88 } else { 0x89 }),
+            Literal::Int(value) => match i32::try_from(*value) {
+                Ok(small) => self.opcode(b"J", &small.to_le_bytes()),
+                Err(_) => self.opcode(&[0x8a, 8], &value.to_le_bytes()),
             },
-            Self::Text(text) => {
-                out.push(b'X');
-                out.extend((text.len() as u32).to_le_bytes());
-                out.extend(text.as_bytes());
+            Literal::Float(value) => self.opcode(b"G", &value.to_be_bytes()),
+            Literal::Text(text) => {
+                self.opcode(b"X", &(text.len() as u32).to_le_bytes());
+                self.out.extend(text.as_bytes());
             }
-            Self::Tuple(items) => write_marked(items, b't', out),
-            Self::List(items) => {
-                out.push(b']');
-                items
-                    .chunks(BATCH)
-                    .for_each(|batch| write_marked(batch, b'e', out));
+            Literal::Tuple(items) => self.marked(items, b't'),
+            Literal::List(items) => {
+                self.out.push(b']');
+                for batch in items.chunks(BATCH) {
+                    self.marked(batch, b'e');
+                }
             }
-            Self::Dict(entries) => {
-                out.push(b'}');
-                write_entries(entries, out);
+            Literal::Dict(entries) => {
+                self.out.push(b'}');
+                self.entries(entries);
             }
-            Self::OrderedDict(entries) => {
-                Self::Call("collections", "OrderedDict", Vec::new()).write(out);
-                write_entries(entries, out);
+            Literal::OrderedDict(entries) => {
+                self.call("collections", "OrderedDict", &[], b'R');
+                self.entries(entries);
             }
-            Self::Global(module, name) => out.extend(format!("c{module}\n{name}\n").as_bytes()),
-            Self::Call(module, name, arguments) => {
-                Self::Global(module, name).write(out);
-                write_marked(arguments, b't', out);
-                out.push(b'R');
+            Literal::Global(module, name) => self.global(module, name),
+            Literal::Call(module, name, arguments) => self.call(module, name, arguments, b'R'),
+            Literal::NamedTuple(module, name, fields) => self.call(module, name, fields, NEW),
+            Literal::Object(module, name, state) => {
+                self.call(module, name, &[], NEW);
+                self.write(state);
+                self.out.push(b'b');
             }
-            Self::Object(module, name, state) => {
-                Self::Global(module, name).write(out);
-                out.extend([b')', 0x81]);
-                state.write(out);
-                out.push(b'b');
+            Literal::Persistent(id) => {
+                self.write(id);
+                self.out.push(b'Q');
             }
-            Self::Persistent(id) => {
-                id.write(out);
-                out.push(b'Q');
+            Literal::Shared(slot, _) if self.memo.contains(slot) => self.opcode(b"h", &[*slot]),
+            Literal::Shared(slot, shared) => {
+                self.write(shared);
+                self.opcode(b"q", &[*slot]);
+                self.memo.insert(*slot);
             }
         }
     }
-}
 
-fn write_marked<'a>(items: impl IntoIterator<Item = &'a Literal>, opcode: u8, out: &mut Vec<u8>) {
-    out.push(b'(');
-    items.into_iter().for_each(|item| item.write(out));
-    out.push(opcode);
-}
+    fn opcode(&mut self, code: &[u8], operand: &[u8]) {
+        self.out.extend(code);
+        self.out.extend(operand);
+    }
 
-fn write_entries(entries: &[(Literal, Literal)], out: &mut Vec<u8>) {
-    for batch in entries.chunks(BATCH) {
-        write_marked(
-            batch.iter().flat_map(|(key, value)| [key, value]),
-            b'u',
-            out,
-        );
+    fn global(&mut self, module: &str, name: &str) {
+        for part in ["c", module, "\n", name, "\n"] {
+            self.out.extend(part.as_bytes());
+        }
+    }
+
+    fn call(&mut self, module: &str, name: &str, arguments: &[Literal], opcode: u8) {
+        self.global(module, name);
+        self.marked(arguments, b't');
+        self.out.push(opcode);
+    }
+
+    fn marked<'a>(&mut self, items: impl IntoIterator<Item = &'a Literal>, opcode: u8) {
+        self.out.push(b'(');
+        for item in items {
+            self.write(item);
+        }
+        self.out.push(opcode);
+    }
+
+    fn entries(&mut self, entries: &[(Literal, Literal)]) {
+        for batch in entries.chunks(BATCH) {
+            self.marked(batch.iter().flat_map(|(key, value)| [key, value]), b'u');
+        }
     }
 }

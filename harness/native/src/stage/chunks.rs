@@ -1,12 +1,15 @@
-//! Which fragments DCP's two formats store: they have no padding and no views, and keep a replica once.
+//! Which fragments a format stores if it has no padding and no views, and keeps a replica once.
 
 use std::collections::{BTreeMap, HashSet};
 
-use reshardcheck_format::{Detail, Piece};
+use reshardcheck_format::{Detail, Fragment, Piece};
 
-use super::faults::{self, Copies};
-use super::source::Source;
-use super::{Stop, unsupported};
+use super::copies::{Replicas, copies_by_tensor};
+use super::error::Unfit;
+use super::shards::{JobShards, is_plain};
+
+/// The pieces to store, by tensor.
+pub(super) type ChunkChoice<'a> = BTreeMap<&'a str, Vec<&'a Piece>>;
 
 /// What to do with replicas that disagree.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,29 +18,23 @@ pub(super) enum Disagreeing {
     KeepAll,
 }
 
-/// Each tensor's chunks.
-pub(super) fn choose(
-    source: &Source,
+pub(super) fn choose<'a>(
+    fragments: &'a [Fragment],
+    shards: &JobShards,
     disagreeing: Disagreeing,
-) -> Result<BTreeMap<&str, Vec<&Piece>>, Stop> {
+) -> Result<ChunkChoice<'a>, Unfit> {
     let mut tensors = BTreeMap::new();
-    for (name, boxes) in faults::tensors(source) {
-        let (empty, filled): (Vec<&Piece>, Vec<&Piece>) = boxes
-            .iter()
-            .flat_map(|copies| kept(source, copies, disagreeing))
+    for (name, regions) in copies_by_tensor(fragments) {
+        let (empty, filled): (Vec<&Piece>, Vec<&Piece>) = regions
+            .into_iter()
+            .flat_map(|copies| kept(copies, shards, disagreeing))
             .partition(|piece| piece.is_empty());
-        let lost_its_box = |piece: &&Piece| {
-            let is_plain = piece.view.is_none() && piece.padding.is_zero();
-            !is_plain && source.fault(piece) == Some(Detail::PayloadShapeMismatch)
-        };
-        if filled.iter().any(lost_its_box) {
-            return Err(unsupported(
-                "the payload of the wrong shape has padding or a view, which DCP cannot store",
-            ));
+        let is_misshapen = |piece| shards.fault(piece) == Some(Detail::PayloadShapeMismatch);
+        if filled.iter().any(|it| !is_plain(it) && is_misshapen(it)) {
+            return Err(Unfit::RegionLost);
         }
         // Chunks are known by their offsets, so an empty one gives way to any other there.
-        let mut offsets: HashSet<&[u64]> =
-            filled.iter().map(|piece| &*piece.element_offset).collect();
+        let mut offsets: HashSet<&[u64]> = filled.iter().map(|it| &*it.element_offset).collect();
         let empty = empty
             .into_iter()
             .filter(|piece| offsets.insert(&piece.element_offset));
@@ -46,38 +43,32 @@ pub(super) fn choose(
     Ok(tensors)
 }
 
-/// Of equal copies DCP keeps any one. Keeping a damaged one carries the damage over.
-fn kept<'a>(source: &Source, copies: &Copies<'a>, disagreeing: Disagreeing) -> Vec<&'a Piece> {
-    let mut pieces = copies.iter().map(|copy| &copy.piece);
-    if let Some(damaged) = pieces.clone().find(|piece| source.fault(piece).is_some()) {
-        vec![damaged]
-    } else if disagreeing == Disagreeing::KeepAll && faults::copies_disagree(source, copies) {
-        pieces.collect()
-    } else {
-        pieces.next().into_iter().collect()
+/// Of equal copies any one is kept. Keeping a damaged one carries the damage over.
+fn kept<'a>(
+    mut copies: Replicas<'a>,
+    shards: &JobShards,
+    disagreeing: Disagreeing,
+) -> Replicas<'a> {
+    if let Some(damaged) = copies.iter().find(|piece| shards.fault(piece).is_some()) {
+        return vec![damaged];
     }
+    if disagreeing == Disagreeing::KeepOne || !shards.is_disputed(copies[0]) {
+        copies.truncate(1);
+    }
+    copies
 }
 
 /// The chunks by the job's file that they come from, in the order of the ranks. Those with elements
 /// come last in a file, so that cutting it short reaches them.
-pub(super) fn by_file<'a>(tensors: &BTreeMap<&str, Vec<&'a Piece>>) -> Vec<Vec<&'a Piece>> {
+pub(super) fn by_file<'a>(tensors: &ChunkChoice<'a>) -> Vec<Vec<&'a Piece>> {
     let mut files: BTreeMap<&str, Vec<&Piece>> = BTreeMap::new();
     for piece in tensors.values().flatten() {
         files.entry(&piece.payload_file).or_default().push(piece);
     }
     let mut files: Vec<_> = files.into_values().collect();
-    files
-        .iter_mut()
-        .for_each(|pieces| pieces.sort_by_key(|piece| !piece.is_empty()));
+    for pieces in &mut files {
+        pieces.sort_by_key(|piece| !piece.is_empty());
+    }
     files.sort_by_key(|pieces| pieces[0].rank());
     files
-}
-
-/// The same box twice is one box in DCP's formats, where it looks like a replica and not like an overlap.
-pub(super) fn distinct_boxes<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Vec<&'a Piece> {
-    let mut seen = HashSet::new();
-    let is_new = |piece: &&'a Piece| {
-        !piece.is_empty() && seen.insert((&piece.element_offset, &piece.element_extent))
-    };
-    pieces.into_iter().filter(is_new).collect()
 }

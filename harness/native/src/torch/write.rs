@@ -1,8 +1,8 @@
-//! Writing a `torch.save` zip.
+//! Writing a `torch.save` zip, front to back.
 
-use std::io::{self, Cursor, Write};
+use std::io::{self, Write};
 
-use reshardcheck_format::Dtype;
+use reshardcheck_format::{Dtype, element_count};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
@@ -12,42 +12,47 @@ use crate::pickle::Literal;
 /// As PyTorch aligns storages, so that a memory-mapped load works.
 const ALIGNMENT: u16 = 64;
 
-/// Collects the storages of the tensors in one pickle.
+/// Collects the storages of the tensors in one pickle. Their bytes are fetched only as the zip is written.
 #[derive(Default)]
-pub(crate) struct Saver {
-    storages: Vec<Vec<u8>>,
+pub(crate) struct Saver<'a> {
+    storages: Vec<PendingStorage<'a>>,
+}
+
+type WriteBytes<'a> = Box<dyn Fn(&mut dyn Write) -> io::Result<()> + 'a>;
+
+struct PendingStorage<'a> {
+    len: u64,
+    write: WriteBytes<'a>,
 }
 
 pub(crate) fn size_literal(sizes: &[u64]) -> Literal {
     Literal::Call("torch", "Size", vec![Literal::counts(sizes)])
 }
 
-impl Saver {
-    /// Keeps `bytes` as a storage, and returns what stands for the tensor in the pickle.
+impl<'a> Saver<'a> {
+    /// Returns what stands in the pickle for a tensor that fills a storage of its own.
     pub(crate) fn tensor(
         &mut self,
         dtype: Dtype,
         shape: &[u64],
         strides: &[u64],
-        bytes: Vec<u8>,
+        write: impl Fn(&mut dyn Write) -> io::Result<()> + 'a,
     ) -> Literal {
+        let elements = element_count(shape).unwrap_or(u64::MAX);
+        let len = elements.saturating_mul(dtype.width() as u64);
         let class = STORAGE_CLASSES.iter().find(|&&(_, known)| known == dtype);
-        let (storage_class, len) = match class {
-            Some((name, _)) => (Literal::Global("torch", name), bytes.len() / dtype.width()),
-            None => (
-                Literal::Global("torch.storage", "UntypedStorage"),
-                bytes.len(),
-            ),
-        };
-        let key = Literal::Text(self.storages.len().to_string());
         let id = vec![
             Literal::text("storage"),
-            storage_class,
-            key,
+            match class {
+                Some((name, _)) => Literal::Global("torch", name),
+                None => Literal::Global("torch.storage", "UntypedStorage"),
+            },
+            Literal::Text(self.storages.len().to_string()),
             Literal::text("cpu"),
-            Literal::Int(len as u64),
+            Literal::Int(if class.is_some() { elements } else { len }),
         ];
-        self.storages.push(bytes);
+        let write = Box::new(write);
+        self.storages.push(PendingStorage { len, write });
         let mut arguments = vec![
             Literal::Persistent(Box::new(Literal::Tuple(id))),
             Literal::Int(0),
@@ -63,22 +68,24 @@ impl Saver {
         Literal::Call("torch._utils", "_rebuild_tensor_v3", arguments)
     }
 
-    pub(crate) fn finish(self, root: &Literal) -> io::Result<Vec<u8>> {
+    pub(crate) fn finish(self, root: &Literal, out: &mut dyn Write) -> io::Result<()> {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
-            .last_modified_time(DateTime::default())
-            .with_alignment(ALIGNMENT);
-        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-        let mut add = |name: &str, bytes: &[u8]| {
-            zip.start_file(format!("archive/{name}"), options)?;
-            zip.write_all(bytes)
-        };
-        add("data.pkl", &root.to_pickle())?;
-        add("byteorder", b"little")?;
+            .last_modified_time(DateTime::default());
+        let mut zip = ZipWriter::new_stream(out);
+        zip.start_file("archive/data.pkl", options)?;
+        zip.write_all(&root.to_pickle())?;
+        zip.start_file("archive/byteorder", options)?;
+        zip.write_all(b"little")?;
         for (key, storage) in self.storages.iter().enumerate() {
-            add(&format!("data/{key}"), storage)?;
+            let is_large = storage.len >= u64::from(u32::MAX);
+            let options = options.with_alignment(ALIGNMENT).large_file(is_large);
+            zip.start_file(format!("archive/data/{key}"), options)?;
+            (storage.write)(&mut zip)?;
         }
-        add("version", b"3\n")?;
-        Ok(zip.finish()?.into_inner())
+        zip.start_file("archive/version", options)?;
+        zip.write_all(b"3\n")?;
+        zip.finish()?;
+        Ok(())
     }
 }

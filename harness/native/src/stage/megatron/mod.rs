@@ -1,0 +1,8 @@
+//! A model case as Megatron-LM saves an iteration: in rank files, or as `torch_dist`.
+
+mod common;
+mod dist;
+mod ranks;
+
+pub(super) use self::dist::{MegatronDistPlan, dist_fragments};
+pub(super) use self::ranks::MegatronRanksPlan;

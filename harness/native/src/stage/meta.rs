@@ -1,0 +1,74 @@
+//! A model case as Meta released Llama: `consolidated.NN.pth`, `params.json` and `tokenizer.model`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use reshardcheck_models::{Size, meta_params};
+use reshardcheck_support::SystemError;
+
+use super::arranged::{ArrangedCase, ArrangedRank};
+use super::model_files::{SPECIAL_TOKENS, tokens};
+use super::output::{StagingPlan, write_bytes, write_file, write_json};
+use super::shards::JobShards;
+use crate::pickle::Literal;
+use crate::torch::Saver;
+
+pub(super) struct MetaPlan<'a> {
+    pub(super) case: &'a ArrangedCase<'a>,
+    pub(super) shards: &'a JobShards,
+}
+
+impl MetaPlan<'_> {
+    fn write_rank(&self, rank: &ArrangedRank, out: &mut dyn Write) -> io::Result<()> {
+        let mut saver = Saver::default();
+        let mut entries = Vec::new();
+        for tensor in &rank.tensors {
+            if let Some(payload) = tensor.piece().and_then(|it| self.shards.payload(it)) {
+                entries.push((Literal::text(&tensor.expected.key), payload.save(&mut saver)));
+            }
+        }
+        saver.finish(&Literal::Dict(entries), out)
+    }
+}
+
+impl StagingPlan for MetaPlan<'_> {
+    fn shows_damage(&self) -> bool {
+        self.case.has_damaged_rank(self.shards)
+    }
+
+    fn write(&self, folder: &Path) -> Result<(), SystemError> {
+        for rank in &self.case.ranks {
+            let path = folder.join(format!("consolidated.{:02}.pth", rank.place.tp));
+            write_file(&path, rank.state(self.shards), |out| self.write_rank(rank, out))?;
+        }
+        let config = &self.case.config;
+        let params = meta_params(config, &self.case.model.source);
+        write_json(&folder.join("params.json"), &params.into())?;
+        let tokenizer = sentencepiece_model(config.size(Size::Vocabulary));
+        write_bytes(&folder.join("tokenizer.model"), tokenizer)
+    }
+}
+
+/// The tokens of `tokenizer.json` as SentencePiece's `ModelProto`. Every message is under 128 bytes, so
+/// each length is one byte.
+fn sentencepiece_model(vocab_size: u64) -> Vec<u8> {
+    const NORMAL: u8 = 1;
+    const UNKNOWN: u8 = 2;
+    const CONTROL: u8 = 3;
+    const BPE: u8 = 2;
+    let number = |field: u8, value: u8| vec![field << 3, value];
+    let message = |field: u8, bytes: &[u8]| [&[field << 3 | 2, bytes.len() as u8], bytes].concat();
+    let mut model = Vec::new();
+    for (id, token) in tokens(vocab_size).enumerate() {
+        let kind = match id {
+            0 => UNKNOWN,
+            _ if id < SPECIAL_TOKENS.len() => CONTROL,
+            _ => NORMAL,
+        };
+        let piece = [message(1, token.as_bytes()), number(3, kind)].concat();
+        model.extend(message(1, &piece));
+    }
+    let trainer = number(3, BPE);
+    model.extend(message(2, &trainer));
+    model
+}

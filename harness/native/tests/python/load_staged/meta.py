@@ -1,0 +1,33 @@
+import json
+from pathlib import Path
+
+import torch
+from sentencepiece import SentencePieceProcessor
+
+from load_staged.common import assert_same, oracles
+
+
+def feed_forward_width(params):
+    width = int(params.get("ffn_dim_multiplier", 1) * int(2 * 4 * params["dim"] / 3))
+    return -(-width // params["multiple_of"]) * params["multiple_of"]
+
+
+def check(case):
+    folder = Path(case["folders"][0])
+    params = json.loads((folder / "params.json").read_text())
+    ranks = [torch.load(path, weights_only=True) for path in sorted(folder.glob("consolidated.*.pth"))]
+    expected = oracles(case)
+
+    tokenizer = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
+    assert tokenizer.vocab_size() == len(expected["model.embed_tokens.weight"])
+    assert (tokenizer.bos_id(), tokenizer.eos_id(), tokenizer.encode("ab")[-2:]) == (1, 2, [3, 4])
+
+    for layer in range(params["n_layers"]):
+        gate, down, query = (
+            torch.cat([rank[f"layers.{layer}.{name}.weight"] for rank in ranks], axis)
+            for name, axis in [("feed_forward.w1", 0), ("feed_forward.w2", 1), ("attention.wq", 0)]
+        )
+        assert len(gate) == feed_forward_width(params)
+        pairs = query.view(params["n_heads"], -1, 2, params["dim"])
+        found = {"mlp.gate_proj": gate, "mlp.down_proj": down, "self_attn.q_proj": pairs.transpose(1, 2).flatten(0, 2)}
+        assert_same(found, {name: expected[f"model.layers.{layer}.{name}.weight"] for name in found})
