@@ -148,11 +148,21 @@ impl<'a> HeldTensor<'a> {
 fn piece_of(slice: &Slice, tensor: &RankTensor, name: &str, source: &Piece) -> Piece {
     let strides = row_major_strides(&tensor.indexed_shape);
     let view = View {
-        offset: slice.at.iter().zip(&strides).map(|(at, step)| at * step).sum(),
+        offset: slice
+            .at
+            .iter()
+            .zip(&strides)
+            .map(|(at, step)| at * step)
+            .sum(),
         payload_shape: tensor.shape.clone(),
         strides,
     };
-    let whole = Piece::whole(name, source.dtype, &tensor.whole_shape, &source.payload_file);
+    let whole = Piece::whole(
+        name,
+        source.dtype,
+        &tensor.whole_shape,
+        &source.payload_file,
+    );
     Piece {
         payload_key: source.payload_key.clone(),
         topology_coordinates: source.topology_coordinates.clone(),

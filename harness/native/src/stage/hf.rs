@@ -61,12 +61,13 @@ impl StagingPlan for HfPlan<'_> {
     fn shows_damage(&self) -> bool {
         let pieces = self.files.iter().flatten().filter(|it| !it.is_empty());
         let mut faults = pieces.filter_map(|piece| self.shards.fault(piece));
-        self.lacks_tensor || faults.any(|fault| match fault {
-            Detail::PayloadKeyMissing => self.has_config || self.has_index(),
-            Detail::PayloadShapeMismatch => self.has_config,
-            Detail::PayloadDtypeMismatch => false,
-            _ => true,
-        })
+        self.lacks_tensor
+            || faults.any(|fault| match fault {
+                Detail::PayloadKeyMissing => self.has_config || self.has_index(),
+                Detail::PayloadShapeMismatch => self.has_config,
+                Detail::PayloadDtypeMismatch => false,
+                _ => true,
+            })
     }
 
     fn write(&self, folder: &Path) -> Result<(), SystemError> {

@@ -24,7 +24,10 @@ impl MetaPlan<'_> {
         let mut entries = Vec::new();
         for tensor in &rank.tensors {
             if let Some(payload) = tensor.piece().and_then(|it| self.shards.payload(it)) {
-                entries.push((Literal::text(&tensor.expected.key), payload.save(&mut saver)));
+                entries.push((
+                    Literal::text(&tensor.expected.key),
+                    payload.save(&mut saver),
+                ));
             }
         }
         saver.finish(&Literal::Dict(entries), out)
@@ -39,7 +42,9 @@ impl StagingPlan for MetaPlan<'_> {
     fn write(&self, folder: &Path) -> Result<(), SystemError> {
         for rank in &self.case.ranks {
             let path = folder.join(format!("consolidated.{:02}.pth", rank.place.tp));
-            write_file(&path, rank.state(self.shards), |out| self.write_rank(rank, out))?;
+            write_file(&path, rank.state(self.shards), |out| {
+                self.write_rank(rank, out)
+            })?;
         }
         let config = &self.case.config;
         let params = meta_params(config, &self.case.model.source);

@@ -31,11 +31,11 @@ pub use self::error::{NestError, StagingError, Unfit};
 pub use self::format::SourceFormat;
 use self::fsdp::FsdpPlan;
 use self::hf::HfPlan;
+use self::megatron::{MegatronDistPlan, MegatronRanksPlan};
+use self::meta::MetaPlan;
 pub use self::model_files::write_model_files;
 use self::output::StagingPlan;
 use self::shards::JobShards;
-use self::megatron::{MegatronDistPlan, MegatronRanksPlan};
-use self::meta::MetaPlan;
 use self::source::StagedSource;
 use self::zero::ZeroPlan;
 
@@ -122,7 +122,12 @@ impl Staging {
             SourceFormat::Megatron => Box::new(MegatronRanksPlan::new(source.arranged()?, shards)?),
             SourceFormat::MegatronDist => {
                 let case = source.arranged()?;
-                Box::new(MegatronDistPlan::new(case, fragments, source.lacks_tensor(), shards)?)
+                Box::new(MegatronDistPlan::new(
+                    case,
+                    fragments,
+                    source.lacks_tensor(),
+                    shards,
+                )?)
             }
             SourceFormat::Meta => {
                 let case = source.arranged()?;

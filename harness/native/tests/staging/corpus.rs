@@ -49,7 +49,9 @@ fn stage_and_read_back(recipe: &Recipe) -> Option<Holding> {
 fn sound_cases_read_back_exactly_and_damaged_ones_are_refused() {
     use Detail::*;
     let recipes = catalog();
-    let recipes = recipes.par_iter().filter(|it| it.model().is_none() && !it.is_heavy());
+    let recipes = recipes
+        .par_iter()
+        .filter(|it| it.model().is_none() && !it.is_heavy());
     let staged: Vec<Holding> = recipes.filter_map(stage_and_read_back).collect();
     let held = |format| staged.iter().filter(move |it| it.formats.contains(&format));
     let sound_in = |format| held(format).filter(|it| it.damage.is_none()).count();
@@ -59,12 +61,23 @@ fn sound_cases_read_back_exactly_and_damaged_ones_are_refused() {
     assert!(sound_in(Fsdp) * 5 > sound);
     assert!(sound_in(Zero) >= 10 && sound_in(Hf) >= 10);
 
-    let of_payloads = [MissingShard, TruncatedShard, PayloadShapeMismatch, PayloadDtypeMismatch];
+    let of_payloads = [
+        MissingShard,
+        TruncatedShard,
+        PayloadShapeMismatch,
+        PayloadDtypeMismatch,
+    ];
     for (format, more) in [
         (Dcp, &[CoverageGap, CoverageOverlap, PayloadKeyMissing][..]),
-        (DcpSafetensors, &[CoverageGap, CoverageOverlap, ReplicaDigestMismatch]),
+        (
+            DcpSafetensors,
+            &[CoverageGap, CoverageOverlap, ReplicaDigestMismatch],
+        ),
         (Zero, &[]),
-        (Fsdp, &[CoverageGap, PayloadKeyMissing, ReplicaDigestMismatch]),
+        (
+            Fsdp,
+            &[CoverageGap, PayloadKeyMissing, ReplicaDigestMismatch],
+        ),
     ] {
         let carried: BTreeSet<Detail> = held(format).filter_map(|it| it.damage).collect();
         for detail in of_payloads.iter().chain(more) {
@@ -75,7 +88,9 @@ fn sound_cases_read_back_exactly_and_damaged_ones_are_refused() {
 
 fn zero_case() -> WrittenCase {
     let recipes = catalog();
-    let flat = recipes.iter().filter(|it| it.family == "flat" && it.suite() == Suite::Exact);
+    let flat = recipes
+        .iter()
+        .filter(|it| it.family == "flat" && it.suite() == Suite::Exact);
     flat.filter_map(WrittenCase::of)
         .filter(|it| it.case.world_size > 1 && it.case.oracles.len() > 1)
         .find(|it| staging(Zero).admits(&it.case).is_ok())
@@ -104,7 +119,10 @@ fn a_hint_that_the_fragments_do_not_follow_is_not_staged() {
     let mut case = zero_case().case;
     let hint = case.layout.as_mut().unwrap();
     hint["groups"][0].as_array_mut().unwrap().reverse();
-    assert!(matches!(staging(Zero).admits(&case), Err(Unfit::HintMisfit)));
+    assert!(matches!(
+        staging(Zero).admits(&case),
+        Err(Unfit::HintMisfit)
+    ));
 }
 
 #[test]
@@ -113,8 +131,16 @@ fn nesting_puts_the_key_before_every_name() {
     let nested = Staging::new(Dcp, Some("model".to_owned())).unwrap();
     let staged = written.stage(&nested).unwrap();
     let oracles = written.oracles().into_iter();
-    let expected: Digests = oracles.map(|(name, it)| (format!("model.{name}"), it)).collect();
+    let expected: Digests = oracles
+        .map(|(name, it)| (format!("model.{name}"), it))
+        .collect();
     assert_eq!(digests(staged.path()).unwrap(), expected);
-    assert_eq!(Staging::new(Zero, Some("model".to_owned())), Err(NestError::NotDcp(Zero)));
-    assert_eq!(Staging::new(Dcp, Some(String::new())), Err(NestError::EmptyKey));
+    assert_eq!(
+        Staging::new(Zero, Some("model".to_owned())),
+        Err(NestError::NotDcp(Zero))
+    );
+    assert_eq!(
+        Staging::new(Dcp, Some(String::new())),
+        Err(NestError::EmptyKey)
+    );
 }

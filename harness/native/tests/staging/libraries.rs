@@ -23,7 +23,10 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
         let Some(written) = WrittenCase::of(&recipe).filter(|it| is_wanted(&it.case)) else {
             continue;
         };
-        let Ok(folders) = stagings.iter().map(|it| written.stage(it)).collect::<Result<Vec<_>, _>>()
+        let Ok(folders) = stagings
+            .iter()
+            .map(|it| written.stage(it))
+            .collect::<Result<Vec<_>, _>>()
         else {
             continue;
         };
@@ -42,12 +45,13 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
     let list = list.path().join("list");
     fs::write(&list, listing).unwrap();
     let python = std::env::var_os("RESHARDCHECK_PYTHON");
-    let output = Command::new(python.expect("RESHARDCHECK_PYTHON names a Python with the libraries"))
-        .args(["-B", "-m", "load_staged", script])
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python"))
-        .stdin(File::open(&list).unwrap())
-        .output()
-        .unwrap();
+    let output =
+        Command::new(python.expect("RESHARDCHECK_PYTHON names a Python with the libraries"))
+            .args(["-B", "-m", "load_staged", script])
+            .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python"))
+            .stdin(File::open(&list).unwrap())
+            .output()
+            .unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);
     let all_loaded = format!("{0} of {0} loaded", kept.len());
@@ -62,7 +66,9 @@ fn has_dtype(case: &Case, dtype: Dtype) -> bool {
 #[ignore = "needs torch"]
 fn torch_loads_dcp() {
     let nested = Staging::new(SourceFormat::Dcp, Some("app.model".to_owned())).unwrap();
-    load_all("dcp", &[nested, staging(SourceFormat::Dcp)], |it| it.model.is_none());
+    load_all("dcp", &[nested, staging(SourceFormat::Dcp)], |it| {
+        it.model.is_none()
+    });
 }
 
 #[test]
@@ -70,9 +76,11 @@ fn torch_loads_dcp() {
 fn torch_loads_dcp_safetensors() {
     // PyTorch's reader looks dtypes up in a table that lacks these.
     let unknown = [Dtype::Float8E8m0fnu, Dtype::Float4E2m1fnX2];
-    load_all("dcp_safetensors", &[staging(SourceFormat::DcpSafetensors)], |case| {
-        case.model.is_none() && !unknown.iter().any(|&dtype| has_dtype(case, dtype))
-    });
+    load_all(
+        "dcp_safetensors",
+        &[staging(SourceFormat::DcpSafetensors)],
+        |case| case.model.is_none() && !unknown.iter().any(|&dtype| has_dtype(case, dtype)),
+    );
 }
 
 #[test]
@@ -86,9 +94,13 @@ fn torch_loads_fsdp() {
 fn both_of_deepspeeds_converters_take_zero() {
     load_all("zero", &[staging(SourceFormat::Zero)], |case| {
         // `zero_to_fp32` drops the frozen parameters of ZeRO-1, also when DeepSpeed wrote them.
-        let is_frozen =
-            |it: &Fragment| it.role == Role::Parameter && !it.piece.payload_key.starts_with("flat.");
-        let is_zero1 = case.layout.as_ref().is_some_and(|it| it["scheme"] == "zero1");
+        let is_frozen = |it: &Fragment| {
+            it.role == Role::Parameter && !it.piece.payload_key.starts_with("flat.")
+        };
+        let is_zero1 = case
+            .layout
+            .as_ref()
+            .is_some_and(|it| it["scheme"] == "zero1");
         !(is_zero1 && case.fragments.iter().any(is_frozen))
     });
 }

@@ -68,5 +68,7 @@ pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
     let checkpoint = reshardcheck_native::open(path, Limits::default())?.checkpoint;
     let tensors = Source::of_checkpoint(path, checkpoint, Limits::default())?.validate(&|_| {})?;
     let described = tensors.into_iter();
-    Ok(described.map(|(name, it)| (name, json!([it.dtype, it.shape, it.sha256]))).collect())
+    Ok(described
+        .map(|(name, it)| (name, json!([it.dtype, it.shape, it.sha256])))
+        .collect())
 }

@@ -121,12 +121,20 @@ fn dist_key(case: &ArrangedCase, tensor: &RankTensor) -> String {
     let in_layer = key.strip_prefix(LAYERS).and_then(|it| it.split_once('.'));
     let (Some(layer), Some((_, name))) = (weight.layer, in_layer) else {
         let is_tied_head = config.is_tied() && key == "output_layer.weight";
-        let key = if is_tied_head { "embedding.word_embeddings.weight" } else { key };
+        let key = if is_tied_head {
+            "embedding.word_embeddings.weight"
+        } else {
+            key
+        };
         return key.to_owned();
     };
     let mut name = name.to_owned();
     if weight.expert.is_some() {
-        let number = if weight.modules == [Module::ExpertDown] { 2 } else { 1 };
+        let number = if weight.modules == [Module::ExpertDown] {
+            2
+        } else {
+            1
+        };
         name = format!("mlp.experts.experts.linear_fc{number}.weight");
     }
     // The layer for latent attention has no such map.
@@ -166,7 +174,11 @@ fn extra_state_keys(case: &ArrangedCase) -> BTreeSet<String> {
         if axes.is_empty() {
             axes.push(LeadingAxis { index: 0, size: 1 });
         }
-        let experts = if is_legacy_experts(case, tensor) { tensor.whole_shape[0] } else { 1 };
+        let experts = if is_legacy_experts(case, tensor) {
+            tensor.whole_shape[0]
+        } else {
+            1
+        };
         for expert in 0..experts {
             if let [.., last] = &mut axes[..]
                 && experts > 1

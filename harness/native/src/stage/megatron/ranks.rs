@@ -58,12 +58,22 @@ impl<'a> MegatronRanksPlan<'a> {
     }
 
     fn state_dict(&self, rank: &ArrangedRank, stage: u64, saver: &mut Saver<'a>) -> Literal {
-        let extra_state = |module| (Literal::Text(format!("{module}.{EXTRA_STATE}")), Literal::None);
+        let extra_state = |module| {
+            (
+                Literal::Text(format!("{module}.{EXTRA_STATE}")),
+                Literal::None,
+            )
+        };
         let mut entries = Vec::new();
         let tensors = rank.tensors.iter();
         let tensors: Vec<_> = tensors
             .filter(|it| it.expected.virtual_stage == stage)
-            .filter_map(|it| Some((key_in_stage(&it.expected), self.shards.payload(it.piece()?)?)))
+            .filter_map(|it| {
+                Some((
+                    key_in_stage(&it.expected),
+                    self.shards.payload(it.piece()?)?,
+                ))
+            })
             .collect();
         // A linear's extra state follows its last tensor.
         let mut is_last = vec![false; tensors.len()];
@@ -94,7 +104,9 @@ impl StagingPlan for MegatronRanksPlan<'_> {
         for rank in &self.case.ranks {
             let state = rank.state(self.shards);
             if state != FileState::Missing {
-                let path = iteration.join(self.folder_of(rank)).join("model_optim_rng.pt");
+                let path = iteration
+                    .join(self.folder_of(rank))
+                    .join("model_optim_rng.pt");
                 write_file(&path, state, |out| self.write_rank(rank, out))?;
             }
         }
