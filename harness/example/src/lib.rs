@@ -1,87 +1,144 @@
-//! A resharder that does one thing, and says so: it merges float32 row shards into one file.
-//! `tests/conformance.rs` runs the corpus against it; the cases that need more show as ignored.
+//! A small resharder that copies element by element, and declines what it cannot check.
+//! `tests/conformance.rs` runs the corpus against it; the cases that it declines show as ignored.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::ErrorKind;
 
-use reshardcheck::{Backend, Failure, Job};
+use reshardcheck::{Backend, Failure, Job, Manifest, StoredRegion};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-use serde_json::Value;
 
-pub struct RowMerger;
+pub struct ElementCopier;
 
-fn sizes(value: &Value) -> Result<Vec<usize>, Failure> {
-    Ok(serde_json::from_value(value.clone())?)
-}
+/// Each tensor's elements, with `None` for those that no shard has given yet.
+type Tensors<'a> = BTreeMap<&'a str, Vec<Option<[u8; 4]>>>;
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn is_plain(fragment: &Value) -> bool {
-    fragment["dtype"] == "float32"
-        && fragment["view"].is_null()
-        && fragment["local_shape"] == fragment["element_extent"]
-}
-
-impl Backend for RowMerger {
+impl Backend for ElementCopier {
     fn reshard(&self, job: &Job) -> Result<(), Failure> {
-        let manifest: Value = serde_json::from_slice(&fs::read(job.source().join("job.json"))?)?;
-        let [sources, targets] = [&manifest, &manifest["target"]]
-            .map(|side| side["fragments"].as_array().cloned().unwrap_or_default());
-        let mut shards = Vec::new();
-        for fragment in &sources {
-            let (shape, extent) = (
-                sizes(&fragment["global_shape"])?,
-                sizes(&fragment["element_extent"])?,
-            );
-            let is_copied =
-                !fragment["replica"]["group_id"].is_null() || !fragment["tie_group_id"].is_null();
-            if !is_plain(fragment) || is_copied || shape.is_empty() || shape[1..] != extent[1..] {
-                return Err(Failure::unsupported("only plain float32 row shards"));
+        let manifest = job.manifest()?;
+        for fragment in &manifest.fragments {
+            if fragment.replica_group_id.is_some() || fragment.tie_group_id.is_some() {
+                return Err(Failure::unsupported("no replicas or ties"));
             }
-            shards.push((sizes(&fragment["element_offset"])?[0], extent, fragment));
         }
-        let is_merged =
-            |target: &Value| is_plain(target) && target["payload_file"] == "model.safetensors";
-        if !targets.iter().all(is_merged) {
-            return Err(Failure::unsupported("only merges"));
+        let is_small = manifest
+            .targets
+            .iter()
+            .all(|target| count(&target.global_shape) < 1 << 12);
+        if !is_small
+            || manifest
+                .targets
+                .iter()
+                .any(|target| target.dtype != "float32")
+        {
+            return Err(Failure::unsupported("only small float32 tensors"));
         }
-
-        // For each tensor, the rows joined so far and their bytes.
-        let mut merged: BTreeMap<&str, (usize, Vec<u8>)> = BTreeMap::new();
-        shards.sort_by_key(|shard| shard.0);
-        for (first_row, extent, fragment) in shards {
-            let file = fs::read(job.source().join(text(&fragment["payload_file"])))
-                .map_err(Failure::rejected)?;
-            let shard = SafeTensors::deserialize(&file)
-                .and_then(|file| file.tensor(text(&fragment["payload_key"])))
-                .map_err(Failure::rejected)?;
-            let (rows, bytes) = merged
-                .entry(text(&fragment["logical_tensor_id"]))
-                .or_default();
-            if shard.dtype() != Dtype::F32
-                || shard.shape() != extent
-                || extent[0] > 0 && first_row != *rows
-            {
-                return Err(Failure::rejected(
-                    "a shard does not follow on from the one before",
-                ));
-            }
-            *rows += extent[0];
-            bytes.extend(shard.data());
-        }
-        let mut views = Vec::new();
-        for target in &targets {
-            let bytes = &merged[text(&target["logical_tensor_id"])].1;
-            let view = TensorView::new(Dtype::F32, sizes(&target["global_shape"])?, bytes)
-                .map_err(|_| Failure::rejected("rows are missing"))?;
-            views.push((text(&target["payload_key"]), view));
-        }
-        Ok(fs::write(
-            job.output().join("model.safetensors"),
-            safetensors::serialize(views, None)?,
-        )?)
+        write(job, &manifest, &read(job, &manifest)?)
     }
+}
+
+fn read<'a>(job: &Job, manifest: &'a Manifest) -> Result<Tensors<'a>, Failure> {
+    let mut tensors = Tensors::new();
+    for region in manifest.fragments.iter().map(|fragment| &fragment.region) {
+        let file = match fs::read(job.source().join(&region.payload_file)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(Failure::rejected("a shard is missing"));
+            }
+            // Any other error says nothing about the source, and `?` makes it a crash.
+            other => other?,
+        };
+        let payload = SafeTensors::deserialize(&file)
+            .and_then(|file| file.tensor(&region.payload_key))
+            .map_err(Failure::rejected)?;
+        if payload.dtype() != Dtype::F32 || payload.shape() != sizes(&region.payload_shape) {
+            return Err(Failure::rejected("a payload is not as its fragment says"));
+        }
+        let (elements, _) = payload.data().as_chunks();
+        let whole = tensors
+            .entry(&region.logical_tensor_id)
+            .or_insert_with(|| vec![None; count(&region.global_shape)]);
+        for at in positions(region) {
+            if whole[at.global].replace(elements[at.stored]).is_some() {
+                return Err(Failure::rejected("two fragments overlap"));
+            }
+        }
+    }
+    if tensors.values().flatten().any(Option::is_none) {
+        return Err(Failure::rejected("the fragments leave a gap"));
+    }
+    Ok(tensors)
+}
+
+fn write(job: &Job, manifest: &Manifest, tensors: &Tensors) -> Result<(), Failure> {
+    let mut files: BTreeMap<&str, BTreeMap<&str, Vec<&StoredRegion>>> = BTreeMap::new();
+    for target in &manifest.targets {
+        let payloads = files.entry(&target.payload_file).or_default();
+        payloads
+            .entry(&target.payload_key)
+            .or_default()
+            .push(target);
+    }
+    for (name, payloads) in files {
+        let contents = payloads.values().map(|targets| payload(targets, tensors));
+        let contents = contents.collect::<Result<Vec<_>, _>>()?;
+        let mut views = Vec::new();
+        for ((key, targets), content) in payloads.iter().zip(&contents) {
+            let shape = sizes(&targets[0].payload_shape);
+            views.push((
+                key,
+                TensorView::new(Dtype::F32, shape, content.as_flattened())?,
+            ));
+        }
+        fs::write(
+            job.output().join(name),
+            safetensors::serialize(views, None)?,
+        )?;
+    }
+    Ok(())
+}
+
+fn payload(targets: &[&StoredRegion], tensors: &Tensors) -> Result<Vec<[u8; 4]>, Failure> {
+    let mut elements = vec![[0; 4]; count(&targets[0].payload_shape)];
+    for target in targets {
+        let whole = tensors.get(&*target.logical_tensor_id);
+        let whole = whole.ok_or_else(|| Failure::rejected("a tensor is missing"))?;
+        for at in positions(target) {
+            elements[at.stored] = whole[at.global].unwrap_or_default();
+        }
+    }
+    Ok(elements)
+}
+
+/// Where one element is, in the flattened whole tensor and in the flattened payload.
+struct ElementPosition {
+    global: usize,
+    stored: usize,
+}
+
+fn positions(region: &StoredRegion) -> impl Iterator<Item = ElementPosition> {
+    (0..count(&region.element_extent) as u64).map(|mut number| {
+        let mut global = 0;
+        let mut stored = region.payload_offset;
+        let mut global_stride = 1;
+        for axis in (0..region.global_shape.len()).rev() {
+            let index = number % region.element_extent[axis];
+            number /= region.element_extent[axis];
+            global += (region.element_offset[axis] + index) * global_stride;
+            stored += (region.padding_before[axis] + index) * region.payload_strides[axis];
+            global_stride *= region.global_shape[axis];
+        }
+        ElementPosition {
+            global: global as usize,
+            stored: stored as usize,
+        }
+    })
+}
+
+fn count(shape: &[u64]) -> usize {
+    shape.iter().product::<u64>() as usize
+}
+
+fn sizes(shape: &[u64]) -> Vec<usize> {
+    shape.iter().map(|&size| size as usize).collect()
 }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    reshardcheck::Tests::new(reshardcheck_example::RowMerger).run()
+    reshardcheck::Tests::new(reshardcheck_example::ElementCopier).run()
 }

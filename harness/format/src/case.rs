@@ -139,6 +139,7 @@ impl Suite {
             | ZeroTensorRepresentationAmbiguous
             | TargetInvalid
             | FormatUnsupported
+            | ExpectationNotMet
             | ChecksumMismatch => None,
             _ => Some(Self::Manifest),
         }

@@ -87,6 +87,7 @@ pub enum Detail {
     OracleMissing,
     OracleDigestMismatch,
     OracleContentMismatch,
+    ExpectationNotMet,
 }
 
 impl Detail {

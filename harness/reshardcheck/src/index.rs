@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use reshardcheck_format::{Digest, Error, SCHEMA_VERSION};
-use reshardcheck_support::files::is_plain_name;
-use reshardcheck_support::text::decode;
+use reshardcheck_support::SystemError;
+use reshardcheck_support::files::{is_plain_name, read_text};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const INDEX_FILE: &str = "index.json";
+const INDEX_BYTES: u64 = 64 << 20;
 const SCHEMA_ID: &str = "reshardcheck.index";
 
 #[derive(Serialize, Deserialize)]
@@ -59,28 +60,25 @@ impl Index {
         let Ok(found) = path.symlink_metadata() else {
             return Ok(None);
         };
-        let bytes = if found.is_file() {
-            std::fs::read(&path).map_err(Error::io("read", &path))?
-        } else {
-            Vec::new()
+        let not_ours = || SystemError::NotOurs {
+            path: path.clone(),
+            kind: "an index that generate wrote",
         };
-        let index = decode(bytes)
-            .ok()
-            .and_then(|text| serde_json::from_str::<Self>(&text).ok());
-        // What an index lists may be deleted, so it must not be able to name anything outside its folder.
-        let stays_inside = |case: &IndexedCase| {
-            case.path
-                .split('/')
-                .chain(case.files.keys().map(String::as_str))
-                .all(is_plain_name)
-        };
-        let ours = index
-            .filter(|index| index.schema_id == SCHEMA_ID && index.cases.iter().all(stays_inside));
-        ours.map(Some).ok_or_else(|| {
-            Error::Failed(format!(
-                "{} is not an index that generate wrote; move it, or choose another folder",
-                path.display()
-            ))
-        })
+        if !found.is_file() {
+            return Err(not_ours().into());
+        }
+        let text = read_text(&path, INDEX_BYTES, "an index")?;
+        let index = serde_json::from_str::<Self>(&text).map_err(|_| not_ours())?;
+        if index.schema_id != SCHEMA_ID || !index.cases.iter().all(IndexedCase::stays_inside) {
+            return Err(not_ours().into());
+        }
+        Ok(Some(index))
+    }
+}
+
+impl IndexedCase {
+    /// What an index lists may be deleted, so it must not be able to name anything outside its folder.
+    fn stays_inside(&self) -> bool {
+        self.path.split('/').all(is_plain_name) && self.files.keys().all(|name| is_plain_name(name))
     }
 }

@@ -9,8 +9,8 @@
 //!
 //! impl Backend for Mine {
 //!     fn reshard(&self, job: &Job) -> Result<(), Failure> {
-//!         let text = std::fs::read_to_string(job.source().join("job.json"))?;
-//!         Err(Failure::unsupported(format!("{} bytes of job, and no code for it yet", text.len())))
+//!         let fragments = job.manifest()?.fragments;
+//!         Err(Failure::unsupported(format!("{} fragments, and no code for them yet", fragments.len())))
 //!     }
 //! }
 //!
@@ -25,19 +25,23 @@ mod bridge;
 mod checking;
 mod cli;
 mod corpus;
+mod failure;
 mod fuzz;
 mod generation;
 mod host;
 mod index;
 mod input;
+mod job;
 mod schedule;
 mod selection;
 mod session;
 mod validation;
 mod weights;
 
-pub use backend::{Backend, Failure, Job, Reference, reshard};
+pub use backend::{Backend, Reference, reshard};
 pub use bridge::Tests;
+pub use failure::Failure;
+pub use job::{Job, Manifest, SourceFragment, StoredRegion};
 
 /// The body of the `reshardcheck` binary. Not part of the library's interface.
 #[doc(hidden)]

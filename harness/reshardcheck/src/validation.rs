@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Error, Expect, Limits, read_manifest};
+use reshardcheck_format::{
+    CASE_FILE, CaseFile, Detail, Digest, Error, Expect, Limits, fill_case, read_manifest,
+};
 use reshardcheck_runner::{TestCase, stage_job};
-use reshardcheck_support::Scratch;
+use reshardcheck_support::files::write_atomically;
+use reshardcheck_support::{Scratch, SystemError};
 use walkdir::WalkDir;
 
 use crate::input::{has, manifest_folder};
@@ -29,19 +32,16 @@ pub(crate) fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
             Err(error)
                 if error.loop_ancestor().is_some()
                     || error.path().is_some_and(|path| !path.is_dir()) => {}
-            Err(error) => {
-                return Err(Error::Failed(format!(
-                    "cannot search {}: {error}",
-                    path.display()
-                )));
-            }
+            Err(error) => return Err(Error::io("search", path)(error.into())),
         }
     }
     if folders.is_empty() {
-        return Err(Error::Failed(format!(
-            "there is no {CASE_FILE} in or below {}",
-            path.display()
-        )));
+        let folder = path.to_owned();
+        return Err(SystemError::NoneFound {
+            name: CASE_FILE,
+            folder,
+        }
+        .into());
     }
     Ok(folders)
 }
@@ -64,45 +64,100 @@ pub(crate) fn folder_name(folder: &Path) -> String {
         .into_owned()
 }
 
-pub(crate) enum Soundness {
-    Valid {
-        tensors: BTreeMap<String, Digest>,
-    },
-    RefusedAsExpected,
-    /// The case has `expect`, and nothing is wrong with it.
-    NotRefused(Expect),
-}
-
-/// A refusal is an error unless it is the one that the case expects.
-pub(crate) fn check(folder: &Path, file: &CaseFile, limits: Limits) -> Result<Soundness, Error> {
-    let expect = file.case.expect.clone();
-    let validated = if expect.as_ref().is_some_and(|expect| expect.stage.is_some()) {
-        let scratch = Scratch::private(None)?;
-        let source = scratch.path().join("source");
-        stage_job(&TestCase::in_folder(folder, file.clone())?, &source)?;
-        Source::open_job(&source, limits).and_then(|job| job.validate(&|_| ()))
-    } else {
-        Source::of_borrowed_case(folder, file, limits).and_then(|case| case.validate(&|_| ()))
+/// The digests of a valid case's tensors, and none for a damaged case that is refused as it expects.
+fn check(
+    folder: &Path,
+    file: &CaseFile,
+    limits: Limits,
+) -> Result<BTreeMap<String, Digest>, Error> {
+    let Some(expect) = &file.case.expect else {
+        let tensors = Source::of_borrowed_case(folder, file, limits)?.validate(&|_| ())?;
+        return Ok(tensors
+            .into_iter()
+            .map(|(name, tensor)| (name, tensor.sha256))
+            .collect());
     };
-    match (validated, expect) {
-        (Ok(tensors), None) => Ok(Soundness::Valid {
-            tensors: tensors
-                .into_iter()
-                .map(|(name, tensor)| (name, tensor.sha256))
-                .collect(),
-        }),
-        (Ok(_), Some(expect)) => Ok(Soundness::NotRefused(expect)),
-        (Err(Error::Refused(found)), Some(expect))
-            if (found.detail, found.detail.code()) == (expect.detail, &expect.code) =>
-        {
-            Ok(Soundness::RefusedAsExpected)
+    match validate_damaged(folder, file, expect, limits) {
+        Ok(()) => {
+            let why = format!(
+                "the case expects {}, but nothing is wrong with it",
+                expect.detail
+            );
+            Err(Detail::ExpectationNotMet.because(why).into())
         }
-        (Err(error), Some(expect)) => Err(error.within(format_args!(
+        Err(Error::Refused(found))
+            if found.detail == expect.detail && found.detail.code() == expect.code =>
+        {
+            Ok(BTreeMap::new())
+        }
+        Err(error) => Err(error.within(format_args!(
             "the case expects {} ({}), but",
             expect.detail, expect.code
         ))),
-        (Err(error), None) => Err(error),
     }
+}
+
+fn validate_damaged(
+    folder: &Path,
+    file: &CaseFile,
+    expect: &Expect,
+    limits: Limits,
+) -> Result<(), Error> {
+    if expect.stage.is_none() {
+        return Source::of_borrowed_case(folder, file, limits)?
+            .validate(&|_| ())
+            .map(drop);
+    }
+    // The damage exists only in a staged job.
+    let scratch = Scratch::private(None)?;
+    let source = scratch.path().join("source");
+    stage_job(&TestCase::in_folder(folder, file.clone())?, &source)?;
+    Source::open_job(&source, limits)?
+        .validate(&|_| ())
+        .map(drop)
+}
+
+/// What `validate` found of one case.
+pub(crate) struct Validated {
+    pub(crate) id: String,
+    pub(crate) folder: PathBuf,
+    pub(crate) warnings: BTreeSet<String>,
+    pub(crate) result: Result<CaseDigests, Error>,
+}
+
+pub(crate) struct CaseDigests {
+    pub(crate) manifest: String,
+    pub(crate) tensors: BTreeMap<String, Digest>,
+}
+
+pub(crate) fn validate(folder: &Path, limits: Limits) -> Validated {
+    let file = match read_case(folder, limits) {
+        Ok(file) => file,
+        Err(error) => {
+            return Validated {
+                id: folder_name(folder),
+                folder: folder.to_owned(),
+                warnings: BTreeSet::new(),
+                result: Err(error),
+            };
+        }
+    };
+    let result = check(folder, &file, limits).map(|tensors| CaseDigests {
+        manifest: file.case.expected_manifest_digest,
+        tensors,
+    });
+    Validated {
+        id: file.case.case_id,
+        folder: folder.to_owned(),
+        warnings: file.warnings,
+        result,
+    }
+}
+
+/// Completes the folder's `case.json` in place.
+pub(crate) fn fill(folder: &Path, limits: Limits) -> Result<(), Error> {
+    let text = fill_case(folder, &folder_name(folder), limits)?;
+    Ok(write_atomically(&folder.join(CASE_FILE), &text)?)
 }
 
 /// Reads a case that is to be run, and makes sure that no fault of its own will be laid on a backend.
@@ -119,12 +174,7 @@ pub(crate) fn load_parsed(
     mut file: CaseFile,
     limits: Limits,
 ) -> Result<(TestCase, BTreeSet<String>), Error> {
-    if let Soundness::NotRefused(expect) = check(folder, &file, limits)? {
-        return Err(Error::Failed(format!(
-            "it expects {}, but nothing is wrong with it",
-            expect.detail
-        )));
-    }
+    check(folder, &file, limits)?;
     let warnings = std::mem::take(&mut file.warnings);
     Ok((TestCase::in_folder(folder, file)?, warnings))
 }

@@ -33,6 +33,11 @@ pub enum SystemError {
     },
     #[error("cannot read {}: {cause}", path.display())]
     Undecodable { path: PathBuf, cause: NotText },
+    #[error("there is no {name} in or below {}", folder.display())]
+    NoneFound { name: &'static str, folder: PathBuf },
+    /// A file that is in the way, and that we must not replace.
+    #[error("{} is not {kind}; move it, or choose another folder", path.display())]
+    NotOurs { path: PathBuf, kind: &'static str },
     #[error("the output {} is not a folder", path.display())]
     OutputNotFolder { path: PathBuf },
     #[error(

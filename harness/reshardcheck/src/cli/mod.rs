@@ -10,6 +10,7 @@ mod difference;
 mod digest;
 mod drift;
 mod failures;
+mod fill;
 mod formats;
 mod from_model;
 mod fuzz;
@@ -55,6 +56,7 @@ enum Command {
     Run(run::Run),
     List(list::List),
     Validate(validate::Validate),
+    Fill(fill::Fill),
     Generate(generate::Generate),
     Reshard(reshard::Reshard),
     Fuzz(fuzz::Fuzz),
@@ -120,6 +122,7 @@ pub(crate) fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::List(command) => command.run(),
         Command::Validate(command) => command.run(),
+        Command::Fill(command) => command.run(),
         Command::Generate(command) => command.run(),
         Command::Reshard(command) => command.run(),
         Command::Fuzz(command) => command.run(),

@@ -1,18 +1,17 @@
 //! `validate`: checks case folders against the format.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use rayon::prelude::*;
-use reshardcheck_format::{Detail, Digest, Error, Limits};
+use reshardcheck_format::Error;
 use reshardcheck_support::text::one_line;
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::console::{self, BAD, GOOD};
 use super::{LimitFlags, Status};
-use crate::validation::{Soundness, check, discover, folder_name, read_case};
+use crate::validation::{Validated, discover, validate};
 
 /// Check case folders, or trees of them, against the format
 #[derive(Args)]
@@ -28,67 +27,30 @@ pub(super) struct Validate {
     limits: LimitFlags,
 }
 
-#[derive(Serialize)]
-struct Checked {
-    id: String,
-    #[serde(skip)]
-    path: String,
-    valid: bool,
-    #[serde(flatten)]
-    result: Found,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Found {
-    Digests {
-        manifest_digest: String,
-        tensors: BTreeMap<String, Digest>,
-    },
-    Refusal {
-        code: &'static str,
-        detail: &'static str,
-        message: String,
-    },
-    /// The machine failed, which says nothing about the case.
-    Unread { message: String },
-}
-
 impl Validate {
     pub(super) fn run(self) -> Result<Status> {
-        let folders = self
-            .paths
-            .iter()
-            .map(|path| discover(path))
-            .collect::<Result<Vec<_>, _>>()?
-            .concat();
+        let mut folders = Vec::new();
+        for path in &self.paths {
+            folders.extend(discover(path)?);
+        }
         let bar = console::case_bar(folders.len());
-        let check = |folder: &PathBuf| check_folder(folder, self.limits.limits());
-        let mut cases: Vec<Checked> = folders
+        let mut cases: Vec<Validated> = folders
             .par_iter()
-            .map(check)
+            .map(|folder| validate(folder, self.limits.limits()))
             .inspect(|_| bar.inc(1))
             .collect();
         drop(bar);
-        cases.sort_by(|a, b| (&a.id, &a.path).cmp(&(&b.id, &b.path)));
-        let invalid = cases.iter().filter(|case| !case.valid).count();
+        cases.sort_by(|a, b| a.id.cmp(&b.id).then_with(|| a.folder.cmp(&b.folder)));
+
+        for case in &cases {
+            print_warnings(case);
+        }
+        let invalid = cases.iter().filter(|case| case.result.is_err()).count();
         if self.json {
-            console::print_json(&serde_json::json!({"cases": cases}));
+            console::print_json(&json!({"cases": Value::from_iter(cases.iter().map(to_json))}));
         } else {
             for case in &cases {
-                if let Found::Refusal {
-                    code,
-                    detail,
-                    message,
-                } = &case.result
-                {
-                    say!(
-                        "{BAD}invalid{BAD:#} {} ({})\n  {code} {detail}: {}",
-                        one_line(&case.id),
-                        one_line(&case.path),
-                        one_line(message)
-                    );
-                }
+                print_refusal(case);
             }
             let style = if invalid == 0 { GOOD } else { BAD };
             say!(
@@ -96,15 +58,12 @@ impl Validate {
                 cases.len() - invalid
             );
         }
-        let unread: Vec<&str> = cases
+        // A failure of the machine says nothing about a case.
+        let unread: Vec<String> = cases
             .iter()
-            .filter_map(|case| {
-                if let Found::Unread { message } = &case.result {
-                    Some(&**message)
-                } else {
-                    None
-                }
-            })
+            .filter_map(|case| case.result.as_ref().err())
+            .filter(|error| !matches!(error, Error::Refused(_)))
+            .map(Error::to_string)
             .collect();
         if !unread.is_empty() {
             bail!("{}", unread.join("\n"));
@@ -113,48 +72,40 @@ impl Validate {
     }
 }
 
-fn check_folder(folder: &Path, limits: Limits) -> Checked {
-    let (mut id, mut manifest_digest) = (folder_name(folder), String::new());
-    let soundness = read_case(folder, limits).and_then(|file| {
-        file.warnings
-            .iter()
-            .for_each(|warning| warn!("{}: {warning}", folder.display()));
-        (id, manifest_digest) = (
-            file.case.case_id.clone(),
-            file.case.expected_manifest_digest.clone(),
+pub(super) fn print_warnings(case: &Validated) {
+    for warning in &case.warnings {
+        warn!("{}: {warning}", case.folder.display());
+    }
+}
+
+fn print_refusal(case: &Validated) {
+    if let Err(Error::Refused(refusal)) = &case.result {
+        say!(
+            "{BAD}invalid{BAD:#} {} ({})\n  {} {}: {}",
+            one_line(&case.id),
+            one_line(&case.folder.to_string_lossy()),
+            refusal.detail.code(),
+            refusal.detail,
+            one_line(&refusal.message)
         );
-        check(folder, &file, limits)
-    });
-    let result = match soundness {
-        Ok(Soundness::Valid { tensors }) => Found::Digests {
-            manifest_digest,
-            tensors,
-        },
-        Ok(Soundness::RefusedAsExpected) => Found::Digests {
-            manifest_digest,
-            tensors: BTreeMap::new(),
-        },
-        Ok(Soundness::NotRefused(expect)) => Found::Refusal {
-            code: Detail::ManifestMalformed.code(),
-            detail: "expectation_not_met",
-            message: format!(
-                "the case expects {}, but nothing is wrong with it",
-                expect.detail
-            ),
-        },
-        Err(Error::Refused(refusal)) => Found::Refusal {
-            code: refusal.detail.code(),
-            detail: refusal.detail.name(),
-            message: refusal.message,
-        },
-        Err(error) => Found::Unread {
-            message: error.to_string(),
-        },
-    };
-    Checked {
-        id,
-        path: folder.to_string_lossy().into_owned(),
-        valid: matches!(result, Found::Digests { .. }),
-        result,
+    }
+}
+
+fn to_json(case: &Validated) -> Value {
+    match &case.result {
+        Ok(digests) => json!({
+            "id": case.id,
+            "valid": true,
+            "manifest_digest": digests.manifest,
+            "tensors": digests.tensors,
+        }),
+        Err(Error::Refused(refusal)) => json!({
+            "id": case.id,
+            "valid": false,
+            "code": refusal.detail.code(),
+            "detail": refusal.detail,
+            "message": refusal.message,
+        }),
+        Err(error) => json!({"id": case.id, "valid": false, "message": error.to_string()}),
     }
 }
