@@ -1,20 +1,25 @@
 //! Runs the corpus under `cargo test` and nextest, each case as a named test.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use reshardcheck_format::{Error, Limits, Suite};
+use reshardcheck_format::{Limits, Suite};
 use reshardcheck_runner::driver::InProcess;
-use reshardcheck_runner::{Baseline, Options, Runner, Standing, TestResult};
-use reshardcheck_support::Scratch;
+use reshardcheck_runner::report::CaseReport;
+use reshardcheck_runner::{
+    Baseline, BaselineError, Options, RunError, Runner, Standing, TestResult,
+};
 use reshardcheck_support::text::{one_line, printable};
+use reshardcheck_support::{Scratch, SystemError};
 
 use crate::Backend;
 use crate::backend::in_process;
-use crate::corpus::Corpus;
+use crate::corpus::{Corpus, CorpusEntry, CorpusError};
+
+const UPDATE_VARIABLE: &str = "RESHARDCHECK_UPDATE_BASELINE";
 
 /// The corpus as tests of one backend, for the `main` of a test target with `harness = false`.
 ///
@@ -25,6 +30,7 @@ pub struct Tests {
     cases: Vec<PathBuf>,
     baseline: Option<PathBuf>,
     has_manifest_suite: bool,
+    has_models_suite: bool,
     timeout: Option<Duration>,
 }
 
@@ -32,6 +38,20 @@ struct Bench {
     corpus: Corpus,
     runner: Runner,
     baseline: Option<Baseline>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TestsError {
+    #[error(transparent)]
+    Corpus(#[from] CorpusError),
+    #[error(transparent)]
+    Baseline(#[from] BaselineError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    System(#[from] SystemError),
+    #[error("no case is in the chosen suites")]
+    NoCases,
 }
 
 impl Tests {
@@ -42,6 +62,7 @@ impl Tests {
             cases: Vec::new(),
             baseline: None,
             has_manifest_suite: false,
+            has_models_suite: false,
             timeout: None,
         }
     }
@@ -56,6 +77,14 @@ impl Tests {
     pub fn with_manifest_suite(self) -> Self {
         Self {
             has_manifest_suite: true,
+            ..self
+        }
+    }
+
+    /// Adds the `models` suite: real architectures, in the conventions of their frameworks.
+    pub fn with_models_suite(self) -> Self {
+        Self {
+            has_models_suite: true,
             ..self
         }
     }
@@ -89,127 +118,121 @@ impl Tests {
         }
     }
 
-    fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>, Error> {
+    fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>, TestsError> {
+        let corpus = Corpus::open(&self.cases, Limits::default())?;
+        let wanted = corpus.entries().filter(|entry| self.wants(entry));
+        let entries: Vec<Arc<CorpusEntry>> = wanted.cloned().collect();
+        if entries.is_empty() {
+            return Err(TestsError::NoCases);
+        }
         let options = Options {
             timeout: self.timeout,
             ..Options::default()
         };
-        let corpus = Corpus::open(&self.cases, Limits::default())?;
         let mut bench = Bench {
             corpus,
             runner: Runner::new(Box::new(self.driver), Scratch::private(None)?, options),
             baseline: None,
         };
-        let is_wanted = |suite| {
-            suite != Some(Suite::Large)
-                && (suite != Some(Suite::Manifest) || self.has_manifest_suite)
-        };
-        let entries = bench
-            .corpus
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| is_wanted(entry.suite));
-        let name = |suite: Option<Suite>, id: &str| {
-            format!(
-                "{}::{}",
-                suite.map_or("broken".to_owned(), |suite| suite.to_string()),
-                one_line(id)
-            )
-        };
-        let named: Vec<(usize, String)> = entries
-            .map(|(position, entry)| (position, name(entry.suite, &entry.id)))
-            .collect();
-        if named.is_empty() {
-            return Err(Error::Failed("no case is in the chosen suites".into()));
-        }
-        if let Some(path) = &self.baseline {
-            if std::env::var_os("RESHARDCHECK_UPDATE_BASELINE").is_some_and(|value| value == "1")
-                && !arguments.list
-            {
-                let selected = named
-                    .iter()
-                    .filter(|(_, name)| !arguments.is_filtered_out(&Trial::test(name, || Ok(()))));
-                let reports = selected
-                    .map(|&(position, _)| bench.outcome(position).map(|outcome| outcome.report));
-                let reports = reports
-                    .collect::<Result<Vec<_>, _>>()
-                    .map_err(Error::Failed)?;
-                Baseline::read_or_new(path)?.update(path, &reports, |id| bench.corpus.knows(id))?;
+        let is_updating = std::env::var_os(UPDATE_VARIABLE).is_some_and(|value| value == "1");
+        bench.baseline = match &self.baseline {
+            Some(path) if is_updating && !arguments.list => {
+                Some(bench.record(&entries, arguments, path)?)
             }
-            bench.baseline = Some(Baseline::read(path)?);
-        }
+            Some(path) => Some(Baseline::read(path)?),
+            None => None,
+        };
 
         let bench = Arc::new(bench);
-        // nextest shows a test that is ignored while it runs as passed. It asks first which tests are
-        // ignored, and only running them can tell.
-        let must_know = arguments.list && arguments.ignored;
-        let trial = |(position, name): (usize, String)| {
-            let (bench, is_ignored) = (
-                Arc::clone(&bench),
-                must_know && matches!(bench.check(position), Ok(Completion::Ignored { .. })),
-            );
-            Trial::ignorable_test(name, move || bench.check(position)).with_ignored_flag(is_ignored)
-        };
-        let mut trials: Vec<Trial> = named.into_iter().map(trial).collect();
-        for id in bench
-            .baseline
-            .iter()
-            .flat_map(Baseline::ids)
-            .filter(|id| !bench.corpus.knows(id))
-        {
-            trials.push(Trial::test(format!("baseline::{}", one_line(id)), || {
-                Err(TestResult::UNKNOWN_ID.into())
-            }));
-        }
+        let mut trials = bench.trials_of_unknown_ids();
+        trials.extend(
+            entries
+                .into_iter()
+                .map(|entry| bench.trial(entry, arguments)),
+        );
         Ok(trials)
+    }
+
+    fn wants(&self, entry: &CorpusEntry) -> bool {
+        match entry.suite {
+            None | Some(Suite::Exact | Suite::Refuse) => true,
+            Some(Suite::Manifest) => self.has_manifest_suite,
+            Some(Suite::Models) => self.has_models_suite || entry.folder().is_some(),
+            Some(Suite::Large) => false,
+        }
     }
 }
 
+fn test_name(entry: &CorpusEntry) -> String {
+    let suite = entry
+        .suite
+        .map_or("broken".to_owned(), |suite| suite.to_string());
+    format!("{suite}::{}", one_line(&entry.id))
+}
+
 impl Bench {
-    fn outcome(&self, position: usize) -> Result<reshardcheck_runner::Outcome, String> {
-        let (case, _) = self.corpus.load(&self.corpus.entries[position])?;
-        self.runner.run(&case).map_err(|error| error.to_string())
+    fn report_of(&self, entry: &CorpusEntry) -> Result<CaseReport, RunError> {
+        let case = self.corpus.load(entry)?;
+        Ok(self.runner.run(&case)?.report)
     }
 
-    fn check(&self, position: usize) -> Result<Completion, Failed> {
-        let report = self
-            .outcome(position)
-            .map_err(|broken| printable(&broken))?
-            .report;
-        let standing = self
-            .baseline
-            .as_ref()
-            .map(|baseline| baseline.standing(&report.id, report.verdict));
-        if standing == Some(Standing::New) {
-            eprintln!(
-                "note: {} is new since the baseline was written",
-                one_line(&report.id)
-            );
-        }
-        let headline = match TestResult::of(report.verdict, standing) {
-            TestResult::Passed => return Ok(Completion::Completed),
-            TestResult::Unsupported => {
-                return Ok(Completion::ignored_with(format!(
-                    "unsupported: {}",
-                    one_line(&report.message)
-                )));
+    /// Updates the baseline from the cases that the command line selects.
+    fn record(
+        &self,
+        entries: &[Arc<CorpusEntry>],
+        arguments: &Arguments,
+        path: &Path,
+    ) -> Result<Baseline, TestsError> {
+        Baseline::read_or_new(path)?;
+        let mut reports = Vec::new();
+        for entry in entries {
+            if !arguments.is_filtered_out(&Trial::test(test_name(entry), || Ok(()))) {
+                reports.push(self.report_of(entry)?);
             }
-            TestResult::KnownFailure(headline) => return Ok(Completion::ignored_with(headline)),
-            TestResult::Failed(headline) => headline,
-        };
-        let map = report
-            .picture
-            .map(|picture| picture.to_text())
-            .unwrap_or_default();
-        Err(printable(
-            format!(
-                "{headline}: {}\n{}\n{map}",
-                report.message,
-                report.description.unwrap_or_default()
-            )
-            .trim_end(),
-        )
-        .into())
+        }
+        Ok(Baseline::update(path, &reports)?)
+    }
+
+    fn trials_of_unknown_ids(&self) -> Vec<Trial> {
+        let exists = |id: &str| self.corpus.find(id).is_some();
+        let ids = self
+            .baseline
+            .iter()
+            .flat_map(|baseline| baseline.unknown_ids(exists));
+        let fail = || Err(TestResult::UNKNOWN_ID.into());
+        ids.map(|id| Trial::test(format!("baseline::{}", one_line(&id)), fail))
+            .collect()
+    }
+
+    fn trial(self: &Arc<Self>, entry: Arc<CorpusEntry>, arguments: &Arguments) -> Trial {
+        // nextest shows a test that is ignored while it runs as passed. It asks first which tests are
+        // ignored, and only running them can tell.
+        let must_know = arguments.list && arguments.ignored;
+        let is_ignored = must_know && matches!(self.check(&entry), Ok(Completion::Ignored { .. }));
+        let bench = Arc::clone(self);
+        Trial::ignorable_test(test_name(&entry), move || bench.check(&entry))
+            .with_ignored_flag(is_ignored)
+    }
+
+    fn check(&self, entry: &CorpusEntry) -> Result<Completion, Failed> {
+        let report = self
+            .report_of(entry)
+            .map_err(|error| printable(&error.to_string()))?;
+        let baseline = self.baseline.as_ref();
+        let standing = baseline.map(|baseline| baseline.standing(&report.id, report.verdict));
+        if standing == Some(Standing::New) {
+            let id = one_line(&report.id);
+            eprintln!("note: {id} is new since the baseline was written");
+        }
+        let result = TestResult::of(report.verdict, standing);
+        match result {
+            TestResult::Passed => Ok(Completion::Completed),
+            TestResult::Unsupported => Ok(Completion::ignored_with(one_line(&format!(
+                "{result}: {}",
+                report.message
+            )))),
+            TestResult::KnownFailure(_) => Ok(Completion::ignored_with(result.to_string())),
+            TestResult::Failed(_) | TestResult::Deviates(_) => Err(result.explain(&report).into()),
+        }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, BufWriter};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Error, Hasher, Limits, Suite, element_count,
-    features,
+    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, Suite,
+    element_count, features,
 };
 use reshardcheck_support::files::is_plain_name;
 
@@ -20,6 +20,12 @@ enum Content {
     Folder(PathBuf),
 }
 
+/// Where the bytes of one of a case's files are.
+pub enum FileContent<'a> {
+    Memory(&'a [u8]),
+    Disk(PathBuf),
+}
+
 #[derive(Clone, Debug)]
 pub struct TestCase {
     pub case: Case,
@@ -29,50 +35,61 @@ pub struct TestCase {
     /// The fragment list as it was written, when it is too damaged to parse.
     pub(crate) raw_fragments: Option<String>,
     content: Content,
+    digest: OnceLock<Digest>,
 }
 
 impl TestCase {
-    pub fn in_memory(files: CaseFiles) -> Result<Self, Error> {
+    pub fn in_memory(files: CaseFiles) -> Result<Self, Refusal> {
         let text = String::from_utf8_lossy(files.get(CASE_FILE).map_or(&[], Vec::as_slice));
-        Self::new(
-            CaseFile::parse(&text, Limits::default())?,
-            Content::Memory(files),
-        )
+        let file = CaseFile::parse(&text, Limits::default())?;
+        Self::new(file, Content::Memory(files))
     }
 
-    pub fn in_folder(folder: &Path, file: CaseFile) -> Result<Self, Error> {
+    /// Of a case that was never written out.
+    pub fn of_parts(file: CaseFile, shards: CaseFiles) -> Result<Self, Refusal> {
+        Self::new(file, Content::Memory(shards))
+    }
+
+    pub fn in_folder(folder: &Path, file: CaseFile) -> Result<Self, Refusal> {
         Self::new(file, Content::Folder(folder.to_owned()))
     }
 
-    fn new(
-        CaseFile {
-            case,
-            fault,
-            raw_fragments,
-            ..
-        }: CaseFile,
-        content: Content,
-    ) -> Result<Self, Error> {
-        if let Some(fault) = fault.filter(|_| raw_fragments.is_none()) {
-            return Err(fault.into());
+    fn new(file: CaseFile, content: Content) -> Result<Self, Refusal> {
+        if let (Some(fault), None) = (file.fault, &file.raw_fragments) {
+            return Err(fault);
         }
-        let suite = match &case.expect {
-            None => Suite::Exact,
-            Some(expect) => Suite::of_refusal(expect.detail).ok_or_else(|| {
-                Error::Failed(format!(
-                    "it expects {}, which no job can carry",
-                    expect.detail
-                ))
-            })?,
+        let Some(suite) = Self::suite_of(&file.case) else {
+            return Err(
+                Detail::FormatUnsupported.because("no job can carry the damage of this case")
+            );
         };
         Ok(Self {
-            description: case.description.clone(),
-            case,
+            description: file.case.description.clone(),
+            case: file.case,
             suite,
             control: None,
-            raw_fragments,
+            raw_fragments: file.raw_fragments,
             content,
+            digest: OnceLock::new(),
         })
+    }
+
+    /// `None` if no job can carry the refusal that the case expects.
+    pub fn suite_of(record: &Case) -> Option<Suite> {
+        let suite = match &record.expect {
+            Some(expect) => Suite::of_refusal(expect.detail)?,
+            None => Suite::Exact,
+        };
+        Some(record.model.as_ref().map_or(suite, |_| Suite::Models))
+    }
+
+    /// Its `case.json`.
+    pub fn record(&self) -> &Case {
+        &self.case
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.case.expect.is_some()
     }
 
     pub fn id(&self) -> &str {
@@ -97,8 +114,12 @@ impl TestCase {
             .fold(0, u64::saturating_add)
     }
 
-    pub(crate) fn tensor_bytes(&self) -> u64 {
-        let sizes = self.case.oracles.iter().filter_map(|oracle| {
+    pub fn tensor_bytes(&self) -> u64 {
+        Self::tensor_bytes_of(&self.case)
+    }
+
+    pub fn tensor_bytes_of(record: &Case) -> u64 {
+        let sizes = record.oracles.iter().filter_map(|oracle| {
             element_count(&oracle.shape)?.checked_mul(oracle.dtype.width() as u64)
         });
         sizes.fold(0, u64::saturating_add)
@@ -106,11 +127,18 @@ impl TestCase {
 
     /// Of what the case says, however its JSON was formatted.
     pub fn digest(&self) -> Digest {
-        let mut hasher = BufWriter::new(Hasher::default());
-        serde_json::to_writer(&mut hasher, &self.case).expect("hashing cannot fail");
-        hasher
-            .into_inner()
-            .map_or_else(|_| unreachable!("hashing cannot fail"), Hasher::finish)
+        *self.digest.get_or_init(|| {
+            let json = serde_json::to_vec(&self.case).expect("a case has only strings as keys");
+            Digest::of(&json)
+        })
+    }
+
+    /// `None` only if a case in memory has no such file.
+    pub fn file(&self, name: &str) -> Option<FileContent<'_>> {
+        match &self.content {
+            Content::Memory(files) => Some(FileContent::Memory(files.get(name)?)),
+            Content::Folder(folder) => Some(FileContent::Disk(folder.join(name))),
+        }
     }
 
     /// The files that a job gets: those that fragments name, and every other shard but the oracles'.

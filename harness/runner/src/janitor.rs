@@ -7,7 +7,10 @@ use std::thread::{self, JoinHandle};
 use reshardcheck_support::remove_tree;
 
 /// Dropping it waits for what it was given.
-pub(crate) struct Janitor(Option<(SyncSender<PathBuf>, JoinHandle<()>)>);
+pub(crate) struct Janitor {
+    folders: Option<SyncSender<PathBuf>>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl Janitor {
     pub(crate) fn start() -> Self {
@@ -17,21 +20,24 @@ impl Janitor {
                 remove_tree(&folder);
             }
         });
-        Self(Some((sender, thread)))
+        Self {
+            folders: Some(sender),
+            thread: Some(thread),
+        }
     }
 
     pub(crate) fn remove(&self, folder: PathBuf) {
-        if let Some((sender, _)) = &self.0 {
+        if let Some(folders) = &self.folders {
             // What is left over goes with the scratch folder.
-            sender.send(folder).ok();
+            folders.send(folder).ok();
         }
     }
 }
 
 impl Drop for Janitor {
     fn drop(&mut self) {
-        if let Some((sender, thread)) = self.0.take() {
-            drop(sender);
+        self.folders = None;
+        if let Some(thread) = self.thread.take() {
             thread.join().ok();
         }
     }

@@ -6,16 +6,27 @@
 
 mod baseline;
 mod case;
+mod disk;
 pub mod driver;
+mod error;
 mod janitor;
 mod judge;
+mod outcome;
 pub mod protocol;
+mod replay;
 pub mod report;
 mod runner;
+mod seat;
 mod snapshot;
 mod stage;
+mod workbench;
 
-pub use baseline::{Baseline, Standing, TestResult};
-pub use case::TestCase;
-pub use runner::{Options, Outcome, ReadOutput, Restage, Runner};
+pub use baseline::{Baseline, BaselineError, Deviation, Standing, TestResult};
+pub use case::{FileContent, TestCase};
+pub use error::RunError;
+pub use judge::*;
+pub use outcome::Outcome;
+pub use replay::{Reproduction, reproduce};
+pub use runner::Runner;
 pub use stage::stage_job;
+pub use workbench::{Options, Readiness, StageSource};

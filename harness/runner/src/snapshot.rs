@@ -1,18 +1,104 @@
 //! Notices when a backend changes its source folder.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::{Digest, Error, Hasher};
+use rayon::prelude::*;
+use reshardcheck_support::SystemError;
 use reshardcheck_support::files::open_regular;
-use reshardcheck_support::text::quoted;
 use walkdir::{DirEntry, WalkDir};
 
-/// Each entry below a folder, with the size and digest of those that are regular files.
-pub(crate) struct Snapshot(BTreeMap<PathBuf, Option<(u64, Digest)>>);
+const BUFFER_BYTES: u64 = 128 << 10;
 
-fn entries(folder: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
+/// Each entry below a folder. Times are no evidence: a write through a memory map may leave them alone.
+pub(crate) struct Snapshot {
+    folder: PathBuf,
+    /// How much of each file is read.
+    reach: u64,
+    entries: BTreeMap<PathBuf, EntryState>,
+}
+
+#[derive(PartialEq)]
+enum EntryState {
+    File { len: u64, checksum: u32 },
+    Folder,
+    Link(PathBuf),
+    Special,
+}
+
+/// With the entry's path from the folder.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum SourceChange {
+    #[error("{0:?} was added")]
+    Added(PathBuf),
+    #[error("{0:?} was altered")]
+    Altered(PathBuf),
+    #[error("{0:?} was removed")]
+    Removed(PathBuf),
+}
+
+impl Snapshot {
+    pub(crate) fn take(folder: &Path, reach: u64) -> Result<Self, SystemError> {
+        let record = |entry: walkdir::Result<DirEntry>| {
+            let path = entry?.into_path();
+            let state = EntryState::of(&path, reach)?;
+            Ok((path, state))
+        };
+        let found: Vec<_> = walk(folder).collect();
+        let entries: io::Result<_> = found.into_par_iter().map(record).collect();
+        Ok(Self {
+            folder: folder.to_owned(),
+            reach,
+            entries: entries.map_err(SystemError::io("read", folder))?,
+        })
+    }
+
+    /// The first difference from how the folder is now.
+    pub(crate) fn change(&self) -> Option<SourceChange> {
+        let mut present = walk(&self.folder).flatten();
+        if let Some(added) = present.find(|entry| !self.entries.contains_key(entry.path())) {
+            return Some(SourceChange::Added(self.name_of(added.path())));
+        }
+        self.entries
+            .par_iter()
+            .find_map_first(|(path, before)| self.change_of(path, before))
+    }
+
+    fn change_of(&self, path: &Path, before: &EntryState) -> Option<SourceChange> {
+        match EntryState::of(path, self.reach) {
+            Ok(now) if now == *before => None,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                Some(SourceChange::Removed(self.name_of(path)))
+            }
+            _ => Some(SourceChange::Altered(self.name_of(path))),
+        }
+    }
+
+    fn name_of(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.folder).unwrap_or(path).to_owned()
+    }
+}
+
+impl EntryState {
+    fn of(path: &Path, reach: u64) -> io::Result<Self> {
+        let found = path.symlink_metadata()?;
+        Ok(if found.is_file() {
+            Self::File {
+                len: found.len(),
+                checksum: checksum(path, found.len().min(reach))?,
+            }
+        } else if found.is_dir() {
+            Self::Folder
+        } else if found.is_symlink() {
+            Self::Link(path.read_link()?)
+        } else {
+            Self::Special
+        })
+    }
+}
+
+fn walk(folder: &Path) -> walkdir::IntoIter {
     WalkDir::new(folder)
         .min_depth(1)
         .follow_root_links(false)
@@ -20,56 +106,51 @@ fn entries(folder: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
         .into_iter()
 }
 
-fn digest(path: &Path, len: u64) -> io::Result<Digest> {
-    let (mut hasher, file) = (Hasher::default(), open_regular(path)?.take(len));
-    io::copy(
-        &mut io::BufReader::with_capacity(len.clamp(1, 1 << 18) as usize, file),
-        &mut hasher,
-    )?;
-    Ok(hasher.finish())
+/// A CRC is enough to show a mistake, and costs a tenth of a SHA-256.
+fn checksum(path: &Path, len: u64) -> io::Result<u32> {
+    let capacity = len.clamp(1, BUFFER_BYTES) as usize;
+    let mut reader = BufReader::with_capacity(capacity, open_regular(path)?.take(len));
+    let mut hasher = crc32fast::Hasher::new();
+    loop {
+        let bytes = reader.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(hasher.finalize());
+        }
+        hasher.update(bytes);
+        let count = bytes.len();
+        reader.consume(count);
+    }
 }
 
-impl Snapshot {
-    pub(crate) fn take(folder: &Path) -> Result<Self, Error> {
-        let record = |entry: walkdir::Result<DirEntry>| {
-            let entry = entry?;
-            let len = entry.metadata()?.len();
-            let content = entry
-                .file_type()
-                .is_file()
-                .then(|| digest(entry.path(), len))
-                .transpose()?;
-            Ok((entry.into_path(), content.map(|digest| (len, digest))))
-        };
-        entries(folder)
-            .map(record)
-            .collect::<io::Result<_>>()
-            .map(Self)
-            .map_err(Error::io("read", folder))
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use reshardcheck_support::Scratch;
+
+    use super::*;
+
+    fn change_after(act: impl FnOnce(&Path) -> io::Result<()>) -> Option<SourceChange> {
+        let scratch = Scratch::private(None).unwrap();
+        fs::write(scratch.path().join("shard"), "abcd").unwrap();
+        let snapshot = Snapshot::take(scratch.path(), u64::MAX).unwrap();
+        act(scratch.path()).unwrap();
+        snapshot.change()
     }
 
-    /// The first difference from how `folder` is now.
-    pub(crate) fn change(mut self, folder: &Path) -> Option<String> {
-        let name =
-            |path: &Path| quoted(&path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
-        for entry in entries(folder).flatten() {
-            let is_intact = match self.0.remove(entry.path()) {
-                None => return Some(format!("{} was added", name(entry.path()))),
-                Some(None) => !entry.file_type().is_file(),
-                Some(Some((len, before))) => {
-                    entry
-                        .metadata()
-                        .is_ok_and(|now| now.is_file() && now.len() == len)
-                        && digest(entry.path(), len).is_ok_and(|now| now == before)
-                }
-            };
-            if !is_intact {
-                return Some(format!("{} was altered", name(entry.path())));
-            }
-        }
-        self.0
-            .keys()
-            .next()
-            .map(|path| format!("{} was removed", name(path)))
+    #[test]
+    fn only_content_counts() {
+        let same = change_after(|folder| fs::write(folder.join("shard"), "abcd"));
+        assert_eq!(same, None);
+        let other = change_after(|folder| fs::write(folder.join("shard"), "abdc"));
+        assert_eq!(other, Some(SourceChange::Altered("shard".into())));
+    }
+
+    #[test]
+    fn entries_that_come_and_go_are_named() {
+        let added = change_after(|folder| fs::create_dir(folder.join("cache")));
+        assert_eq!(added, Some(SourceChange::Added("cache".into())));
+        let removed = change_after(|folder| fs::remove_dir_all(folder));
+        assert_eq!(removed, Some(SourceChange::Removed("shard".into())));
     }
 }

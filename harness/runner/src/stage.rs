@@ -4,7 +4,9 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::path::Path;
 
-use reshardcheck_format::{Error, JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
+use rayon::prelude::*;
+use reshardcheck_format::{JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
+use reshardcheck_support::SystemError;
 use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -12,33 +14,34 @@ use serde_json::value::RawValue;
 use crate::TestCase;
 
 /// Makes `source`, which must not exist. Its parent must be a scratch folder: a staged link points there.
-pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), Error> {
-    let staged = || {
-        fs::create_dir(source)?;
-        for name in case.shard_names()? {
-            case.copy_file(&name, &source.join(&name))?;
-        }
-        let job = match &case.raw_fragments {
-            Some(raw) => job_text(case, RawValue::from_string(raw.clone())?)?,
-            None => job_text(case, &case.case.fragments)?,
-        };
-        fs::write(source.join(JOB_FILE), job)?;
-        case.case
-            .expect
-            .as_ref()
-            .and_then(|expect| expect.stage.as_ref())
-            .map_or(Ok(()), |action| act(action, source))
+pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), SystemError> {
+    write_job(case, source).map_err(SystemError::io("stage a job in", source))
+}
+
+fn write_job(case: &TestCase, source: &Path) -> io::Result<()> {
+    fs::create_dir(source)?;
+    let names = case.shard_names()?;
+    names
+        .par_iter()
+        .try_for_each(|name| case.copy_file(name, &source.join(name)))?;
+    let job = match &case.raw_fragments {
+        Some(raw) => job_text(case, RawValue::from_string(raw.clone())?)?,
+        None => job_text(case, &case.record().fragments)?,
     };
-    staged().map_err(|cause: io::Error| {
-        Error::Failed(format!(
-            "cannot stage a job in {}: {cause}",
-            source.display()
-        ))
-    })
+    fs::write(source.join(JOB_FILE), job)?;
+    match stage_action(case) {
+        Some(action) => act(action, source),
+        None => Ok(()),
+    }
+}
+
+/// The damage that is done to the job once it is staged.
+pub(crate) fn stage_action(case: &TestCase) -> Option<&StageAction> {
+    case.record().expect.as_ref()?.stage.as_ref()
 }
 
 fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
-    let case = &case.case;
+    let case = case.record();
     let job = Job {
         schema_id: JobSchema::Job,
         schema_version: SCHEMA_VERSION.to_owned(),
@@ -110,36 +113,28 @@ fn act(action: &StageAction, source: &Path) -> io::Result<()> {
 
 /// Whether this system can make what the action needs.
 pub(crate) fn can_act(action: &StageAction) -> bool {
-    cfg!(unix)
-        || !matches!(
-            action,
-            StageAction::Symlink { .. } | StageAction::Fifo { .. }
-        )
+    match action {
+        StageAction::Symlink { .. } => cfg!(unix),
+        StageAction::Fifo { .. } => cfg!(target_os = "linux"),
+        _ => true,
+    }
 }
 
-fn symlink(original: &Path, link: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    return std::os::unix::fs::symlink(original, link);
-    #[cfg(not(unix))]
-    return Err(io::Error::other(format!(
-        "cannot link {link:?} to {original:?} on this system"
-    )));
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+
+#[cfg(not(unix))]
+fn symlink(_original: &Path, _link: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
+#[cfg(target_os = "linux")]
 fn fifo(path: &Path) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    return Ok(rustix::fs::mkfifoat(
-        rustix::fs::CWD,
-        path,
-        rustix::fs::Mode::from_raw_mode(0o600),
-    )?);
-    #[cfg(not(target_os = "linux"))]
-    return match std::process::Command::new("mkfifo")
-        .arg(path)
-        .status()?
-        .success()
-    {
-        true => Ok(()),
-        false => Err(io::Error::other("mkfifo failed")),
-    };
+    use rustix::fs::{CWD, Mode, mkfifoat};
+    Ok(mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn fifo(_path: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

@@ -1,21 +1,16 @@
 //! The flags that choose a backend, shared by `run` and `fuzz`.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use reshardcheck_format::Error;
-use reshardcheck_python::{Kit, adapters};
-use reshardcheck_runner::driver::{CommandDriver, Driver, WorkerDriver};
-use reshardcheck_runner::{Options, Runner};
-use reshardcheck_support::Scratch;
+use reshardcheck_python::adapters;
 
 use super::formats::FormatFlags;
-use crate::Reference;
-use crate::backend::in_process;
+pub(super) use crate::session::shell_word;
+use crate::session::{BackendChoice, Setup};
 
 #[derive(Args)]
 #[command(next_help_heading = "Backend", group = ArgGroup::new("choice").args(["backend", "python", "command"]))]
@@ -34,21 +29,21 @@ pub(super) struct BackendFlags {
     worker: bool,
     /// The time limit for one case [default: 60, and more for large cases]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
-    pub(super) timeout: Option<Duration>,
+    timeout: Option<Duration>,
     /// The time limit for a worker to say hello [default: 120]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     startup_timeout: Option<Duration>,
     /// Show what is sent to the backend and what comes back, on standard error
     #[arg(long)]
-    pub(super) trace: bool,
+    trace: bool,
     /// Make jobs' folders in DIR [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
-    #[command(flatten)]
-    formats: FormatFlags,
-    /// A command to run for each case, with no shell; {source} and {output} are replaced
+    /// A command to run for each case, with no shell; {source}, {output} and the target's {tp}, {pp} and {ep} are replaced
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
+    #[command(flatten)]
+    formats: FormatFlags,
 }
 
 fn names() -> Vec<&'static str> {
@@ -69,128 +64,39 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl BackendFlags {
-    /// The folder that scratch folders are made in. Kept jobs are moved, so they start where they end.
-    pub(super) fn scratch_parent(&self, keep: Option<&Path>) -> Result<PathBuf> {
-        let parent = keep
-            .or(self.scratch.as_deref())
-            .map_or_else(std::env::temp_dir, Path::to_owned);
-        std::fs::create_dir_all(&parent).map_err(Error::io("make the folder", &parent))?;
-        Ok(parent)
+    pub(super) fn setup(&self) -> Result<Setup> {
+        Ok(Setup {
+            backend: self.choice(),
+            terms: self.formats.terms()?,
+            interpreter: self.interpreter.clone(),
+            timeout: self.timeout,
+            startup_timeout: self.startup_timeout,
+            trace: self.trace,
+            scratch: self.scratch.clone(),
+            keep: None,
+        })
     }
 
-    pub(super) fn start(&self, timeout: Option<Duration>, keep: Option<&Path>) -> Result<Runner> {
-        let scratch = Scratch::private(Some(&self.scratch_parent(keep)?))?;
-        let driver = self.driver(scratch.path())?;
-        let options = Options {
-            timeout,
-            keep: keep.map(Path::to_owned),
-            ..self.formats.options()
-        };
-        Ok(Runner::new(driver, scratch, options))
-    }
-
-    fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>> {
-        let python = |kit: &Kit, file: PathBuf| {
-            let interpreter = self.interpreter.clone().unwrap_or_else(|| "python3".into());
-            [interpreter, kit.worker(), file]
-                .map(OsString::from)
-                .to_vec()
-        };
-        let argv = match (self.backend.as_deref(), &self.python) {
-            (_, Some(file)) if !file.is_file() => bail!(
-                "there is no file {}; `reshardcheck init python` writes one to start from",
-                file.display()
-            ),
-            (_, Some(file)) => python(&Kit::unpack(scratch)?, std::path::absolute(file)?),
-            (Some(name), _) if name != "reference" => {
-                Kit::unpack(scratch).map(|kit| python(&kit, kit.adapter(name)))?
-            }
-            _ if self.command.is_empty() => {
-                return Ok(Box::new(in_process("reference", Reference)));
-            }
-            _ if self.worker => {
-                let kit = Kit::unpack(scratch)?;
-                self.command
-                    .iter()
-                    .map(|word| {
-                        word.replace("{kit}", &kit.folder().to_string_lossy())
-                            .into()
-                    })
-                    .collect()
-            }
+    fn choice(&self) -> BackendChoice {
+        match (&self.backend, &self.python) {
+            (_, Some(file)) => BackendChoice::Python(file.clone()),
+            (Some(name), _) if name != "reference" => BackendChoice::Adapter(name.clone()),
+            _ if self.command.is_empty() => BackendChoice::Reference,
+            _ if self.worker => BackendChoice::Worker(self.command.clone()),
             _ => {
-                for placeholder in ["{source}", "{output}"]
-                    .into_iter()
-                    .filter(|name| !self.command.iter().any(|word| word.contains(name)))
-                {
-                    warn!(
-                        "the command has no {placeholder}; if it speaks the worker protocol, add --worker"
-                    );
-                }
-                return Ok(Box::new(CommandDriver {
-                    argv: self.command.clone(),
-                    trace: self.trace,
-                }));
+                self.warn_of_missing_placeholders();
+                BackendChoice::Command(self.command.clone())
             }
-        };
-        Ok(Box::new(WorkerDriver::start(
-            argv,
-            self.startup_timeout.unwrap_or(Duration::from_secs(120)),
-            self.trace,
-        )?))
+        }
     }
 
-    /// A `run` command with this backend and these other words, fit to paste into a POSIX shell.
-    pub(super) fn run_command(&self, selection: Vec<String>) -> String {
-        let path = |path: &Option<PathBuf>| {
-            path.as_ref()
-                .map(|path| path.to_string_lossy().into_owned())
-        };
-        let time = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64().to_string());
-        let valued = [
-            ("--backend", self.backend.clone()),
-            ("--python", path(&self.python)),
-            ("--interpreter", path(&self.interpreter)),
-            ("--timeout", time(self.timeout)),
-            ("--startup-timeout", time(self.startup_timeout)),
-            ("--scratch", path(&self.scratch)),
-        ];
-        let program = std::env::args_os()
-            .next()
-            .map_or("reshardcheck".into(), |program| {
-                program.to_string_lossy().into_owned()
-            });
-        let mut words = [vec![program, "run".to_owned()], selection].concat();
-        words.extend(
-            valued
-                .into_iter()
-                .chain(self.formats.flags())
-                .filter_map(|(flag, value)| Some(flag_words(flag, value?)))
-                .flatten(),
-        );
-        words.extend(self.worker.then(|| "--worker".to_owned()));
-        words.extend((!self.command.is_empty()).then(|| "--".to_owned()));
-        words
-            .iter()
-            .chain(&self.command)
-            .map(|word| shell_word(word))
-            .collect::<Vec<_>>()
-            .join(" ")
+    fn warn_of_missing_placeholders(&self) {
+        for placeholder in ["{source}", "{output}"] {
+            if !self.command.iter().any(|word| word.contains(placeholder)) {
+                warn!(
+                    "the command has no {placeholder}; if it speaks the worker protocol, add --worker"
+                );
+            }
+        }
     }
-}
-
-pub(super) fn flag_words(flag: &str, value: String) -> Vec<String> {
-    if value.starts_with('-') {
-        vec![format!("{flag}={value}")]
-    } else {
-        vec![flag.to_owned(), value]
-    }
-}
-
-pub(super) fn shell_word(word: &str) -> String {
-    if word.contains(char::is_control) {
-        // Spelled with escapes, so that the command stays one line and cannot steer the terminal.
-        return format!("$'{}'", word.as_bytes().escape_ascii());
-    }
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }

@@ -1,72 +1,69 @@
 //! Failures, for a person at a terminal.
 
-use reshardcheck_runner::Outcome;
-use reshardcheck_runner::report::{CaseReport, Report, group_failures};
-use reshardcheck_support::text::{one_line, printable, shortened};
+use std::collections::BTreeMap;
+
+use reshardcheck_runner::report::{CaseReport, group_failures};
+use reshardcheck_runner::{Outcome, Reproduction};
+use reshardcheck_support::text::{counted, one_line, printable, shortened};
 
 use super::console::BAD;
 
 /// Up to this many failures are all shown in full.
-const FEW: usize = 5;
+pub(super) const FEW: usize = 5;
 /// The others of a group get a line each, up to this many.
 const LISTED: usize = 8;
 
-fn indented(text: &str, by: &str) -> String {
-    printable(text)
-        .lines()
-        .map(|line| format!("{by}{line}"))
-        .collect::<Vec<_>>()
-        .join("\n")
+fn print_indented(text: &str, by: &str) {
+    for line in printable(text).lines() {
+        say!("{by}{line}");
+    }
 }
 
-pub(super) fn print_in_full(
-    Outcome {
-        report,
-        stderr,
-        kept,
-    }: &Outcome,
-    rerun: &str,
-) {
+pub(super) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproduction>, rerun: &str) {
+    let report = &outcome.report;
     say!("{BAD}{}{BAD:#} {}", report.verdict, one_line(&report.id));
-    report
-        .description
-        .iter()
-        .for_each(|description| say!("{}", indented(description, "  ")));
-    say!(
-        "{}",
-        indented(
-            &report
-                .message
-                .replace("; at [", "\n  at [")
-                .replace(". Diagnosis: ", "\ndiagnosis: ")
-                .replace(". Also: ", "\nalso: "),
-            "  "
-        )
-    );
-    report
-        .picture
-        .iter()
-        .for_each(|picture| say!("{}", indented(&picture.to_text(), "    ")));
-    if !stderr.is_empty() {
-        say!(
-            "  its last lines on stderr:\n{}",
-            indented(stderr, "    | ")
-        );
+    for text in report.description.iter().chain(&outcome.lines) {
+        print_indented(text, "  ");
     }
-    kept.iter()
-        .for_each(|folder| say!("  kept in: {}", one_line(&folder.to_string_lossy())));
+    if let Some(picture) = &report.picture {
+        print_indented(&picture.to_text(), "    ");
+    }
+    if !outcome.stderr.is_empty() {
+        say!("  its last lines on stderr:");
+        print_indented(&outcome.stderr, "    | ");
+    }
+    if let Some(folder) = &outcome.kept {
+        say!("  kept in: {}", one_line(&folder.to_string_lossy()));
+    }
+    match reproduction {
+        None | Some(Reproduction::Alone) => {}
+        Some(Reproduction::After(jobs)) => say!(
+            "  It passes in a new process, and fails after {}: the backend keeps state between jobs.",
+            counted(jobs.len(), "earlier job")
+        ),
+        Some(Reproduction::Elusive) => {
+            say!(
+                "  It did not fail again, alone or after the same jobs: the backend is not deterministic."
+            );
+        }
+    }
     say!("  rerun: {rerun}\n");
 }
 
-/// `outcomes` are sorted by id.
+/// `all` is the whole run. `show` prints one failure in full.
 pub(super) fn print_grouped(
-    failures: &[&CaseReport],
-    report: &Report,
-    outcomes: &[Outcome],
+    failures: &[&Outcome],
+    all: &[CaseReport],
     verbose: bool,
-    rerun: &dyn Fn(&CaseReport) -> String,
+    show: impl Fn(&Outcome),
 ) {
-    for group in group_failures(failures, &report.cases) {
+    let entries: Vec<&CaseReport> = failures.iter().map(|outcome| &outcome.report).collect();
+    let by_id: BTreeMap<&str, &Outcome> = failures
+        .iter()
+        .map(|&outcome| (&*outcome.report.id, outcome))
+        .collect();
+    let shows_all = verbose || failures.len() <= FEW;
+    for group in group_failures(&entries, all) {
         if failures.len() > 1 {
             say!(
                 "{BAD}== {}: {}{BAD:#}",
@@ -74,31 +71,29 @@ pub(super) fn print_grouped(
                 one_line(&group.heading())
             );
         }
-        let (in_full, brief) = group.cases.split_at(if verbose || failures.len() <= FEW {
-            group.cases.len()
-        } else {
-            1
-        });
+        let (in_full, in_brief) =
+            group
+                .cases
+                .split_at(if shows_all { group.cases.len() } else { 1 });
         for case in in_full {
-            let found = outcomes.binary_search_by_key(&&case.id, |outcome| &outcome.report.id);
-            found
-                .into_iter()
-                .for_each(|position| print_in_full(&outcomes[position], &rerun(case)));
+            show(by_id[&*case.id]);
         }
-        for case in brief.iter().take(LISTED) {
-            say!(
-                "  {}: {}",
-                one_line(&case.id),
-                one_line(&shortened(
-                    case.diagnosis.first().unwrap_or(&case.message),
-                    120
-                ))
-            );
-        }
-        match brief.len().saturating_sub(LISTED) {
-            0 if brief.is_empty() => {}
-            0 => say!(""),
-            more => say!("  and {more} more; --verbose shows them all\n"),
-        }
+        print_in_brief(in_brief);
+    }
+}
+
+fn print_in_brief(cases: &[&CaseReport]) {
+    for case in cases.iter().take(LISTED) {
+        let gist = shortened(case.diagnosis.first().unwrap_or(&case.message), 120);
+        say!("  {}: {}", one_line(&case.id), one_line(&gist));
+    }
+    if cases.len() > LISTED {
+        say!(
+            "  and {} more; --verbose shows them all",
+            cases.len() - LISTED
+        );
+    }
+    if !cases.is_empty() {
+        say!("");
     }
 }

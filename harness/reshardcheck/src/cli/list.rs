@@ -3,39 +3,68 @@
 use anyhow::Result;
 use clap::Args;
 use reshardcheck_support::text::one_line;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::selection::{Chosen, SelectionFlags};
+use super::formats::FormatFlags;
+use super::selection::{SelectionFlags, fail_if_any, select};
 use super::{Status, console};
+use crate::selection::Chosen;
+
+const EXAMPLES: &str = "\
+Examples:
+  reshardcheck list --suite all --filter '*replica*'
+  reshardcheck list --with padding --without flat,replicas
+  reshardcheck list --source-format megatron";
 
 /// List the cases, with their suites, features and descriptions
 #[derive(Args)]
-#[command(after_help = "Example:\n  reshardcheck list --suite all --filter '*replica*'")]
+#[command(after_help = EXAMPLES)]
 pub(super) struct List {
     /// Print JSON in place of a line for each case
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     selection: SelectionFlags,
+    #[command(flatten)]
+    formats: FormatFlags,
 }
 
 impl List {
     pub(super) fn run(self) -> Result<Status> {
-        let selection = self.selection.select()?;
-        let cases = selection.cases.iter().map(Chosen::summary);
+        let criteria = self.selection.criteria(&self.formats.terms()?);
+        let selection = select(&criteria)?;
+        let cases = selection
+            .cases
+            .iter()
+            .filter(|case| criteria.can_stage(case.record()));
         if self.json {
-            let case = |(id, suite, features, description)| json!({"id": id, "suite": suite, "features": features, "description": description});
-            console::print_json(&json!({"cases": cases.map(case).collect::<Vec<_>>()}));
+            let cases: Vec<Value> = cases.map(to_json).collect();
+            console::print_json(&json!({"cases": cases}));
         } else {
-            for (id, suite, features, description) in cases {
-                say!(
-                    "{:44} {suite:8} [{}] {}",
-                    one_line(id),
-                    one_line(&features.join(" ")),
-                    one_line(description.unwrap_or_default())
-                );
+            for case in cases {
+                print_line(case);
             }
         }
-        selection.fail_if_broken().map(|()| Status::Fine)
+        fail_if_any(&selection.broken)?;
+        Ok(Status::Fine)
     }
+}
+
+fn to_json(case: &Chosen) -> Value {
+    json!({
+        "id": case.id,
+        "suite": case.suite,
+        "features": case.features,
+        "description": case.description,
+    })
+}
+
+fn print_line(case: &Chosen) {
+    say!(
+        "{:44} {:8} [{}] {}",
+        one_line(&case.id),
+        case.suite,
+        one_line(&case.features.join(" ")),
+        one_line(case.description.as_deref().unwrap_or_default())
+    );
 }

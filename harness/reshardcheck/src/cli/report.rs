@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_format::Error;
-use reshardcheck_runner::report::{Report, merge_parts, to_html, to_markdown};
-use reshardcheck_support::files::write_atomically;
+use reshardcheck_runner::report::{NamedReport, Report, merge_parts, to_html, to_markdown};
 use reshardcheck_support::text::{one_line, printable};
 
 use super::{Status, console};
+use crate::session::{Destination, FileKind, require_distinct};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,57 +38,54 @@ pub(super) struct Render {
 impl Render {
     pub(super) fn run(self) -> Result<Status> {
         let outputs = [&self.html, &self.markdown, &self.json];
-        let is_input = |path: &&PathBuf| {
-            path.canonicalize().is_ok_and(|real| {
-                self.reports
-                    .iter()
-                    .any(|input| input.canonicalize().is_ok_and(|input| input == real))
-            })
-        };
-        if let Some(path) = outputs.into_iter().flatten().find(is_input) {
-            bail!(
-                "{} is one of the reports, and would be overwritten",
-                path.display()
-            );
-        }
-        let read = |path: &PathBuf| Ok((path.display().to_string(), Report::read(path)?));
-        let reports = match merge_parts(
-            self.reports
-                .iter()
-                .map(read)
-                .collect::<Result<_, Error>>()?,
-        ) {
+        require_distinct(outputs.into_iter().flatten(), &self.reports)?;
+        let html = Destination::if_given(&self.html, FileKind::Html)?;
+        let markdown = Destination::if_given(&self.markdown, FileKind::Markdown)?;
+        let json = Destination::if_given(&self.json, FileKind::Json)?;
+
+        let reports = match merge_parts(self.read()?) {
             Ok(reports) => reports,
             Err(why) => {
-                console::print_error(&printable(&why));
+                console::print_error(&printable(&why.to_string()));
                 return Ok(Status::Finding);
             }
         };
-        match (&self.json, &reports[..]) {
+        match (json, &reports[..]) {
             (None, _) => {}
-            (Some(path), [report]) => write_atomically(path, &report.to_json())?,
+            (Some(json), [report]) => json.write(&report.to_json())?,
             (Some(_), _) => bail!(
                 "--json holds one run, and these files are of {} runs",
                 reports.len()
             ),
         }
-        if let Some(path) = &self.html {
-            write_atomically(path, to_html(&reports)?.as_bytes())?;
+        if let Some(html) = html {
+            html.write(to_html(&reports)?.as_bytes())?;
         }
-        if let Some(path) = &self.markdown {
-            write_atomically(path, to_markdown(&reports).as_bytes())?;
+        if let Some(markdown) = markdown {
+            markdown.write(to_markdown(&reports).as_bytes())?;
         }
         if outputs.iter().all(|path| path.is_none()) {
             console::print(to_markdown(&reports).trim_end());
-        } else {
-            for report in &reports {
-                say!(
-                    "{}: {}",
-                    one_line(&report.backend.to_string()),
-                    report.summary()
-                );
-            }
+            return Ok(Status::Fine);
+        }
+        for report in &reports {
+            say!(
+                "{}: {}",
+                one_line(&report.backend.to_string()),
+                report.summary()
+            );
         }
         Ok(Status::Fine)
+    }
+
+    fn read(&self) -> Result<Vec<NamedReport>> {
+        let mut reports = Vec::new();
+        for path in &self.reports {
+            reports.push(NamedReport {
+                name: path.display().to_string(),
+                report: Report::read(path)?,
+            });
+        }
+        Ok(reports)
     }
 }

@@ -1,1 +1,8 @@
-//! Draws random cases, and shrinks those that fail.
+//! Runs random cases against a backend, and shrinks and saves the first failure.
+
+mod campaign;
+mod drawing;
+mod search;
+
+pub(crate) use campaign::{Campaign, CampaignResult, Discovery};
+pub(crate) use drawing::Scope;

@@ -1,1 +1,12 @@
-//! Chooses the cases of a run.
+//! Which cases a run gets.
+
+mod chosen;
+mod criteria;
+mod features;
+mod quick;
+mod select;
+
+pub(crate) use chosen::Chosen;
+pub(crate) use criteria::{Criteria, Share};
+pub(crate) use features::{FeatureFilter, UnknownFeature};
+pub(crate) use select::Selection;

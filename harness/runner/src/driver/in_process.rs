@@ -1,18 +1,22 @@
 //! A backend that is a Rust function.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
 
-use reshardcheck_format::Error;
-
-use super::{Answer, Call, Driver};
+use super::interface::{Answer, Assignment, Driver, Instance};
+use super::stopwatch::receive_within;
+use crate::error::RunError;
 use crate::report::Identity;
+
+/// As much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
 
 type Reshard = dyn Fn(&Path, &Path) -> Answer + Send + Sync;
 
+#[derive(Clone)]
 pub struct InProcess {
     identity: Identity,
     reshard: Arc<Reshard>,
@@ -35,36 +39,34 @@ impl Driver for InProcess {
         self.identity.clone()
     }
 
-    fn call(&self, source: &Path, output: &Path, timeout: Duration) -> Result<Call, Error> {
-        let (reshard, source, output) = (
-            Arc::clone(&self.reshard),
-            source.to_owned(),
-            output.to_owned(),
-        );
-        let (sender, receiver) = mpsc::channel();
-        // A thread cannot be killed. One that hangs is left behind, and ends with the process.
-        let job = move || {
-            let answer = catch_unwind(AssertUnwindSafe(|| reshard(&source, &output)))
-                .unwrap_or_else(|panic| {
-                    let text = panic
-                        .downcast_ref::<String>()
-                        .map(String::as_str)
-                        .or(panic.downcast_ref::<&str>().copied());
-                    Answer::Crashed(format!(
-                        "it panicked: {}",
-                        text.unwrap_or("with no message")
-                    ))
-                });
-            sender.send(answer).ok();
-        };
-        let spawned = thread::Builder::new()
-            .name("backend".into())
-            .stack_size(8 << 20)
-            .spawn(job);
-        spawned.map_err(|cause| Error::Failed(format!("cannot start a thread: {cause}")))?;
-        Ok(Call {
-            answer: receiver.recv_timeout(timeout).unwrap_or(Answer::TimedOut),
-            stderr: Box::new(String::new),
-        })
+    fn start(&self) -> Result<Box<dyn Instance>, RunError> {
+        Ok(Box::new(self.clone()))
     }
+}
+
+impl Instance for InProcess {
+    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+        let reshard = Arc::clone(&self.reshard);
+        let source = job.source.clone();
+        let output = job.output.clone();
+        let (sender, receiver) = mpsc::channel();
+        let work = move || {
+            let answer = catch_unwind(AssertUnwindSafe(|| reshard(&source, &output)));
+            sender.send(answer.unwrap_or_else(crash_of)).ok();
+        };
+        // A thread cannot be killed. One that hangs is left behind, and ends with the process.
+        thread::Builder::new()
+            .name("backend".into())
+            .stack_size(STACK_BYTES)
+            .spawn(work)
+            .map_err(RunError::Unreachable)?;
+        Ok(receive_within(&receiver, job.timeout).unwrap_or(Answer::TimedOut))
+    }
+}
+
+fn crash_of(panic: Box<dyn Any + Send>) -> Answer {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    let text = formatted.or(literal).unwrap_or("with no message");
+    Answer::Crashed(format!("it panicked: {text}"))
 }

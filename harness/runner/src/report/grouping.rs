@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use reshardcheck_format::{Detail, FEATURES};
 use reshardcheck_support::text::counted;
 
-use super::{CaseReport, Verdict};
+use super::entry::{CaseReport, Verdict};
+use super::record::Report;
 
 pub struct Group<'a> {
     pub verdict: Verdict,
@@ -39,11 +40,18 @@ impl Group<'_> {
     }
 }
 
+impl Report {
+    pub fn failure_groups(&self) -> Vec<Group<'_>> {
+        let failures = self.cases.iter().filter(|case| case.verdict.fails());
+        group_failures(&failures.collect::<Vec<_>>(), &self.cases)
+    }
+}
+
 /// `all` is the whole run; a feature explains failures better the fewer passing cases have it.
 pub fn group_failures<'a>(failures: &[&'a CaseReport], all: &'a [CaseReport]) -> Vec<Group<'a>> {
     let passing = count_features(all.iter().filter(|case| case.verdict == Verdict::Pass));
     let mut groups = Vec::new();
-    for verdict in Verdict::ALL {
+    for verdict in Verdict::all() {
         let mut rest: Vec<&CaseReport> = failures
             .iter()
             .copied()
@@ -79,8 +87,8 @@ pub fn group_failures<'a>(failures: &[&'a CaseReport], all: &'a [CaseReport]) ->
 
 fn count_features<'a>(cases: impl Iterator<Item = &'a CaseReport>) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::new();
-    cases
-        .flat_map(|case| &case.features)
-        .for_each(|feature| *counts.entry(feature.as_str()).or_default() += 1);
+    for feature in cases.flat_map(|case| &case.features) {
+        *counts.entry(feature.as_str()).or_default() += 1;
+    }
     counts
 }

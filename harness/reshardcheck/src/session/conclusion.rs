@@ -1,0 +1,103 @@
+//! What a run has shown.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use reshardcheck_runner::report::{CaseReport, Junit, Report, Verdict};
+use reshardcheck_runner::{Baseline, BaselineError, Outcome, Reproduction, Standing};
+
+use crate::schedule::Stoppage;
+
+pub(crate) struct Conclusion {
+    pub(crate) report: Report,
+    /// In the order of the report's cases.
+    pub(crate) outcomes: Vec<Outcome>,
+    /// Of the failures that were run again, by id.
+    pub(crate) reproductions: BTreeMap<String, Reproduction>,
+    pub(crate) baseline: Option<Baseline>,
+    /// The baseline's ids of no case.
+    pub(crate) unknown_ids: Vec<String>,
+    pub(crate) stoppage: Option<Stoppage>,
+}
+
+/// Whether the run did its job, and so whether its verdicts are all that there is to say.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Completeness {
+    Complete,
+    Stopped,
+    HasBrokenCases,
+    /// Every case is unsupported.
+    Empty,
+}
+
+impl Conclusion {
+    pub(crate) fn completeness(&self) -> Completeness {
+        let cases = self.report.cases.len();
+        if self.stoppage.is_some() {
+            Completeness::Stopped
+        } else if !self.report.broken.is_empty() {
+            Completeness::HasBrokenCases
+        } else if cases > 0 && self.report.count(Verdict::Unsupported) == cases {
+            Completeness::Empty
+        } else {
+            Completeness::Complete
+        }
+    }
+
+    /// Updates the baseline's file, and holds the run to what it then says.
+    pub(crate) fn record_in(&mut self, baseline: &Path) -> Result<(), BaselineError> {
+        self.baseline = Some(Baseline::update(baseline, &self.report.cases)?);
+        self.unknown_ids.clear();
+        Ok(())
+    }
+
+    /// `None` without a baseline.
+    pub(crate) fn standing(&self, case: &CaseReport) -> Option<Standing> {
+        Some(self.baseline.as_ref()?.standing(&case.id, case.verdict))
+    }
+
+    pub(crate) fn unexpected_failures(&self) -> Vec<&Outcome> {
+        let is_unexpected = |outcome: &&Outcome| {
+            outcome.verdict().fails()
+                && self.standing(&outcome.report) != Some(Standing::AsExpected)
+        };
+        self.outcomes.iter().filter(is_unexpected).collect()
+    }
+
+    pub(crate) fn deviations(&self) -> usize {
+        let deviates =
+            |case: &&CaseReport| matches!(self.standing(case), Some(Standing::Deviates(_)));
+        self.report.cases.iter().filter(deviates).count() + self.unknown_ids.len()
+    }
+
+    pub(crate) fn has_finding(&self) -> bool {
+        self.deviations() > 0 || !self.unexpected_failures().is_empty()
+    }
+
+    /// If the backend has not got to the end of any sound case: the smallest failure that shows it.
+    pub(crate) fn sign_of_not_running(&self) -> Option<&Outcome> {
+        let has_run = |outcome: &Outcome| match outcome.verdict() {
+            Verdict::Wrong => outcome.wrote_output,
+            verdict => verdict == Verdict::Pass,
+        };
+        if self.outcomes.iter().any(has_run) {
+            return None;
+        }
+        let is_sound_failure =
+            |outcome: &&Outcome| outcome.verdict().fails() && !outcome.report.is_damaged();
+        let failures = self.outcomes.iter().filter(is_sound_failure);
+        failures.min_by_key(|outcome| (outcome.stderr.is_empty(), outcome.report.elements))
+    }
+
+    pub(crate) fn junit(&self) -> Junit<'_> {
+        let outcomes = self.outcomes.iter();
+        Junit {
+            report: &self.report,
+            stderr: outcomes
+                .map(|outcome| (&*outcome.report.id, &*outcome.stderr))
+                .collect(),
+            baseline: self.baseline.as_ref(),
+            unknown_ids: &self.unknown_ids,
+        }
+    }
+}

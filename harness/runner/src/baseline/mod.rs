@@ -1,0 +1,14 @@
+//! A file of known failures, which a run is held to.
+//!
+//! Each line is a case id and its verdict, or a comment. `@seen` lines have a fingerprint of every case
+//! that an update has met. That is how an unlisted new case is told from an unlisted pass, and a case of
+//! another corpus from a mistyped id.
+
+mod file;
+mod known;
+mod line;
+mod standing;
+
+pub use file::BaselineError;
+pub use known::Baseline;
+pub use standing::{Deviation, Standing, TestResult};

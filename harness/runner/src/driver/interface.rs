@@ -1,0 +1,67 @@
+//! What the runner asks of any way to call a backend.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reshardcheck_format::Model;
+
+use crate::error::RunError;
+use crate::report::Identity;
+
+/// One job, as a backend gets it.
+pub struct Assignment<'a> {
+    /// The case's id, which the backend must not learn.
+    pub case: &'a str,
+    pub source: PathBuf,
+    pub output: PathBuf,
+    pub model: Option<&'a Model>,
+    pub timeout: Duration,
+}
+
+impl Assignment<'_> {
+    pub(crate) fn has_output(&self) -> bool {
+        let entries = self.output.read_dir();
+        entries.is_ok_and(|mut entries| entries.next().is_some())
+    }
+}
+
+/// What a backend said about a job, or did in place of saying anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    Rejected {
+        message: String,
+        code: Option<String>,
+    },
+    Unsupported(String),
+    Crashed(String),
+    TimedOut,
+}
+
+pub trait Driver: Send + Sync {
+    fn identity(&self) -> Identity;
+
+    /// One line on what the backend runs.
+    fn description(&self) -> Option<String> {
+        None
+    }
+
+    /// There are as many instances as jobs have been in flight at once.
+    fn start(&self) -> Result<Box<dyn Instance>, RunError>;
+}
+
+/// A backend that takes one job at a time.
+pub trait Instance: Send {
+    /// An error means that the backend cannot be run at all, and ends the run.
+    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError>;
+
+    /// Its last lines on standard error during the last job. It may wait a moment for them.
+    fn stderr(&mut self) -> String {
+        String::new()
+    }
+
+    /// Whether the last job went to the process that had the one before, whose state a new instance lacks.
+    fn remembers_jobs(&self) -> bool {
+        false
+    }
+}

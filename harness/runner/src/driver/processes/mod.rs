@@ -1,0 +1,11 @@
+//! Backends that run in processes of their own.
+
+mod command;
+mod conversation;
+mod group;
+mod tail;
+mod worker;
+
+pub use command::CommandDriver;
+pub use group::end_all_processes;
+pub use worker::WorkerDriver;

@@ -1,0 +1,102 @@
+//! The end of what a backend writes to standard error.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use reshardcheck_support::text::{printable, shortened};
+
+const TAIL_BYTES: usize = 16 << 10;
+const TAIL_LINES: usize = 20;
+
+#[derive(Default)]
+pub(super) struct Tail {
+    state: Mutex<TailState>,
+    closed: Condvar,
+}
+
+#[derive(Default)]
+struct TailState {
+    bytes: VecDeque<u8>,
+    is_closed: bool,
+}
+
+impl Tail {
+    /// Reads the stream to its end, on a thread of its own.
+    pub(super) fn follow(stream: impl Read + Send + 'static, trace: bool) -> Arc<Self> {
+        let tail = Arc::new(Self::default());
+        let shared = Arc::clone(&tail);
+        thread::spawn(move || shared.read(stream, trace));
+        tail
+    }
+
+    fn read(&self, mut stream: impl Read, trace: bool) {
+        let mut buffer = [0; TAIL_BYTES];
+        while let Ok(len @ 1..) = stream.read(&mut buffer) {
+            if trace {
+                for line in String::from_utf8_lossy(&buffer[..len]).lines() {
+                    show("stderr", line);
+                }
+            }
+            let bytes = &mut self.state.lock().bytes;
+            bytes.drain(..(bytes.len() + len).saturating_sub(TAIL_BYTES));
+            bytes.extend(&buffer[..len]);
+        }
+        self.state.lock().is_closed = true;
+        self.closed.notify_all();
+    }
+
+    pub(super) fn clear(&self) {
+        self.state.lock().bytes.clear();
+    }
+
+    /// Gives what is still in the pipe this long to arrive.
+    pub(super) fn text(&self, patience: Duration) -> String {
+        let mut state = self.state.lock();
+        self.closed
+            .wait_while_for(&mut state, |state| !state.is_closed, patience);
+        String::from_utf8_lossy(state.bytes.make_contiguous()).replace("\r\n", "\n")
+    }
+}
+
+/// The last lines, fit for a terminal.
+pub(super) fn last_lines(text: &str) -> String {
+    let lines: Vec<&str> = text.trim_end().split(['\n', '\r']).collect();
+    let last = &lines[lines.len().saturating_sub(TAIL_LINES)..];
+    let shown: Vec<String> = last
+        .iter()
+        .map(|line| printable(&shortened(line, 400)))
+        .collect();
+    shown.join("\n")
+}
+
+/// The last line that has words, which is where a traceback has its cause.
+pub(super) fn last_words(text: &str) -> Option<&str> {
+    let mut lines = text.rsplit(['\n', '\r']);
+    lines
+        .find(|line| line.contains(char::is_alphabetic))
+        .map(str::trim)
+}
+
+/// One line of `--trace`.
+pub(super) fn show(speaker: &str, line: &str) {
+    let line = printable(&shortened(line.trim_end(), 2000));
+    writeln!(io::stderr(), "{speaker}: {line}").ok();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_keeps_its_end() {
+        let flood = "noise\n".repeat(100_000) + "ValueError: a gap\r\n=====\n\n";
+        let text = Tail::follow(io::Cursor::new(flood), false).text(Duration::from_secs(60));
+        assert!(text.len() <= TAIL_BYTES);
+        assert_eq!(last_lines(&text).lines().count(), TAIL_LINES);
+        assert_eq!(last_words(&text), Some("ValueError: a gap"));
+    }
+}

@@ -1,0 +1,77 @@
+//! The options that change what a verdict means, as a report records them.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The values of the flags of these names. Those that were at their defaults are left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RunOptions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nest: Option<String>,
+    /// Always present with a source format.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_convention: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cast: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rename: Vec<String>,
+}
+
+/// A flag of the command line, with its value.
+#[derive(Clone, Debug)]
+pub struct Flag {
+    pub name: &'static str,
+    pub value: String,
+}
+
+impl Flag {
+    pub fn new(name: &'static str, value: impl fmt::Display) -> Self {
+        Self {
+            name,
+            value: value.to_string(),
+        }
+    }
+}
+
+impl RunOptions {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The flags that give these options.
+    pub fn flags(&self) -> Vec<Flag> {
+        let is_implied = |format: &&String| self.source_format.is_some() && *format == "auto";
+        let output_format = self
+            .output_format
+            .as_ref()
+            .filter(|format| !is_implied(format));
+        let single = [
+            ("--source-format", self.source_format.as_ref()),
+            ("--nest", self.nest.as_ref()),
+            ("--output-format", output_format),
+            ("--target-convention", self.target_convention.as_ref()),
+            ("--cast", self.cast.as_ref()),
+        ];
+        let given = single
+            .into_iter()
+            .filter_map(|(name, value)| Some(Flag::new(name, value?)));
+        let renames = self.rename.iter().map(|rule| Flag::new("--rename", rule));
+        given.chain(renames).collect()
+    }
+}
+
+/// "--source-format dcp --cast bfloat16", or nothing.
+impl fmt::Display for RunOptions {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spell = |flag: Flag| format!("{} {}", flag.name, flag.value);
+        let flags: Vec<String> = self.flags().into_iter().map(spell).collect();
+        formatter.write_str(&flags.join(" "))
+    }
+}

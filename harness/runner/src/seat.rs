@@ -1,0 +1,39 @@
+//! One running instance of a backend, and the jobs that it has had.
+
+use crate::driver::{Answer, Assignment, Driver, Instance};
+use crate::error::RunError;
+
+pub(crate) struct Seat {
+    instance: Box<dyn Instance>,
+    /// The ids of the cases that its present process has had, in order.
+    history: Vec<String>,
+}
+
+impl Seat {
+    pub(crate) fn new(driver: &dyn Driver) -> Result<Self, RunError> {
+        Ok(Self {
+            instance: driver.start()?,
+            history: Vec::new(),
+        })
+    }
+
+    pub(crate) fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+        let answer = self.instance.call(job)?;
+        if !self.instance.remembers_jobs() {
+            self.history.clear();
+        }
+        self.history.push(job.case.to_owned());
+        Ok(answer)
+    }
+
+    /// Those before the last job, whose traces that job may have met.
+    pub(crate) fn earlier_jobs(&self) -> &[String] {
+        self.history
+            .split_last()
+            .map_or(&[], |(_, earlier)| earlier)
+    }
+
+    pub(crate) fn stderr(&mut self) -> String {
+        self.instance.stderr()
+    }
+}

@@ -1,0 +1,232 @@
+//! One job from start to end: staged, put to the backend, judged and cleared away.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use reshardcheck_format::to_canonical_json;
+use reshardcheck_support::text::shortened;
+use reshardcheck_support::{Scratch, SystemError, remove_tree};
+
+use crate::TestCase;
+use crate::disk::Mishap;
+use crate::driver::{Answer, Assignment};
+use crate::error::RunError;
+use crate::janitor::Janitor;
+use crate::judge::Judge;
+use crate::outcome::Outcome;
+use crate::report::{SkippedBy, Verdict};
+use crate::seat::Seat;
+use crate::snapshot::Snapshot;
+use crate::stage::{can_act, stage_action, stage_job};
+
+/// A job of more is removed at once, since the next may need its room.
+const BULKY_BYTES: u64 = 1 << 20;
+/// Staged damage can make a file of terabytes that is all a hole, so only so much of it is watched.
+const WATCHED_BYTES: u64 = 1 << 20;
+const MESSAGE_CHARACTERS: usize = 2000;
+
+/// Whether a case can be put to a backend.
+pub enum Readiness {
+    Staged,
+    /// Why the source format cannot hold it.
+    Unfit(String),
+}
+
+/// Makes a case's source folder, which does not exist yet, in a folder that is the job's alone.
+pub type StageSource = dyn Fn(&TestCase, &Path) -> Result<Readiness, SystemError> + Send + Sync;
+
+#[derive(Default)]
+pub struct Options {
+    /// For one job. By default a minute, and a second more for every 8 MiB of tensors.
+    pub timeout: Option<Duration>,
+    /// Where jobs' folders are moved to afterwards. It must be on the scratch folder's file system.
+    pub keep: Option<PathBuf>,
+    /// In place of [`stage_job`].
+    pub stage: Option<Box<StageSource>>,
+    pub judge: Judge,
+}
+
+/// Whether a job's folder is of interest afterwards.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keeping {
+    AsAsked,
+    Never,
+}
+
+pub(crate) struct Workbench {
+    // Declared before `scratch`, so that it ends before its folders go.
+    janitor: Janitor,
+    options: Options,
+    scratch: Scratch,
+    jobs_made: AtomicU64,
+}
+
+impl Workbench {
+    pub(crate) fn new(scratch: Scratch, options: Options) -> Self {
+        Self {
+            janitor: Janitor::start(),
+            options,
+            scratch,
+            jobs_made: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// The outcome of this one job, without regard to a control.
+    pub(crate) fn attempt(
+        &self,
+        seat: &mut Seat,
+        case: &TestCase,
+        keeping: Keeping,
+    ) -> Result<Outcome, RunError> {
+        let number = self.jobs_made.fetch_add(1, Ordering::Relaxed);
+        let folder = self.scratch().join(number.to_string());
+        let mut outcome = match self.attempt_in(seat, case, &folder) {
+            Err(RunError::System(error)) if error.is_disk_full() => Err(self.disk_full(case)),
+            other => other,
+        };
+        if let (Ok(outcome), Some(keep)) = (&mut outcome, &self.options.keep)
+            && keeping == Keeping::AsAsked
+        {
+            outcome.kept = Some(keep_folder(&folder, keep, case)?);
+        } else if outcome.is_err() || case.tensor_bytes() > BULKY_BYTES {
+            remove_tree(&folder);
+        } else {
+            self.janitor.remove(folder);
+        }
+        outcome
+    }
+
+    fn attempt_in(
+        &self,
+        seat: &mut Seat,
+        case: &TestCase,
+        folder: &Path,
+    ) -> Result<Outcome, RunError> {
+        let job = self.assignment(case, folder);
+        fs::create_dir_all(&job.output).map_err(SystemError::io("make the folder", folder))?;
+        let mut outcome = Outcome::new(case);
+        if stage_action(case).is_some_and(|action| !can_act(action)) {
+            let reason = "this system cannot stage its damage";
+            outcome.skip(SkippedBy::System, reason.to_owned());
+        } else if let Readiness::Unfit(reason) = self.stage(case, &job.source)? {
+            outcome.skip(SkippedBy::Format, reason);
+        } else {
+            self.put_to_backend(seat, case, &job, &mut outcome)?;
+        }
+        let mishap = Mishap {
+            folder,
+            output: &job.output,
+            output_bytes: case.tensor_bytes(),
+            said: [&outcome.report.message, &outcome.stderr],
+        };
+        // No lack of space makes a backend accept damage.
+        let may_be_the_disk = outcome.verdict().fails() && outcome.verdict() != Verdict::Accepted;
+        if may_be_the_disk && mishap.is_due_to_full_disk() {
+            return Err(self.disk_full(case));
+        }
+        self.scrub(&mut outcome, folder);
+        Ok(outcome)
+    }
+
+    fn assignment<'a>(&self, case: &'a TestCase, folder: &Path) -> Assignment<'a> {
+        let by_size = Duration::from_secs(60 + (case.tensor_bytes() >> 23));
+        Assignment {
+            case: case.id(),
+            source: folder.join("source"),
+            output: folder.join("output"),
+            model: case.record().model.as_ref(),
+            timeout: self.options.timeout.unwrap_or(by_size),
+        }
+    }
+
+    fn stage(&self, case: &TestCase, source: &Path) -> Result<Readiness, SystemError> {
+        match &self.options.stage {
+            Some(stage) => stage(case, source),
+            None => stage_job(case, source).map(|()| Readiness::Staged),
+        }
+    }
+
+    fn put_to_backend(
+        &self,
+        seat: &mut Seat,
+        case: &TestCase,
+        job: &Assignment,
+        outcome: &mut Outcome,
+    ) -> Result<(), RunError> {
+        let reach = stage_action(case).map_or(u64::MAX, |_| WATCHED_BYTES);
+        let snapshot = Snapshot::take(&job.source, reach)?;
+        let answer = seat.call(job)?;
+        if answer == Answer::Done && !case.is_damaged() {
+            let judgement = self.options.judge.judge(case, &job.source, &job.output);
+            outcome.take(judgement.map_err(RunError::unusable(case.id()))?);
+        }
+        outcome.hear(case, answer);
+        if let Some(change) = snapshot.change() {
+            outcome.blame_for(&change);
+        }
+        if outcome.verdict().fails() {
+            outcome.stderr = seat.stderr();
+            outcome.earlier_jobs = seat.earlier_jobs().to_vec();
+            outcome.wrote_output = job.has_output();
+        }
+        Ok(())
+    }
+
+    fn disk_full(&self, case: &TestCase) -> RunError {
+        RunError::DiskFull {
+            folder: self.scratch().parent().unwrap_or(self.scratch()).to_owned(),
+            case: case.id().to_owned(),
+        }
+    }
+
+    /// Equal runs must give equal reports, so scratch paths are replaced by what they stand for.
+    fn scrub(&self, outcome: &mut Outcome, folder: &Path) {
+        if outcome.verdict() == Verdict::Pass && outcome.report.rejection.is_none() {
+            return;
+        }
+        let places = [
+            (folder.join("source"), "{source}"),
+            (folder.join("output"), "{output}"),
+            (folder.to_owned(), "{job}"),
+            (self.scratch().join("kit"), "{kit}"),
+            (self.scratch().to_owned(), "{scratch}"),
+        ];
+        let report = &mut outcome.report;
+        let rejection = report.rejection.iter_mut().map(|said| &mut said.message);
+        for text in rejection
+            .chain([&mut report.message])
+            .chain(&mut outcome.lines)
+        {
+            for (path, name) in &places {
+                *text = text.replace(&*path.to_string_lossy(), name);
+            }
+            *text = shortened(text, MESSAGE_CHARACTERS);
+        }
+    }
+}
+
+/// Moves a job's folder under a name made from the case's id that is not taken.
+fn keep_folder(folder: &Path, keep: &Path, case: &TestCase) -> Result<PathBuf, SystemError> {
+    if let Some(model) = &case.record().model {
+        // A real format has no job.json to hold it.
+        let path = folder.join("model.json");
+        fs::write(&path, to_canonical_json(model)).map_err(SystemError::io("write", &path))?;
+    }
+    let is_unsafe = |character: char| !character.is_ascii_alphanumeric() && character != '-';
+    let mut stem = case.id().replace(is_unsafe, "_");
+    stem.truncate(120);
+    let mut path = keep.join(&stem);
+    let mut number = 1;
+    while path.symlink_metadata().is_ok() {
+        number += 1;
+        path = keep.join(format!("{stem}.{number}"));
+    }
+    fs::rename(folder, &path).map_err(SystemError::io("keep a job as", &path))?;
+    Ok(path)
+}
