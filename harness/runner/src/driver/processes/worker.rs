@@ -10,7 +10,7 @@ use super::conversation::{Conversation, Heard};
 use super::tail::{Tail, last_lines};
 use crate::driver::interface::{Answer, Assignment, Driver, Instance};
 use crate::error::RunError;
-use crate::protocol::{Hello, Reply, JobRequest, Status};
+use crate::protocol::{Hello, JobRequest, Reply, Status};
 use crate::report::Identity;
 
 /// For lines on standard error to arrive, from a worker that lives on and from one that has been ended.
