@@ -45,6 +45,8 @@ _MAX_PIECES = 150
 def reshard(job: Job) -> None:
     require_few_pieces(job, _MAX_PIECES)
     source = Source(job)
+    source.require_no_packed_values("torch.cat has no CPU kernel for packed 4-bit values")
+    source.require_replicas_apart("DeepSpeed")
     source.require_one_global_shape("DeepSpeed")
     source.require_empty_boxes_inside("DeepSpeed")
     # Everything is translated first, so that a rejection never comes from a job that is unsupported.

@@ -34,12 +34,12 @@ _TAG = "step"
 
 
 def reshard(job: Job) -> None:
-    source = Source(job)
-    source.require_one_global_shape("zero_to_fp32")
     if job.layout is None or job.layout["kind"] != "flat" or job.layout["scheme"] not in _STAGES:
         raise Unsupported("zero_to_fp32 only reads ZeRO's flat layouts")
     if not is_merge(job):
         raise Unsupported("zero_to_fp32 only merges")
+    source = Source(job)
+    source.require_one_global_shape("zero_to_fp32")
     checkpoint = ZeroCheckpoint(source, job.layout)
     with scratch_folder(job) as folder:
         checkpoint.save(folder / _TAG)

@@ -37,10 +37,10 @@ VERSION = importlib.metadata.version("megatron-core")
 
 
 def reshard(job: Job) -> None:
+    require_startable(job.world_size, job.target_world_size)
     source = Source(job)
     source.require_views_fit()
     require_no_padding([*job.fragments, *job.targets], "a ShardedTensor")
-    require_startable(job.world_size, job.target_world_size)
     with scratch_folder(job) as folder:
         checkpoint = folder / "checkpoint"
         checkpoint.mkdir()

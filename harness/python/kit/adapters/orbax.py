@@ -34,6 +34,7 @@ jax.config.update("jax_enable_x64", True)
 
 def reshard(job: Job) -> None:
     source = Source(job)
+    source.require_no_packed_values("JAX has no packed 4-bit type")
     source.require_one_global_shape("JAX")
     source.require_declared_replicas("JAX")
     for side in (job.fragments, job.targets):

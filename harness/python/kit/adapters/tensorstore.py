@@ -23,6 +23,7 @@ _CONTEXT = ts.Context({"file_io_sync": False})
 
 def reshard(job: Job) -> None:
     source = Source(job)
+    source.require_no_packed_values("TensorStore has no packed 4-bit type")
     source.require_one_global_shape("an overlay")
     source.require_empty_boxes_inside("an overlay")
     source.require_views_fit()

@@ -20,9 +20,9 @@ consolidation.glob = SimpleNamespace(glob=lambda pattern: sorted(glob.glob(patte
 
 
 def reshard(job: Job) -> None:
-    source = Source(job)
     if not is_merge(job):
         raise Unsupported("consolidation only merges")
+    source = Source(job)
     _require_visible_loss(source)
     with scratch_folder(job) as folder:
         sharded, merged = folder / "sharded", folder / "merged"

@@ -41,11 +41,11 @@ LocalTensors = dict[str, Any]
 
 
 def reshard(job: Job) -> None:
+    require_startable(job.world_size, job.target_world_size)
     source = Source(job)
     source.require_views_fit()
     source.require_empty_boxes_inside("DTensor")
     source.require_declared_replicas("DTensor")
-    require_startable(job.world_size, job.target_world_size)
     before = find_layout(job.fragments, job.layout, job.world_size)
     after = None if is_merge(job) else find_layout(job.targets, job.target_layout, job.target_world_size)
     _require_gloo_dtypes(source, before, after)

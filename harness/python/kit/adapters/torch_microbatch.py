@@ -20,6 +20,7 @@ VERSION = torch.__version__
 
 def reshard(job: Job) -> None:
     source = Source(job)
+    source.require_no_packed_values("torch.cat has no CPU kernel for packed 4-bit values")
     source.require_intact_files("microbatching")
     source.require_one_global_shape("microbatching")
     source.require_declared_replicas("microbatching")

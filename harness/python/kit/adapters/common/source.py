@@ -91,6 +91,10 @@ class Source:
         if self._lost_files:
             raise Unsupported(f"{library} takes tensors in memory, so it has no file to damage")
 
+    def require_no_packed_values(self, reason: str) -> None:
+        if any(fragment.dtype == "float4_e2m1fn_x2" for fragment in self.fragments):
+            raise Unsupported(reason)
+
     def require_one_global_shape(self, library: str) -> None:
         if any(len({f.global_shape for f in fragments}) > 1 for fragments in self.tensors.values()):
             raise Unsupported(f"the ranks disagree on a shape, and {library} does not ask each for it")
