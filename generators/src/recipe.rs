@@ -7,7 +7,7 @@ use reshardcheck_format::{Case, CaseFiles, Digest, Dtype, Error, Model, Suite, f
 
 use crate::damage::Damage;
 use crate::draft::{Draft, Made};
-use crate::layout::{Layout, Listed};
+use crate::layout::Layout;
 use crate::quirks::Quirk;
 use crate::records::describe;
 use crate::scene::Scene;
@@ -77,22 +77,14 @@ fn salt_of(id: &str) -> u64 {
     Dtype::bits(&Digest::of(id.as_bytes()).bytes()[..8])
 }
 
-/// A recipe of the `models` suite.
-#[allow(dead_code)]
-pub(crate) fn model_case(
-    id: impl Into<String>,
-    description: impl Into<String>,
-    tensors: Vec<Tensor>,
-    model: Model,
-    source: Listed,
-    target: Listed,
-) -> Recipe {
-    let mut recipe = case(id, description, tensors, source).to(target);
-    Arc::make_mut(&mut recipe.scene).model = Some(model);
-    recipe
-}
-
 impl Recipe {
+    /// Puts it in the `models` suite.
+    #[allow(dead_code)]
+    pub(crate) fn of_model(mut self, model: Model) -> Self {
+        Arc::make_mut(&mut self.scene).model = Some(model);
+        self
+    }
+
     pub(crate) fn to(mut self, target: impl Into<Layout>) -> Self {
         Arc::make_mut(&mut self.scene).target = Some(target.into());
         self

@@ -199,7 +199,7 @@ impl Sketch {
     }
 }
 
-fn simpler_values(value: &Value) -> Vec<Value> {
+pub(crate) fn simpler_values(value: &Value) -> Vec<Value> {
     let mut variants = vec![Value::Null];
     match value {
         Value::Null => variants.clear(),

@@ -1,21 +1,21 @@
-//! Writes a valid case straight to a folder, a little at a time: for cases too large for memory.
+//! Writes a sound case straight to a folder, a little at a time: for cases too large for memory.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
 use reshardcheck_format::tensor_file::Header;
 use reshardcheck_format::{
-    CASE_FILE, Case, Digest, Dtype, Error, Hasher, Piece, Row, to_canonical_json,
+    CASE_FILE, Case, Detail, Digest, Dtype, Error, Hasher, Piece, by_payload, to_canonical_json,
 };
 use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 
 use crate::joined_writes::JoinedWrites;
 use crate::records::seal;
 use crate::scene::Scene;
-use crate::values::POISON;
+use crate::values::{POISON, Sequence};
 
 const STEP_BYTES: u64 = 1 << 20;
 
@@ -25,193 +25,206 @@ pub(crate) type Supply<'a> = &'a (dyn Fn(&str, &File, u64) -> io::Result<()> + S
 /// A case's records, and the header of each of its files.
 pub(crate) struct Blueprint {
     case: Case,
-    headers: BTreeMap<String, (Header, Vec<u8>)>,
+    shards: BTreeMap<String, PlannedFile>,
+    oracles: PlannedFile,
+}
+
+struct PlannedFile {
+    header: Header,
+    header_bytes: Vec<u8>,
+}
+
+/// Where a stored tensor starts.
+#[derive(Clone, Copy)]
+struct InFile<'a> {
+    file: &'a File,
+    start: u64,
+}
+
+impl PlannedFile {
+    fn new<'a>(tensors: impl Iterator<Item = (&'a str, Dtype, &'a [u64])>) -> Result<Self, Error> {
+        let too_large = || Detail::IntegerOverflow.because("the case is too large to store");
+        let (header, header_bytes) = Header::plan(tensors).ok_or_else(too_large)?;
+        Ok(Self {
+            header,
+            header_bytes,
+        })
+    }
+
+    fn create(&self, path: &Path) -> io::Result<()> {
+        create_zeroed(path, self.header.file_len)?.write_all(&self.header_bytes)
+    }
+
+    fn create_poisoned(&self, path: &Path) -> io::Result<()> {
+        self.create(path)?;
+        let file = open(path)?;
+        for entry in self.header.entries.values() {
+            let is_bool = entry.dtype() == Some(Dtype::Bool);
+            let poison = vec![if is_bool { 1 } else { POISON }; entry.len.min(STEP_BYTES) as usize];
+            for step in steps(entry.len) {
+                write_at(&file, &poison[..step.len], entry.start + step.start)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
 }
 
 impl Blueprint {
     pub(crate) fn new(case: Case) -> Result<Self, Error> {
-        let mut files: BTreeMap<&str, BTreeMap<&str, (Dtype, &[u64])>> = BTreeMap::new();
-        for piece in case.fragments.iter().map(|fragment| &fragment.piece) {
-            files
-                .entry(&piece.payload_file)
-                .or_default()
-                .insert(&piece.payload_key, (piece.dtype, piece.payload_shape()));
+        let mut shards = BTreeMap::new();
+        for (name, payloads) in by_payload(case.fragments.iter().map(|fragment| &fragment.piece)) {
+            let stored = payloads
+                .iter()
+                .map(|(&key, pieces)| (key, pieces[0].dtype, pieces[0].payload_shape()));
+            shards.insert(name.to_owned(), PlannedFile::new(stored)?);
         }
-        let oracles = case
+        let mut whole: Vec<_> = case
             .oracles
             .iter()
-            .map(|oracle| (&*oracle.payload_key, (oracle.dtype, &*oracle.shape)));
-        files.insert(&case.oracle_file, oracles.collect());
-        let header = |(name, tensors): (&str, BTreeMap<_, _>)| {
-            Some((
-                name.to_owned(),
-                Header::plan(
-                    tensors
-                        .into_iter()
-                        .map(|(key, (dtype, shape))| (key, dtype, shape)),
-                )?,
-            ))
-        };
-        let headers = files.into_iter().map(header).collect::<Option<_>>();
+            .map(|oracle| (&*oracle.payload_key, oracle.dtype, &*oracle.shape))
+            .collect();
+        whole.sort();
+        let oracles = PlannedFile::new(whole.into_iter())?;
         Ok(Self {
-            headers: headers
-                .ok_or_else(|| Error::Failed("the case is too large to store".into()))?,
             case,
+            shards,
+            oracles,
         })
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.headers
-            .values()
-            .map(|(header, _)| header.file_len)
-            .sum()
+        let files = self.shards.values().chain([&self.oracles]);
+        files.map(|file| file.header.file_len).sum()
     }
 
     /// Writes the case into an empty folder, with the values of its scene.
     pub(crate) fn write_generated(self, folder: &Path, scene: &Scene) -> Result<(), Error> {
-        let sequences: BTreeMap<_, _> = scene
+        let tensors: BTreeMap<_, _> = scene
             .sequences()
-            .map(|(tensor, values)| (&*tensor.name, (tensor.elements(), values)))
+            .map(|(tensor, sequence)| (&*tensor.name, (tensor, sequence)))
             .collect();
         self.write_supplied(folder, &|name, file, start| {
-            let (elements, sequence) = &sequences[name];
-            let width = sequence.dtype.width() as u64;
-            (0..(elements * width).div_ceil(STEP_BYTES))
-                .into_par_iter()
-                .try_for_each(|step| {
-                    let mut bytes =
-                        vec![0; STEP_BYTES.min(elements * width - step * STEP_BYTES) as usize];
-                    sequence.fill(step * STEP_BYTES / width, &mut bytes);
-                    write_at(file, &bytes, start + step * STEP_BYTES)
-                })
+            let (tensor, sequence) = &tensors[name];
+            write_values(sequence, tensor.bytes(), InFile { file, start })
         })
     }
 
-    pub(crate) fn write_supplied(self, folder: &Path, supply: Supply) -> Result<(), Error> {
+    pub(crate) fn write_supplied(mut self, folder: &Path, supply: Supply) -> Result<(), Error> {
         require_space(folder, self.bytes())?;
-        let mut case =
-            write_tensors(self, folder, supply).map_err(Error::io("write a case in", folder))?;
-        seal(&mut case, None, false);
+        self.write_tensors(folder, supply)
+            .map_err(Error::io("write a case in", folder))?;
+        seal(&mut self.case, None, false);
         let path = folder.join(CASE_FILE);
-        fs::write(&path, to_canonical_json(&case)).map_err(Error::io("write", &path))
+        fs::write(&path, to_canonical_json(&self.case)).map_err(Error::io("write", &path))
+    }
+
+    /// Writes the oracles, cuts the shards from them, and fills in the digests of both.
+    fn write_tensors(&mut self, folder: &Path, supply: Supply) -> io::Result<()> {
+        let oracle_path = folder.join(&self.case.oracle_file);
+        self.oracles.create(&oracle_path)?;
+        let file = &open(&oracle_path)?;
+        let mut wholes = BTreeMap::new();
+        for oracle in &self.case.oracles {
+            let start = self.oracles.header.entries[&oracle.payload_key].start;
+            wholes.insert(oracle.logical_tensor_id.clone(), InFile { file, start });
+        }
+        wholes
+            .par_iter()
+            .try_for_each(|(name, whole)| supply(name, file, whole.start))?;
+        self.shards
+            .par_iter()
+            .try_for_each(|(name, shard)| shard.create_poisoned(&folder.join(name)))?;
+
+        let digest_oracles = || {
+            self.case.oracles.par_iter_mut().try_for_each(|oracle| {
+                let len = self.oracles.header.entries[&oracle.payload_key].len;
+                oracle.sha256 = digest(wholes[&oracle.logical_tensor_id], len)?.to_string();
+                io::Result::Ok(())
+            })
+        };
+        let cut_fragments = || {
+            self.case.fragments.par_iter_mut().try_for_each(|fragment| {
+                let piece = &fragment.piece;
+                let file = &open(&folder.join(&piece.payload_file))?;
+                let start =
+                    self.shards[&piece.payload_file].header.entries[&piece.payload_key].start;
+                let whole = wholes[&piece.logical_tensor_id];
+                fragment.fragment_digest = Some(cut(piece, whole, InFile { file, start })?);
+                io::Result::Ok(())
+            })
+        };
+        let (oracles, fragments) = rayon::join(digest_oracles, cut_fragments);
+        oracles.and(fragments)
     }
 }
 
-fn write_tensors(
-    Blueprint { mut case, headers }: Blueprint,
-    folder: &Path,
-    supply: Supply,
-) -> io::Result<Case> {
-    let open = |name: &str| {
-        OpenOptions::new()
-            .read(true)
-            .write(true)
-            .open(folder.join(name))
-    };
-    headers.par_iter().try_for_each(|(name, (header, bytes))| {
-        let mut file = create_zeroed(&folder.join(name), header.file_len)?;
-        file.write_all(bytes)?;
-        let mut payloads = header
-            .entries
-            .values()
-            .filter(|_| *name != case.oracle_file);
-        payloads.try_for_each(|entry| {
-            let poison = if entry.dtype() == Some(Dtype::Bool) {
-                1
-            } else {
-                POISON
-            };
-            let poison = vec![poison; entry.len.min(STEP_BYTES) as usize];
-            steps(entry.len)
-                .try_for_each(|(done, len)| write_at(&file, &poison[..len], entry.start + done))
-        })
-    })?;
-
-    let (whole, whole_header) = (open(&case.oracle_file)?, &headers[&case.oracle_file].0);
-    let starts: BTreeMap<String, u64> = (case.oracles.iter())
-        .map(|oracle| {
-            (
-                oracle.logical_tensor_id.clone(),
-                whole_header.entries[&oracle.payload_key].start,
-            )
-        })
-        .collect();
-    starts
-        .par_iter()
-        .try_for_each(|(name, &start)| supply(name, &whole, start))?;
-    let digest_oracles = || {
-        case.oracles.par_iter_mut().try_for_each(|oracle| {
-            let flat = Piece::whole(
-                "",
-                Dtype::Uint8,
-                &[whole_header.entries[&oracle.payload_key].len],
-                "",
-            );
-            oracle.sha256 =
-                cut(&flat, &whole, starts[&oracle.logical_tensor_id], None)?.to_string();
-            io::Result::Ok(())
-        })
-    };
-    let cut_fragments = || {
-        case.fragments.par_iter_mut().try_for_each(|fragment| {
-            let piece = &fragment.piece;
-            let payload = (
-                &open(&piece.payload_file)?,
-                headers[&piece.payload_file].0.entries[&piece.payload_key].start,
-            );
-            fragment.fragment_digest = Some(cut(
-                piece,
-                &whole,
-                starts[&piece.logical_tensor_id],
-                Some(payload),
-            )?);
-            io::Result::Ok(())
-        })
-    };
-    let (oracles, fragments) = rayon::join(digest_oracles, cut_fragments);
-    oracles.and(fragments).map(|()| case)
+/// A stretch of bytes that is small enough to hold.
+pub(crate) struct ByteStep {
+    pub(crate) start: u64,
+    pub(crate) len: usize,
 }
 
-/// `(done, len)` for each step through `total` bytes.
-pub(crate) fn steps(total: u64) -> impl Iterator<Item = (u64, usize)> {
+pub(crate) fn steps(total: u64) -> impl Iterator<Item = ByteStep> + Send {
     (0..total)
         .step_by(STEP_BYTES as usize)
-        .map(move |done| (done, STEP_BYTES.min(total - done) as usize))
+        .map(move |start| ByteStep {
+            start,
+            len: STEP_BYTES.min(total - start) as usize,
+        })
 }
 
-/// Copies a box, row by row, from its whole tensor to its payload. Returns its digest.
-fn cut(
-    piece: &Piece,
-    whole: &File,
-    whole_start: u64,
-    payload: Option<(&File, u64)>,
-) -> io::Result<Digest> {
-    let (width, mut hasher, mut bytes) =
-        (piece.dtype.width() as u64, Hasher::default(), Vec::new());
-    let mut payload = payload.map(|(file, start)| (JoinedWrites::to(file), start));
-    for Row {
-        global,
-        stored,
-        step,
-        len,
-    } in piece.rows()
-    {
-        for (done, len) in steps(len * width) {
-            bytes.resize(len, 0);
-            read_at(whole, &mut bytes, whole_start + global * width + done)?;
+fn write_values(sequence: &Sequence, len: u64, whole: InFile) -> io::Result<()> {
+    steps(len)
+        .collect::<Vec<_>>()
+        .par_iter()
+        .try_for_each(|step| {
+            let mut bytes = vec![0; step.len];
+            sequence.fill(step.start / sequence.dtype.width() as u64, &mut bytes);
+            write_at(whole.file, &bytes, whole.start + step.start)
+        })
+}
+
+fn digest(whole: InFile, len: u64) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    let mut bytes = Vec::new();
+    for step in steps(len) {
+        bytes.resize(step.len, 0);
+        read_at(whole.file, &mut bytes, whole.start + step.start)?;
+        hasher.update(&bytes);
+    }
+    Ok(hasher.finish())
+}
+
+/// Copies a region, row by row, from its whole tensor to its payload. Returns its digest.
+fn cut(piece: &Piece, whole: InFile, payload: InFile) -> io::Result<Digest> {
+    let width = piece.dtype.width() as u64;
+    let mut hasher = Hasher::default();
+    let mut writes = JoinedWrites::to(payload.file);
+    let mut bytes = Vec::new();
+    for row in piece.rows() {
+        for step in steps(row.len * width) {
+            bytes.resize(step.len, 0);
+            read_at(
+                whole.file,
+                &mut bytes,
+                whole.start + row.global * width + step.start,
+            )?;
             hasher.update(&bytes);
-            let Some((writes, start)) = &mut payload else {
-                continue;
+            let run = if row.step == 1 {
+                step.len
+            } else {
+                width as usize
             };
-            let run = if step == 1 { len } else { width as usize };
             for (number, part) in (0..).zip(bytes.chunks(run)) {
-                writes.write(
-                    part,
-                    *start + stored * width + (done + number * width) * step,
-                )?;
+                let at = row.stored * width + (step.start + number * width) * row.step;
+                writes.write(part, payload.start + at)?;
             }
         }
     }
-    payload.map_or(Ok(()), |(writes, _)| writes.finish())?;
+    writes.finish()?;
     Ok(hasher.finish())
 }

@@ -12,11 +12,17 @@ pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = heavy
         .into_iter()
         .map(|recipe| recipe.weighing(Weight::Heavy));
-    heavy.chain(few_dozen()).collect()
+    heavy.chain(light()).collect()
 }
 
-fn few_dozen() -> Vec<Recipe> {
+fn light() -> Vec<Recipe> {
     vec![
+        case(
+            "ranks-17-by-17",
+            "Merges a grid of 289 ranks.",
+            w([35, 18]),
+            mesh([("dp", 17), ("tp", 17)], [split(0), split(1)]),
+        ),
         case(
             "ranks-33-to-65",
             "Moves rows from 33 ranks to 65.",
@@ -50,8 +56,8 @@ fn ranks() -> Vec<Recipe> {
     let mut recipes = both_ways(
         "ranks-1030",
         "1,030 ranks, more files than a process may commonly have open",
-        &w([1030]),
-        line(1030, chunk(0)),
+        &w([2061]),
+        line(1030, split(0)),
     );
     recipes.push(
         case(
@@ -62,12 +68,6 @@ fn ranks() -> Vec<Recipe> {
         )
         .to(line(257, split(0)).place("b", split(1))),
     );
-    recipes.push(case(
-        "ranks-17-by-17",
-        "Merges a grid of 289 ranks.",
-        w([35, 18]),
-        mesh([("dp", 17), ("tp", 17)], [split(0), split(1)]),
-    ));
     recipes.push(case(
         "zero3-260-ranks",
         "Merges ZeRO-3 buffers of 260 ranks.",

@@ -48,6 +48,7 @@ pub fn catalog() -> Vec<Recipe> {
     }
     let damaged = rejections::damaged(&all);
     all.extend(filed("rejections", damaged));
+    all.extend(crate::models::catalog());
     all.sort_by(|a, b| a.id.cmp(&b.id));
     all
 }

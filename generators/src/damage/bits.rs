@@ -1,7 +1,7 @@
 //! The smallest changes to a region's bytes, each at a place that some shortcut overlooks.
 
 /// Changes a region's bytes, given the width of an element.
-pub(super) type Alteration = fn(&mut [u8], usize);
+pub(crate) type Alteration = fn(&mut [u8], usize);
 
 pub(super) fn flip_first(bytes: &mut [u8], _width: usize) {
     bytes[0] ^= 1;

@@ -141,7 +141,7 @@ impl Draft {
     }
 
     /// Changes the bytes of a fragment's box in its payload. `None` if that changed nothing.
-    pub(super) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
+    pub(crate) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
         let piece = self.piece(index).clone();
         let before = self.region_bytes(index);
         let mut bytes = before.clone();

@@ -15,7 +15,7 @@ pub(crate) struct Damage {
     pub(crate) apply: fn(&mut Draft) -> Option<()>,
 }
 
-pub(super) const fn damage(
+pub(crate) const fn damage(
     name: &'static str,
     detail: Detail,
     what: &'static str,

@@ -6,4 +6,5 @@ mod edit;
 mod kind;
 pub(crate) mod manifest;
 
-pub(crate) use kind::Damage;
+#[allow(unused_imports)]
+pub(crate) use kind::{Damage, damage};

@@ -1,139 +1,100 @@
 //! `generate --from`: a case made from the user's own checkpoint.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use globset::Glob;
-use reshardcheck_format::Error;
-use reshardcheck_generators::{Axis, ModelCase, Spelling};
-use reshardcheck_support::Scratch;
-use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of};
+use globset::GlobMatcher;
+use reshardcheck_generators::{CheckpointCase, CutAxis, Spelling, Wishes};
+use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
 use super::digest::{Digests, open};
 use super::selection::glob;
 use super::{LimitFlags, Status};
+use crate::generation::{publish_folder, require_free_folder};
 use crate::validation::folder_name;
 
 #[derive(Args)]
-#[command(next_help_heading = "From a checkpoint")]
-pub(super) struct ModelFlags {
-    /// Make one case, in DIR, from this checkpoint's tensors
-    #[arg(long, value_name = "CHECKPOINT", requires = "source")]
-    from: Option<PathBuf>,
-    /// The case's source: sizes of the axes tp, dp, fsdp, pp and ep, such as tp=2,dp=2; or zero1=N, zero2=N, zero3=N, fsdp1=N
-    #[arg(long, value_name = "LAYOUT", requires = "from")]
-    source: Option<Spelling>,
-    /// The case's target, spelled the same way [default: a merge to one file]
-    #[arg(long, value_name = "LAYOUT", requires = "from")]
-    target: Option<Spelling>,
+#[command(next_help_heading = "With --from")]
+pub(super) struct CheckpointFlags {
     /// The axis that tp cuts matching tensors on, or `none` to replicate them. The first match counts [default: axis 0]
-    #[arg(long, value_name = "GLOB=AXIS", value_parser = cut, requires = "from")]
-    cut: Vec<(Glob, Axis)>,
+    #[arg(long, value_name = "GLOB=AXIS", value_parser = parse_cut, requires = "from")]
+    cut: Vec<CutFlag>,
     /// Keep the names, shapes and dtypes but none of the values, so that the case can be shared
     #[arg(long, requires = "from")]
     synthetic: bool,
+    /// Keep a few layers, in the smallest shapes that are cut alike, for a bug report. Implies --synthetic
+    #[arg(long, requires = "from")]
+    shrink: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
 
-fn cut(text: &str) -> Result<(Glob, Axis)> {
+#[derive(Clone)]
+struct CutFlag {
+    names: GlobMatcher,
+    axis: CutAxis,
+}
+
+fn parse_cut(text: &str) -> Result<CutFlag> {
     let (pattern, axis) = text
         .rsplit_once('=')
         .context("write GLOB=AXIS, such as '*.o_proj.weight=1' or '*norm*=none'")?;
-    Ok((
-        glob(pattern)?,
-        (axis != "none")
-            .then(|| axis.parse())
-            .transpose()
-            .context("the axis is a number or `none`")?,
-    ))
+    let axis = match axis.trim().to_lowercase().as_str() {
+        "none" => CutAxis::Replicated,
+        number => CutAxis::At(number.parse().context("the axis is a number or `none`")?),
+    };
+    let names = glob(pattern)?.compile_matcher();
+    Ok(CutFlag { names, axis })
 }
 
-impl ModelFlags {
-    pub(super) fn is_given(&self) -> bool {
-        self.from.is_some()
-    }
-
-    pub(super) fn run(&self, folder: &Path) -> Result<Status> {
-        let (from, source) = self
-            .from
-            .as_ref()
-            .zip(self.source.as_ref())
-            .context("--from needs --source")?;
-        if folder.symlink_metadata().is_ok()
-            && folder
-                .read_dir()
-                .map_or(true, |mut entries| entries.next().is_some())
-        {
-            bail!(
-                "{} is in the way; the case needs a new or empty folder",
-                folder.display()
-            );
-        }
+impl CheckpointFlags {
+    pub(super) fn write_case(
+        &self,
+        folder: &Path,
+        from: &Path,
+        source: Option<&str>,
+        target: Option<&str>,
+    ) -> Result<Status> {
+        let source: Option<Spelling> = source.map(str::parse).transpose().context("--source")?;
+        let target: Option<Spelling> = target.map(str::parse).transpose().context("--target")?;
+        require_free_folder(folder, from)?;
         let input = open(from, self.limits.limits())?;
-        if from.canonicalize().is_ok_and(|from| {
-            folder
-                .ancestors()
-                .filter_map(|part| part.canonicalize().ok())
-                .take(1)
-                .any(|real| real.starts_with(&from))
-        }) {
-            bail!(
-                "{} is inside the checkpoint; choose another folder",
-                folder.display()
-            );
+        Digests::of(&input, from)?;
+        let checkpoint = input.source.checkpoint();
+        for CutFlag { names, .. } in &self.cut {
+            if !checkpoint
+                .tensors
+                .iter()
+                .any(|tensor| names.is_match(&tensor.name))
+            {
+                bail!(
+                    "--cut {} matches no tensor; `reshardcheck digest` lists their names",
+                    names.glob()
+                );
+            }
         }
-        let tensors = Digests::of(&input, from)?.tensors;
-        let cuts: Vec<_> = self
-            .cut
-            .iter()
-            .map(|(glob, axis)| (glob.compile_matcher(), *axis))
-            .collect();
-        if let Some((unused, _)) = cuts
-            .iter()
-            .find(|(glob, _)| !tensors.keys().any(|name| glob.is_match(name)))
-        {
-            bail!(
-                "--cut {} matches no tensor; `reshardcheck digest` lists their names",
-                unused.glob()
-            );
-        }
-        let case = ModelCase {
-            id: &folder_name(folder),
-            checkpoint: input.source.checkpoint(),
-            source,
-            target: self.target.as_ref(),
-            axis_of: &|name| {
-                cuts.iter()
-                    .find(|(glob, _)| glob.is_match(name))
-                    .map(|&(_, axis)| axis)
-            },
+        let wishes = Wishes {
+            id: &folder_name(&resolve(folder)),
+            source: source.as_ref(),
+            target: target.as_ref(),
+            axis_of: &|name| self.axis_of(name),
             is_synthetic: self.synthetic,
+            is_shrunk: self.shrink,
         };
+        let case = CheckpointCase::new(checkpoint, &wishes)?;
         publish_folder(folder, |staging| case.write(staging))?;
         say!(
             "Wrote a case of {} in {}",
-            counted(tensors.len(), "tensor"),
+            counted(case.tensors(), "tensor"),
             one_line(&folder.to_string_lossy())
         );
         Ok(Status::Fine)
     }
-}
 
-/// Makes `folder`, which is absent or empty, appear whole or not at all.
-pub(super) fn publish_folder(
-    folder: &Path,
-    write: impl FnOnce(&Path) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let folder = &folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-    fs::create_dir_all(folder_of(folder))
-        .map_err(Error::io("make the folder", folder_of(folder)))?;
-    let scratch = Scratch::new_in(folder_of(folder), TEMPORARY_PREFIX)?;
-    write(scratch.path())?;
-    scratch
-        .publish(|staging| fs::rename(staging, folder))
-        .map_err(Error::io("write", folder))
+    fn axis_of(&self, name: &str) -> Option<CutAxis> {
+        let first = self.cut.iter().find(|cut| cut.names.is_match(name));
+        first.map(|cut| cut.axis)
+    }
 }

@@ -1,0 +1,216 @@
+//! A layout as the user spells it, such as `tp=2,dp=2`.
+
+use std::str::FromStr;
+
+use super::sharding::Sharded;
+use crate::layout::{Layout, Placement, Scheme, chunk, flat, mesh, only, rule};
+
+const MAX_RANKS: u64 = 65_536;
+const FORMS: &str = "write tp=4, a list such as tp=2,dp=2 over the axes tp, dp, fsdp, pp and ep, or one of zero1=N, zero2=N, zero3=N and fsdp1=N";
+
+#[derive(Clone, Debug)]
+pub struct Spelling {
+    text: String,
+    axes: Vec<SpelledAxis>,
+}
+
+#[derive(Clone, Debug)]
+struct SpelledAxis {
+    name: String,
+    parallelism: Parallelism,
+    size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Parallelism {
+    Tensor,
+    Data,
+    FullySharded,
+    Pipeline,
+    Expert,
+    Flat(Scheme),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadSpelling {
+    #[error("{0:?} has no size; {FORMS}")]
+    NoSize(String),
+    #[error("the size of {0} is not 1 or more")]
+    BadSize(String),
+    #[error("{0} is given twice")]
+    Repeated(String),
+    #[error("{0:?} is not an axis; {FORMS}")]
+    UnknownAxis(String),
+    #[error("a flat layout stands alone; {FORMS}")]
+    FlatAmongOthers,
+    #[error("that is more than {MAX_RANKS} ranks")]
+    TooManyRanks,
+}
+
+impl FromStr for SpelledAxis {
+    type Err = BadSpelling;
+
+    fn from_str(text: &str) -> Result<Self, BadSpelling> {
+        let Some((name, size)) = text.split_once('=') else {
+            return Err(BadSpelling::NoSize(text.to_owned()));
+        };
+        let name = name.trim().to_lowercase();
+        let Ok(size @ 1..) = size.trim().parse::<u64>() else {
+            return Err(BadSpelling::BadSize(name));
+        };
+        let parallelism = match name.as_str() {
+            "tp" => Parallelism::Tensor,
+            "dp" => Parallelism::Data,
+            "fsdp" => Parallelism::FullySharded,
+            "pp" => Parallelism::Pipeline,
+            "ep" => Parallelism::Expert,
+            "zero1" => Parallelism::Flat(Scheme::Zero1),
+            "zero2" => Parallelism::Flat(Scheme::Zero2),
+            "zero3" => Parallelism::Flat(Scheme::Zero3),
+            "fsdp1" => Parallelism::Flat(Scheme::Fsdp1),
+            _ => return Err(BadSpelling::UnknownAxis(name)),
+        };
+        Ok(Self {
+            name,
+            parallelism,
+            size,
+        })
+    }
+}
+
+impl FromStr for Spelling {
+    type Err = BadSpelling;
+
+    fn from_str(text: &str) -> Result<Self, BadSpelling> {
+        let mut axes: Vec<SpelledAxis> = Vec::new();
+        let mut ranks = 1u64;
+        for part in text.split(',') {
+            let axis: SpelledAxis = part.parse()?;
+            if axes.iter().any(|earlier| earlier.name == axis.name) {
+                return Err(BadSpelling::Repeated(axis.name));
+            }
+            ranks = ranks.saturating_mul(axis.size);
+            axes.push(axis);
+        }
+        let has_flat = axes
+            .iter()
+            .any(|axis| matches!(axis.parallelism, Parallelism::Flat(_)));
+        if has_flat && axes.len() > 1 {
+            return Err(BadSpelling::FlatAmongOthers);
+        }
+        if ranks > MAX_RANKS {
+            return Err(BadSpelling::TooManyRanks);
+        }
+        let text = text.to_owned();
+        Ok(Self { text, axes })
+    }
+}
+
+/// The first number of a dotted name that follows `experts`, or with `is_expert` false anything else.
+fn number_in(name: &str, is_expert: bool) -> Option<u64> {
+    let pairs = name.split('.').zip(name.split('.').skip(1));
+    let mut candidates = pairs.filter(|&(stem, _)| (stem == "experts") == is_expert);
+    candidates
+        .find_map(|(_, next)| next.parse::<u32>().ok())
+        .map(u64::from)
+}
+
+/// Deals out numbered layers or experts in blocks.
+struct Dealer {
+    is_expert: bool,
+    /// One more than the highest number.
+    count: u64,
+}
+
+impl Dealer {
+    fn new(all: &[Sharded], is_expert: bool) -> Self {
+        let numbers = all
+            .iter()
+            .filter_map(|sharded| number_in(&sharded.tensor.name, is_expert));
+        let count = numbers.max().unwrap_or(0) + 1;
+        Self { is_expert, count }
+    }
+
+    fn owner(&self, name: &str, ranks: u64) -> Option<Placement> {
+        Some(only(number_in(name, self.is_expert)? * ranks / self.count))
+    }
+}
+
+impl Spelling {
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The number of pieces that it cuts one axis of a tensor into.
+    pub(super) fn pieces_along(&self, sharded: &Sharded, dim: usize) -> u64 {
+        let cuts = |axis: &&SpelledAxis| match axis.parallelism {
+            Parallelism::Tensor => sharded.tp_axis == Some(dim),
+            Parallelism::FullySharded | Parallelism::Flat(_) => dim == 0,
+            Parallelism::Data | Parallelism::Pipeline | Parallelism::Expert => false,
+        };
+        self.axes
+            .iter()
+            .filter(cuts)
+            .map(|axis| axis.size)
+            .product()
+    }
+
+    pub(super) fn layout(&self, all: &[Sharded]) -> Layout {
+        if let Parallelism::Flat(scheme) = self.axes[0].parallelism {
+            return flat(scheme, self.axes[0].size).into();
+        }
+        let layers = Dealer::new(all, false);
+        let experts = Dealer::new(all, true);
+        let axes = self.axes.iter().map(|axis| (axis.name.as_str(), axis.size));
+        let mut mesh = mesh(axes, Placement::Replicate);
+        for Sharded {
+            tensor, tp_axis, ..
+        } in all
+        {
+            let mut placements = Vec::new();
+            for axis in &self.axes {
+                let placement = match axis.parallelism {
+                    Parallelism::Tensor => tp_axis.map(chunk),
+                    Parallelism::FullySharded => Some(chunk(0)),
+                    Parallelism::Pipeline => {
+                        layers.owner(&tensor.name, axis.size).or(Some(only(0)))
+                    }
+                    Parallelism::Expert => experts.owner(&tensor.name, axis.size),
+                    Parallelism::Data | Parallelism::Flat(_) => None,
+                };
+                placements.push(placement.unwrap_or(Placement::Replicate));
+            }
+            mesh = mesh.place(&tensor.name, rule(placements));
+        }
+        mesh.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_spaces_do_not_matter_and_each_mistake_is_named() {
+        assert_eq!(" TP = 2, dp=3".parse::<Spelling>().unwrap().axes.len(), 2);
+        let mistakes = [
+            ("tp", BadSpelling::NoSize("tp".into())),
+            ("tp=0", BadSpelling::BadSize("tp".into())),
+            ("tp=2,tp=2", BadSpelling::Repeated("tp".into())),
+            ("cp=2", BadSpelling::UnknownAxis("cp".into())),
+            ("zero3=2,tp=2", BadSpelling::FlatAmongOthers),
+            ("tp=300,dp=300", BadSpelling::TooManyRanks),
+        ];
+        for (text, mistake) in mistakes {
+            assert_eq!(text.parse::<Spelling>().unwrap_err(), mistake);
+        }
+    }
+
+    #[test]
+    fn layers_and_experts_have_their_own_numbers() {
+        let name = "model.layers.12.mlp.experts.7.weight";
+        assert_eq!(number_in(name, false), Some(12));
+        assert_eq!(number_in(name, true), Some(7));
+        assert_eq!(number_in("lm_head.weight", false), None);
+    }
+}
