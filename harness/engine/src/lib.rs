@@ -18,6 +18,7 @@ mod oracle;
 mod output;
 mod reader;
 mod rules;
+mod scatter;
 mod source;
 mod storage;
 mod strided;

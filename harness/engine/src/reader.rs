@@ -5,6 +5,7 @@ use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Region};
 use crate::address::packed_strides;
 use crate::assembly::Grouped;
 use crate::geometry::{Frontier, distance, overlap, windows};
+use crate::scatter::{ScatterQueue, WindowSpot};
 use crate::storage::{Buffers, FilePool, FileRegion, room};
 use crate::strided;
 
@@ -32,8 +33,9 @@ impl Tap {
 pub(crate) struct ChunkReader<'a> {
     checkpoint: &'a Checkpoint,
     files: &'a FilePool<'a>,
-    /// Room for what a chunk has of a window, where that cannot be read in place.
-    aside: Vec<u8>,
+    waiting: ScatterQueue,
+    /// Room for a copy, which is only hashed.
+    unused: Vec<u8>,
     buffers: Buffers,
 }
 
@@ -42,36 +44,46 @@ impl<'a> ChunkReader<'a> {
         Self {
             checkpoint,
             files,
-            aside: Vec::new(),
+            waiting: ScatterQueue::default(),
+            unused: Vec::new(),
             buffers: Buffers::default(),
         }
     }
 
-    /// Reads what a chunk has of a window, past its tap and into the window's bytes.
-    pub(crate) fn pour(
+    /// Reads what the chunks have of a window, past their taps and into the window's bytes.
+    pub(crate) fn fill<'t>(
         &mut self,
-        tap: &mut Tap,
         window: &Region,
         bytes: &mut [u8],
+        taps: impl Iterator<Item = &'t mut Tap>,
     ) -> Result<(), Error> {
-        let chunk = &self.checkpoint.chunks[tap.chunk];
-        let Some(shared) = overlap(window, &chunk.region) else {
-            return Ok(());
-        };
-        let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
         let strides = packed_strides(&window.extent);
-        let bytes = &mut bytes[distance(window, &shared, &strides) as usize * width..];
-        let len = shared.elements() as usize * width;
-        let scatter = strided::plan(&shared.extent, &strides, &packed_strides(&shared.extent));
-        if tap.fills && strided::is_one_run(&scatter) {
-            return self.read(tap, &shared, &mut bytes[..len]);
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut unused = std::mem::take(&mut self.unused);
+        for tap in taps {
+            let chunk = &self.checkpoint.chunks[tap.chunk];
+            let Some(shared) = overlap(window, &chunk.region) else {
+                continue;
+            };
+            let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
+            let spot = WindowSpot {
+                first: distance(window, &shared, &strides),
+                axes: strided::plan(&shared.extent, &strides, &packed_strides(&shared.extent)),
+                elements: shared.elements(),
+                width,
+            };
+            let out = if !tap.fills {
+                room(&mut unused, spot.bytes())
+            } else if strided::is_one_run(&spot.axes) {
+                &mut bytes[spot.first as usize * width..][..spot.bytes()]
+            } else {
+                waiting.room_for(spot, bytes)
+            };
+            self.read(tap, &shared, out)?;
         }
-        let mut aside = std::mem::take(&mut self.aside);
-        self.read(tap, &shared, room(&mut aside, len))?;
-        if tap.fills {
-            strided::copy(bytes, &aside[..len], &scatter, width);
-        }
-        self.aside = aside;
+        waiting.flush(bytes);
+        self.waiting = waiting;
+        self.unused = unused;
         Ok(())
     }
 
@@ -142,9 +154,7 @@ impl<'a> TensorReader<'a> {
         );
         Some(windows.map(move |window| {
             let mut bytes = vec![0; window.elements() as usize * assembly.width()];
-            for tap in frontier.advance(&window) {
-                reader.pour(tap, &window, &mut bytes)?;
-            }
+            reader.fill(&window, &mut bytes, frontier.advance(&window))?;
             Ok(bytes)
         }))
     }

@@ -83,20 +83,22 @@ impl<'a> FilePool<'a> {
     }
 
     fn get(&self, index: usize) -> io::Result<Arc<File>> {
-        let mut open = self.open.lock();
-        if let Some(file) = open.get(&index) {
+        if let Some(file) = self.open.lock().get(&index) {
             return Ok(Arc::clone(file));
         }
-        if let Some(&evicted) = open.keys().next().filter(|_| open.len() >= OPEN_FILES) {
-            open.remove(&evicted);
-        }
         let path = &self.paths[index];
-        let file = if self.writable {
-            OpenOptions::new().read(true).write(true).open(path)
-        } else {
-            open_regular(path)
-        };
-        Ok(Arc::clone(open.entry(index).or_insert(Arc::new(file?))))
+        let file = Arc::new(match self.writable {
+            true => OpenOptions::new().read(true).write(true).open(path)?,
+            false => open_regular(path)?,
+        });
+        let mut open = self.open.lock();
+        let evicted = open.keys().next().copied().filter(|_| open.len() >= OPEN_FILES);
+        let evicted = evicted.and_then(|evicted| open.remove(&evicted));
+        open.insert(index, Arc::clone(&file));
+        // Other threads need not wait while a file closes.
+        drop(open);
+        drop(evicted);
+        Ok(file)
     }
 
     pub(crate) fn read(&self, file: usize, start: u64, buffer: &mut [u8]) -> Result<(), Error> {

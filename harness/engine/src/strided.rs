@@ -1,7 +1,7 @@
 //! Copies a region between two strided arrays in memory, in the longest runs that both allow.
 
 /// One axis of a copy. Strides are in elements.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CopyAxis {
     pub(crate) len: u64,
     pub(crate) to: u64,
@@ -48,75 +48,124 @@ pub(crate) fn copy(to: &mut [u8], from: &[u8], axes: &[CopyAxis], width: usize) 
         .pop_if(|axis| axis.to == 1 && axis.from == 1)
         .map_or(1, |axis| axis.len as usize)
         * width;
-    let mut steps: Vec<Step> = (axes.iter())
-        .map(|axis| Step {
+    let mut steps: Vec<ByteAxis> = (axes.iter())
+        .map(|axis| ByteAxis {
             len: axis.len as usize,
             to: axis.to as usize * width,
             from: axis.from as usize * width,
         })
         .collect();
     // The inner plane pairs the axis that is quickest on each side, so that a transpose can be tiled.
-    let columns = steps.pop().unwrap_or(Step::ONCE);
+    let columns = steps.pop().unwrap_or(ByteAxis::ONCE);
     let quickest = (0..steps.len()).min_by_key(|&axis| steps[axis].from);
-    let rows = quickest.map_or(Step::ONCE, |axis| steps.remove(axis));
+    let rows = quickest.map_or(ByteAxis::ONCE, |axis| steps.remove(axis));
     copy_planes(to, from, &steps, [rows, columns], run);
 }
 
 /// An axis with strides in bytes.
 #[derive(Clone, Copy)]
-struct Step {
+struct ByteAxis {
     len: usize,
     to: usize,
     from: usize,
 }
 
-impl Step {
+impl ByteAxis {
     const ONCE: Self = Self {
         len: 1,
         to: 0,
         from: 0,
     };
+
+    fn first(self, len: usize) -> Self {
+        Self { len, ..self }
+    }
 }
 
-fn copy_planes(to: &mut [u8], from: &[u8], outer: &[Step], plane: [Step; 2], run: usize) {
-    match (outer.split_first(), run) {
-        (Some((step, rest)), _) => (0..step.len).for_each(|index| {
-            copy_planes(
-                &mut to[index * step.to..],
-                &from[index * step.from..],
-                rest,
-                plane,
-                run,
-            )
-        }),
-        // With a constant length a short run is one move, not a call.
-        (None, 1) => copy_plane(to, from, plane, 1),
-        (None, 2) => copy_plane(to, from, plane, 2),
-        (None, 4) => copy_plane(to, from, plane, 4),
-        (None, 8) => copy_plane(to, from, plane, 8),
-        (None, 16) => copy_plane(to, from, plane, 16),
-        (None, _) => copy_plane(to, from, plane, run),
+fn copy_planes(to: &mut [u8], from: &[u8], outer: &[ByteAxis], plane: [ByteAxis; 2], run: usize) {
+    if let Some((axis, inner)) = outer.split_first() {
+        for index in 0..axis.len {
+            copy_planes(&mut to[index * axis.to..], &from[index * axis.from..], inner, plane, run);
+        }
+        return;
+    }
+    // With a constant length a short run is one move, not a call. A tile's side is a cache line or more.
+    match run {
+        1 => copy_short_runs::<1, 64>(to, from, plane),
+        2 => copy_short_runs::<2, 32>(to, from, plane),
+        4 => copy_short_runs::<4, 16>(to, from, plane),
+        8 => copy_short_runs::<8, 8>(to, from, plane),
+        16 => copy_short_runs::<16, 8>(to, from, plane),
+        _ => copy_plane(to, from, plane, run),
+    }
+}
+
+fn copy_short_runs<const RUN: usize, const SIDE: usize>(to: &mut [u8], from: &[u8], [rows, columns]: [ByteAxis; 2]) {
+    if rows.from != RUN || columns.to != RUN {
+        return copy_plane(to, from, [rows, columns], RUN);
+    }
+    for row in (0..rows.len).step_by(SIDE) {
+        for column in (0..columns.len).step_by(SIDE) {
+            let to = &mut to[row * rows.to + column * RUN..];
+            let from = &from[row * RUN + column * columns.from..];
+            if row + SIDE <= rows.len && column + SIDE <= columns.len {
+                transpose_tile::<RUN, SIDE>(to, rows.to, from, columns.from);
+            } else {
+                let edge = [rows.first(SIDE.min(rows.len - row)), columns.first(SIDE.min(columns.len - column))];
+                copy_plane(to, from, edge, RUN);
+            }
+        }
+    }
+}
+
+/// Goes through a buffer, because lines that are a power of two apart push each other out of the cache.
+fn transpose_tile<const RUN: usize, const SIDE: usize>(to: &mut [u8], to_pitch: usize, from: &[u8], from_pitch: usize) {
+    let mut tile = [[[0; RUN]; SIDE]; SIDE];
+    for (index, line) in tile.iter_mut().enumerate() {
+        line.as_flattened_mut().copy_from_slice(&from[index * from_pitch..][..RUN * SIDE]);
+    }
+    for row in 0..SIDE {
+        let (runs, _) = to[row * to_pitch..][..RUN * SIDE].as_chunks_mut::<RUN>();
+        for (run, line) in runs.iter_mut().zip(&tile) {
+            *run = line[row];
+        }
     }
 }
 
 #[inline(always)]
-fn copy_plane(to: &mut [u8], from: &[u8], [rows, columns]: [Step; 2], run: usize) {
+fn copy_plane(to: &mut [u8], from: &[u8], [rows, columns]: [ByteAxis; 2], run: usize) {
     let is_transpose = rows.len > 1 && rows.from < columns.from;
-    let (tile_rows, tile_columns) = if is_transpose {
-        (32, 8)
-    } else {
-        (1, columns.len)
-    };
+    let tile_rows = if is_transpose { 32 } else { 1 };
+    let tile_columns = if is_transpose { 8 } else { columns.len };
     for first_row in (0..rows.len).step_by(tile_rows) {
         for first_column in (0..columns.len).step_by(tile_columns) {
             for row in first_row..rows.len.min(first_row + tile_rows) {
                 for column in first_column..columns.len.min(first_column + tile_columns) {
-                    let (at, source) = (
-                        row * rows.to + column * columns.to,
-                        row * rows.from + column * columns.from,
-                    );
+                    let at = row * rows.to + column * columns.to;
+                    let source = row * rows.from + column * columns.from;
                     to[at..at + run].copy_from_slice(&from[source..source + run]);
                 }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transpose_is_right_in_whole_tiles_and_at_their_edges() {
+        const ROWS: usize = 131;
+        const COLUMNS: usize = 70;
+        for width in [1, 2, 4, 8, 16, 24] {
+            let from: Vec<u8> = (0..ROWS * COLUMNS * width).map(|at| (at % 251) as u8).collect();
+            let mut to = vec![0; from.len()];
+            let axes = plan(&[ROWS as u64, COLUMNS as u64], &[COLUMNS as u64, 1], &[1, ROWS as u64]);
+            copy(&mut to, &from, &axes, width);
+            for (at, element) in to.chunks(width).enumerate() {
+                let source = at % COLUMNS * ROWS + at / COLUMNS;
+                assert_eq!(element, &from[source * width..][..width], "{width} {at}");
             }
         }
     }

@@ -167,8 +167,8 @@ impl Sweep<'_> {
         let size = |window: &Region| window.elements() as usize * assembly.width();
         let mut fill = |window: &Region, buffer: &mut Vec<u8>| {
             let bytes = room(buffer, size(window));
-            let mut taps = frontier.advance(window);
-            taps.try_for_each(|tap| thread.reader.pour(tap, window, bytes))
+            let taps = frontier.advance(window).map(|tap| &mut **tap);
+            thread.reader.fill(window, bytes, taps)
         };
         let mut drain = |window: &Region, buffer: &[u8]| {
             let bytes = &buffer[..size(window)];
