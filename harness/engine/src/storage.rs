@@ -92,7 +92,11 @@ impl<'a> FilePool<'a> {
             false => open_regular(path)?,
         });
         let mut open = self.open.lock();
-        let evicted = open.keys().next().copied().filter(|_| open.len() >= OPEN_FILES);
+        let evicted = open
+            .keys()
+            .next()
+            .copied()
+            .filter(|_| open.len() >= OPEN_FILES);
         let evicted = evicted.and_then(|evicted| open.remove(&evicted));
         open.insert(index, Arc::clone(&file));
         // Other threads need not wait while a file closes.

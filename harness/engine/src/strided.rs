@@ -85,7 +85,13 @@ impl ByteAxis {
 fn copy_planes(to: &mut [u8], from: &[u8], outer: &[ByteAxis], plane: [ByteAxis; 2], run: usize) {
     if let Some((axis, inner)) = outer.split_first() {
         for index in 0..axis.len {
-            copy_planes(&mut to[index * axis.to..], &from[index * axis.from..], inner, plane, run);
+            copy_planes(
+                &mut to[index * axis.to..],
+                &from[index * axis.from..],
+                inner,
+                plane,
+                run,
+            );
         }
         return;
     }
@@ -100,7 +106,11 @@ fn copy_planes(to: &mut [u8], from: &[u8], outer: &[ByteAxis], plane: [ByteAxis;
     }
 }
 
-fn copy_short_runs<const RUN: usize, const SIDE: usize>(to: &mut [u8], from: &[u8], [rows, columns]: [ByteAxis; 2]) {
+fn copy_short_runs<const RUN: usize, const SIDE: usize>(
+    to: &mut [u8],
+    from: &[u8],
+    [rows, columns]: [ByteAxis; 2],
+) {
     if rows.from != RUN || columns.to != RUN {
         return copy_plane(to, from, [rows, columns], RUN);
     }
@@ -111,7 +121,10 @@ fn copy_short_runs<const RUN: usize, const SIDE: usize>(to: &mut [u8], from: &[u
             if row + SIDE <= rows.len && column + SIDE <= columns.len {
                 transpose_tile::<RUN, SIDE>(to, rows.to, from, columns.from);
             } else {
-                let edge = [rows.first(SIDE.min(rows.len - row)), columns.first(SIDE.min(columns.len - column))];
+                let edge = [
+                    rows.first(SIDE.min(rows.len - row)),
+                    columns.first(SIDE.min(columns.len - column)),
+                ];
                 copy_plane(to, from, edge, RUN);
             }
         }
@@ -119,10 +132,16 @@ fn copy_short_runs<const RUN: usize, const SIDE: usize>(to: &mut [u8], from: &[u
 }
 
 /// Goes through a buffer, because lines that are a power of two apart push each other out of the cache.
-fn transpose_tile<const RUN: usize, const SIDE: usize>(to: &mut [u8], to_pitch: usize, from: &[u8], from_pitch: usize) {
+fn transpose_tile<const RUN: usize, const SIDE: usize>(
+    to: &mut [u8],
+    to_pitch: usize,
+    from: &[u8],
+    from_pitch: usize,
+) {
     let mut tile = [[[0; RUN]; SIDE]; SIDE];
     for (index, line) in tile.iter_mut().enumerate() {
-        line.as_flattened_mut().copy_from_slice(&from[index * from_pitch..][..RUN * SIDE]);
+        line.as_flattened_mut()
+            .copy_from_slice(&from[index * from_pitch..][..RUN * SIDE]);
     }
     for row in 0..SIDE {
         let (runs, _) = to[row * to_pitch..][..RUN * SIDE].as_chunks_mut::<RUN>();
@@ -159,9 +178,15 @@ mod tests {
         const ROWS: usize = 131;
         const COLUMNS: usize = 70;
         for width in [1, 2, 4, 8, 16, 24] {
-            let from: Vec<u8> = (0..ROWS * COLUMNS * width).map(|at| (at % 251) as u8).collect();
+            let from: Vec<u8> = (0..ROWS * COLUMNS * width)
+                .map(|at| (at % 251) as u8)
+                .collect();
             let mut to = vec![0; from.len()];
-            let axes = plan(&[ROWS as u64, COLUMNS as u64], &[COLUMNS as u64, 1], &[1, ROWS as u64]);
+            let axes = plan(
+                &[ROWS as u64, COLUMNS as u64],
+                &[COLUMNS as u64, 1],
+                &[1, ROWS as u64],
+            );
             copy(&mut to, &from, &axes, width);
             for (at, element) in to.chunks(width).enumerate() {
                 let source = at % COLUMNS * ROWS + at / COLUMNS;

@@ -160,14 +160,6 @@ pub(crate) fn fill(folder: &Path, limits: Limits) -> Result<(), Error> {
     Ok(write_atomically(&folder.join(CASE_FILE), &text)?)
 }
 
-/// Reads a case that is to be run, and makes sure that no fault of its own will be laid on a backend.
-pub(crate) fn load_sound(
-    folder: &Path,
-    limits: Limits,
-) -> Result<(TestCase, BTreeSet<String>), Error> {
-    load_parsed(folder, read_case(folder, limits)?, limits)
-}
-
 /// Makes sure that no fault of a case's own will be laid on a backend.
 pub(crate) fn load_parsed(
     folder: &Path,

@@ -30,8 +30,6 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use reshardcheck_format::{Detail, Error, Limits};
-use reshardcheck_runner::driver::end_all_processes;
-use reshardcheck_support::Scratch;
 use reshardcheck_support::text::printable;
 
 const EXAMPLES: &str = "\
@@ -111,11 +109,7 @@ impl LimitFlags {
 
 pub(crate) fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let interrupted = || {
-        end_all_processes();
-        Scratch::remove_all_and_exit(130)
-    };
-    if let Err(cause) = ctrlc::set_handler(interrupted) {
+    if let Err(cause) = crate::session::interrupt::install() {
         warn!("Ctrl-C will not clean up: {cause}");
     }
     let status = match command {
