@@ -1,8 +1,22 @@
 //! Cases whose tensors are a real architecture's, stored as a framework stores them.
 
+mod conversion;
+mod damage;
+mod dense;
+mod experts;
+mod shrink;
+mod sketch;
+mod specimen;
+
+pub use conversion::Conversion;
+pub use sketch::{ModelDraw, ModelDraws, ModelSketch};
+
 use crate::recipe::Recipe;
 
-/// The `models` suite.
-pub fn catalog() -> Vec<Recipe> {
-    Vec::new()
+/// The `models` suite: the sound cases, then the damaged ones.
+pub(crate) fn catalog() -> Vec<Recipe> {
+    let specimens = dense::specimens().into_iter().chain(experts::specimens());
+    let mut recipes: Vec<Recipe> = specimens.flat_map(|specimen| specimen.recipes()).collect();
+    recipes.extend(damage::recipes(&recipes));
+    recipes
 }

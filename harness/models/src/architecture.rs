@@ -3,7 +3,7 @@
 use reshardcheck_format::Convention;
 
 use crate::module::Module;
-use crate::rule::{Rule, spelled_out};
+use crate::rule::{KeyRule, spelled_out};
 use crate::size::{Size, Sizes};
 
 #[derive(Debug)]
@@ -17,9 +17,9 @@ pub(crate) struct Architecture {
     /// What the keys of a layer begin with.
     pub(crate) layer: &'static str,
     /// What transformers saves. Of several rules for a module, the first without a variant counts.
-    pub(crate) tensors: &'static [&'static [Rule]],
+    pub(crate) tensors: &'static [&'static [KeyRule]],
     /// Where vLLM's tensors are not those of `tensors`.
-    pub(crate) vllm: &'static [&'static [Rule]],
+    pub(crate) vllm: &'static [&'static [KeyRule]],
     pub(crate) biases: &'static [Biases],
     /// What an absent `tie_word_embeddings` means.
     pub(crate) is_tied: bool,
@@ -95,7 +95,7 @@ impl Architecture {
         self.fields.iter().copied().flatten()
     }
 
-    pub(crate) fn rules(&self) -> Vec<Rule> {
+    pub(crate) fn rules(&self) -> Vec<KeyRule> {
         spelled_out(self.tensors, self.layer)
     }
 }

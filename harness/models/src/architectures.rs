@@ -8,7 +8,7 @@ use crate::architecture::{
 };
 use crate::module::EXPERT_GATE_UP;
 use crate::module::Module::*;
-use crate::rule::{Rule, rule};
+use crate::rule::{KeyRule, rule};
 use crate::size::{Size, Sizes};
 
 pub(crate) const ALL: &[Architecture] = &[
@@ -114,6 +114,9 @@ const QWEN3_MOE: Architecture = Architecture {
     ],
     tensors: &[DECODER, QKV, QK_NORMS, MLP, STACKED_EXPERTS, EXPERTS],
     vllm: &[VLLM_FUSED, VLLM_EXPERTS],
+    // Releases of transformers differ in what they call the number of experts, so both are filled in.
+    extra_config: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
+        "num_experts": null, "num_local_experts": null, "decoder_sparse_step": 1, "mlp_only_layers": []}"#,
     ..QWEN3
 };
 
@@ -239,7 +242,7 @@ const DEEPSEEK_V3: Architecture = Architecture {
     vllm: &[
         VLLM_FUSED,
         VLLM_EXPERTS,
-        &[rule("self_attn.fused_qkv_a_proj", &[QueryDown, KvDown]).beside(QueryDown)],
+        &[rule("self_attn.fused_qkv_a_proj", &[QueryDown, KvDown])],
     ],
     biases: &[given("attention_bias", &[QueryDown, KvDown, Output])],
     extra_config: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
@@ -276,7 +279,7 @@ fn hidden_over_heads(sizes: &Sizes) -> u64 {
     sizes[Size::Hidden] / sizes[Size::Heads].max(1)
 }
 
-const DECODER: &[Rule] = &[
+const DECODER: &[KeyRule] = &[
     rule("model.embed_tokens", &[Embedding]),
     rule("input_layernorm", &[AttentionNorm]),
     rule("self_attn.o_proj", &[Output]),
@@ -285,31 +288,31 @@ const DECODER: &[Rule] = &[
     rule("lm_head", &[Head]),
 ];
 
-const QKV: &[Rule] = &[
+const QKV: &[KeyRule] = &[
     rule("self_attn.q_proj", &[Query]),
     rule("self_attn.k_proj", &[Key]),
     rule("self_attn.v_proj", &[Value]),
 ];
 
-const QK_NORMS: &[Rule] = &[
+const QK_NORMS: &[KeyRule] = &[
     rule("self_attn.q_norm", &[QueryNorm]),
     rule("self_attn.k_norm", &[KeyNorm]),
 ];
 
-const MLP: &[Rule] = &[
+const MLP: &[KeyRule] = &[
     rule("mlp.gate_proj", &[Gate]),
     rule("mlp.up_proj", &[Up]),
     rule("mlp.down_proj", &[Down]),
 ];
 
-const EXPERTS: &[Rule] = &[
+const EXPERTS: &[KeyRule] = &[
     rule("mlp.gate", &[Router]),
     rule("mlp.experts.{E}.gate_proj", &[ExpertGate]),
     rule("mlp.experts.{E}.up_proj", &[ExpertUp]),
     rule("mlp.experts.{E}.down_proj", &[ExpertDown]),
 ];
 
-const STACKED_EXPERTS: &[Rule] = &[
+const STACKED_EXPERTS: &[KeyRule] = &[
     rule("mlp.gate", &[Router]).under(Stacked),
     rule("mlp.experts.gate_up_proj", EXPERT_GATE_UP)
         .bare()
@@ -319,13 +322,13 @@ const STACKED_EXPERTS: &[Rule] = &[
         .under(Stacked),
 ];
 
-const VLLM_FUSED: &[Rule] = &[
+const VLLM_FUSED: &[KeyRule] = &[
     rule("self_attn.qkv_proj", &[Query, Key, Value]),
     rule("mlp.gate_up_proj", &[Gate, Up]),
     rule("mlp.down_proj", &[Down]),
 ];
 
-const VLLM_EXPERTS: &[Rule] = &[
+const VLLM_EXPERTS: &[KeyRule] = &[
     rule("mlp.experts.gate", &[Router]),
     rule("mlp.experts.routed_experts.w13_{P}", EXPERT_GATE_UP),
     rule("mlp.experts.routed_experts.w2_{P}", &[ExpertDown]),

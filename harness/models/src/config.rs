@@ -12,7 +12,7 @@ use crate::error::ModelError;
 use crate::fields;
 use crate::module::{Module, Parameter, Scope};
 use crate::packing::packed_shape;
-use crate::rule::{Address, Rule};
+use crate::rule::{Address, KeyRule};
 use crate::size::{Size, Sizes};
 
 const LARGEST_FILE: u64 = 16 << 20;
@@ -30,7 +30,7 @@ pub struct ModelConfig {
     biased: Vec<Module>,
     sparse: Vec<bool>,
     /// The rule by which transformers saves each module of this model.
-    saved_by: HashMap<Module, Rule>,
+    saved_by: HashMap<Module, KeyRule>,
     weights: Vec<Weight>,
     weight_of: HashMap<(Module, Address), usize>,
 }
@@ -44,6 +44,13 @@ pub struct Weight {
     pub expert: Option<u64>,
     pub modules: &'static [Module],
     pub parameter: Parameter,
+}
+
+impl Weight {
+    /// Whether it is no parameter, so that FSDP leaves a copy on every rank.
+    pub fn is_buffer(&self) -> bool {
+        self.modules == [Module::RouterBias]
+    }
 }
 
 impl ModelConfig {
@@ -158,7 +165,7 @@ impl ModelConfig {
         self.weight_of.get(&(module, address)).copied()
     }
 
-    pub(crate) fn saved_by(&self, module: Module) -> &Rule {
+    pub(crate) fn saved_by(&self, module: Module) -> &KeyRule {
         &self.saved_by[&module]
     }
 
@@ -190,7 +197,7 @@ impl ModelConfig {
 
     fn add_weights(
         &mut self,
-        rules: &[Rule],
+        rules: &[KeyRule],
         scope: Scope,
         layer: Option<u64>,
         expert: Option<u64>,

@@ -72,6 +72,8 @@ pub enum ModelError {
         convention: Convention,
         requirement: &'static str,
     },
+    #[error("no small model has the same equal sizes and divisors as this config")]
+    CannotShrink,
     #[error("{convention} has no place for {}", quoted(weight))]
     Unplaced {
         convention: Convention,

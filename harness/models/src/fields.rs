@@ -132,7 +132,7 @@ pub(crate) fn sparse_layers(
     Ok(sparse)
 }
 
-/// Puts the sizes into a config, under the spellings that it has, or else under all.
+/// Puts the sizes into a config, under the spellings that it has, or else under the first.
 pub(crate) fn write_sizes(
     architecture: &Architecture,
     sizes: &Sizes,
@@ -144,8 +144,8 @@ pub(crate) fn write_sizes(
             count => count.into(),
         };
         let is_spelled = field.names.iter().any(|name| json.contains_key(*name));
-        for &name in field.names {
-            if !is_spelled || json.contains_key(name) {
+        for (position, &name) in field.names.iter().enumerate() {
+            if json.contains_key(name) || position == 0 && !is_spelled {
                 json.insert(name.to_owned(), value.clone());
             }
         }

@@ -21,20 +21,27 @@ fn parallelisms(convention: Convention) -> &'static [&'static str] {
     }
 }
 
+/// Megatron's `make_vocab_size_divisible_by`.
 pub(crate) fn vocabulary_multiple(arrangement: &Arrangement) -> u64 {
     arrangement
         .vocab_multiple
         .unwrap_or(MEGATRON_VOCABULARY_MULTIPLE)
 }
 
-/// The rows of the embedding and of the head, over all ranks.
-pub fn padded_vocabulary(config: &ModelConfig, arrangement: &Arrangement) -> u64 {
-    let multiple = match arrangement.convention {
+/// The stored vocabulary is a multiple of this.
+pub fn vocabulary_step(arrangement: &Arrangement) -> u64 {
+    match arrangement.convention {
         Convention::Megatron => vocabulary_multiple(arrangement) * arrangement.tp,
         Convention::Vllm => VLLM_VOCABULARY_MULTIPLE,
         _ => 1,
-    };
-    config.size(Size::Vocabulary).next_multiple_of(multiple)
+    }
+}
+
+/// The rows of the embedding and of the head, over all ranks.
+pub fn padded_vocabulary(config: &ModelConfig, arrangement: &Arrangement) -> u64 {
+    config
+        .size(Size::Vocabulary)
+        .next_multiple_of(vocabulary_step(arrangement))
 }
 
 /// The number of layers on each pipeline rank.
@@ -62,6 +69,26 @@ pub fn check_fit(config: &ModelConfig, arrangement: &Arrangement) -> Result<(), 
     fit.tensor_ranks()?;
     fit.expert_ranks()?;
     fit.stages()
+}
+
+/// Fails if the framework does not have the architecture.
+pub fn check_convention(config: &ModelConfig, convention: Convention) -> Result<(), ModelError> {
+    if !config.conventions().contains(&convention) {
+        return Err(ModelError::NoSuchConvention {
+            model_type: config.model_type(),
+            convention,
+            supported: config.conventions(),
+        });
+    }
+    if matches!(convention, Convention::Meta | Convention::Torchtitan) {
+        divides(
+            "the halves of a rotary head",
+            2,
+            "head_dim",
+            config.size(Size::HeadDim),
+        )?;
+    }
+    Ok(())
 }
 
 struct Fit<'a> {
@@ -93,13 +120,7 @@ impl Fit<'_> {
             arrangement,
         } = *self;
         let convention = arrangement.convention;
-        if !config.conventions().contains(&convention) {
-            return Err(ModelError::NoSuchConvention {
-                model_type: config.model_type(),
-                convention,
-                supported: config.conventions(),
-            });
-        }
+        check_convention(config, convention)?;
         let supported = parallelisms(convention);
         let mut ranks = 1u64;
         for (name, size) in arrangement.sizes() {
@@ -146,9 +167,6 @@ impl Fit<'_> {
             "no vocab_multiple",
         )?;
         self.require(padding > 0, "a vocab_multiple of 1 or more")?;
-        if matches!(convention, Convention::Meta | Convention::Torchtitan) {
-            self.divides("the halves of a rotary head", 2, Size::HeadDim)?;
-        }
         let width = config.size(Size::Heads) * config.size(Size::HeadDim);
         let is_square = width == config.size(Size::Hidden);
         self.require(
@@ -172,8 +190,27 @@ impl Fit<'_> {
         if convention == Convention::Hf {
             return Ok(());
         }
-        if config.has_module(Module::Up) {
+        if (0..config.size(Size::Layers)).any(|layer| !config.is_sparse(layer)) {
             self.divides("tp", tp, Size::Intermediate)?;
+        }
+        let rows = |module: Module| module.rows(config.sizes());
+        divides(
+            "tp",
+            tp,
+            "the shared experts' width",
+            rows(Module::SharedUp),
+        )?;
+        if convention == Convention::Megatron && config.has_module(Module::Key) {
+            divides("tp", tp, "the rows of k and v", 2 * rows(Module::Key))?;
+        }
+        if convention == Convention::Megatron && !arrangement.has(Variant::Te) {
+            self.divides("tp", tp, Size::QueryRank)?;
+            divides(
+                "tp",
+                tp,
+                "kv_lora_rank + qk_rope_head_dim",
+                rows(Module::KvDown),
+            )?;
         }
         divides(
             "tp",

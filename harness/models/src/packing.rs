@@ -1,7 +1,7 @@
 //! Where the rows of each module are among the rows of a stored tensor.
 
 use crate::module::{Module, Parameter};
-use crate::rule::{Packing, Rule};
+use crate::rule::{KeyRule, Packing};
 use crate::size::{Size, Sizes};
 
 /// Rows `first..first + len` of a module are stored rows `at`, `at + step`, and so on.
@@ -16,7 +16,7 @@ pub(crate) struct RowRun {
 
 /// The shape of one layer's or expert's tensor that holds these of a rule's modules.
 pub(crate) fn packed_shape(
-    rule: &Rule,
+    rule: &KeyRule,
     modules: &[Module],
     parameter: Parameter,
     sizes: &Sizes,

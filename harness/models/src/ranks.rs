@@ -6,13 +6,13 @@ use std::ops::Range;
 use reshardcheck_format::{Arrangement, Convention, Variant};
 
 use crate::block::Block;
-use crate::config::{ModelConfig, divides};
-use crate::conventions::Rules;
+use crate::config::ModelConfig;
+use crate::conventions::KeyRules;
 use crate::cut::{AxisCut, Share, Slice, Slices};
 use crate::error::ModelError;
 use crate::fit::{check_fit, padded_vocabulary, stage_layers};
 use crate::module::{Division, Module, Parameter, Scope};
-use crate::rule::{Address, Rule};
+use crate::rule::{Address, KeyRule};
 use crate::size::Size;
 use crate::whole::WholeTensor;
 
@@ -64,7 +64,7 @@ pub fn arrange(
             requirement,
         });
     }
-    let rules = Rules::of(config, convention);
+    let rules = KeyRules::of(config, convention);
     let mut files = Vec::new();
     for (rank, place) in (0..).zip(places(config, arrangement)) {
         let writer = RankWriter {
@@ -75,7 +75,7 @@ pub fn arrange(
         };
         let mut tensors = Vec::new();
         for virtual_stage in 0..arrangement.vpp {
-            tensors.extend(writer.stage(virtual_stage)?);
+            tensors.extend(writer.stage(virtual_stage));
         }
         files.push(RankFile {
             rank,
@@ -95,6 +95,10 @@ pub fn arrange(
         }),
         None => Ok(files),
     }
+}
+
+pub fn world_size(config: &ModelConfig, arrangement: &Arrangement) -> u64 {
+    places(config, arrangement).len() as u64
 }
 
 /// The experts' ranks are laid over those of the dense layers, so that with `etp` below `tp` they form no grid.
@@ -122,7 +126,7 @@ fn places(config: &ModelConfig, arrangement: &Arrangement) -> Vec<RankPlace> {
 /// A tensor-parallel rank's cut of a whole tensor of this shape. `None` if it holds a copy.
 pub fn tensor_parallel_cut(
     config: &ModelConfig,
-    rule: &Rule,
+    rule: &KeyRule,
     parameter: Parameter,
     shape: &[u64],
     share: Share,
@@ -154,7 +158,7 @@ pub fn tensor_parallel_cut(
 struct RankWriter<'a> {
     config: &'a ModelConfig,
     arrangement: &'a Arrangement,
-    rules: &'a Rules,
+    rules: &'a KeyRules,
     place: RankPlace,
 }
 
@@ -188,7 +192,7 @@ impl RankWriter<'_> {
     }
 
     /// The rules that write one layer, or with no layer the tensors of one end of the model.
-    fn rules_for(&self, layer: Option<u64>, is_wanted: impl Fn(Module) -> bool) -> Vec<&Rule> {
+    fn rules_for(&self, layer: Option<u64>, is_wanted: impl Fn(Module) -> bool) -> Vec<&KeyRule> {
         let is_there = |module: Module| {
             let expert = module.is_expert().then_some(0);
             let address = Address {
@@ -217,12 +221,12 @@ impl RankWriter<'_> {
         chosen
     }
 
-    fn stage(&self, virtual_stage: u64) -> Result<Vec<RankTensor>, ModelError> {
+    fn stage(&self, virtual_stage: u64) -> Vec<RankTensor> {
         let layers = self.layers(virtual_stage);
         let at_end = |scope: Scope| {
             self.rules_for(None, |module| module.scope() == scope && self.keeps(module))
         };
-        let mut entries: Vec<(&Rule, Option<u64>)> = Vec::new();
+        let mut entries: Vec<(&KeyRule, Option<u64>)> = Vec::new();
         if layers.start == 0 {
             entries.extend(
                 at_end(Scope::BeforeLayers)
@@ -247,13 +251,13 @@ impl RankWriter<'_> {
         let mut tensors = Vec::new();
         for (rule, layer) in entries {
             for address in self.addresses(rule, layer) {
-                tensors.extend(self.tensor(rule, address, virtual_stage)?);
+                tensors.extend(self.tensor(rule, address, virtual_stage));
             }
         }
-        Ok(tensors)
+        tensors
     }
 
-    fn addresses(&self, rule: &Rule, layer: Option<u64>) -> Vec<Address> {
+    fn addresses(&self, rule: &KeyRule, layer: Option<u64>) -> Vec<Address> {
         let experts = match rule.modules[0].is_expert() && !rule.has_expert_axis() {
             true => self.experts().map(Some).collect(),
             false => vec![None],
@@ -272,7 +276,7 @@ impl RankWriter<'_> {
         addresses
     }
 
-    fn key(&self, rule: &Rule, mut address: Address, virtual_stage: u64) -> String {
+    fn key(&self, rule: &KeyRule, mut address: Address, virtual_stage: u64) -> String {
         if self.arrangement.convention == Convention::Megatron {
             address.layer = address
                 .layer
@@ -285,12 +289,12 @@ impl RankWriter<'_> {
         }
     }
 
-    fn cuts(&self, rule: &Rule, parameter: Parameter, shape: &[u64]) -> Vec<AxisCut> {
+    fn cuts(&self, rule: &KeyRule, parameter: Parameter, shape: &[u64]) -> Vec<AxisCut> {
         let Self {
             arrangement, place, ..
         } = *self;
         let share = |index, of| Share { index, of };
-        if arrangement.dp > 1 {
+        if arrangement.dp > 1 && rule.modules != [Module::RouterBias] {
             return vec![AxisCut::chunk(0, shape[0], share(place.dp, arrangement.dp))];
         }
         let mut cuts = Vec::new();
@@ -311,39 +315,22 @@ impl RankWriter<'_> {
     }
 
     /// `None` for a bias that the model lacks.
-    fn tensor(
-        &self,
-        rule: &Rule,
-        address: Address,
-        virtual_stage: u64,
-    ) -> Result<Option<RankTensor>, ModelError> {
+    fn tensor(&self, rule: &KeyRule, address: Address, virtual_stage: u64) -> Option<RankTensor> {
         let Self {
             config,
             arrangement,
             ..
         } = *self;
-        let Some(mut whole) = WholeTensor::new(config, rule, address, self.rules.pairs_rotary_rows)
-        else {
-            return Ok(None);
-        };
+        let mut whole = WholeTensor::new(config, rule, address, self.rules.pairs_rotary_rows)?;
         if rule.modules[0].is_vocabulary() {
             whole.shape[0] = padded_vocabulary(config, arrangement);
         }
         let key = self.key(rule, address, virtual_stage);
-        let must_be_even = arrangement.convention != Convention::Hf && !rule.modules[0].is_expert();
-        let has_kv_copies = rule.is_cut_by_module() && rule.modules.contains(&Module::Key);
-        if let Some(axis) = rule.cut_axis(address.parameter, whole.shape.len())
-            && must_be_even
-            && !has_kv_copies
-        {
-            let name = format!("axis {axis} of {key}");
-            divides("tp", arrangement.tp, &name, whole.shape[axis])?;
-        }
         let Slices { shape, slices } = Slices::of(
             &whole.shape,
             &self.cuts(rule, address.parameter, &whole.shape),
         );
-        Ok(Some(RankTensor {
+        Some(RankTensor {
             key,
             virtual_stage,
             shape: stored_shape(rule, &shape),
@@ -352,12 +339,12 @@ impl RankWriter<'_> {
             weight: whole.blocks[0].weight,
             whole_shape: whole.shape,
             slices,
-        }))
+        })
     }
 }
 
 /// Megatron's legacy grouped experts are stored as a matrix that keeps the hidden axis.
-fn stored_shape(rule: &Rule, shape: &[u64]) -> Vec<u64> {
+fn stored_shape(rule: &KeyRule, shape: &[u64]) -> Vec<u64> {
     match (shape, rule.division) {
         (&[experts, hidden, rows], Division::Rows) if rule.is_reshaped => {
             vec![hidden, experts * rows]
@@ -370,11 +357,7 @@ fn stored_shape(rule: &Rule, shape: &[u64]) -> Vec<u64> {
 fn blocks_in(whole: &WholeTensor, slices: &[Slice]) -> Vec<Block> {
     let mut blocks = Vec::new();
     for slice in slices {
-        for mut block in whole
-            .blocks
-            .iter()
-            .filter_map(|block| block.within(&slice.region))
-        {
+        for mut block in whole.blocks_within(&slice.region) {
             for (at, corner) in block.at.iter_mut().zip(&slice.at) {
                 *at += corner;
             }

@@ -10,7 +10,7 @@ use crate::module::{Division, Module, Parameter};
 /// number that its modules need, the tensor has a leading axis for it. Tables leave out the layer's prefix
 /// and a final `.{P}`.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct KeyRule {
     pub(crate) key: Cow<'static, str>,
     pub modules: &'static [Module],
     pub(crate) packing: Packing,
@@ -55,8 +55,8 @@ impl Address {
     };
 }
 
-pub(crate) const fn rule(key: &'static str, modules: &'static [Module]) -> Rule {
-    Rule {
+pub(crate) const fn rule(key: &'static str, modules: &'static [Module]) -> KeyRule {
+    KeyRule {
         key: Cow::Borrowed(key),
         modules,
         packing: Packing::Joined,
@@ -70,7 +70,7 @@ pub(crate) const fn rule(key: &'static str, modules: &'static [Module]) -> Rule 
 }
 
 /// The rules of some tables with their keys in full.
-pub(crate) fn spelled_out(tables: &[&[Rule]], layer_prefix: &str) -> Vec<Rule> {
+pub(crate) fn spelled_out(tables: &[&[KeyRule]], layer_prefix: &str) -> Vec<KeyRule> {
     let mut rules = tables.concat();
     for rule in &mut rules {
         if rule.modules[0].is_in_layer() {
@@ -83,7 +83,7 @@ pub(crate) fn spelled_out(tables: &[&[Rule]], layer_prefix: &str) -> Vec<Rule> {
     rules
 }
 
-impl Rule {
+impl KeyRule {
     pub(crate) const fn bare(mut self) -> Self {
         self.is_bare = true;
         self

@@ -6,7 +6,7 @@ use crate::block::{Along, Block};
 use crate::config::ModelConfig;
 use crate::module::Module;
 use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
-use crate::rule::{Address, Packing, Rule};
+use crate::rule::{Address, KeyRule, Packing};
 use crate::size::Size;
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct WholeTensor {
     /// Those of the rule that the model has.
     pub modules: Vec<Module>,
     pub blocks: Vec<Block>,
+    /// Whether its first axis is of layers or experts, by which the blocks are then sorted.
+    is_stack: bool,
 }
 
 /// One layer's or one expert's place along the leading axes of a tensor.
@@ -28,7 +30,7 @@ impl WholeTensor {
     /// `None` if the model has nothing for the rule to hold at that address.
     pub fn new(
         config: &ModelConfig,
-        rule: &Rule,
+        rule: &KeyRule,
         address: Address,
         pairs_rotary_rows: bool,
     ) -> Option<Self> {
@@ -58,6 +60,7 @@ impl WholeTensor {
             shape,
             modules,
             blocks: Vec::new(),
+            is_stack: rule.has_layer_axis() || rule.has_expert_axis(),
         };
         for slab in slabs(config, rule, address) {
             for run in &runs {
@@ -67,11 +70,21 @@ impl WholeTensor {
         Some(whole)
     }
 
+    /// What lies in a region of it, with `at` counted from that region's corner.
+    pub fn blocks_within(&self, stored: &Region) -> impl Iterator<Item = Block> {
+        let mut blocks = &self.blocks[..];
+        if self.is_stack {
+            let before = |edge: u64| self.blocks.partition_point(|block| block.at[0] < edge);
+            blocks = &blocks[before(stored.offset[0])..before(stored.end(0))];
+        }
+        blocks.iter().filter_map(|block| block.within(stored))
+    }
+
     /// Adds the blocks of a run, which transformers may itself keep in several runs.
     fn add_run(
         &mut self,
         config: &ModelConfig,
-        rule: &Rule,
+        rule: &KeyRule,
         slab: &Slab,
         run: &RowRun,
     ) -> Option<()> {
@@ -124,7 +137,7 @@ impl WholeTensor {
     }
 }
 
-fn slabs(config: &ModelConfig, rule: &Rule, address: Address) -> Vec<Slab> {
+fn slabs(config: &ModelConfig, rule: &KeyRule, address: Address) -> Vec<Slab> {
     let along = |has_axis: bool, size: Size| -> Vec<Option<u64>> {
         match has_axis {
             true => (0..config.size(size)).map(Some).collect(),

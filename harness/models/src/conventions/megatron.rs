@@ -4,10 +4,10 @@ use reshardcheck_format::Variant::{LegacyGrouped, Te};
 
 use crate::module::Module::*;
 use crate::module::{Division, EXPERT_GATE_UP};
-use crate::rule::{Rule, rule, spelled_out};
+use crate::rule::{KeyRule, rule, spelled_out};
 
 /// Transformer Engine folds a norm into the linear after it, where there is one that can take it.
-const TRANSFORMER_ENGINE: &[Rule] = &[
+const TRANSFORMER_ENGINE: &[KeyRule] = &[
     rule("self_attention.linear_qkv.layer_norm_{P}", &[AttentionNorm])
         .under(Te)
         .beside(Key),
@@ -28,7 +28,7 @@ const TRANSFORMER_ENGINE: &[Rule] = &[
     rule("self_attention.linear_kv_down_proj", &[KvDown]).under(Te),
 ];
 
-const LOCAL: &[Rule] = &[
+const LOCAL: &[KeyRule] = &[
     rule("embedding.word_embeddings", &[Embedding]),
     rule("embedding.position_embeddings", &[Positions]),
     rule("input_layernorm", &[AttentionNorm]),
@@ -54,7 +54,7 @@ const LOCAL: &[Rule] = &[
     rule("output_layer", &[Head]),
 ];
 
-const RANK_EXPERTS: &[Rule] = &[
+const RANK_EXPERTS: &[KeyRule] = &[
     legacy(rule("mlp.experts.weight1", EXPERT_GATE_UP)),
     legacy(rule("mlp.experts.weight2", &[ExpertDown])),
     rule("mlp.experts.linear_fc1.{P}{E}", EXPERT_GATE_UP).under(Te),
@@ -63,17 +63,17 @@ const RANK_EXPERTS: &[Rule] = &[
     rule("mlp.experts.local_experts.{E}.linear_fc2", &[ExpertDown]),
 ];
 
-const fn legacy(rule: Rule) -> Rule {
+const fn legacy(rule: KeyRule) -> KeyRule {
     rule.bare().transposed().reshaped().under(LegacyGrouped)
 }
 
-const DIST_EXPERTS: &[Rule] = &[
+const DIST_EXPERTS: &[KeyRule] = &[
     rule("mlp.experts.experts.linear_fc1", EXPERT_GATE_UP),
     rule("mlp.experts.experts.linear_fc2", &[ExpertDown]),
 ];
 
 /// What `singleton_local_shards` saves in place of fused and stacked tensors.
-const DIST_SINGLETONS: &[Rule] = &[
+const DIST_SINGLETONS: &[KeyRule] = &[
     rule("mlp.linear_fc1.{P}_w", &[Gate]),
     rule("mlp.linear_fc1.{P}_v", &[Up]),
     rule("mlp.shared_experts.linear_fc1.{P}_w", &[SharedGate]),
@@ -84,7 +84,7 @@ const DIST_SINGLETONS: &[Rule] = &[
 ];
 
 /// The rules of rank files come first, so those of `torch_dist` are only ever read.
-pub(super) fn rules() -> Vec<Rule> {
+pub(super) fn rules() -> Vec<KeyRule> {
     let numbered = [
         TRANSFORMER_ENGINE,
         LOCAL,
@@ -97,6 +97,6 @@ pub(super) fn rules() -> Vec<Rule> {
         &[TRANSFORMER_ENGINE, LOCAL, DIST_EXPERTS],
         "decoder.layers.",
     );
-    rules.extend(stacked.into_iter().filter(Rule::has_layer_axis));
+    rules.extend(stacked.into_iter().filter(KeyRule::has_layer_axis));
     rules
 }

@@ -4,11 +4,11 @@ use reshardcheck_format::Variant::{Llama2, Unfused};
 
 use crate::module::Module::*;
 use crate::module::{Division, EXPERT_GATE_UP};
-use crate::rule::{Rule, rule, spelled_out};
+use crate::rule::{KeyRule, rule, spelled_out};
 
 const LAYER: &str = "layers.{L}.";
 
-const COMMON: &[Rule] = &[
+const COMMON: &[KeyRule] = &[
     rule("tok_embeddings", &[Embedding]),
     rule("attention.wo", &[Output]),
     rule("feed_forward.w2", &[Down]),
@@ -17,7 +17,7 @@ const COMMON: &[Rule] = &[
     rule("norm", &[FinalNorm]),
 ];
 
-const META: &[Rule] = &[
+const META: &[KeyRule] = &[
     rule("attention.wq", &[Query]),
     rule("attention.wk", &[Key]),
     rule("attention.wv", &[Value]),
@@ -26,12 +26,12 @@ const META: &[Rule] = &[
     rule("output", &[Head]),
 ];
 
-const LLAMA2: &[Rule] = &[rule("tok_embeddings", &[Embedding])
+const LLAMA2: &[KeyRule] = &[rule("tok_embeddings", &[Embedding])
     .divided(Division::Columns)
     .under(Llama2)];
 
 /// What release 0.2 of torchtitan has beyond Meta's names.
-const UNFUSED: &[Rule] = &[
+const UNFUSED: &[KeyRule] = &[
     rule("attention.wkv_b", &[KvUp]),
     rule("moe.router.gate", &[Router]),
     rule("moe.expert_bias", &[RouterBias]).bare(),
@@ -43,7 +43,7 @@ const UNFUSED: &[Rule] = &[
     rule("moe.shared_experts.w3", &[SharedUp]),
 ];
 
-const TORCHTITAN: &[Rule] = &[
+const TORCHTITAN: &[KeyRule] = &[
     rule("attention.qkv_linear.wqkv", &[Query, Key, Value]).grouped(),
     rule("attention.q_norm", &[QueryNorm]),
     rule("attention.k_norm", &[KeyNorm]),
@@ -64,13 +64,13 @@ const TORCHTITAN: &[Rule] = &[
     rule("lm_head", &[Head]),
 ];
 
-pub(super) fn meta_rules() -> Vec<Rule> {
+pub(super) fn meta_rules() -> Vec<KeyRule> {
     spelled_out(&[LLAMA2, COMMON, META], LAYER)
 }
 
-pub(super) fn torchtitan_rules() -> Vec<Rule> {
+pub(super) fn torchtitan_rules() -> Vec<KeyRule> {
     let old = spelled_out(&[META, UNFUSED], LAYER);
-    let mut rules: Vec<Rule> = old.into_iter().map(|rule| rule.under(Unfused)).collect();
+    let mut rules: Vec<KeyRule> = old.into_iter().map(|rule| rule.under(Unfused)).collect();
     rules.extend(spelled_out(&[COMMON, TORCHTITAN], LAYER));
     rules
 }

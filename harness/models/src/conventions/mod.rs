@@ -6,17 +6,18 @@ mod meta;
 use reshardcheck_format::Convention;
 
 use crate::config::ModelConfig;
-use crate::rule::{Address, Rule, spelled_out};
+use crate::module::Module;
+use crate::rule::{Address, KeyRule, spelled_out};
 
 /// A convention's rules.
 #[derive(Clone, Debug)]
-pub struct Rules {
-    pub(crate) rules: Vec<Rule>,
+pub struct KeyRules {
+    pub(crate) rules: Vec<KeyRule>,
     /// Whether the rotary pairs of a head are stored side by side.
     pub pairs_rotary_rows: bool,
 }
 
-impl Rules {
+impl KeyRules {
     pub fn of(config: &ModelConfig, convention: Convention) -> Self {
         let architecture = config.architecture;
         let rules = match convention {
@@ -33,32 +34,39 @@ impl Rules {
         }
     }
 
-    /// The rules of a convention whose names are the same for every architecture.
-    pub fn of_any_model(convention: Convention) -> Option<Self> {
-        let rules = match convention {
-            Convention::Hf | Convention::Vllm => return None,
-            Convention::Megatron => megatron::rules(),
-            Convention::Torchtitan => meta::torchtitan_rules(),
-            Convention::Meta => meta::meta_rules(),
-        };
-        Some(Self {
-            rules,
+    /// Megatron's rules, whose keys are the same for every architecture.
+    pub fn megatron() -> Self {
+        Self {
+            rules: megatron::rules(),
             pairs_rotary_rows: false,
-        })
+        }
+    }
+
+    pub fn meta() -> Self {
+        Self {
+            rules: meta::meta_rules(),
+            pairs_rotary_rows: true,
+        }
     }
 
     /// The rules that have this key, in any variant.
-    pub fn matching(&self, key: &str) -> impl Iterator<Item = (&Rule, Address)> {
+    pub fn matching(&self, key: &str) -> impl Iterator<Item = (&KeyRule, Address)> {
         let rules = self.rules.iter();
         rules.filter_map(move |rule| Some((rule, rule.address_of(key)?)))
     }
 }
 
 /// vLLM keeps the names of transformers but for what it fuses, and holds every linear as [out, in].
-fn vllm_rules(config: &ModelConfig) -> Vec<Rule> {
+fn vllm_rules(config: &ModelConfig) -> Vec<KeyRule> {
     let architecture = config.architecture;
     let mut rules = spelled_out(architecture.vllm, architecture.layer);
-    rules.extend(architecture.rules());
+    rules.retain(|rule| rule.modules.iter().all(|&module| config.has_module(module)));
+    let fusing = rules
+        .iter()
+        .filter(|rule| rule.modules.len() > 1 || rule.has_expert_axis());
+    let fused: Vec<Module> = fusing.flat_map(|rule| rule.modules).copied().collect();
+    let kept = architecture.rules().into_iter();
+    rules.extend(kept.filter(|rule| !fused.contains(&rule.modules[0])));
     for rule in &mut rules {
         rule.is_transposed = false;
     }

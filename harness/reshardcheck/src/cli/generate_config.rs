@@ -1,1 +1,30 @@
-//! `reshardcheck generate --config`: a case of a user's own architecture.
+//! `generate --config`: a case of the user's own architecture.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use reshardcheck_format::Arrangement;
+use reshardcheck_generators::Recipe;
+use reshardcheck_generators::models::Conversion;
+use reshardcheck_models::ModelConfig;
+
+/// A side that is not given is `hf`, whole.
+pub(crate) fn recipe(
+    config: &Path,
+    source: Option<&str>,
+    target: Option<&str>,
+    id: Option<&str>,
+) -> Result<Recipe> {
+    let source: Arrangement = source.unwrap_or("hf").parse().context("--source")?;
+    let target: Arrangement = target.unwrap_or("hf").parse().context("--target")?;
+    let config = if config.is_dir() {
+        ModelConfig::read(&config.join("config.json"))?
+    } else {
+        ModelConfig::read(config)?
+    };
+    let real = Conversion::new(config, source, target)?;
+    let description = format!("{}, shrunk from a real config.", real.summary());
+    Ok(real
+        .shrunk()?
+        .recipe(id.unwrap_or(&real.id()), &description))
+}

@@ -1,0 +1,274 @@
+//! Makes a real model tiny, keeping which of its sizes are equal and which the ranks divide.
+
+use reshardcheck_format::{Arrangement, Convention};
+use reshardcheck_models::Size::{self, *};
+use reshardcheck_models::{ModelError, Sizes, vocabulary_step};
+
+use super::conversion::Conversion;
+
+/// Each is chosen in turn, as small as those before it allow.
+const ORDER: [Size; 15] = [
+    KvHeads,
+    Heads,
+    HeadDim,
+    Hidden,
+    RopeDim,
+    ValueDim,
+    Intermediate,
+    Experts,
+    ExpertWidth,
+    SharedExperts,
+    QueryRank,
+    KvRank,
+    Vocabulary,
+    Positions,
+    Layers,
+];
+
+/// The lengths that a converter could take for one another, each as a product of sizes.
+const LENGTHS: &[&[Size]] = &[
+    &[KvHeads],
+    &[Heads],
+    &[HeadDim],
+    &[Heads, HeadDim],
+    &[KvHeads, HeadDim],
+    &[Hidden],
+    &[RopeDim],
+    &[ValueDim],
+    &[Intermediate],
+    &[Experts],
+    &[ExpertWidth],
+    &[QueryRank],
+    &[KvRank],
+    &[Vocabulary],
+    &[Positions],
+];
+
+/// What Megatron pads a tiny vocabulary to, so that its real rows reach every rank.
+const TINY_MULTIPLE: u64 = 2;
+
+/// The search gives up after so many sizes tried. A real config takes a few hundred.
+const ATTEMPTS: u64 = 200_000;
+
+/// A number of ranks, or a multiple to pad to, that may or may not divide a size.
+struct Divisor {
+    size: Size,
+    real: u64,
+    tiny: u64,
+}
+
+struct Search {
+    real: Sizes,
+    least: Sizes,
+    divisors: Vec<Divisor>,
+    attempts: u64,
+}
+
+impl Conversion {
+    /// The same conversion of a model of a few thousand elements.
+    pub fn shrunk(&self) -> Result<Self, ModelError> {
+        let real = *self.config.sizes();
+        let source = tiny_side(&self.source);
+        let target = tiny_side(&self.target);
+        let mut search = Search {
+            real,
+            least: self.least_sizes(),
+            divisors: divisors(&self.source, &source),
+            attempts: ATTEMPTS,
+        };
+        search.divisors.extend(divisors(&self.target, &target));
+        let start = Sizes::default().with(DenseLayers, real[DenseLayers].min(1));
+        let tiny = search.choose(start, 0).ok_or(ModelError::CannotShrink)?;
+        Self::new(self.config.resized(&tiny)?, source, target)
+    }
+
+    fn least_sizes(&self) -> Sizes {
+        let real = self.config.sizes();
+        let sides = [&self.source, &self.target];
+        let has = |convention| sides.iter().any(|side| side.convention == convention);
+        // In a head of under 6 rows, the rotary order is its own inverse.
+        let is_rotary = has(Convention::Meta) || has(Convention::Torchtitan);
+        let first_sparse = (0..real[Layers]).find(|&layer| self.config.is_sparse(layer));
+        let layers = match first_sparse {
+            _ if sides.iter().any(|side| !side.layers.is_empty()) => real[Layers],
+            Some(layer) if real[DenseLayers] == 0 => layer + 2,
+            _ => 2,
+        };
+        let stages = sides.iter().map(|side| side.pp * side.vpp);
+        let mut least = Sizes::default();
+        for size in ORDER {
+            least[size] = match size {
+                Layers => stages.clone().fold(layers, u64::max),
+                HeadDim if is_rotary => 6,
+                Vocabulary if has(Convention::Vllm) => 56,
+                Vocabulary => 16,
+                Hidden | Intermediate | ExpertWidth | Positions => 4,
+                _ => 2,
+            }
+            .min(real[size]);
+        }
+        least
+    }
+}
+
+fn tiny_side(side: &Arrangement) -> Arrangement {
+    let mut tiny = side.clone();
+    if side.convention == Convention::Megatron {
+        tiny.vocab_multiple = Some(
+            side.vocab_multiple
+                .map_or(TINY_MULTIPLE, |own| own.min(TINY_MULTIPLE)),
+        );
+    }
+    tiny
+}
+
+fn divisors(real: &Arrangement, tiny: &Arrangement) -> Vec<Divisor> {
+    let widths = [
+        KvHeads,
+        Heads,
+        Hidden,
+        Intermediate,
+        ExpertWidth,
+        Vocabulary,
+    ];
+    let mut divisors = Vec::new();
+    for (count, sizes) in [
+        (real.tp, &widths[..]),
+        (real.tp, &[QueryRank, KvRank, RopeDim]),
+        (real.dp, &widths[2..]),
+        (real.etp, &[ExpertWidth]),
+        (real.ep, &[Experts]),
+        (real.pp, &[Layers]),
+        (real.pp * real.vpp, &[Layers]),
+        (2, &[HeadDim, RopeDim]),
+    ] {
+        divisors.extend(sizes.iter().map(|&size| Divisor {
+            size,
+            real: count,
+            tiny: count,
+        }));
+    }
+    divisors.push(Divisor {
+        size: Vocabulary,
+        real: vocabulary_step(real),
+        tiny: vocabulary_step(tiny),
+    });
+    divisors
+}
+
+impl Search {
+    /// Chooses the sizes from `ORDER[position]` on. Until then they are 0.
+    fn choose(&mut self, tiny: Sizes, position: usize) -> Option<Sizes> {
+        let Some(&size) = ORDER.get(position) else {
+            return Some(tiny);
+        };
+        for value in self.least[size]..=self.real[size] {
+            self.attempts = self.attempts.checked_sub(1)?;
+            let tried = tiny.with(size, value);
+            if self.keeps_equals(&tried)
+                && ORDER.iter().all(|&size| self.keeps_divisors(&tried, size))
+                && let Some(all) = self.choose(tried, position + 1)
+            {
+                return Some(all);
+            }
+        }
+        None
+    }
+
+    fn keeps_equals(&self, tiny: &Sizes) -> bool {
+        let chosen = || LENGTHS.iter().filter(|factors| length(tiny, factors) > 0);
+        let is_kept = |one: &[Size], other: &[Size]| {
+            let are_equal = |sizes: &Sizes| length(sizes, one) == length(sizes, other);
+            // The rows of k may come to the number of heads: nothing takes one for the other.
+            let is_harmless = [one, other].contains(&&[Heads][..]) && one.len() != other.len();
+            are_equal(tiny) == are_equal(&self.real) || is_harmless
+        };
+        chosen().all(|one| chosen().all(|other| is_kept(one, other)))
+    }
+
+    /// What a size is, or will have to be because it equals a length that is chosen.
+    fn settled(&self, tiny: &Sizes, size: Size) -> Option<u64> {
+        let is_length = LENGTHS.contains(&&[size][..]);
+        let equals = LENGTHS
+            .iter()
+            .filter(|factors| is_length && length(&self.real, factors) == self.real[size]);
+        let lengths = equals.map(|factors| length(tiny, factors));
+        lengths.chain([tiny[size]]).find(|&length| length > 0)
+    }
+
+    fn keeps_divisors(&self, tiny: &Sizes, size: Size) -> bool {
+        let Some(value) = self.settled(tiny, size) else {
+            return true;
+        };
+        let inner = match size {
+            Heads => Some(KvHeads),
+            Hidden => Some(Heads),
+            _ => None,
+        };
+        let own = inner.filter(|&inner| tiny[inner] > 0).map(|inner| Divisor {
+            size,
+            real: self.real[inner],
+            tiny: tiny[inner],
+        });
+        let mut divisors = own
+            .iter()
+            .chain(&self.divisors)
+            .filter(|divisor| divisor.size == size);
+        value >= self.least[size] && divisors.all(|divisor| divisor.is_kept(self.real[size], value))
+    }
+}
+
+impl Divisor {
+    fn is_kept(&self, real: u64, tiny: u64) -> bool {
+        // Whether there are fewer, as many or more heads, experts or layers than ranks matters too.
+        let is_count = matches!(self.size, KvHeads | Heads | Experts | Layers);
+        let keeps_multiple = self.tiny.is_multiple_of(tiny) == self.real.is_multiple_of(real);
+        tiny.is_multiple_of(self.tiny) == real.is_multiple_of(self.real)
+            && (keeps_multiple || !is_count)
+    }
+}
+
+fn length(sizes: &Sizes, factors: &[Size]) -> u64 {
+    factors.iter().map(|&size| sizes[size]).product()
+}
+
+#[cfg(test)]
+mod tests {
+    use reshardcheck_models::ModelConfig;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn shrunk(config: Value, source: &str, target: &str) -> Sizes {
+        let config = ModelConfig::parse(config.as_object().unwrap()).unwrap();
+        let conversion = Conversion::new(config, source.parse().unwrap(), target.parse().unwrap());
+        let tiny = conversion.unwrap().shrunk().unwrap();
+        assert!(tiny.recipe("tiny", "").elements() < 200_000);
+        *tiny.config.sizes()
+    }
+
+    #[test]
+    fn a_llama_keeps_its_groups_and_its_padding() {
+        let config = json!({
+            "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
+            "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256,
+        });
+        let tiny = shrunk(config, "megatron:tp=4,pp=2", "hf");
+        assert_eq!([tiny[KvHeads], tiny[Heads], tiny[Layers]], [8, 16, 4]);
+        assert_eq!(tiny[Hidden], tiny[Heads] * tiny[HeadDim]);
+        assert_eq!(tiny[Vocabulary] % (4 * TINY_MULTIPLE), 4);
+    }
+
+    #[test]
+    fn more_ranks_than_kv_heads_and_a_head_dim_of_its_own_stay_so() {
+        let config = json!({
+            "model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048, "intermediate_size": 6144,
+            "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
+            "num_experts": 128, "moe_intermediate_size": 768,
+        });
+        let tiny = shrunk(config, "hf:dp=3", "vllm:tp=8,ep=8");
+        assert_eq!([tiny[KvHeads], tiny[Heads]], [2, 16]);
+        assert_ne!(tiny[Hidden], tiny[Heads] * tiny[HeadDim]);
+        assert_eq!(tiny[Experts], tiny[HeadDim]);
+    }
+}

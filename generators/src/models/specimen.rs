@@ -1,0 +1,162 @@
+//! A tiny model that is there for one reason, and the conversions that it goes through.
+
+use std::sync::Arc;
+
+use reshardcheck_format::{Arrangement, Convention};
+use reshardcheck_models::{ModelConfig, Size, Sizes, Weight};
+use serde_json::{Map, Value};
+
+use super::conversion::Conversion;
+use crate::recipe::Recipe;
+use crate::values::Values;
+
+/// Small, so that the real rows of a tiny vocabulary reach every rank.
+const VOCABULARY_MULTIPLE: u64 = 4;
+
+pub(super) struct Specimen {
+    model_type: &'static str,
+    /// Its word in ids. The plain model of an architecture has none.
+    tag: &'static str,
+    purpose: &'static str,
+    sizes: Sizes,
+    flags: Map<String, Value>,
+    values: fn(&Weight, u64) -> Values,
+    routes: Vec<Route>,
+}
+
+struct Route {
+    source: &'static str,
+    target: &'static str,
+}
+
+/// No two of its sizes are equal unless they must be, so that a mix-up shows.
+pub(super) fn specimen(
+    model_type: &'static str,
+    tag: &'static str,
+    purpose: &'static str,
+) -> Specimen {
+    use Size::*;
+    let plain = Specimen {
+        model_type,
+        tag,
+        purpose,
+        sizes: Sizes::default(),
+        flags: Map::new(),
+        values: |_, _| Values::Weights,
+        routes: Vec::new(),
+    };
+    plain
+        .sized(&[
+            (Layers, 2),
+            (Hidden, 32),
+            (Intermediate, 24),
+            (Vocabulary, 50),
+        ])
+        .sized(&[(Heads, 4), (KvHeads, 2), (HeadDim, 8), (Positions, 14)])
+        .sized(&[
+            (Experts, 4),
+            (ExpertWidth, 12),
+            (SharedExperts, 1),
+            (DenseLayers, 1),
+        ])
+        .sized(&[(QueryRank, 20), (KvRank, 10), (RopeDim, 4), (ValueDim, 6)])
+        .of("float32")
+}
+
+impl Specimen {
+    pub(super) fn sized(mut self, sizes: &[(Size, u64)]) -> Self {
+        for &(size, value) in sizes {
+            self.sizes[size] = value;
+        }
+        self
+    }
+
+    /// As narrow as it can be, for a model that has many of something.
+    pub(super) fn narrow(self) -> Self {
+        use Size::*;
+        self.sized(&[(Hidden, 12), (Heads, 2), (KvHeads, 2), (HeadDim, 6)])
+            .sized(&[(Intermediate, 8), (ExpertWidth, 4), (Vocabulary, 22)])
+    }
+
+    /// With heads of 32, the least that vLLM's attention takes.
+    pub(super) fn wide_heads(self) -> Self {
+        self.sized(&[(Size::HeadDim, 32), (Size::Hidden, 16)])
+    }
+
+    pub(super) fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.flags.insert(field.to_owned(), value.into());
+        self
+    }
+
+    pub(super) fn tied(self) -> Self {
+        self.with("tie_word_embeddings", true)
+    }
+
+    /// transformers 5 reads the first name, and transformers 4 the second.
+    pub(super) fn of(self, dtype: &str) -> Self {
+        self.with("dtype", dtype).with("torch_dtype", dtype)
+    }
+
+    pub(super) fn holding(self, values: fn(&Weight, u64) -> Values) -> Self {
+        Self { values, ..self }
+    }
+
+    pub(super) fn route(mut self, source: &'static str, target: &'static str) -> Self {
+        self.routes.push(Route { source, target });
+        self
+    }
+
+    /// From each of these to `hf`.
+    pub(super) fn exported(self, sources: &[&'static str]) -> Self {
+        sources
+            .iter()
+            .fold(self, |specimen, source| specimen.route(source, "hf"))
+    }
+
+    /// From `hf` to each of these.
+    pub(super) fn loaded(self, targets: &[&'static str]) -> Self {
+        targets
+            .iter()
+            .fold(self, |specimen, target| specimen.route("hf", target))
+    }
+
+    pub(super) fn both_ways(self, others: &[&'static str]) -> Self {
+        self.exported(others).loaded(others)
+    }
+
+    pub(super) fn recipes(&self) -> Vec<Recipe> {
+        let config = ModelConfig::new(self.model_type, &self.sizes, &self.flags);
+        let config = Arc::new(config.expect("a specimen's config is sound"));
+        let recipe = |route: &Route| {
+            let conversion =
+                Conversion::unchecked(Arc::clone(&config), side(route.source), side(route.target));
+            let description = format!("{}: {}.", conversion.summary(), self.purpose);
+            let id = conversion.tagged_id(self.tag);
+            (conversion.recipe_holding(&id, &description, self.values)).filed(family(&conversion))
+        };
+        self.routes.iter().map(recipe).collect()
+    }
+}
+
+fn side(text: &str) -> Arrangement {
+    let mut side: Arrangement = text.parse().expect("a specimen's arrangement is sound");
+    if side.convention == Convention::Megatron {
+        side.vocab_multiple.get_or_insert(VOCABULARY_MULTIPLE);
+    }
+    side
+}
+
+/// Named for the side that is not `hf`, or for the source.
+fn family(conversion: &Conversion) -> &'static str {
+    let convention = match conversion.source.convention {
+        Convention::Hf => conversion.target.convention,
+        other => other,
+    };
+    match convention {
+        Convention::Hf => "models-hf",
+        Convention::Megatron => "models-megatron",
+        Convention::Vllm => "models-vllm",
+        Convention::Torchtitan => "models-torchtitan",
+        Convention::Meta => "models-meta",
+    }
+}
