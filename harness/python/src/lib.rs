@@ -1,4 +1,4 @@
-//! The Python kit, the bundled adapters and the starter, as the binary carries them.
+//! The Python kit, the bundled adapters and the starters, as the binary carries them.
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
@@ -9,8 +9,12 @@ use reshardcheck_support::SystemError;
 
 static FILES: Dir = include_dir!("$OUT_DIR/kit");
 
-pub const PYTHON_STARTER: &[(&str, &str)] =
-    &[("backend.py", include_str!("../starters/backend.py"))];
+/// A small resharder that passes.
+pub const BACKEND_STARTER: &str = include_str!("../starters/backend.py");
+/// Runs the corpus on `backend.py` under pytest.
+pub const PYTEST_STARTER: &str = include_str!("../starters/test_reshard.py");
+/// What each adapter drives, and the causes of its failures, as JSON for the results page.
+pub const ADAPTER_FINDINGS: &str = include_str!("../kit/adapters/findings.json");
 
 /// The names that `--backend` takes besides `reference`.
 pub fn adapters() -> Vec<String> {
@@ -44,5 +48,27 @@ impl Kit {
 
     pub fn adapter(&self, name: &str) -> PathBuf {
         self.0.join("adapters").join(name.replace('-', "_") + ".py")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_package_has_the_version_of_the_binary() {
+        let module = FILES.get_file("reshardcheck/_version.py").unwrap();
+        let line = format!("__version__ = \"{}\"", env!("CARGO_PKG_VERSION"));
+        assert!(module.contents_utf8().unwrap().contains(&line));
+    }
+
+    #[test]
+    fn no_bytecode_is_embedded() {
+        assert!(FILES.contains("worker.py") && FILES.contains("examples/torchrun_backend.py"));
+        let mut folders = vec![&FILES];
+        while let Some(folder) = folders.pop() {
+            assert!(!folder.path().ends_with("__pycache__"));
+            folders.extend(folder.dirs());
+        }
     }
 }

@@ -18,6 +18,10 @@ def test_the_hello_defaults_to_the_files_name(start):
     assert start("def reshard(job): pass").hello["name"] == "my_backend"
 
 
+def test_the_hello_has_the_description(start):
+    assert start("DESCRIPTION = 'Ours.'\ndef reshard(job): pass").hello["description"] == "Ours."
+
+
 @pytest.mark.parametrize(
     ("statement", "reply"),
     [

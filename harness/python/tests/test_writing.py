@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -83,8 +84,11 @@ def test_an_absurd_target_is_not_allocated(tmp_path):
         target.buffer()
 
 
-@pytest.mark.parametrize("shape", [(), (0, 3), (4, 8)])
-@pytest.mark.parametrize("dtype", DTYPES)
+# Packed values lie along the last axis, which a scalar lacks.
+SCALARS = [(name, ()) for name, dtype in DTYPES.items() if dtype.packing == 1]
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [*SCALARS, *itertools.product(DTYPES, [(0, 3), (4, 8)])])
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_every_bit_survives_a_library(tmp_path, library, dtype, shape):
     pytest.importorskip(library)

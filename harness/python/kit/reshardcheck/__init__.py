@@ -6,8 +6,7 @@ from ._model import Arrangement, Model
 from ._pieces import Fragment, Piece, Target
 from ._replay import replay
 from ._tensor import Tensor
-
-__version__ = "0.1.0"
+from ._version import __version__
 
 __all__ = [
     "Arrangement",
@@ -20,5 +19,6 @@ __all__ = [
     "Tensor",
     "Unreadable",
     "Unsupported",
+    "__version__",
     "replay",
 ]

@@ -23,14 +23,6 @@ _KIT = Path(__file__).resolve().parent.parent
 # The variable that tells child processes which file the backend is.
 _IMPORTED = "RESHARDCHECK_IMPORTED_BACKEND"
 _PIP_NAMES = {"megatron": "megatron-core", "orbax": "orbax-checkpoint", "yaml": "pyyaml"}
-# All at once, so that a user does not learn of them one failure at a time.
-_ADAPTER_PACKAGES = {
-    "torch": "torch numpy safetensors",
-    "deepspeed": "torch deepspeed",
-    "megatron": "torch megatron-core",
-    "orbax": "jax orbax-checkpoint",
-    "tensorstore": "tensorstore",
-}
 
 
 class CannotStart(Exception):
@@ -62,11 +54,20 @@ def load(path: Path) -> Backend:
     reshard = getattr(module, "reshard", None)
     if not callable(reshard):
         raise CannotStart(f"{path.name} has no function `reshard`. Add `def reshard(job):` at its top level.")
-    if inspect.iscoroutinefunction(reshard) or inspect.isgeneratorfunction(reshard):
+    if not is_plain_function(reshard):
         raise CannotStart(f"`reshard` in {path.name} must be a plain function: not async, and without yield.")
     name = getattr(module, "NAME", path.stem)
     version = getattr(module, "VERSION", "unversioned")
-    return Backend(reshard, {"protocol": 1, "name": str(name), "version": str(version)})
+    hello = {"protocol": 1, "name": str(name), "version": str(version)}
+    if isinstance(description := getattr(module, "DESCRIPTION", None), str):
+        hello["description"] = description
+    return Backend(reshard, hello)
+
+
+def is_plain_function(function: object) -> bool:
+    """Whether a call runs its body. A coroutine or a generator would seem done, having done nothing."""
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    return not any(is_kind(function) for is_kind in kinds)
 
 
 def _missing_module(path: Path, error: ModuleNotFoundError) -> CannotStart:
@@ -75,7 +76,7 @@ def _missing_module(path: Path, error: ModuleNotFoundError) -> CannotStart:
         return CannotStart(f"{path.name}: {error}. Install it, or choose a Python with --interpreter PATH.")
     packages = _PIP_NAMES.get(module, module)
     if _is_adapter(path):
-        needed = _ADAPTER_PACKAGES.get(path.stem.partition("_")[0], "").split()
+        needed = importlib.import_module("adapters").PACKAGES.get(path.stem, "").split()
         packages = " ".join(dict.fromkeys([*needed, packages]))
     return CannotStart(
         f"{path.name} needs the module {error.name!r}, which {sys.executable} does not have. "

@@ -1,15 +1,51 @@
-//! `reshardcheck host`.
+//! `host`: serves the pytest plugin.
 
-use clap::Args;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Parser};
 
 use super::Status;
+use super::formats::FormatFlags;
+use super::selection::SelectionFlags;
+use crate::host::{HostPlan, PluginChannel};
 
 /// Serve jobs and verdicts to the pytest plugin
 #[derive(Args)]
 pub(super) struct Host {}
 
+/// The plugin sends these once it has checked our version, so that a mismatch never reads as a bad flag.
+#[derive(Parser)]
+#[command(name = "conformance", no_binary_name = true, disable_help_flag = true)]
+struct HostFlags {
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[arg(long)]
+    update_baseline: bool,
+    #[arg(long, value_name = "DIR", conflicts_with = "scratch")]
+    keep: Option<PathBuf>,
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    formats: FormatFlags,
+}
+
 impl Host {
-    pub(super) fn run(self) -> anyhow::Result<Status> {
-        anyhow::bail!("this command is not built yet")
+    pub(super) fn run(self) -> Result<Status> {
+        let channel = PluginChannel::open()?;
+        let flags = HostFlags::parse_from(channel.receive_flags()?);
+        let terms = flags.formats.terms()?;
+        let plan = HostPlan {
+            selection: flags.selection.criteria(&terms).select()?,
+            terms,
+            baseline: flags.baseline,
+            updates_baseline: flags.update_baseline,
+            keep: flags.keep,
+            scratch: flags.scratch,
+        };
+        plan.serve(channel)?;
+        Ok(Status::Fine)
     }
 }

@@ -1,73 +1,107 @@
 //! `init`: writes a small working backend to start from.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use reshardcheck_format::Error;
-use reshardcheck_python::PYTHON_STARTER;
+use reshardcheck_python::{BACKEND_STARTER, PYTEST_STARTER};
+use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, write_atomically};
 use reshardcheck_support::text::one_line;
 
 use super::Status;
-use super::backend::shell_word;
+use crate::session::shell_word;
 
-const RUST_STARTER: &[(&str, &str)] = &[
-    ("Cargo.toml", include_str!("../../starters/manifest.toml")),
-    ("src/main.rs", include_str!("../../starters/main.rs")),
-];
+const EXAMPLES: &str = "\
+Examples:
+  reshardcheck init pytest && pytest
+  reshardcheck init python && reshardcheck run --python backend.py";
+
+struct StarterFile {
+    name: &'static str,
+    text: &'static str,
+}
+
+const BACKEND: StarterFile = StarterFile {
+    name: "backend.py",
+    text: BACKEND_STARTER,
+};
+const TEST: StarterFile = StarterFile {
+    name: "test_reshard.py",
+    text: PYTEST_STARTER,
+};
+const MANIFEST: StarterFile = StarterFile {
+    name: "Cargo.toml",
+    text: include_str!("../../starters/manifest.toml"),
+};
+const MAIN: StarterFile = StarterFile {
+    name: "src/main.rs",
+    text: include_str!("../../starters/main.rs"),
+};
 
 /// Write a small working backend to start from
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  reshardcheck init python && reshardcheck run --python backend.py"
-)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Init {
-    language: Language,
+    #[arg(ignore_case = true)]
+    kind: Starter,
     /// The folder to write in [default: this one for Python, my-resharder for Rust]
     dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Language {
+enum Starter {
+    /// backend.py, for `run --python`
     Python,
+    /// test_reshard.py, and backend.py unless there is one
+    Pytest,
+    /// A crate with a command
     Rust,
 }
 
 impl Init {
     pub(super) fn run(self) -> Result<Status> {
-        let (files, default) = match self.language {
-            Language::Python => (PYTHON_STARTER, ""),
-            Language::Rust => (RUST_STARTER, "my-resharder"),
+        let folder = self.dir.unwrap_or_else(|| match self.kind {
+            Starter::Python | Starter::Pytest => PathBuf::new(),
+            Starter::Rust => "my-resharder".into(),
+        });
+        let exists = |file: &StarterFile| folder.join(file.name).symlink_metadata().is_ok();
+        let files: &[StarterFile] = match self.kind {
+            Starter::Python => &[BACKEND],
+            Starter::Pytest if exists(&BACKEND) => &[TEST],
+            Starter::Pytest => &[BACKEND, TEST],
+            Starter::Rust => &[MANIFEST, MAIN],
         };
-        let folder = self.dir.unwrap_or_else(|| default.into());
-        if let Some(taken) = files
-            .iter()
-            .map(|(name, _)| folder.join(name))
-            .find(|path| path.symlink_metadata().is_ok())
-        {
-            bail!("{} already exists; give another folder", taken.display());
+        if let Some(taken) = files.iter().find(|file| exists(file)) {
+            let path = folder.join(taken.name);
+            bail!("{} already exists; give another folder", path.display());
         }
-        for (name, text) in files {
-            let path = folder.join(name);
-            fs::create_dir_all(folder_of(&path))
-                .map_err(Error::io("make the folder", folder_of(&path)))?;
-            write_atomically(&path, text.as_bytes())?;
+        for file in files {
+            let path = folder.join(file.name);
+            let parent = folder_of(&path);
+            fs::create_dir_all(parent).map_err(SystemError::io("make the folder", parent))?;
+            write_atomically(&path, file.text.as_bytes())?;
             say!("Wrote {}", one_line(&path.to_string_lossy()));
         }
-        let word = |name: &str| shell_word(&folder.join(name).to_string_lossy());
-        match self.language {
-            Language::Python => say!(
-                "Check it with:\n  reshardcheck run --python {}",
-                word("backend.py")
-            ),
-            Language::Rust => say!(
-                "Check it with:\n  cargo build --manifest-path {}\n  reshardcheck run -- {} {{source}} {{output}}",
-                word("Cargo.toml"),
-                word("target/debug/my-resharder")
-            ),
-        }
+        say!("{}", next_step(self.kind, &folder));
         Ok(Status::Fine)
+    }
+}
+
+fn next_step(kind: Starter, folder: &Path) -> String {
+    let word = |name: &str| shell_word(&folder.join(name).to_string_lossy());
+    let backend = word(BACKEND.name);
+    match kind {
+        Starter::Python => format!("Check it with:\n  reshardcheck run --python {backend}"),
+        Starter::Pytest => format!(
+            "Check `reshard` in {backend} with:\n  pytest {}",
+            word(TEST.name)
+        ),
+        Starter::Rust => format!(
+            "Check it with:\n  cargo build --manifest-path {}\n  reshardcheck run -- {} {{source}} {{output}}",
+            word(MANIFEST.name),
+            word("target/debug/my-resharder")
+        ),
     }
 }
