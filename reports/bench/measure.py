@@ -1,175 +1,168 @@
 """Times reshardcheck beside its peers, and prints the table in docs/performance.md."""
 
 import argparse
-import json
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import workloads
+from timing import HERE, Bench, Command, Cost, peer
 
-HERE = Path(__file__).resolve().parent
-PEER: list[str | Path] = [sys.executable, HERE / "peers.py"]
-Command = list[str | Path]
-
-
-@dataclass
-class Cost:
-    seconds: float
-    mib: float
-
-
-def cost_of(command: Command, output: Path) -> Cost:
-    shutil.rmtree(output, ignore_errors=True)
-    output.mkdir()
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        printed = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status != 0:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
-    return Cost(float(printed) if command[:2] == PEER else seconds, usage.ru_maxrss / 1024)
-
-
-def fastest(commands: dict[str, Command], output: Path, rounds: int) -> dict[str, Cost]:
-    """Noise only ever adds time. The commands take turns, and the first round warms the cache."""
-    # Otherwise they would be timed while the disk catches up with the workloads.
-    os.sync()
-    runs = [{name: cost_of(line, output) for name, line in commands.items()} for _ in range(rounds + 1)][1:]
-    return {
-        name: Cost(min(run[name].seconds for run in runs), max(run[name].mib for run in runs))
-        for name in commands
-    }
-
-
-def ours(binary: str, case: Path, output: Path) -> dict[str, Command]:
-    return {
-        "reshard": [binary, "reshard", case, output],
-        "reshard --no-verify": [binary, "reshard", case, output, "--no-verify"],
-        "validate": [binary, "validate", case],
-        "run": [binary, "run", "--cases", case, "--scratch", output],
-    }
+MODEL_MIB = 1024
 
 
 def row(work: str, cost: Cost, ratio: str = "") -> None:
     print(f"| {work} | {cost.seconds:.2f} | {cost.mib:.0f} | {ratio} |", flush=True)
 
 
-def model_rows(binary: str, folder: Path, output: Path, rounds: int) -> None:
-    case = workloads.model(binary, folder / "model", 1024)
-    dcp, transposed = folder / "model-dcp", folder / "transposed.pt"
-    by_columns = ["--source", "tp=512", "--cut", "*=1"]
-    narrow = workloads.bf16_case(binary, folder / "narrow", workloads.matrices(1024), *by_columns)
-    if not transposed.exists():
-        cost_of([*PEER, "save_as_dcp", case, dcp], output)
-        cost_of([*PEER, "save_transposed", case / "oracles.safetensors", transposed], output)
-    commands: dict[str, Command] = {
-        "copy": ["cp", "--reflink=never", *sorted(case.glob("rank-*")), output],
-        "hash": [*PEER, "hash_shards", case],
-        "dcp": [*PEER, "dcp_load_and_save", dcp, output / "model.safetensors"],
-        "digest": [binary, "digest", dcp],
-        "narrow": [binary, "reshard", narrow, output, "--no-verify"],
-        "transposed": [binary, "reshard", transposed, output, "--no-verify"],
-    }
-    commands |= ours(binary, case, output)
-    # These fill memory or the cache with other files, so they do not take turns with the rest.
-    apart = [{name: commands.pop(name)} for name in ("dcp", "narrow", "transposed", "run")]
-    cost = fastest(commands, output, rounds)
-    for command in apart:
-        cost |= fastest(command, output, 1)
-
-    def times(name: str, *peers: str) -> str:
-        ratio = cost[name].seconds / sum(cost[peer].seconds for peer in peers)
-        return f"{ratio:.2f} x {peers[0] if len(peers) == 1 else '(' + ' + '.join(peers) + ')'}"
-
-    row("copy: `cp` of the shards", cost["copy"])
-    row("hash: SHA-256 of the shards on two threads", cost["hash"])
-    row("DCP: torch's `load`, then `save_file`", cost["dcp"])
-    row("`reshard`", cost["reshard"], times("reshard", "copy", "hash"))
-    unverified = cost["reshard --no-verify"]
-    speed_up = f"{cost['dcp'].seconds / unverified.seconds:.1f} times as fast as DCP"
-    row("`reshard --no-verify`", unverified, f"{times('reshard --no-verify', 'copy')}; {speed_up}")
-    row("The same from 512 shards of 8 columns", cost["narrow"], times("narrow", "copy"))
-    row("The same from transposed storage", cost["transposed"], times("transposed", "copy"))
-    row("`validate`", cost["validate"], times("validate", "hash"))
-    row("`digest` of the model as DCP", cost["digest"], times("digest", "hash"))
-    row("`run`: validate, stage, reshard and judge", cost["run"])
+def peer_row(work: str, cost: Cost) -> None:
+    """A peer's memory is mostly that of its interpreter, so it is left out."""
+    print(f"| {work} | {cost.seconds:.2f} | | |", flush=True)
 
 
-def fragment_rows(binary: str, folder: Path, output: Path, rounds: int) -> None:
-    for tiling in ("strips", "bricks"):
-        # In another process, because a child's peak memory counts from its parent's.
-        with ProcessPoolExecutor(1) as pool:
-            cases = [pool.submit(tiled, folder, tiling, count).result() for count in (10_000, 100_000)]
-        commands: dict[str, Command] = {case.name: [binary, "validate", case] for case in cases}
-        few, many = fastest(commands, output, rounds).values()
-        row(f"`validate` of 100,000 {tiling}", many, f"{many.seconds / few.seconds:.1f} x 10,000")
+def times(cost: Cost, name: str, *peers: Cost) -> str:
+    return f"{cost.seconds / sum(other.seconds for other in peers):.2f} x {name}"
 
 
-def tiled(folder: Path, tiling: str, count: int) -> Path:
-    template = HERE.parents[1] / "cases/cuts/single-rank"
-    return workloads.tiled_case(folder / f"{tiling}-{count}", template, *getattr(workloads, tiling)(count))
+def with_torch(function: str, *arguments: str | Path) -> None:
+    subprocess.run([sys.executable, HERE / "torch_workloads.py", function, *arguments], check=True)
 
 
-def runner_row(binary: str, output: Path) -> None:
-    """The runner's own time: making the cases, and all that passes between a reply and the next request."""
-    making = cost_of([binary, "list", "--suite", "exact"], output)
-    worker: Command = [sys.executable, "{kit}/worker.py", "{kit}/adapters/torch_dcp.py"]
-    run: Command = [binary, "run", "--suite", "exact", "--jobs", "1", "--worker"]
-    run += ["--baseline", HERE.parent / "baselines/torch-dcp.txt"]
-    cost_of([*run, "--", sys.executable, HERE / "stopwatch.py", output / "times.json", *worker], output)
-    times = json.loads((output / "times.json").read_text())
-    own = Cost(making.seconds + times["runner"], making.mib)
-    each = f"{1000 * own.seconds / times['cases']:.1f} ms a case"
+def copy_of(bench: Bench, files: list[Path]) -> Command:
+    return Command(["cp", "--reflink=never", *files, bench.output])
+
+
+def model(bench: Bench) -> None:
+    case = workloads.model(bench.binary, bench.folder / "model", MODEL_MIB)
+    shards = sorted(case.glob("rank-*"))
+    cost = bench.medians(
+        copy=copy_of(bench, shards),
+        hash=peer("hash_files", *shards),
+        reshard=bench.ours("reshard", case, bench.output),
+        unverified=bench.ours("reshard", case, bench.output, "--no-verify"),
+        validate=bench.ours("validate", case),
+        run=bench.ours("run", "--cases", case, "--scratch", bench.output),
+    )
+    peer_row("copy: `cp` of the model's shards", cost["copy"])
+    peer_row("hash: SHA-256 of them on two threads", cost["hash"])
+    row("`reshard`", cost["reshard"], times(cost["reshard"], "(copy + hash)", cost["copy"], cost["hash"]))
+    row("`reshard --no-verify`", cost["unverified"], times(cost["unverified"], "copy", cost["copy"]))
+    row("`validate`", cost["validate"], times(cost["validate"], "hash", cost["hash"]))
     row(
-        "The runner's own share of `exact`",
-        own,
-        f"{each}, {own.seconds / times['backend']:.2f} x `torch-dcp`",
+        "`run`: validate, stage, reshard, judge",
+        cost["run"],
+        times(cost["run"], "`reshard`", cost["reshard"]),
     )
 
 
-def large_rows(binary: str, folder: Path, output: Path) -> None:
-    makers: dict[str, Callable[[Path], Path]] = {
-        "10 GiB": lambda case: workloads.model(binary, case, 10 * 1024),
-        "one 4 GiB tensor": lambda case: workloads.bf16_case(
-            binary, case, {"w": [1 << 15, 1 << 16]}, "--source", "tp=8", "--cut", "w=1"
-        ),
-    }
-    for name, make in makers.items():
-        case = make(folder / "large")
-        costs = {work: cost_of(line, output) for work, line in ours(binary, case, output).items()}
-        dcp = folder / "large-dcp"
-        cost_of([*PEER, "save_as_dcp", case, dcp], output)
-        costs["digest"] = cost_of([binary, "digest", dcp], output)
-        work = max(costs, key=lambda work: costs[work].mib)
-        row(f"Most memory of the five commands at {name}: `{work}`", costs[work])
-        shutil.rmtree(case)
-        shutil.rmtree(dcp)
+def narrow(bench: Bench) -> None:
+    layout = ["--source", "tp=512", "--cut", "*=1"]
+    case = workloads.bf16_case(bench.binary, bench.folder / "narrow", workloads.matrices(MODEL_MIB), *layout)
+    cost = bench.medians(
+        copy=copy_of(bench, sorted(case.glob("rank-*"))),
+        ours=bench.ours("reshard", case, bench.output, "--no-verify"),
+    )
+    ratio = times(cost["ours"], "`cp` of them", cost["copy"])
+    row("`reshard --no-verify` from 512 shards of 8 columns", cost["ours"], ratio)
+
+
+def transposed(bench: Bench) -> None:
+    file = bench.folder / "transposed.pt"
+    with_torch("transposed", file, str(MODEL_MIB))
+    cost = bench.medians(
+        copy=copy_of(bench, [file]), ours=bench.ours("reshard", file, bench.output, "--no-verify")
+    )
+    ratio = times(cost["ours"], "`cp` of it", cost["copy"])
+    row("`reshard --no-verify` from transposed storage", cost["ours"], ratio)
+
+
+def export(bench: Bench) -> None:
+    hf, megatron = bench.folder / "hf", bench.folder / "megatron"
+    with_torch("llama_pair", hf, megatron)
+    weights, twin = hf / "model.safetensors", bench.folder / "twin.safetensors"
+    subprocess.run(["cp", "--reflink=never", weights, twin], check=True)
+    cost = bench.medians(
+        cmp=Command(["cmp", weights, twin]),
+        hash=peer("hash_files", weights),
+        diff=bench.ours("diff", weights, twin),
+        as_model=bench.ours("diff", "--model", megatron, hf),
+        check=bench.ours("check", hf),
+    )
+    peer_row("`cmp` of two equal exports", cost["cmp"])
+    row("`diff` of them", cost["diff"], times(cost["diff"], "`cmp`", cost["cmp"]))
+    ratio = times(cost["as_model"], "`cmp`", cost["cmp"])
+    row("`diff --model` of Megatron TP 4 with its export", cost["as_model"], ratio)
+    row("`check` of the export", cost["check"], times(cost["check"], "SHA-256 of it", cost["hash"]))
+
+
+def many_chunks(bench: Bench) -> None:
+    dcp = bench.folder / "dcp"
+    with_torch("many_chunks", dcp, "256", "1200")
+    cost = bench.medians(torch=peer("read_dcp_metadata", dcp), ours=bench.ours("digest", dcp))
+    ratio = times(cost["ours"], "torch's `read_metadata`", cost["torch"])
+    row("`digest` of a DCP of 307,200 chunks", cost["ours"], ratio)
+
+
+def scaling(bench: Bench, work: str, few: int, command: Callable[[int], Command]) -> None:
+    cost = bench.medians(few=command(few), many=command(10 * few))
+    row(work.format(f"{10 * few:,}"), cost["many"], times(cost["many"], f"{few:,}", cost["few"]))
+
+
+def many_tensors(bench: Bench) -> None:
+    def experts(count: int, seed: int) -> Path:
+        return workloads.experts(bench.folder / f"experts-{count}-{seed}", count, seed)
+
+    def diff(count: int) -> Command:
+        return bench.ours("diff", experts(count, 0), experts(count, 1), exit_status=1)
+
+    scaling(bench, "`diff` of {} tensors, all different", 9_000, diff)
+    for layout in ("pp=8", "ep=8"):
+
+        def generate(count: int, layout: str = layout) -> Command:
+            return bench.ours(
+                "generate", bench.output / "case", "--from", experts(count, 0), "--source", layout
+            )
+
+        scaling(bench, f"`generate --from` with `{layout}`, {{}} tensors", 3_000, generate)
+
+
+def many_fragments(bench: Bench) -> None:
+    template = HERE.parents[1] / "cases/cuts/single-rank"
+    for tiling in (workloads.strips, workloads.bricks):
+
+        def validate(count: int, tiling: workloads.Tiling = tiling) -> Command:
+            case = bench.folder / f"{tiling.__name__}-{count}"
+            return bench.ours("validate", workloads.tiled_case(case, template, *tiling(count)))
+
+        scaling(bench, f"`validate` of {{}} {tiling.__name__}", 10_000, validate)
+
+
+def corpus(bench: Bench) -> None:
+    cost = bench.medians(
+        default=bench.ours("run", "--scratch", bench.output),
+        models=bench.ours("run", "--suite", "models", "--scratch", bench.output),
+    )
+    row("`run` of the default suites", cost["default"])
+    row("`run --suite models`", cost["models"])
+
+
+GROUPS = [model, narrow, transposed, export, many_chunks, many_tensors, many_fragments, corpus]
 
 
 def main() -> None:
+    groups = {group.__name__: group for group in GROUPS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
-    parser.add_argument("--folder", type=Path, help="keep the workloads here (default: a temporary folder)")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--large", action="store_true", help="also 10 GiB and one 4 GiB tensor; needs 50 GiB")
+    parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="a RAM disk with 5 GiB free")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=groups, default=groups, metavar="GROUP")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-        folder, output = arguments.folder or Path(scratch), Path(scratch, "output")
-        print("| Work | Seconds | Peak MiB | Ratio |\n|---|---|---|---|")
-        model_rows(arguments.binary, folder, output, arguments.rounds)
-        fragment_rows(arguments.binary, folder, output, arguments.rounds)
-        runner_row(arguments.binary, output)
-        if arguments.large:
-            large_rows(arguments.binary, Path(scratch), output)
+    print("| Work | Seconds | Peak MiB | Ratio |\n|---|---|---|---|")
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            groups[name](Bench(arguments.binary, Path(folder), arguments.rounds))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the benchmark's inputs. Each is made once, and kept if the folder is."""
+"""Writes the benchmark's inputs."""
 
 import hashlib
 import itertools
@@ -6,12 +6,13 @@ import json
 import math
 import random
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 MIB = 1 << 20
 SIDE = 4096
 Run = tuple[int, int, int]  # row, first column, length
+Tiling = Callable[[int], tuple[list[int], Iterator[Run]]]
 
 
 def safetensors_header(dtype: str, width: int, shapes: dict[str, list[int]]) -> bytes:
@@ -26,14 +27,16 @@ def safetensors_header(dtype: str, width: int, shapes: dict[str, list[int]]) -> 
 
 def bf16_case(binary: str, case: Path, shapes: dict[str, list[int]], *layout: str) -> Path:
     """A case of random bfloat16 tensors, cut by `generate --from`."""
-    if not case.exists():
-        whole, values = case.with_suffix(".safetensors"), random.Random(0)
-        with whole.open("wb") as file:
-            file.write(safetensors_header("BF16", 2, shapes))
-            for _ in range(2 * sum(map(math.prod, shapes.values())) // MIB):
-                file.write(values.randbytes(MIB))
-        subprocess.run([binary, "generate", case, "--from", whole, *layout], check=True, capture_output=True)
-        whole.unlink()
+    whole = case.with_suffix(".safetensors")
+    values = random.Random(0)
+    with whole.open("wb") as file:
+        file.write(safetensors_header("BF16", 2, shapes))
+        for _ in range(2 * sum(map(math.prod, shapes.values())) // MIB):
+            file.write(values.randbytes(MIB))
+    subprocess.run(
+        [binary, "generate", case, "--from", whole, *layout], check=True, stdout=subprocess.DEVNULL
+    )
+    whole.unlink()
     return case
 
 
@@ -44,6 +47,29 @@ def matrices(mib: int) -> dict[str, list[int]]:
 def model(binary: str, case: Path, mib: int) -> Path:
     """32 MiB matrices on 8 ranks, by rows and by columns in turn."""
     return bf16_case(binary, case, matrices(mib), "--source", "tp=8", "--cut", "*[13579].weight=1")
+
+
+def experts(folder: Path, count: int, seed: int) -> Path:
+    """A Hugging Face folder of `count` small matrices, 256 experts to a layer and 600 tensors to a file."""
+    if folder.exists():
+        return folder
+    folder.mkdir()
+    every_name = (
+        f"model.layers.{layer}.mlp.experts.{expert}.{kind}_proj.weight"
+        for layer in itertools.count()
+        for expert in range(256)
+        for kind in ("gate", "up", "down")
+    )
+    files = count // 600
+    values = random.Random(seed)
+    weight_map: dict[str, str] = {}
+    for number in range(1, files + 1):
+        file = f"model-{number:05}-of-{files:05}.safetensors"
+        shapes = {name: [4, 8] for name in itertools.islice(every_name, 600)}
+        (folder / file).write_bytes(safetensors_header("BF16", 2, shapes) + values.randbytes(600 * 64))
+        weight_map |= {name: file for name in shapes}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    return folder
 
 
 def strips(count: int) -> tuple[list[int], Iterator[Run]]:
@@ -68,8 +94,6 @@ def digest(data: bytes) -> str:
 
 def tiled_case(case: Path, template: Path, shape: list[int], runs: Iterator[Run]) -> Path:
     """A uint8 matrix in many fragments over 8 files. Other fields are those of the `template` case."""
-    if case.exists():
-        return case
     document = json.loads((template / "case.json").read_text())
     whole = random.Random(0).randbytes(math.prod(shape))
     common = document["fragments"][0] | {"dtype": "uint8", "global_shape": shape}
