@@ -25,6 +25,7 @@ mod run;
 mod schedule;
 mod selection;
 mod validate;
+mod weight_flags;
 
 use std::process::ExitCode;
 

@@ -19,6 +19,7 @@ mod options;
 mod page;
 mod published;
 mod reading;
+mod released;
 mod reports;
 mod reshard;
 mod selection;

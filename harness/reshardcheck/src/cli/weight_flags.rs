@@ -1,0 +1,1 @@
+//! The flags that select and rename the tensors of a checkpoint.
