@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, Suite,
+    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, StageAction, Suite,
     element_count, features,
 };
 use reshardcheck_support::files::is_plain_name;
@@ -139,6 +139,19 @@ impl TestCase {
             Content::Memory(files) => Some(FileContent::Memory(files.get(name)?)),
             Content::Folder(folder) => Some(FileContent::Disk(folder.join(name))),
         }
+    }
+
+    /// The folder that has its shards just as a job would, if there is one.
+    pub fn shard_folder(&self) -> Option<&Path> {
+        match &self.content {
+            Content::Folder(folder) if self.stage_action().is_none() => Some(folder),
+            _ => None,
+        }
+    }
+
+    /// The damage that is done to the job once it is staged.
+    pub(crate) fn stage_action(&self) -> Option<&StageAction> {
+        self.case.expect.as_ref()?.stage.as_ref()
     }
 
     /// The files that a job gets: those that fragments name, and every other shard but the oracles'.

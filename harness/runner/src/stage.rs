@@ -29,15 +29,10 @@ fn write_job(case: &TestCase, source: &Path) -> io::Result<()> {
         None => job_text(case, &case.record().fragments)?,
     };
     fs::write(source.join(JOB_FILE), job)?;
-    match stage_action(case) {
+    match case.stage_action() {
         Some(action) => act(action, source),
         None => Ok(()),
     }
-}
-
-/// The damage that is done to the job once it is staged.
-pub(crate) fn stage_action(case: &TestCase) -> Option<&StageAction> {
-    case.record().expect.as_ref()?.stage.as_ref()
 }
 
 fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {

@@ -19,7 +19,7 @@ use crate::outcome::Outcome;
 use crate::report::{SkippedBy, Verdict};
 use crate::seat::Seat;
 use crate::snapshot::Snapshot;
-use crate::stage::{can_act, stage_action, stage_job};
+use crate::stage::{can_act, stage_job};
 
 /// A job of more is removed at once, since the next may need its room.
 const BULKY_BYTES: u64 = 1 << 20;
@@ -111,7 +111,7 @@ impl Workbench {
         let job = self.assignment(case, folder);
         fs::create_dir_all(&job.output).map_err(SystemError::io("make the folder", folder))?;
         let mut outcome = Outcome::new(case);
-        if stage_action(case).is_some_and(|action| !can_act(action)) {
+        if case.stage_action().is_some_and(|action| !can_act(action)) {
             let reason = "this system cannot stage its damage";
             outcome.skip(SkippedBy::System, reason.to_owned());
         } else if let Readiness::Unfit(reason) = self.stage(case, &job.source)? {
@@ -159,7 +159,7 @@ impl Workbench {
         job: &Assignment,
         outcome: &mut Outcome,
     ) -> Result<(), RunError> {
-        let reach = stage_action(case).map_or(u64::MAX, |_| WATCHED_BYTES);
+        let reach = case.stage_action().map_or(u64::MAX, |_| WATCHED_BYTES);
         let snapshot = Snapshot::take(&job.source, reach)?;
         let answer = seat.call(job)?;
         if answer == Answer::Done && !case.is_damaged() {

@@ -3,7 +3,6 @@
 mod conclusion;
 mod destination;
 pub(crate) mod interrupt;
-mod output;
 mod plan;
 mod rerun;
 mod setup;

@@ -11,7 +11,7 @@ use reshardcheck_runner::{Judge, Options, Readiness, TestCase, stage_job};
 use reshardcheck_support::{SystemError, remove_tree};
 use strum::Display;
 
-use super::output::read_output;
+use crate::weights::read_output;
 
 #[derive(Clone, Default)]
 pub(crate) struct Terms {
@@ -88,11 +88,14 @@ impl Terms {
             let reason = "this format cannot tell the backend of a target";
             return Ok(Readiness::Unfit(reason.to_owned()));
         }
-        let job = source.with_file_name("job");
-        stage_job(case, &job)?;
+        let copy = source.with_file_name("job");
+        let shards = match case.shard_folder() {
+            Some(folder) => folder,
+            None => stage_job(case, &copy).map(|()| &copy)?,
+        };
         fs::create_dir(source).map_err(SystemError::io("make the folder", source))?;
-        let written = staging.write(record, &job, source);
-        remove_tree(&job);
+        let written = staging.write(record, shards, source);
+        remove_tree(&copy);
         match written {
             Ok(()) => Ok(Readiness::Staged),
             Err(StagingError::Unfit(unfit)) => Ok(Readiness::Unfit(unfit.to_string())),

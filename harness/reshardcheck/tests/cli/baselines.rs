@@ -1,5 +1,7 @@
 //! `--baseline`, with files as people edit them.
 
+use std::collections::BTreeSet;
+
 use crate::Desk;
 
 const RUN: &str = "rc run --filter scalar --filter single-rank --baseline known.txt";
@@ -37,7 +39,7 @@ fn an_update_keeps_comments_and_cases_that_did_not_run() {
     let updated = desk.read("known.txt");
     assert!(
         updated.starts_with(
-            "# Ours.\r\nscalar refused  # see the tracker\r\n# flaky\r\nchunk-even-merge wrong\r\n\r\n"
+            "# Ours.\r\nscalar refused  # see the tracker\r\n# flaky\r\nchunk-even-merge wrong\r\ngone wrong\r\n\r\n"
         ),
         "{updated}"
     );
@@ -87,4 +89,45 @@ fn the_file_survives_any_editor() {
         .exits(2)
         .complains("line 2");
     assert_eq!(desk.read("known.txt"), "\nscalar broken\n");
+}
+
+#[test]
+fn one_baseline_serves_several_corpora() {
+    let desk = Desk::new();
+    desk.copy_case("cuts/chunk-even-merge", "ours");
+    desk.edit_json("ours/case.json", |case| case["case_id"] = "ours".into());
+    let ours = "rc run --cases ours --baseline known.txt";
+    desk.sh(&format!("{ours} --update-baseline -- true")).exits(0);
+    desk.sh(&format!("{RUN} --update-baseline {PICKY}")).exits(0);
+    assert!(desk.read("known.txt").contains("\nours wrong\nscalar refused\n"));
+    desk.sh(&format!("{RUN} {PICKY}")).exits(0);
+    desk.sh(&format!("{ours} -- true")).exits(0);
+}
+
+#[test]
+fn a_run_that_did_not_do_its_job_changes_nothing() {
+    let desk = Desk::new();
+    desk.write("known.txt", "scalar refused\n");
+    desk.copy_case("shapes/scalar", "cases/scalar");
+    desk.write("cases/broken/case.json", "{");
+    for arguments in ["--filter scalar -- sh -c 'exit 77'", "--cases cases"] {
+        desk.sh(&format!("rc run --baseline known.txt --update-baseline {arguments}"))
+            .complains("is left as it was")
+            .exits(2);
+        assert_eq!(desk.read("known.txt"), "scalar refused\n");
+    }
+}
+
+#[test]
+fn parts_that_update_at_once_lose_no_line() {
+    let desk = Desk::new();
+    // Each part waits for all the others to have read the file.
+    let meet = "touch met/$PPID; while [ $(ls met | wc -l) -lt 4 ]; do sleep 0.05; done; exit 1";
+    let run = "rc run --filter 'chunk-*' --update-baseline";
+    desk.sh(&format!(
+        "mkdir met; for i in 1 2 3 4; do {run} --partition $i/4 --baseline parts.txt -- sh -c '{meet}' & done; wait"
+    ));
+    desk.sh(&format!("{run} --baseline whole.txt -- false")).exits(0);
+    let lines = |name| desk.read(name).lines().map(str::to_owned).collect::<BTreeSet<_>>();
+    assert_eq!(lines("parts.txt"), lines("whole.txt"));
 }
