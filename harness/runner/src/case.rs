@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, StageAction, Suite,
-    element_count, features,
+    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, StageAction,
+    Suite, element_count, features,
 };
 use reshardcheck_support::files::is_plain_name;
 

@@ -9,7 +9,6 @@ use clap::{ArgGroup, Args};
 use reshardcheck_python::adapters;
 
 use super::formats::FormatFlags;
-pub(super) use crate::session::shell_word;
 use crate::session::{BackendChoice, Setup};
 
 #[derive(Args)]

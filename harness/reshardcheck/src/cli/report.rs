@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_runner::report::{NamedReport, Report, merge_parts, to_html, to_markdown};
+use reshardcheck_python::ADAPTER_FINDINGS;
+use reshardcheck_runner::report::page::{LibraryNotes, to_html, to_markdown};
+use reshardcheck_runner::report::{NamedReport, Report, merge_parts};
 use reshardcheck_support::text::{one_line, printable};
 
 use super::{Status, console};
@@ -33,6 +35,13 @@ pub(super) struct Render {
     /// Write the merged parts as the report of one run
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// The address that the causes of libraries' failures link to. The default fits a page in reports/
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        default_value = "../docs/library-bugs.md"
+    )]
+    library_bugs: String,
 }
 
 impl Render {
@@ -58,14 +67,15 @@ impl Render {
                 reports.len()
             ),
         }
+        let notes = LibraryNotes::parse(ADAPTER_FINDINGS, &self.library_bugs)?;
         if let Some(html) = html {
-            html.write(to_html(&reports)?.as_bytes())?;
+            html.write(to_html(&reports, &notes).as_bytes())?;
         }
         if let Some(markdown) = markdown {
-            markdown.write(to_markdown(&reports).as_bytes())?;
+            markdown.write(to_markdown(&reports, &notes).as_bytes())?;
         }
         if outputs.iter().all(|path| path.is_none()) {
-            console::print(to_markdown(&reports).trim_end());
+            console::print(to_markdown(&reports, &notes).trim_end());
             return Ok(Status::Fine);
         }
         for report in &reports {

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use reshardcheck_format::{Digest, Dtype, Suite};
+use reshardcheck_generators::models::{ModelDraw, ModelDraws, ModelSketch};
 use reshardcheck_generators::{Draw, Draws, Recipe, Sketch};
 use reshardcheck_runner::TestCase;
 
@@ -13,6 +14,9 @@ use crate::selection::Criteria;
 const DESCRIPTION: &str = "A case that fuzzing made, and shrank if a backend failed it.";
 /// The share of cases that are damaged, where both kinds are wanted.
 const DAMAGED: f64 = 0.4;
+const DAMAGED_MODELS: f64 = 0.15;
+/// Among other suites, one case in so many is a model, which takes far longer.
+const MODEL_PERIOD: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Scope {
@@ -36,24 +40,54 @@ pub(super) enum Aim {
     Undamaged,
 }
 
-pub(super) struct AnyDraw(Draw);
+pub(super) enum AnyDraw {
+    Plain(Draw),
+    Model(ModelDraw),
+}
 
 impl Scope {
     /// `None` if no suite that is asked for has random cases.
     pub(super) fn draws(&self, seed: u64) -> Option<impl Iterator<Item = AnyDraw> + use<>> {
-        let wants = |suite| self.criteria.effective_suites().contains(&suite);
-        let damaged = match (wants(Suite::Exact), wants(Suite::Refuse)) {
+        let mut plain = self.plain_draws(seed);
+        let mut models = self.model_draws(seed);
+        if plain.is_none() && models.is_none() {
+            return None;
+        }
+        Some((1..).map_while(move |number: usize| match &mut models {
+            Some(models) if plain.is_none() || number.is_multiple_of(MODEL_PERIOD) => {
+                models.next().map(AnyDraw::Model)
+            }
+            _ => plain.as_mut()?.next().map(AnyDraw::Plain),
+        }))
+    }
+
+    fn wants(&self, suite: Suite) -> bool {
+        self.criteria.effective_suites().contains(&suite)
+    }
+
+    fn plain_draws(&self, seed: u64) -> Option<Draws> {
+        let damaged = match (self.wants(Suite::Exact), self.wants(Suite::Refuse)) {
             (false, false) => return None,
             (true, false) => 0.0,
             (true, true) => DAMAGED,
             (false, true) => 1.0,
         };
-        Some(Draws::new(seed, damaged).map(AnyDraw))
+        Some(Draws::new(seed, damaged))
+    }
+
+    fn model_draws(&self, seed: u64) -> Option<ModelDraws> {
+        let staging = self.criteria.staging.as_ref();
+        let source = match staging.map(|staging| staging.format().conventions()) {
+            Some(&[only]) => Some(only),
+            _ => None,
+        };
+        let draws = || ModelDraws::new(seed, DAMAGED_MODELS, source, self.criteria.convention());
+        self.wants(Suite::Models).then(draws)
     }
 
     /// The recipes' case, if they make one that is in scope.
     pub(super) fn candidate(&self, recipes: Vec<Recipe>) -> Option<Candidate> {
-        let mut case = make(&recipes[0]).ok()?;
+        let mut case = make(recipes.first()?).ok()?;
         let control = recipes.get(1).map(make).transpose().ok()?;
         let of_control = control.as_ref().map(TestCase::features).unwrap_or_default();
         let record = case.record();
@@ -75,22 +109,37 @@ impl Scope {
 
 impl AnyDraw {
     pub(super) fn recipes(&self, aim: Aim) -> Vec<Recipe> {
-        recipes_of(&self.0.sketch(), aim)
+        match self {
+            Self::Plain(draw) => plain_recipes(&draw.sketch(), aim),
+            Self::Model(draw) => model_recipes(&draw.sketch(), aim),
+        }
     }
 
     /// Offers ever simpler cases. The last that `fails` is the simplest.
     pub(super) fn shrink(self, attempts: usize, aim: Aim, fails: impl Fn(Vec<Recipe>) -> bool) {
-        self.0
-            .shrink(attempts, |sketch| fails(recipes_of(sketch, aim)));
+        match self {
+            Self::Plain(draw) => {
+                draw.shrink(attempts, |sketch| fails(plain_recipes(sketch, aim)));
+            }
+            Self::Model(draw) => {
+                draw.shrink(attempts, |sketch| fails(model_recipes(sketch, aim)));
+            }
+        }
     }
 }
 
-fn recipes_of(sketch: &Sketch, aim: Aim) -> Vec<Recipe> {
-    let sketch = match aim {
-        Aim::AsDrawn => sketch.clone(),
-        Aim::Undamaged => sketch.undamaged(),
-    };
-    sketch.recipes(&id_of(&sketch), DESCRIPTION)
+fn plain_recipes(sketch: &Sketch, aim: Aim) -> Vec<Recipe> {
+    match aim {
+        Aim::AsDrawn => sketch.recipes(&id_of(sketch), DESCRIPTION),
+        Aim::Undamaged => plain_recipes(&sketch.undamaged(), Aim::AsDrawn),
+    }
+}
+
+fn model_recipes(sketch: &ModelSketch, aim: Aim) -> Vec<Recipe> {
+    match aim {
+        Aim::AsDrawn => sketch.recipes(&id_of(sketch), DESCRIPTION),
+        Aim::Undamaged => model_recipes(&sketch.undamaged(), Aim::AsDrawn),
+    }
 }
 
 /// It follows from the content, so a folder of this name that is already there holds this very case.

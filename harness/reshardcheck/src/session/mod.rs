@@ -12,5 +12,5 @@ pub(crate) use conclusion::{Completeness, Conclusion};
 pub(crate) use destination::{Destination, FileKind, require_distinct, require_writable_folder};
 pub(crate) use plan::{BaselineUse, RunPlan};
 pub(crate) use rerun::{Audience, rerun_line, shell_word};
-pub(crate) use setup::{BackendChoice, Setup, SetupError};
+pub(crate) use setup::{BackendChoice, Setup, SetupError, make_scratch};
 pub(crate) use terms::{OutputFormat, Terms};

@@ -9,7 +9,7 @@ use reshardcheck_runner::report::{CaseReport, Flag, Incomplete, Report, Verdict}
 use reshardcheck_runner::{Baseline, Outcome, Reproduction, Runner};
 
 use super::conclusion::Conclusion;
-use super::rerun::{Audience, rerun_line};
+use super::rerun::{Audience, backend_flags, rerun_line};
 use super::setup::Setup;
 use crate::schedule::{Harvest, Recheck, Schedule};
 use crate::selection::{Chosen, Criteria, Selection};
@@ -73,6 +73,7 @@ impl RunPlan {
         let entries = outcomes.iter().map(|outcome| outcome.report.clone());
         let mut report = Report::new(runner.identity(), self.selection.digest, entries.collect());
         report.description = runner.description();
+        report.backend_flags = Some(backend_flags(&self.setup));
         report.options = self.setup.terms.record();
         report.partition = self.selection.partition;
         report.broken = self.selection.broken.clone();

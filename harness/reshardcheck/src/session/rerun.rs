@@ -29,13 +29,29 @@ pub(crate) fn rerun_line(
         .filter(|_| audience == Audience::ThisShell);
     let program = invoked_as.map_or("reshardcheck".into(), |name| name.display().to_string());
     let mut words = vec![program, "run".to_owned()];
-    for Flag { name, value } in selection.into_iter().chain(flags_of(setup, audience)) {
-        if value.starts_with('-') {
-            words.push(format!("{name}={value}"));
-        } else {
-            words.extend([name.to_owned(), value]);
-        }
+    words.extend(selection.into_iter().flat_map(words_of));
+    words.extend(backend_words(setup, audience));
+    shell_line(&words)
+}
+
+/// The end of every rerun line in a report.
+pub(super) fn backend_flags(setup: &Setup) -> String {
+    shell_line(&backend_words(setup, Audience::Anyone))
+}
+
+fn words_of(Flag { name, value }: Flag) -> Vec<String> {
+    if value.starts_with('-') {
+        vec![format!("{name}={value}")]
+    } else {
+        vec![name.to_owned(), value]
     }
+}
+
+fn backend_words(setup: &Setup, audience: Audience) -> Vec<String> {
+    let mut words: Vec<String> = flags_of(setup, audience)
+        .into_iter()
+        .flat_map(words_of)
+        .collect();
     if let BackendChoice::Worker(_) = setup.backend {
         words.push("--worker".to_owned());
     }
@@ -43,6 +59,10 @@ pub(crate) fn rerun_line(
         words.push("--".to_owned());
         words.extend(argv.iter().cloned());
     }
+    words
+}
+
+fn shell_line(words: &[String]) -> String {
     let quoted: Vec<String> = words.iter().map(|word| shell_word(word)).collect();
     quoted.join(" ")
 }

@@ -50,25 +50,32 @@ pub(crate) enum SetupError {
     NoRoom(SystemError),
 }
 
+/// A scratch folder with room for `bytes`. Kept jobs are moved, so they start on the disk where they end.
+pub(crate) fn make_scratch(
+    keep: Option<&Path>,
+    scratch: Option<&Path>,
+    bytes: u64,
+) -> Result<Scratch, SetupError> {
+    let parent = keep
+        .or(scratch)
+        .map_or_else(std::env::temp_dir, Path::to_owned);
+    std::fs::create_dir_all(&parent).map_err(SystemError::io("make the folder", &parent))?;
+    require_space(&parent, bytes).map_err(SetupError::NoRoom)?;
+    Ok(Scratch::private(Some(&parent))?)
+}
+
 impl Setup {
     /// `scratch_bytes` is the room that the largest case will need.
     pub(crate) fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
         self.start_with(|scratch| self.driver(scratch), scratch_bytes)
     }
 
-    /// With another driver than the backend's, which may keep files in the scratch folder that it is given.
     pub(crate) fn start_with(
         &self,
         driver: impl FnOnce(&Path) -> Result<Box<dyn Driver>, SetupError>,
         scratch_bytes: u64,
     ) -> Result<Runner, SetupError> {
-        // Kept jobs are moved, so they start on the disk where they end.
-        let parent = self.keep.clone().or(self.scratch.clone());
-        let parent = parent.unwrap_or_else(std::env::temp_dir);
-        std::fs::create_dir_all(&parent).map_err(SystemError::io("make the folder", &parent))?;
-        require_space(&parent, scratch_bytes).map_err(SetupError::NoRoom)?;
-
-        let scratch = Scratch::private(Some(&parent))?;
+        let scratch = make_scratch(self.keep.as_deref(), self.scratch.as_deref(), scratch_bytes)?;
         let driver = driver(scratch.path())?;
         let options = Options {
             timeout: self.timeout,

@@ -25,9 +25,9 @@ fn is_running(desk: &Desk, pid_file: &str) -> bool {
 }
 
 #[test]
-fn the_reference_passes_everything_as_a_command() {
+fn the_reference_passes_as_a_command() {
     let desk = Desk::new();
-    desk.sh("rc run --suite exact,refuse,manifest --without large_payload,many_fragments,target_many_fragments -- \"$RESHARDCHECK\" reshard {source} {output}")
+    desk.sh("rc run --suite exact,refuse,manifest --quick -- \"$RESHARDCHECK\" reshard {source} {output}")
         .exits(0)
         .prints(" 0 failed, 0 unsupported");
     assert!(desk.names("tmp").is_empty());

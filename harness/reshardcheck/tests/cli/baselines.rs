@@ -97,9 +97,14 @@ fn one_baseline_serves_several_corpora() {
     desk.copy_case("cuts/chunk-even-merge", "ours");
     desk.edit_json("ours/case.json", |case| case["case_id"] = "ours".into());
     let ours = "rc run --cases ours --baseline known.txt";
-    desk.sh(&format!("{ours} --update-baseline -- true")).exits(0);
-    desk.sh(&format!("{RUN} --update-baseline {PICKY}")).exits(0);
-    assert!(desk.read("known.txt").contains("\nours wrong\nscalar refused\n"));
+    desk.sh(&format!("{ours} --update-baseline -- true"))
+        .exits(0);
+    desk.sh(&format!("{RUN} --update-baseline {PICKY}"))
+        .exits(0);
+    assert!(
+        desk.read("known.txt")
+            .contains("\nours wrong\nscalar refused\n")
+    );
     desk.sh(&format!("{RUN} {PICKY}")).exits(0);
     desk.sh(&format!("{ours} -- true")).exits(0);
 }
@@ -111,9 +116,11 @@ fn a_run_that_did_not_do_its_job_changes_nothing() {
     desk.copy_case("shapes/scalar", "cases/scalar");
     desk.write("cases/broken/case.json", "{");
     for arguments in ["--filter scalar -- sh -c 'exit 77'", "--cases cases"] {
-        desk.sh(&format!("rc run --baseline known.txt --update-baseline {arguments}"))
-            .complains("is left as it was")
-            .exits(2);
+        desk.sh(&format!(
+            "rc run --baseline known.txt --update-baseline {arguments}"
+        ))
+        .complains("is left as it was")
+        .exits(2);
         assert_eq!(desk.read("known.txt"), "scalar refused\n");
     }
 }
@@ -127,7 +134,13 @@ fn parts_that_update_at_once_lose_no_line() {
     desk.sh(&format!(
         "mkdir met; for i in 1 2 3 4; do {run} --partition $i/4 --baseline parts.txt -- sh -c '{meet}' & done; wait"
     ));
-    desk.sh(&format!("{run} --baseline whole.txt -- false")).exits(0);
-    let lines = |name| desk.read(name).lines().map(str::to_owned).collect::<BTreeSet<_>>();
+    desk.sh(&format!("{run} --baseline whole.txt -- false"))
+        .exits(0);
+    let lines = |name| {
+        desk.read(name)
+            .lines()
+            .map(str::to_owned)
+            .collect::<BTreeSet<_>>()
+    };
     assert_eq!(lines("parts.txt"), lines("whole.txt"));
 }

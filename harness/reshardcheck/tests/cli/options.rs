@@ -10,8 +10,10 @@ const CONVERT: &str = r#"-- "$RESHARDCHECK" reshard {source} {output}"#;
 fn reports_and_rerun_lines_keep_the_options() {
     let desk = Desk::new();
     let options = "--source-format dcp --nest model --cast bfloat16 --rename '^=x.' --rename 'x=y'";
-    desk.sh(&format!("rc run --filter chunk-even-merge --json r.json {options} {CONVERT}"))
-        .exits(1);
+    desk.sh(&format!(
+        "rc run --filter chunk-even-merge --json r.json {options} {CONVERT}"
+    ))
+    .exits(1);
     let report = desk.json("r.json");
     let expected = json!({
         "source_format": "dcp",
@@ -23,7 +25,8 @@ fn reports_and_rerun_lines_keep_the_options() {
     assert_eq!(report["options"], expected);
 
     let rerun = report["cases"][0]["rerun"].as_str().unwrap();
-    desk.sh(&rerun.replacen("reshardcheck run", "rc run --json again.json", 1)).exits(1);
+    desk.sh(&rerun.replacen("reshardcheck run", "rc run --json again.json", 1))
+        .exits(1);
     assert_eq!(desk.json("again.json"), report);
 }
 
@@ -31,8 +34,14 @@ fn reports_and_rerun_lines_keep_the_options() {
 fn parts_with_other_source_formats_do_not_merge() {
     let desk = Desk::new();
     let run = "rc run --filter 'chunk-*-merge'";
-    desk.sh(&format!("{run} --partition 1/2 --json 1.json --source-format dcp")).exits(0);
-    desk.sh(&format!("{run} --partition 2/2 --json 2.json --source-format dcp-safetensors")).exits(0);
+    desk.sh(&format!(
+        "{run} --partition 1/2 --json 1.json --source-format dcp"
+    ))
+    .exits(0);
+    desk.sh(&format!(
+        "{run} --partition 2/2 --json 2.json --source-format dcp-safetensors"
+    ))
+    .exits(0);
     desk.sh("rc report 1.json 2.json")
         .exits(1)
         .complains("2.json was run with --source-format dcp-safetensors");
@@ -46,9 +55,15 @@ fn a_report_says_who_skipped_a_case() {
         desk.json("report.json")["cases"][0]["skipped_by"].clone()
     };
     assert_eq!(skipped_by("--filter scalar -- sh -c 'exit 77'"), "backend");
-    assert_eq!(skipped_by("--filter chunk-even-merge --source-format zero"), "format");
+    assert_eq!(
+        skipped_by("--filter chunk-even-merge --source-format zero"),
+        "format"
+    );
     let rejects_the_second = "-- sh -c 'mkdir first && exit 77; exit 1'";
-    assert_eq!(skipped_by(&format!("--filter bad-gap-last-even {rejects_the_second}")), "control");
+    assert_eq!(
+        skipped_by(&format!("--filter bad-gap-last-even {rejects_the_second}")),
+        "control"
+    );
 }
 
 #[test]
@@ -61,6 +76,8 @@ fn options_that_cannot_hold_are_named() {
         ("--rename '(=x'", "--rename"),
         ("--target-convention jax", "torchtitan"),
     ] {
-        desk.sh(&format!("rc run --filter scalar {options}")).exits(2).complains(cause);
+        desk.sh(&format!("rc run --filter scalar {options}"))
+            .exits(2)
+            .complains(cause);
     }
 }

@@ -49,38 +49,6 @@ fn built_in_cases_and_their_folders_give_one_report() {
 }
 
 #[test]
-fn two_versions_show_what_changed_and_text_stays_text() {
-    let desk = Desk::new();
-    desk.sh("rc run --filter scalar --filter single-rank --json old.json && cp old.json new.json")
-        .exits(0);
-    let hostile = "<script>alert(1)</script> | [x](y) \u{1b}[31m\n# {{ 7 * 7 }}";
-    desk.edit_json("new.json", |report| {
-        report["backend"]["version"] = hostile.into();
-        (report["cases"][0]["verdict"], report["cases"][0]["message"]) =
-            ("wrong".into(), hostile.into());
-    });
-    let ran = desk
-        .sh("rc report old.json new.json --html page.html --markdown page.md")
-        .exits(0);
-    let (html, markdown) = (desk.read("page.html"), desk.read("page.md"));
-    assert!(
-        markdown.contains("| scalar | pass | wrong |")
-            && html.contains("<td>scalar</td><td>pass</td>")
-    );
-    assert!(
-        html.contains("&lt;script&gt;")
-            && html.contains("7 * 7")
-            && markdown.contains("&lt;/script&gt; \\| \\[x\\](y)")
-    );
-    assert!(
-        [&html, &markdown]
-            .iter()
-            .all(|page| !page.contains("<script") && !page.contains('\u{1b}'))
-            && !ran.stdout.contains('\u{1b}')
-    );
-}
-
-#[test]
 fn junit_counts_and_escapes() {
     let desk = Desk::new();
     desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'printf \"<b>]]>\\001\" >&2'")

@@ -5,7 +5,9 @@ use serde_json::Value;
 use crate::Desk;
 
 fn listed(arguments: &str) -> Vec<Value> {
-    let ran = Desk::new().sh(&format!("rc list --json {arguments}")).exits(0);
+    let ran = Desk::new()
+        .sh(&format!("rc list --json {arguments}"))
+        .exits(0);
     ran.json()["cases"].as_array().unwrap().clone()
 }
 
@@ -15,7 +17,10 @@ fn ids(arguments: &str) -> Vec<String> {
 }
 
 fn has(case: &Value, feature: &str) -> bool {
-    case["features"].as_array().unwrap().contains(&feature.into())
+    case["features"]
+        .as_array()
+        .unwrap()
+        .contains(&feature.into())
 }
 
 #[test]
@@ -25,13 +30,19 @@ fn features_select_and_exclude() {
     let all = expected.len();
     expected.retain(|case| has(case, "flat") && has(case, "merge") && !has(case, "many_ranks"));
     assert!(!expected.is_empty() && expected.len() < all);
-    assert_eq!(listed(&format!("{sound} --with flat,merge --without many_ranks")), expected);
+    assert_eq!(
+        listed(&format!("{sound} --with flat,merge --without many_ranks")),
+        expected
+    );
 }
 
 #[test]
 fn ids_select_and_exclude() {
     let three = "--filter scalar --filter single-rank --filter chunk-even-merge";
-    assert_eq!(ids(&format!("{three} --exclude 's*'")), ["chunk-even-merge"]);
+    assert_eq!(
+        ids(&format!("{three} --exclude 's*'")),
+        ["chunk-even-merge"]
+    );
     let verdicts = Desk::new().verdicts(&format!("{three} --exclude single-rank --without scalar"));
     assert_eq!(verdicts, ["pass"]);
 }
@@ -42,12 +53,26 @@ fn an_empty_selection_names_its_cause() {
     for (arguments, cause) in [
         ("--filter scal", "must match a whole id"),
         ("--filter bad-role-invalid", "--suite manifest"),
-        ("--filter scalar --without scalar", "--with and --without leave none"),
-        ("--filter scalar --with veiw", "no case has the feature \"veiw\""),
-        ("--filter scalar --suite exact --target-convention vllm", "none has the target vllm"),
-        ("--filter scalar --after scalr", "no case has the id \"scalr\""),
+        (
+            "--filter scalar --without scalar",
+            "--with and --without leave none",
+        ),
+        (
+            "--filter scalar --with veiw",
+            "no case has the feature \"veiw\"",
+        ),
+        (
+            "--filter scalar --suite exact --target-convention vllm",
+            "none has the target vllm",
+        ),
+        (
+            "--filter scalar --after scalr",
+            "no case has the id \"scalr\"",
+        ),
     ] {
-        desk.sh(&format!("rc run {arguments}")).exits(2).complains(cause);
+        desk.sh(&format!("rc run {arguments}"))
+            .exits(2)
+            .complains(cause);
     }
 }
 
@@ -55,5 +80,9 @@ fn an_empty_selection_names_its_cause() {
 fn quick_picks_from_what_the_source_format_holds() {
     let quick = listed("--quick --source-format zero");
     assert!((12..80).contains(&quick.len()), "{}", quick.len());
-    assert!(quick.iter().any(|case| case["suite"] == "exact" && has(case, "many_ranks")));
+    assert!(
+        quick
+            .iter()
+            .any(|case| case["suite"] == "exact" && has(case, "many_ranks"))
+    );
 }

@@ -13,7 +13,9 @@ fn script(body: &str) -> String {
 
 fn rerun_of(ran: &Ran) -> &str {
     let mut lines = ran.stdout.lines();
-    lines.find_map(|line| line.strip_prefix("  rerun: ")).unwrap()
+    lines
+        .find_map(|line| line.strip_prefix("  rerun: "))
+        .unwrap()
 }
 
 #[test]
@@ -29,7 +31,10 @@ fn a_rejection_counts_only_if_the_control_passes_afterwards() {
         assert_eq!(verdicts, ["inconclusive"], "{breaks_down}");
     }
     let leaves_a_lock = script(&format!("mkdir lock && {RESHARD} && rmdir lock"));
-    assert_eq!(desk.verdicts(&format!("{DAMAGED} {leaves_a_lock}")), ["inconclusive"]);
+    assert_eq!(
+        desk.verdicts(&format!("{DAMAGED} {leaves_a_lock}")),
+        ["inconclusive"]
+    );
 }
 
 #[test]
@@ -60,17 +65,27 @@ fn a_backend_that_dies_at_once_is_said_not_to_run() {
     assert_eq!(ran.stdout.matches("rerun:").count(), 1);
 
     let writes_zeros = script(r#"head -c 9 /dev/zero > "$2/model.safetensors""#);
-    let ran = desk.sh(&format!("rc run --filter scalar {writes_zeros}")).exits(1);
+    let ran = desk
+        .sh(&format!("rc run --filter scalar {writes_zeros}"))
+        .exits(1);
     assert!(!ran.stdout.contains("does not run"));
 }
 
 #[test]
 fn each_rejection_is_recorded_with_what_it_said() {
     let desk = Desk::new();
-    let backend = script(&format!(r#"{RESHARD} || {{ echo "IndexError in $1" >&2; exit 3; }}"#));
-    assert_eq!(desk.verdicts(&format!("{DAMAGED} --junit out.xml {backend}")), ["pass"]);
+    let backend = script(&format!(
+        r#"{RESHARD} || {{ echo "IndexError in $1" >&2; exit 3; }}"#
+    ));
+    assert_eq!(
+        desk.verdicts(&format!("{DAMAGED} --junit out.xml {backend}")),
+        ["pass"]
+    );
     let said = "it exited with status 3: IndexError in {source}";
-    assert_eq!(desk.json("report.json")["cases"][0]["rejection"]["message"], said);
+    assert_eq!(
+        desk.json("report.json")["cases"][0]["rejection"]["message"],
+        said
+    );
     assert!(desk.read("out.xml").contains(said));
 }
 
@@ -89,14 +104,18 @@ if grep -q '"global_shape":\[\]' "$source/job.json"; then stale=1; fi; work"#,
         .exits(1)
         .prints("--filter single-rank --after scalar --worker");
     desk.sh(rerun_of(&ran)).exits(1).prints("wrong single-rank");
-    desk.sh("rc run --filter single-rank --worker -- sh worker.sh").exits(0);
+    desk.sh("rc run --filter single-rank --worker -- sh worker.sh")
+        .exits(0);
     assert!(desk.read("r.json").contains("--after scalar"));
 }
 
 #[test]
 fn a_failure_that_will_not_come_again_is_said_to_be_so() {
     let desk = Desk::new();
-    worker(&desk, r#"if [ "$id" = 2 ] && mkdir once; then reply done; else work; fi"#);
+    worker(
+        &desk,
+        r#"if [ "$id" = 2 ] && mkdir once; then reply done; else work; fi"#,
+    );
     desk.sh("rc run --filter scalar --filter single-rank --jobs 1 --worker -- sh worker.sh")
         .exits(1)
         .prints("not deterministic");
@@ -112,7 +131,10 @@ fn a_broken_case_is_in_every_report() {
         .prints("1 passed, 0 failed, 0 unsupported, 1 broken");
     assert_eq!(desk.json("r.json")["broken"][0]["id"], "torn");
     let xml = desk.read("r.xml");
-    assert!(xml.contains("errors=\"1\"") && xml.contains("name=\"torn\""), "{xml}");
+    assert!(
+        xml.contains("errors=\"1\"") && xml.contains("name=\"torn\""),
+        "{xml}"
+    );
 }
 
 #[test]
@@ -120,7 +142,9 @@ fn a_parent_that_ignores_sigchld_changes_nothing() {
     let ignoring = "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])";
     let backend = script(RESHARD);
     Desk::new()
-        .sh(&format!(r#"python3 -c '{ignoring}' "$RESHARDCHECK" run --filter scalar {DAMAGED} {backend}"#))
+        .sh(&format!(
+            r#"python3 -c '{ignoring}' "$RESHARDCHECK" run --filter scalar {DAMAGED} {backend}"#
+        ))
         .exits(0)
         .prints("2 passed");
 }
@@ -130,12 +154,24 @@ fn time_spent_suspended_does_not_count() {
     let desk = Desk::new();
     let waits = format!("{RESHARD}; touch started; until [ -e resumed ]; do sleep 0.05; done");
     let mut run = desk.command(BINARY);
-    run.args(["run", "--filter", "scalar", "--timeout", "3", "--", "sh", "-c", &waits]);
+    run.args([
+        "run",
+        "--filter",
+        "scalar",
+        "--timeout",
+        "3",
+        "--",
+        "sh",
+        "-c",
+        &waits,
+    ]);
     let mut run = run.args(["sh", "{source}", "{output}"]).spawn().unwrap();
     eventually(|| desk.path("started").exists());
     let id = run.id();
-    desk.sh(&format!("kill -STOP {id}; sleep 3.2; kill -CONT {id}; sleep 0.2; touch resumed"))
-        .exits(0);
+    desk.sh(&format!(
+        "kill -STOP {id}; sleep 3.2; kill -CONT {id}; sleep 0.2; touch resumed"
+    ))
+    .exits(0);
     assert_eq!(run.wait().unwrap().code(), Some(0));
 }
 
@@ -144,9 +180,19 @@ fn time_spent_suspended_does_not_count() {
 fn a_full_scratch_disk_gives_no_verdict() {
     let desk = Desk::new();
     let fills = r#"cat /dev/zero > "$2/model.safetensors""#;
-    for body in [fills, &format!(r#"{fills}; rm "$2"/*; exit 1"#), &format!("{fills}; exit 0")] {
-        let run = format!(r#""$RESHARDCHECK" run --filter scalar --scratch tmp {}"#, script(body));
-        desk.write("small.sh", format!("mount -t tmpfs -o size=1m tmpfs tmp && {run}"));
+    for body in [
+        fills,
+        &format!(r#"{fills}; rm "$2"/*; exit 1"#),
+        &format!("{fills}; exit 0"),
+    ] {
+        let run = format!(
+            r#""$RESHARDCHECK" run --filter scalar --scratch tmp {}"#,
+            script(body)
+        );
+        desk.write(
+            "small.sh",
+            format!("mount -t tmpfs -o size=1m tmpfs tmp && {run}"),
+        );
         desk.sh("unshare --map-root-user --mount sh small.sh")
             .exits(2)
             .complains("no space is left");

@@ -1,15 +1,9 @@
 //! The JSON report, and everything that is made from it.
 
-#[cfg(feature = "reports")]
-mod comparison;
 mod entry;
 mod grouping;
 #[cfg(feature = "reports")]
-mod html;
-#[cfg(feature = "reports")]
 mod junit;
-#[cfg(feature = "reports")]
-mod markdown;
 mod merge;
 mod options;
 #[cfg(feature = "reports")]
@@ -20,11 +14,7 @@ mod record;
 pub use entry::{CaseReport, Rejection, SkippedBy, Verdict};
 pub use grouping::{Group, group_failures};
 #[cfg(feature = "reports")]
-pub use html::*;
-#[cfg(feature = "reports")]
 pub use junit::Junit;
-#[cfg(feature = "reports")]
-pub use markdown::*;
 pub use merge::{MergeError, NamedReport, merge_parts};
 pub use options::{Flag, RunOptions};
 pub use picture::*;

@@ -27,6 +27,9 @@ pub struct Report {
     pub description: Option<String>,
     #[serde(default, skip_serializing_if = "RunOptions::is_default")]
     pub options: RunOptions,
+    /// The flags of `run` that name the backend and the options, quoted for a POSIX shell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend_flags: Option<String>,
     /// Of the cases that were selected, in all parts of a split run.
     pub corpus_digest: Digest,
     /// Present in one part of a split run.
@@ -116,6 +119,7 @@ impl Report {
             schema_version: SCHEMA_VERSION.to_owned(),
             backend,
             description: None,
+            backend_flags: None,
             options: RunOptions::default(),
             corpus_digest,
             partition: None,

@@ -139,7 +139,7 @@ impl Run {
 
         match (conclusion.completeness(), &conclusion.stoppage) {
             (_, Some(stoppage)) => bail!("{stoppage}"),
-            (Completeness::Empty, _) if !conclusion.has_finding() => {
+            (Completeness::Empty, _) if self.update_baseline || !conclusion.has_finding() => {
                 let first = &conclusion.report.cases[0];
                 bail!(
                     "every case is unsupported, so nothing was checked ({}: {})",

@@ -89,6 +89,7 @@ fn print_summary(conclusion: &Conclusion) {
     match conclusion.deviations() {
         0 if conclusion.baseline.is_some() && is_complete => say!("The run keeps to the baseline."),
         0 => {}
+        count if !is_complete => say!("{} from the baseline.", counted(count, "deviation")),
         count => say!(
             "{} from the baseline; --update-baseline records this run.",
             counted(count, "deviation")
