@@ -66,7 +66,7 @@ fn qwen3_moe() -> Vec<Specimen> {
         )
         .sized(&[(Hidden, 20)])
         .both_ways(&["megatron:tp=2,ep=2,etp=1,te", "megatron:tp=2,pp=2,ep=2,te"])
-        .both_ways(&["torchtitan", "torchtitan:dp=3"])
+        .both_ways(&["torchtitan", "torchtitan:dp=2", "torchtitan:dp=5"])
         .exported(&[
             "megatron:ep=2",
             "megatron:tp=4,ep=2,etp=2",
@@ -136,9 +136,10 @@ fn deepseek_v3() -> Vec<Specimen> {
         .sized(&[(RopeDim, 16), (KvRank, 48)])
         .both_ways(&["vllm:tp=2", "vllm:tp=2,ep=2"]),
         specimen("deepseek_v3", "direct", "the query has no low-rank pair")
-            .sized(&[(KvHeads, 4), (QueryRank, 0)])
+            .sized(&[(KvHeads, 4), (QueryRank, 0), (RopeDim, 16), (KvRank, 48)])
             .both_ways(&["megatron:tp=2,te"])
-            .exported(&["torchtitan:dp=2"]),
+            .exported(&["torchtitan:dp=2"])
+            .loaded(&["vllm:tp=2"]),
         specimen(
             "deepseek_v3",
             "bf16",

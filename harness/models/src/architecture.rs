@@ -20,6 +20,8 @@ pub(crate) struct Architecture {
     pub(crate) tensors: &'static [&'static [KeyRule]],
     /// Where vLLM's tensors are not those of `tensors`.
     pub(crate) vllm: &'static [&'static [KeyRule]],
+    /// What vLLM 0.35 saves in place of a part of a key. Keys without it, from other releases, are read too.
+    pub(crate) vllm_spellings: &'static [[&'static str; 2]],
     pub(crate) biases: &'static [Biases],
     /// What an absent `tie_word_embeddings` means.
     pub(crate) is_tied: bool,

@@ -31,6 +31,7 @@ const LLAMA: Architecture = Architecture {
     layer: "model.layers.{L}.",
     tensors: &[DECODER, QKV, MLP],
     vllm: &[VLLM_FUSED],
+    vllm_spellings: &[],
     biases: &[
         given("attention_bias", &[Query, Key, Value, Output]),
         given("mlp_bias", &[Gate, Up, Down]),
@@ -87,16 +88,11 @@ const MIXTRAL: Architecture = Architecture {
     vllm: &[
         VLLM_FUSED,
         &[
-            rule(
-                "block_sparse_moe.experts.routed_experts.w13_{P}",
-                EXPERT_GATE_UP,
-            ),
-            rule(
-                "block_sparse_moe.experts.routed_experts.w2_{P}",
-                &[ExpertDown],
-            ),
+            rule("block_sparse_moe.experts.w13_{P}", EXPERT_GATE_UP),
+            rule("block_sparse_moe.experts.w2_{P}", &[ExpertDown]),
         ],
     ],
+    vllm_spellings: &[ROUTED_EXPERTS],
     biases: &[],
     ..QWEN2
 };
@@ -114,6 +110,7 @@ const QWEN3_MOE: Architecture = Architecture {
     ],
     tensors: &[DECODER, QKV, QK_NORMS, MLP, STACKED_EXPERTS, EXPERTS],
     vllm: &[VLLM_FUSED, VLLM_EXPERTS],
+    vllm_spellings: &[ROUTED_EXPERTS, ROUTER_AMONG_EXPERTS],
     // Releases of transformers differ in what they call the number of experts, so both are filled in.
     extra_config: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
         "num_experts": null, "num_local_experts": null, "decoder_sparse_step": 1, "mlp_only_layers": []}"#,
@@ -162,7 +159,7 @@ const GPT2: Architecture = Architecture {
         Down,
     ])],
     is_tied: true,
-    extra_config: r#"{"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5}"#,
+    extra_config: r#"{"activation_function": "gelu", "layer_norm_epsilon": 1e-5}"#,
     ..QWEN2
 };
 
@@ -184,6 +181,7 @@ const GPT_NEOX: Architecture = Architecture {
         rule("embed_out", &[Head]),
         rule("lm_head", &[Head]),
     ]],
+    vllm_spellings: &[["gpt_neox.", "model."], ["embed_out.", "lm_head."]],
     biases: &[
         always(&[AttentionNorm, MlpNorm, FinalNorm, Up, Down]),
         unless_denied("attention_bias", &[Query, Key, Value, Output]),
@@ -197,7 +195,7 @@ const PHI3: Architecture = Architecture {
     model_type: "phi3",
     class: "Phi3ForCausalLM",
     tensors: &[DECODER, VLLM_FUSED],
-    vllm: &[],
+    vllm: &[&[rule("mlp.gate_up_proj", &[Gate, Up]).cut_as_one()]],
     biases: &[],
     ..QWEN2
 };
@@ -242,7 +240,19 @@ const DEEPSEEK_V3: Architecture = Architecture {
     vllm: &[
         VLLM_FUSED,
         VLLM_EXPERTS,
-        &[rule("self_attn.fused_qkv_a_proj", &[QueryDown, KvDown])],
+        &[
+            rule("self_attn.fused_qkv_a_proj", &[QueryDown, KvDown]),
+            rule("mlp.shared_experts.gate_up_proj", &[SharedGate, SharedUp]),
+        ],
+    ],
+    vllm_spellings: &[
+        ROUTED_EXPERTS,
+        ROUTER_AMONG_EXPERTS,
+        ["shared_experts.", "experts._shared_experts._layer."],
+        [".o_proj.", ".mla_attn.o_proj."],
+        [".q_a_layernorm.", ".mla_attn.q_a_layernorm."],
+        [".q_b_proj.", ".mla_attn.q_b_proj."],
+        [".q_proj.", ".mla_attn.q_proj."],
     ],
     biases: &[given("attention_bias", &[QueryDown, KvDown, Output])],
     extra_config: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
@@ -329,7 +339,10 @@ const VLLM_FUSED: &[KeyRule] = &[
 ];
 
 const VLLM_EXPERTS: &[KeyRule] = &[
-    rule("mlp.experts.gate", &[Router]),
-    rule("mlp.experts.routed_experts.w13_{P}", EXPERT_GATE_UP),
-    rule("mlp.experts.routed_experts.w2_{P}", &[ExpertDown]),
+    rule("mlp.experts.w13_{P}", EXPERT_GATE_UP),
+    rule("mlp.experts.w2_{P}", &[ExpertDown]),
 ];
+
+const ROUTED_EXPERTS: [&str; 2] = [".experts.w", ".experts.routed_experts.w"];
+
+const ROUTER_AMONG_EXPERTS: [&str; 2] = ["mlp.gate.", "mlp.experts.gate."];

@@ -4,7 +4,7 @@ use reshardcheck_format::{Arrangement, Dtype, PaddingSemantic, Piece, View, row_
 
 use crate::block::Block;
 use crate::config::{ModelConfig, Weight};
-use crate::ranks::{RankFile, RankTensor};
+use crate::rank_file::{RankFile, RankTensor};
 
 /// The pieces of every rank, whose file is `rank-NNNNN.safetensors`.
 pub fn pieces(

@@ -1,4 +1,4 @@
-//! The tensors in each rank's file.
+//! Works out the tensors in each rank's file.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,43 +12,10 @@ use crate::cut::{AxisCut, Share, Slice, Slices};
 use crate::error::ModelError;
 use crate::fit::{check_fit, padded_vocabulary, stage_layers};
 use crate::module::{Division, Module, Parameter, Scope};
-use crate::rule::{Address, KeyRule};
+use crate::rank_file::{RankFile, RankPlace, RankTensor, places};
+use crate::rule::{Address, KeyRule, Packing};
 use crate::size::Size;
-use crate::whole::WholeTensor;
-
-#[derive(Clone, Debug)]
-pub struct RankFile {
-    pub rank: u64,
-    pub place: RankPlace,
-    pub tensors: Vec<RankTensor>,
-}
-
-/// A rank's index along each kind of parallelism.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RankPlace {
-    pub tp: u64,
-    pub pp: u64,
-    pub ep: u64,
-    pub etp: u64,
-    pub dp: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct RankTensor {
-    /// The framework's key. That of a virtual stage begins with its entry: `model0.` and so on.
-    pub key: String,
-    pub virtual_stage: u64,
-    pub shape: Vec<u64>,
-    /// Of the tensor that all ranks' parts make together.
-    pub whole_shape: Vec<u64>,
-    pub slices: Vec<Slice>,
-    /// The shape that `slices` and `blocks` index. It is `shape`, unless the convention reshapes.
-    pub indexed_shape: Vec<u64>,
-    /// None if it is empty, or all padding.
-    pub blocks: Vec<Block>,
-    /// The first weight in the whole tensor.
-    pub weight: usize,
-}
+use crate::whole::{WholeTensor, tensor_parallel_cut};
 
 /// Every rank's file. ZeRO's flat buffers follow no convention, and are not laid out here.
 pub fn arrange(
@@ -95,64 +62,6 @@ pub fn arrange(
         }),
         None => Ok(files),
     }
-}
-
-pub fn world_size(config: &ModelConfig, arrangement: &Arrangement) -> u64 {
-    places(config, arrangement).len() as u64
-}
-
-/// The experts' ranks are laid over those of the dense layers, so that with `etp` below `tp` they form no grid.
-fn places(config: &ModelConfig, arrangement: &Arrangement) -> Vec<RankPlace> {
-    let Arrangement { tp, ep, dp, .. } = *arrangement;
-    let etp = if config.size(Size::Experts) > 0 {
-        arrangement.etp
-    } else {
-        tp
-    };
-    let mut in_stage = tp;
-    while !in_stage.is_multiple_of(etp * ep) {
-        in_stage += tp;
-    }
-    let place = |rank: u64| RankPlace {
-        tp: rank % tp,
-        etp: rank % etp,
-        ep: rank / etp % ep,
-        dp: rank / in_stage % dp,
-        pp: rank / in_stage / dp,
-    };
-    (0..in_stage * dp * arrangement.pp).map(place).collect()
-}
-
-/// A tensor-parallel rank's cut of a whole tensor of this shape. `None` if it holds a copy.
-pub fn tensor_parallel_cut(
-    config: &ModelConfig,
-    rule: &KeyRule,
-    parameter: Parameter,
-    shape: &[u64],
-    share: Share,
-) -> Option<AxisCut> {
-    let axis = rule.cut_axis(parameter, shape.len())?;
-    if !rule.is_cut_by_module() || rule.modules.len() == 1 {
-        return Some(AxisCut::chunk(axis, shape[axis], share));
-    }
-    let mut cut = AxisCut::new(axis);
-    let mut start = 0;
-    for &module in rule
-        .modules
-        .iter()
-        .filter(|&&module| config.has_module(module))
-    {
-        // Ranks that outnumber the KV heads hold copies of whole heads.
-        let of = match module {
-            Module::Key | Module::Value => share.of.min(config.size(Size::KvHeads)),
-            _ => share.of,
-        };
-        let index = share.index * of / share.of;
-        let rows = module.rows(config.sizes());
-        cut = cut.and(start, rows, Share { index, of });
-        start += rows;
-    }
-    Some(cut)
 }
 
 struct RankWriter<'a> {
@@ -289,13 +198,28 @@ impl RankWriter<'_> {
         }
     }
 
+    /// The first, but torchtitan cuts the rows of gate and up, and those of experts that the ranks outnumber.
+    fn fsdp_axis(&self, rule: &KeyRule, shape: &[u64]) -> usize {
+        let Arrangement { convention, dp, .. } = *self.arrangement;
+        match rule.has_expert_axis() {
+            true if convention == Convention::Torchtitan && dp > shape[0] => shape.len() - 2,
+            false if rule.packing == Packing::Stacked => 1,
+            _ => 0,
+        }
+    }
+
     fn cuts(&self, rule: &KeyRule, parameter: Parameter, shape: &[u64]) -> Vec<AxisCut> {
         let Self {
             arrangement, place, ..
         } = *self;
         let share = |index, of| Share { index, of };
         if arrangement.dp > 1 && rule.modules != [Module::RouterBias] {
-            return vec![AxisCut::chunk(0, shape[0], share(place.dp, arrangement.dp))];
+            let axis = self.fsdp_axis(rule, shape);
+            return vec![AxisCut::chunk(
+                axis,
+                shape[axis],
+                share(place.dp, arrangement.dp),
+            )];
         }
         let mut cuts = Vec::new();
         if rule.has_expert_axis() {

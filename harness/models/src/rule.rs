@@ -32,6 +32,8 @@ pub struct KeyRule {
 pub(crate) enum Packing {
     /// All rows of the first, then all of the next. A rank holds its share of each.
     Joined,
+    /// The same rows, of which a rank holds one run.
+    JoinedAsOne,
     /// For each KV head in turn: its query heads, its key, its value.
     Grouped,
     /// Along an axis of their own.
@@ -91,6 +93,11 @@ impl KeyRule {
 
     pub(crate) const fn grouped(mut self) -> Self {
         self.packing = Packing::Grouped;
+        self
+    }
+
+    pub(crate) const fn cut_as_one(mut self) -> Self {
+        self.packing = Packing::JoinedAsOne;
         self
     }
 

@@ -4,7 +4,8 @@ use reshardcheck_format::{Dims, Region};
 
 use crate::block::{Along, Block};
 use crate::config::ModelConfig;
-use crate::module::Module;
+use crate::cut::{AxisCut, Share};
+use crate::module::{Module, Parameter};
 use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
 use crate::rule::{Address, KeyRule, Packing};
 use crate::size::Size;
@@ -135,6 +136,38 @@ impl WholeTensor {
         }
         Some(())
     }
+}
+
+/// A tensor-parallel rank's cut of a whole tensor of this shape. `None` if it holds a copy.
+pub fn tensor_parallel_cut(
+    config: &ModelConfig,
+    rule: &KeyRule,
+    parameter: Parameter,
+    shape: &[u64],
+    share: Share,
+) -> Option<AxisCut> {
+    let axis = rule.cut_axis(parameter, shape.len())?;
+    if !rule.is_cut_by_module() || rule.modules.len() == 1 {
+        return Some(AxisCut::chunk(axis, shape[axis], share));
+    }
+    let mut cut = AxisCut::new(axis);
+    let mut start = 0;
+    for &module in rule
+        .modules
+        .iter()
+        .filter(|&&module| config.has_module(module))
+    {
+        // Ranks that outnumber the KV heads hold copies of whole heads.
+        let of = match module {
+            Module::Key | Module::Value => share.of.min(config.size(Size::KvHeads)),
+            _ => share.of,
+        };
+        let index = share.index * of / share.of;
+        let rows = module.rows(config.sizes());
+        cut = cut.and(start, rows, Share { index, of });
+        start += rows;
+    }
+    Some(cut)
 }
 
 fn slabs(config: &ModelConfig, rule: &KeyRule, address: Address) -> Vec<Slab> {

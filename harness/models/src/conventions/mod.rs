@@ -2,12 +2,12 @@
 
 mod megatron;
 mod meta;
+mod vllm;
 
 use reshardcheck_format::Convention;
 
 use crate::config::ModelConfig;
-use crate::module::Module;
-use crate::rule::{Address, KeyRule, spelled_out};
+use crate::rule::{Address, KeyRule};
 
 /// A convention's rules.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ impl KeyRules {
         let rules = match convention {
             Convention::Hf => architecture.rules(),
             Convention::Megatron => megatron::rules(),
-            Convention::Vllm => vllm_rules(config),
+            Convention::Vllm => vllm::rules(config),
             Convention::Torchtitan => meta::torchtitan_rules(),
             Convention::Meta => meta::meta_rules(),
         };
@@ -54,21 +54,4 @@ impl KeyRules {
         let rules = self.rules.iter();
         rules.filter_map(move |rule| Some((rule, rule.address_of(key)?)))
     }
-}
-
-/// vLLM keeps the names of transformers but for what it fuses, and holds every linear as [out, in].
-fn vllm_rules(config: &ModelConfig) -> Vec<KeyRule> {
-    let architecture = config.architecture;
-    let mut rules = spelled_out(architecture.vllm, architecture.layer);
-    rules.retain(|rule| rule.modules.iter().all(|&module| config.has_module(module)));
-    let fusing = rules
-        .iter()
-        .filter(|rule| rule.modules.len() > 1 || rule.has_expert_axis());
-    let fused: Vec<Module> = fusing.flat_map(|rule| rule.modules).copied().collect();
-    let kept = architecture.rules().into_iter();
-    rules.extend(kept.filter(|rule| !fused.contains(&rule.modules[0])));
-    for rule in &mut rules {
-        rule.is_transposed = false;
-    }
-    rules
 }
