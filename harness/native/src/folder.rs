@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
-use reshardcheck_format::{Detail, Error, Refusal};
+use reshardcheck_format::{Detail, Error, Limits, Refusal};
 use reshardcheck_support::files::is_plain_name;
-use reshardcheck_support::text::quoted;
+use reshardcheck_support::text::{quoted, shortened, to_text};
+use serde::de::DeserializeOwned;
 
 use crate::excess::check_bytes;
 
@@ -23,33 +23,37 @@ pub(crate) struct Folder {
 
 /// One file of a checkpoint. It displays as its name, for messages.
 #[derive(Clone, Debug)]
-pub(crate) struct Shard {
+pub(crate) struct NamedFile {
     pub(crate) path: PathBuf,
     /// Relative to the checkpoint.
     pub(crate) name: String,
 }
 
 impl Folder {
-    pub(crate) fn list(path: &Path) -> Result<Self, Error> {
-        let failed = Error::io("list", path);
-        let mut folder = Self {
+    /// A folder whose files are only reached by name.
+    pub(crate) fn unlisted(path: &Path) -> Self {
+        Self {
             path: path.to_owned(),
             files: BTreeSet::new(),
             folders: BTreeSet::new(),
-        };
+        }
+    }
+
+    pub(crate) fn list(path: &Path) -> Result<Self, Error> {
+        let failed = Error::io("list", path);
+        let mut folder = Self::unlisted(path);
         for entry in fs::read_dir(path).map_err(failed)? {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy().into_owned();
             // macOS leaves a "._" twin beside each file that it copies to another file system.
-            if !name.starts_with("._") {
-                let kind = entry.file_type().map_err(failed)?;
-                let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-                (if is_folder {
-                    &mut folder.folders
-                } else {
-                    &mut folder.files
-                })
-                .insert(name);
+            if name.starts_with("._") {
+                continue;
+            }
+            let kind = entry.file_type().map_err(failed)?;
+            if kind.is_dir() || kind.is_symlink() && entry.path().is_dir() {
+                folder.folders.insert(name);
+            } else {
+                folder.files.insert(name);
             }
         }
         Ok(folder)
@@ -64,27 +68,25 @@ impl Folder {
     }
 
     /// A file that the listing or our own code names.
-    pub(crate) fn shard(&self, name: &str) -> Shard {
-        Shard {
+    pub(crate) fn file(&self, name: &str) -> NamedFile {
+        NamedFile {
             path: self.path.join(name),
             name: name.to_owned(),
         }
     }
 
     /// A file that the checkpoint's metadata names, which may not lead out of the folder.
-    pub(crate) fn named_shard(&self, name: &str) -> Result<Shard, Refusal> {
+    pub(crate) fn listed_file(&self, name: &str) -> Result<NamedFile, Refusal> {
         let inside = name.strip_prefix("./").unwrap_or(name);
         if inside.split('/').all(is_plain_name) {
-            return Ok(self.shard(inside));
+            return Ok(self.file(inside));
         }
-        Err(Detail::PathTraversal.because(format!(
-            "{} is not a path inside the checkpoint",
-            quoted(name)
-        )))
+        let why = format!("{} is not a path inside the checkpoint", quoted(name));
+        Err(Detail::PathTraversal.because(why))
     }
 }
 
-impl Shard {
+impl NamedFile {
     pub(crate) fn at(path: &Path) -> Self {
         Self {
             path: path.to_owned(),
@@ -96,90 +98,95 @@ impl Shard {
         }
     }
 
-    /// The file's length. Refuses what is missing, and what would block when opened.
-    pub(crate) fn len(&self) -> Result<u64, Error> {
-        use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
-        match fs::metadata(&self.path) {
-            Ok(found) if found.is_file() => Ok(found.len()),
-            Ok(_) => Err(Detail::SourceSpecialFile
-                .because(format!("{self} is not a regular file"))
-                .into()),
-            Err(_) if self.path.is_symlink() => Err(Detail::MissingShard
-                .because(format!("{self} is a link that leads nowhere"))
-                .into()),
-            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory | InvalidFilename) => {
-                Err(Detail::MissingShard
-                    .because(format!("{self} is missing"))
-                    .into())
-            }
-            Err(cause) => Err(Error::io("read", &self.path)(cause)),
+    /// A fault whose message is this file's name and then `predicate`.
+    pub(crate) fn fault(&self, detail: Detail, predicate: impl fmt::Display) -> Refusal {
+        detail
+            .because(format!("{self} {predicate}"))
+            .in_file(&self.path)
+    }
+
+    /// Says that a fault lies in this file.
+    pub(crate) fn blame(&self, fault: Refusal) -> Refusal {
+        fault.within(self).in_file(&self.path)
+    }
+
+    /// [`Self::blame`], if the error is a fault and not a failure of the machine.
+    pub(crate) fn blame_error(&self, error: Error) -> Error {
+        match error {
+            Error::Refused(fault) => self.blame(fault).into(),
+            failure => failure,
         }
     }
 
+    /// The file's length. Refuses what is missing, and what would block when opened.
+    pub(crate) fn len(&self) -> Result<u64, Error> {
+        use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
+        let fault = match fs::metadata(&self.path) {
+            Ok(found) if found.is_file() => return Ok(found.len()),
+            Ok(_) => self.fault(Detail::SourceSpecialFile, "is not a regular file"),
+            Err(_) if self.path.is_symlink() => {
+                self.fault(Detail::MissingShard, "is a link that leads nowhere")
+            }
+            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory | InvalidFilename) => {
+                self.fault(Detail::MissingShard, "is missing")
+            }
+            Err(cause) => return Err(Error::io("read", &self.path)(cause)),
+        };
+        Err(fault.into())
+    }
+
+    /// The open file and its length.
     pub(crate) fn open(&self) -> Result<(File, u64), Error> {
         let len = self.len()?;
-        Ok((
-            File::open(&self.path).map_err(Error::io("open", &self.path))?,
-            len,
-        ))
+        let file = File::open(&self.path).map_err(Error::io("open", &self.path))?;
+        Ok((file, len))
     }
 
     /// At most the first `len` bytes.
     pub(crate) fn head(&self, len: u64) -> Result<Vec<u8>, Error> {
         let (file, file_len) = self.open()?;
         let mut bytes = Vec::with_capacity(len.min(file_len) as usize);
-        file.take(len)
-            .read_to_end(&mut bytes)
-            .map_err(Error::io("read", &self.path))?;
+        let read = file.take(len).read_to_end(&mut bytes);
+        read.map_err(Error::io("read", &self.path))?;
         Ok(bytes)
     }
 
-    /// The whole of a file of metadata.
-    pub(crate) fn contents(&self, limit: u64) -> Result<Vec<u8>, Error> {
+    /// The whole of a text file of metadata.
+    pub(crate) fn text(&self, limit: u64) -> Result<String, Error> {
         let len = self.len()?;
-        check_bytes(self, len, limit)?;
-        self.head(len)
+        check_bytes(self, len, limit).map_err(|fault| fault.in_file(&self.path))?;
+        Ok(to_text(self.head(len)?).map_err(|cause| self.malformed(cause))?)
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self, limits: Limits) -> Result<T, Error> {
+        let text = self.text(limits.manifest_bytes)?;
+        Ok(serde_json::from_str(&text).map_err(|cause| self.malformed(cause))?)
+    }
+
+    fn malformed(&self, cause: impl fmt::Display) -> Refusal {
+        self.blame(Detail::ManifestMalformed.because(shortened(&cause.to_string(), 300)))
     }
 }
 
-impl fmt::Display for Shard {
+impl fmt::Display for NamedFile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&quoted(&self.name))
     }
 }
 
-/// Maps on all cores. The error is that of the first item to fail in order, not in time, so runs agree.
-pub(crate) fn read_each<T: Sync, U: Send>(
-    items: &[T],
-    read: impl Fn(&T) -> Result<U, Error> + Sync + Send,
-) -> Result<Vec<U>, Error> {
-    items
-        .par_iter()
-        .map(read)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .collect()
-}
-
-/// Quoted names for a message: the first few, and how many more there are.
-pub(crate) fn some_of<S: AsRef<str>>(names: &[S]) -> String {
-    const SHOWN: usize = 4;
-    let shown: Vec<String> = names
-        .iter()
-        .take(SHOWN)
-        .map(|name| quoted(name.as_ref()))
-        .collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
-}
-
 /// A number in a file name: digits and nothing else.
 pub(crate) fn number(text: &str) -> Option<u64> {
-    text.bytes()
-        .all(|byte| byte.is_ascii_digit())
-        .then(|| text.parse::<u32>().ok())
-        .flatten()
-        .map(u64::from)
+    if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    text.parse::<u32>().ok().map(u64::from)
+}
+
+/// The first of `expected` that are not present. A huge claim of ranks names only so many.
+pub(crate) fn absent<T>(
+    expected: impl Iterator<Item = T>,
+    is_present: impl Fn(&T) -> bool,
+) -> impl Iterator<Item = T> {
+    const NAMED: usize = 64;
+    expected.filter(move |item| !is_present(item)).take(NAMED)
 }

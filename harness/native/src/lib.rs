@@ -1,53 +1,48 @@
-//! Real checkpoint formats, read as fragments and written from them.
+//! Real checkpoint formats: finding the parts of a folder, reading them, and staging cases as them.
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
 mod builder;
 mod dcp;
-mod detect;
+mod error;
 mod excess;
 mod folder;
-#[doc(hidden)]
-pub mod fuzzing;
+mod megatron;
+mod meta;
 pub mod model_view;
+mod opened;
+mod part;
+mod per_rank;
 mod pickle;
+mod ranks;
 pub mod stage;
 mod stored;
+mod survey;
 mod torch;
+mod vllm;
 mod weights;
 mod window;
 mod zero;
 
-use std::path::Path;
+pub use error::OpenError;
+pub use opened::{Flaw, FlawKind, Opened, ReadOptions, Unreadable};
+pub use part::{Part, PartKind, StoredFormat};
+pub use survey::{Survey, survey};
 
-use reshardcheck_format::{Checkpoint, Error, Limits};
-
-use crate::detect::Located;
-pub use crate::stage::{SourceFormat, Staged, stage};
-
-/// A real checkpoint whose metadata has been read. Its tensor bytes have not.
-#[derive(Clone, Debug)]
-pub struct Opened {
-    /// Such as "PyTorch DCP".
-    pub format: &'static str,
-    pub checkpoint: Checkpoint,
-    /// The entries that are not tensors, by name.
-    pub skipped: Vec<String>,
-    /// Sentences: where the format cannot show that it is complete, and what was left out.
-    pub caveats: Vec<String>,
-}
-
-/// Finds the checkpoint at `path` and reads its metadata.
-///
-/// Damage and unsupported variants are [`Error::Refused`]; a path that is no checkpoint is [`Error::Failed`].
-/// Coverage, replicas, ties and the listed checksums are left to the validator.
-pub fn open(path: &Path, limits: Limits) -> Result<Opened, Error> {
-    let mut caveats = Vec::new();
-    let mut opened = match detect::locate(path, &mut caveats)? {
-        Located::Dcp(folder) => dcp::read(&folder, limits),
-        Located::Zero(step) => zero::read(&step, limits),
-        Located::Weights(selection) => weights::read(selection, limits),
-    }?;
-    opened.caveats.append(&mut caveats);
-    Ok(opened)
+/// The model part at `path`, with its first fault as the error. To go once its callers use [`survey`].
+pub fn open(
+    path: &std::path::Path,
+    limits: reshardcheck_format::Limits,
+) -> Result<Opened, reshardcheck_format::Error> {
+    let options = ReadOptions {
+        limits,
+        ..ReadOptions::default()
+    };
+    let opened = survey(path, limits).and_then(|survey| survey.model()?.open(&options));
+    opened.map_err(|error| match error {
+        OpenError::Unsupported(refusal) => refusal.into(),
+        OpenError::Damaged(mut faults) => faults.swap_remove(0).into(),
+        OpenError::System(failure) => failure.into(),
+        other => reshardcheck_format::Error::Failed(other.to_string()),
+    })
 }

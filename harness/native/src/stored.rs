@@ -1,25 +1,25 @@
 //! A tensor as one file stores it.
 
-use reshardcheck_format::{Dtype, Lazy, element_count, row_major_strides};
+use reshardcheck_format::{Dims, Dtype, Lazy, element_count, row_major_strides};
 
 /// Whoever builds one has checked that every element lies inside the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stored {
+pub(crate) struct StoredTensor {
     /// Of the first element, in bytes from the start of the file.
     pub(crate) start: u64,
     pub(crate) dtype: Dtype,
     pub(crate) shape: Vec<u64>,
     /// In elements.
-    pub(crate) strides: Vec<u64>,
+    pub(crate) strides: Dims,
     pub(crate) lazy: Lazy,
 }
 
-impl Stored {
+impl StoredTensor {
     pub(crate) fn row_major(start: u64, dtype: Dtype, shape: Vec<u64>) -> Self {
         Self {
             start,
             dtype,
-            strides: row_major_strides(&shape),
+            strides: Dims::from_slice(&row_major_strides(&shape)),
             shape,
             lazy: Lazy::default(),
         }
@@ -29,34 +29,32 @@ impl Stored {
         element_count(&self.shape).unwrap_or(u64::MAX)
     }
 
-    /// The number of stored elements from the first to the last.
-    pub(crate) fn span(&self) -> u64 {
-        if self.elements() == 0 {
-            return 0;
+    /// The `len` indices from `first` on of one axis. They must be there.
+    pub(crate) fn narrow(&self, axis: usize, first: u64, len: u64) -> Self {
+        let mut narrowed = self.clone();
+        narrowed.shape[axis] = len;
+        if narrowed.elements() > 0 {
+            narrowed.start += first * self.strides[axis] * self.dtype.width() as u64;
         }
-        1 + self
-            .shape
-            .iter()
-            .zip(&self.strides)
-            .map(|(size, stride)| (size - 1) * stride)
-            .sum::<u64>()
+        narrowed
     }
 
-    /// The elements of this vector from `first` on, as a row-major box. They must be there.
-    pub(crate) fn reshaped_run(&self, first: u64, shape: Vec<u64>) -> Self {
+    /// The elements of this vector from `first` on, in another shape. They must be there.
+    pub(crate) fn reshaped_run(&self, first: u64, shape: &[u64]) -> Self {
+        // The stride of an axis of one element is arbitrary, and may be huge.
         let step = if self.elements() > 1 {
             self.strides[0]
         } else {
             0
         };
-        let strides = row_major_strides(&shape)
-            .iter()
-            .map(|stride| stride.saturating_mul(step))
-            .collect();
+        let plain = row_major_strides(shape);
         Self {
             start: self.start + first * step * self.dtype.width() as u64,
-            shape,
-            strides,
+            shape: shape.to_vec(),
+            strides: plain
+                .iter()
+                .map(|stride| stride.saturating_mul(step))
+                .collect(),
             ..*self
         }
     }

@@ -1,214 +1,315 @@
 //! The `.metadata` pickle: which tensors there are, their chunks, and where each chunk is stored.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::ops::Range;
 
-use reshardcheck_format::{Detail, Dtype, Limits, Refusal};
+use reshardcheck_format::{Detail, Dims, Dtype, Limits, Refusal};
 use reshardcheck_support::text::{quoted, shortened};
 
 use crate::excess::check_fragments;
-use crate::pickle::Value;
+use crate::pickle::Pickled;
 use crate::torch::{dtype_of, sizes_of};
 
-pub(crate) struct Metadata {
-    pub(super) tensors: Vec<Declared>,
-    pub(super) non_tensors: Vec<String>,
-    pub(super) records: Vec<Record>,
+const UNPLACED: u32 = u32::MAX;
+
+/// Kept small, because it is built while the pickle is still in memory.
+#[derive(Default)]
+pub(super) struct DcpMetadata {
+    pub(super) items: Vec<DcpItem>,
+    pub(super) files: Vec<String>,
+    pub(super) records: Vec<DcpRecord>,
+    /// Whether Megatron wrote it.
+    pub(super) is_megatrons: bool,
+    /// The offset and then the extent of every chunk.
+    numbers: Vec<u64>,
 }
 
-pub(super) struct Declared {
+/// One key of the saved state.
+pub(super) struct DcpItem {
     pub(super) name: String,
-    pub(super) dtype: Dtype,
-    pub(super) shape: Vec<u64>,
-    /// Only those with elements: several empty chunks may share one offset, and so one record.
-    pub(super) chunks: Vec<Chunk>,
+    pub(super) kind: DcpItemKind,
+    /// Its chunks with elements, by offset, or its one record of bytes.
+    records: Range<usize>,
 }
 
-pub(super) struct Chunk {
-    pub(super) offset: Vec<u64>,
-    pub(super) extent: Vec<u64>,
-    /// An index into [`Metadata::records`].
-    pub(super) record: usize,
+pub(super) enum DcpItemKind {
+    Tensor { dtype: Dtype, shape: Dims },
+    Bytes,
+    Unreadable(Box<Refusal>),
 }
 
-/// A range of a `.distcp` file that holds one chunk, or one entry that is not a tensor.
-pub(super) struct Record {
-    pub(super) name: String,
-    pub(super) offset: Option<Vec<u64>>,
-    pub(super) file: String,
+/// A range of a `.distcp` file.
+#[derive(Clone, Copy)]
+pub(super) struct DcpRecord {
+    /// An index into [`DcpMetadata::items`].
+    pub(super) item: u32,
+    /// An index into [`DcpMetadata::files`].
+    pub(super) file: u32,
     pub(super) start: u64,
     pub(super) len: u64,
-    pub(super) is_chunk: bool,
+    /// Where a chunk's offset is in [`DcpMetadata::numbers`].
+    numbers_at: u32,
+    /// False for an empty chunk, or one of a tensor that is not read: it only takes up its range.
+    pub(super) is_used: bool,
+    pub(super) is_compressed: bool,
 }
-
-type RecordIndex<'p> = HashMap<(&'p str, Option<Vec<u64>>), usize>;
 
 fn lacks(what: &str) -> Refusal {
     Detail::ManifestMalformed.because(format!("it has no valid {what}"))
 }
 
 /// The shared readers of sizes and dtypes blame a shard; here the fault is the manifest's.
-fn in_manifest(fault: Refusal) -> Refusal {
+fn about(name: &str, mut fault: Refusal) -> Refusal {
     if fault.detail == Detail::ShardMalformed {
-        Detail::ManifestMalformed.because(fault.message)
-    } else {
-        fault
+        fault.detail = Detail::ManifestMalformed;
     }
+    fault.within(quoted(name)).of_tensor(name)
 }
 
-fn name_of<'p>(value: Option<Value<'p>>, what: &str) -> Result<&'p str, Refusal> {
-    value
-        .and_then(Value::text)
-        .filter(|name| name.len() <= Limits::IDENTIFIER_BYTES)
+fn name_of<'p>(value: Option<Pickled<'p>>, what: &str) -> Result<&'p str, Refusal> {
+    let name = value.and_then(Pickled::text);
+    name.filter(|name| name.len() <= Limits::IDENTIFIER_BYTES)
         .ok_or_else(|| lacks(what))
 }
 
-impl Metadata {
-    pub(crate) fn from_pickle(root: Value, limits: Limits) -> Result<Self, Refusal> {
-        let entries = root
-            .attribute("state_dict_metadata")
-            .and_then(Value::entries);
-        let entries = entries.ok_or_else(|| lacks("state_dict_metadata"))?;
-        let storage = root.attribute("storage_data").and_then(Value::entries);
-        let storage = storage.ok_or_else(|| lacks("storage_data"))?;
-        check_fragments(storage.len(), limits)?;
-        let mut metadata = Self {
-            tensors: Vec::new(),
-            non_tensors: Vec::new(),
-            records: Vec::new(),
+impl DcpMetadata {
+    pub(super) fn from_pickle(root: Pickled, limits: Limits) -> Result<Self, Refusal> {
+        let table = |name| {
+            root.attribute(name)
+                .and_then(Pickled::entries)
+                .ok_or_else(|| lacks(name))
         };
-        let mut index = RecordIndex::new();
-        for (key, place) in storage {
-            let name = name_of(key.attribute("fqn"), "name in storage_data")?;
-            let record = record_of(name, key, place)
-                .map_err(|fault| in_manifest(fault).within(quoted(name)))?;
-            if index
-                .insert((name, record.offset.clone()), metadata.records.len())
-                .is_some()
-            {
-                return Err(Detail::ManifestMalformed
-                    .because(format!("it stores {} twice", record.holds())));
-            }
-            metadata.records.push(record);
-        }
+        let items = table("state_dict_metadata")?;
+        let places = table("storage_data")?;
+        check_fragments(places.len(), limits)?;
+        let is_megatrons = ["all_local_plans", "mcore_data"].map(|name| root.attribute(name));
+        let mut metadata = Self {
+            is_megatrons: is_megatrons.iter().any(Option::is_some),
+            ..Self::default()
+        };
         // Tensors that share one list of chunks could make a small file take quadratic time.
-        let (mut chunks_left, mut names) = (root.pickle_size(), HashSet::new());
-        for (key, entry) in entries {
+        let mut numbers_left = root.pickle_len().min(u64::from(u32::MAX));
+        let mut items_by_name = HashMap::new();
+        for (key, item) in items {
             let name = name_of(Some(key), "name in state_dict_metadata")?;
-            let added = match entry.class() {
-                _ if !names.insert(name) => {
-                    Err(Detail::ManifestMalformed.because("it is listed twice"))
-                }
-                Some((_, "BytesStorageMetadata")) => metadata.add_non_tensor(name, &index),
-                Some((_, "TensorStorageMetadata")) => {
-                    metadata.add_tensor(name, entry, &index, &mut chunks_left)
-                }
-                _ => {
-                    Err(Detail::FormatUnsupported.because(format!("it is a {}", entry.describe())))
-                }
-            };
-            added.map_err(|fault| in_manifest(fault).within(quoted(name)))?;
+            if items_by_name.insert(name, metadata.items.len()).is_some() {
+                return Err(about(
+                    name,
+                    Detail::ManifestMalformed.because("it is listed twice"),
+                ));
+            }
+            let added = metadata.add_item(name, item, &mut numbers_left);
+            added.map_err(|fault| about(name, fault))?;
         }
-        Ok(metadata)
+        let mut files_by_name = HashMap::new();
+        for (key, place) in places {
+            let name = name_of(key.attribute("fqn"), "name in storage_data")?;
+            let item = items_by_name.get(name).copied();
+            let placed = metadata.add_place(item, key, place, &mut files_by_name);
+            placed.map_err(|fault| about(name, fault))?;
+        }
+        match metadata
+            .records
+            .iter()
+            .find(|record| record.file == UNPLACED)
+        {
+            Some(record) => {
+                let why = format!("no file is named for {}", metadata.describe(record));
+                Err(Detail::PayloadKeyMissing.because(why))
+            }
+            None => Ok(metadata),
+        }
     }
 
-    fn add_non_tensor(&mut self, name: &str, index: &RecordIndex) -> Result<(), Refusal> {
-        if !index.contains_key(&(name, None)) {
-            return Err(Detail::PayloadKeyMissing.because("no file is named for it"));
-        }
-        self.non_tensors.push(name.to_owned());
+    fn add_item(
+        &mut self,
+        name: &str,
+        item: Pickled,
+        numbers_left: &mut u64,
+    ) -> Result<(), Refusal> {
+        let first = self.records.len();
+        let kind = match item.class().map(|class| class.name) {
+            Some("BytesStorageMetadata") => {
+                self.add_record(0);
+                Ok(DcpItemKind::Bytes)
+            }
+            Some("TensorStorageMetadata") => self.add_tensor(item, numbers_left),
+            _ => Err(Detail::FormatUnsupported.because(format!("it is a {}", item.describe()))),
+        };
+        let kind = match kind {
+            Err(why) if why.detail == Detail::FormatUnsupported => {
+                DcpItemKind::Unreadable(why.into())
+            }
+            kind => kind?,
+        };
+        self.items.push(DcpItem {
+            name: name.to_owned(),
+            kind,
+            records: first..self.records.len(),
+        });
         Ok(())
+    }
+
+    fn add_record(&mut self, numbers_at: usize) {
+        self.records.push(DcpRecord {
+            item: self.items.len() as u32,
+            file: UNPLACED,
+            start: 0,
+            len: 0,
+            numbers_at: numbers_at as u32,
+            is_used: true,
+            is_compressed: false,
+        });
     }
 
     fn add_tensor(
         &mut self,
-        name: &str,
-        entry: Value,
-        index: &RecordIndex,
-        chunks_left: &mut u64,
-    ) -> Result<(), Refusal> {
-        let properties = entry.attribute("properties");
-        let dtype = properties
-            .and_then(|found| found.attribute("dtype").or_else(|| found.state()?.item(0)));
-        let dtype = dtype_of(dtype.ok_or_else(|| lacks("dtype"))?)?;
-        let shape = sizes_of(entry.attribute("size"), "size")?;
-        let listed = entry
-            .attribute("chunks")
-            .and_then(Value::items)
-            .ok_or_else(|| lacks("chunks"))?;
-        *chunks_left = chunks_left
-            .checked_sub(listed.len() as u64)
-            .ok_or_else(|| {
-                Detail::ResourceManifestBomb
-                    .because("shared lists unfold to more chunks than the file could hold")
-            })?;
-        let mut chunks = Vec::new();
-        for chunk in listed {
+        item: Pickled,
+        numbers_left: &mut u64,
+    ) -> Result<DcpItemKind, Refusal> {
+        let properties = item.attribute("properties").ok_or_else(|| lacks("dtype"))?;
+        let dtype = dtype_of(
+            properties
+                .attribute("dtype")
+                .or_else(|| properties.state()?.item(0)),
+        )?;
+        let shape = sizes_of(item.attribute("size"), "size")?;
+        let chunks = item.attribute("chunks").and_then(Pickled::items);
+        let chunks = chunks.ok_or_else(|| lacks("chunks"))?;
+        let cost = chunks.len() * (4 + 2 * shape.len());
+        let why = "shared lists unfold to more chunks than the file could hold";
+        let left = numbers_left.checked_sub(cost as u64);
+        *numbers_left = left.ok_or_else(|| Detail::ResourceManifestBomb.because(why))?;
+
+        let first = self.records.len();
+        for chunk in chunks {
             let offset = sizes_of(chunk.attribute("offsets"), "chunk offset")?;
             let extent = sizes_of(chunk.attribute("sizes"), "chunk size")?;
+            // Several empty chunks may share one offset, and so one record.
             if extent.contains(&0) {
                 continue;
             }
-            let Some(&record) = index.get(&(name, Some(offset.clone()))) else {
-                let why = format!("no file is named for its chunk at {offset:?}");
-                return Err(Detail::PayloadKeyMissing.because(why));
-            };
-            if std::mem::replace(&mut self.records[record].is_chunk, true) {
-                return Err(
-                    Detail::CoverageOverlap.because(format!("two chunks start at {offset:?}"))
+            if offset.len() != shape.len() || extent.len() != shape.len() {
+                let why = format!(
+                    "a chunk of shape {extent:?} at {offset:?} cannot be part of {shape:?}"
                 );
+                return Err(Detail::DimensionMismatch.because(why));
             }
-            chunks.push(Chunk {
-                offset,
-                extent,
-                record,
-            });
+            self.add_record(self.numbers.len());
+            self.numbers.extend(offset.iter().chain(&extent));
         }
-        self.tensors.push(Declared {
-            name: name.to_owned(),
-            dtype,
-            shape,
-            chunks,
+        let offset_of =
+            |record: &DcpRecord| &self.numbers[record.numbers_at as usize..][..shape.len()];
+        let records = &mut self.records[first..];
+        records.sort_by_key(offset_of);
+        if let Some(pair) = records
+            .windows(2)
+            .find(|pair| offset_of(&pair[0]) == offset_of(&pair[1]))
+        {
+            let why = format!("two chunks start at {:?}", offset_of(&pair[0]));
+            return Err(Detail::CoverageOverlap.because(why));
+        }
+        Ok(DcpItemKind::Tensor { dtype, shape })
+    }
+
+    fn add_place<'p>(
+        &mut self,
+        item: Option<usize>,
+        key: Pickled,
+        place: Pickled<'p>,
+        files_by_name: &mut HashMap<&'p str, u32>,
+    ) -> Result<(), Refusal> {
+        let path = name_of(place.attribute("relative_path"), "relative_path")?;
+        let file = *files_by_name.entry(path).or_insert_with(|| {
+            self.files.push(path.to_owned());
+            self.files.len() as u32 - 1
         });
+        let index = match self.record_for(item, key)? {
+            Some(index) if self.records[index].file != UNPLACED => {
+                return Err(Detail::ManifestMalformed.because("one of its chunks is stored twice"));
+            }
+            Some(index) => index,
+            None => {
+                self.add_record(0);
+                let index = self.records.len() - 1;
+                self.records[index].is_used = false;
+                index
+            }
+        };
+        let count = |field| {
+            place
+                .attribute(field)
+                .and_then(Pickled::count)
+                .ok_or_else(|| lacks(field))
+        };
+        let record = &mut self.records[index];
+        record.file = file;
+        record.start = count("offset")?;
+        record.len = count("length")?;
+        record.is_compressed = is_compressed(place)?;
         Ok(())
     }
-}
 
-fn record_of(name: &str, key: Value, place: Value) -> Result<Record, Refusal> {
-    if let Some(transform) = place
-        .attribute("transform_descriptors")
-        .and_then(|names| names.item(0))
-    {
-        let transform = quoted(&shortened(transform.text().unwrap_or("?"), 80));
-        let why = format!(
-            "transform_descriptors are not supported, and it is stored through {transform}"
-        );
-        return Err(Detail::FormatUnsupported.because(why));
+    fn record_for(&self, item: Option<usize>, key: Pickled) -> Result<Option<usize>, Refusal> {
+        let Some(item) = item.map(|item| &self.items[item]) else {
+            return Ok(None);
+        };
+        let position = match (&item.kind, key.attribute("offset")) {
+            (DcpItemKind::Bytes, None) => Some(0),
+            (DcpItemKind::Tensor { .. }, Some(offset)) => {
+                let offset = sizes_of(Some(offset), "offset")?;
+                let records = &self.records[item.records.clone()];
+                records
+                    .binary_search_by(|record| self.offset(record).cmp(&offset))
+                    .ok()
+            }
+            _ => None,
+        };
+        Ok(position.map(|position| item.records.start + position))
     }
-    let count = |field| {
-        place
-            .attribute(field)
-            .and_then(Value::count)
-            .ok_or_else(|| lacks(field))
-    };
-    Ok(Record {
-        name: name.to_owned(),
-        offset: key
-            .attribute("offset")
-            .map(|offset| sizes_of(Some(offset), "offset"))
-            .transpose()?,
-        file: name_of(place.attribute("relative_path"), "relative_path")?.to_owned(),
-        start: count("offset")?,
-        len: count("length")?,
-        is_chunk: false,
-    })
+
+    pub(super) fn item(&self, record: &DcpRecord) -> &DcpItem {
+        &self.items[record.item as usize]
+    }
+
+    fn axes(&self, record: &DcpRecord) -> usize {
+        match &self.item(record).kind {
+            DcpItemKind::Tensor { shape, .. } => shape.len(),
+            _ => 0,
+        }
+    }
+
+    pub(super) fn offset(&self, record: &DcpRecord) -> &[u64] {
+        &self.numbers[record.numbers_at as usize..][..self.axes(record)]
+    }
+
+    pub(super) fn extent(&self, record: &DcpRecord) -> &[u64] {
+        let axes = self.axes(record);
+        &self.numbers[record.numbers_at as usize + axes..][..axes]
+    }
+
+    /// What a used record holds, for a message.
+    pub(super) fn describe(&self, record: &DcpRecord) -> String {
+        let name = quoted(&self.item(record).name);
+        match self.item(record).kind {
+            DcpItemKind::Tensor { .. } => {
+                format!("the chunk of {name} at {:?}", self.offset(record))
+            }
+            _ => format!("the entry {name}"),
+        }
+    }
 }
 
-impl Record {
-    /// What it holds, for a message.
-    pub(super) fn holds(&self) -> String {
-        match &self.offset {
-            Some(offset) => format!("the chunk of {} at {offset:?}", quoted(&self.name)),
-            None => format!("the entry {}", quoted(&self.name)),
+fn is_compressed(place: Pickled) -> Result<bool, Refusal> {
+    let transforms = place.attribute("transform_descriptors");
+    let name = |index| Some(transforms?.item(index)?.text().unwrap_or("?"));
+    match (name(0), name(1)) {
+        (None, _) => Ok(false),
+        (Some("stream.zstd/1"), None) => Ok(true),
+        (Some("stream.zstd/1"), Some(other)) | (Some(other), _) => {
+            let other = quoted(&shortened(other, 80));
+            let why = format!("it is stored through the transform {other}, which is not supported");
+            Err(Detail::FormatUnsupported.because(why))
         }
     }
 }

@@ -1,72 +1,117 @@
 //! Looking into a parsed pickle. A question of the wrong type has the answer `None`.
 
+use std::borrow::Cow;
+
 use reshardcheck_support::text::shortened;
 
-use super::{Id, Node};
+use super::heap::{Handle, Heap, Object, UNSET, place_of};
 
-/// An object's attributes are searched no further, so that many objects sharing one huge state stay cheap.
+/// An object's attributes are searched no further, so that many objects that share one huge state
+/// stay cheap.
 const ATTRIBUTES: usize = 64;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Value<'p> {
-    nodes: &'p [Node<'p>],
-    id: Id,
+pub(crate) struct Pickle {
+    heap: Heap,
+    root: Handle,
+    len: u64,
 }
 
-impl<'p> Value<'p> {
-    pub(super) fn new(nodes: &'p [Node<'p>], id: Id) -> Self {
-        Self { nodes, id }
+impl Pickle {
+    pub(super) fn new(heap: Heap, root: Handle, len: u64) -> Self {
+        Self { heap, root, len }
     }
 
-    fn at(self, id: Id) -> Self {
-        Self { id, ..self }
+    pub(crate) fn root(&self) -> Pickled<'_> {
+        Pickled {
+            pickle: self,
+            handle: self.root,
+        }
+    }
+}
+
+/// One object of a pickle.
+#[derive(Clone, Copy)]
+pub(crate) struct Pickled<'p> {
+    pickle: &'p Pickle,
+    handle: Handle,
+}
+
+/// A class, a function or a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Global<'p> {
+    pub(crate) module: &'p str,
+    pub(crate) name: &'p str,
+}
+
+impl Global<'_> {
+    pub(crate) fn is(self, module: &str, name: &str) -> bool {
+        self.module == module && self.name == name
     }
 
-    fn node(self) -> &'p Node<'p> {
-        &self.nodes[self.id as usize]
+    /// For a message.
+    pub(crate) fn describe(self) -> String {
+        let path = format!(
+            "{}.{}",
+            shortened(self.module, 80),
+            shortened(self.name, 80)
+        );
+        path.escape_debug().to_string()
+    }
+}
+
+impl<'p> Pickled<'p> {
+    pub(super) fn at(self, handle: Handle) -> Self {
+        Self { handle, ..self }
+    }
+
+    pub(super) fn object(self) -> Object<'p> {
+        self.pickle.heap.get(self.handle)
     }
 
     /// The container that holds the items: itself, or those of a subclass such as `OrderedDict`.
-    fn contents(self) -> &'p Node<'p> {
-        match self.node() {
-            Node::Call {
-                items: Some(items), ..
-            } => self.at(*items).node(),
-            node => node,
+    fn contents(self) -> Object<'p> {
+        match self.object() {
+            Object::Call { items, .. } => self.at(items).object(),
+            object => object,
         }
     }
 
-    /// The number of objects and of references to them in the whole pickle. Takes time in proportion.
-    pub(crate) fn pickle_size(self) -> u64 {
-        let size = |node: &Node| match node {
-            Node::Tuple(items) | Node::List(items) | Node::Dict(items) => 1 + items.len() as u64,
-            _ => 1,
-        };
-        self.nodes.iter().map(size).sum()
+    /// The length of the whole pickle, in bytes.
+    pub(crate) fn pickle_len(self) -> u64 {
+        self.pickle.len
     }
 
-    /// Python's `is`.
-    pub(crate) fn is(self, other: Self) -> bool {
-        self.id == other.id
+    /// A bound on [`Self::identity`] for all objects of the pickle.
+    pub(crate) fn identities(self) -> usize {
+        self.pickle.heap.places()
+    }
+
+    /// Python's `id`, for objects that refer to others.
+    pub(crate) fn identity(self) -> Option<usize> {
+        self.reference(0).map(|_| place_of(self.handle))
+    }
+
+    /// Every object that this one refers to, in turn.
+    pub(crate) fn reference(self, index: usize) -> Option<Self> {
+        let references = self.pickle.heap.references(self.handle);
+        references.get(index).map(|&handle| self.at(handle))
     }
 
     pub(crate) fn is_none(self) -> bool {
-        matches!(self.node(), Node::None)
+        matches!(self.object(), Object::None)
     }
 
     pub(crate) fn bool(self) -> Option<bool> {
-        if let Node::Bool(value) = self.node() {
-            Some(*value)
-        } else {
-            None
+        match self.object() {
+            Object::Bool(value) => Some(value),
+            _ => None,
         }
     }
 
     pub(crate) fn int(self) -> Option<i64> {
-        if let Node::Int(value) = self.node() {
-            Some(*value)
-        } else {
-            None
+        match self.object() {
+            Object::Int(value) => Some(value),
+            _ => None,
         }
     }
 
@@ -75,19 +120,45 @@ impl<'p> Value<'p> {
         self.int()?.try_into().ok()
     }
 
-    pub(crate) fn text(self) -> Option<&'p str> {
-        if let Node::Text(text) = self.node() {
-            Some(text)
-        } else {
-            None
+    /// A float or an integer.
+    pub(crate) fn number(self) -> Option<f64> {
+        match self.object() {
+            Object::Float(value) => Some(value),
+            Object::Int(value) => Some(value as f64),
+            _ => None,
         }
     }
 
-    /// The items of a list or a tuple.
+    pub(crate) fn text(self) -> Option<&'p str> {
+        match self.object() {
+            Object::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Protocol 2 has no bytes, and writes a call that would encode a string as Latin-1.
+    pub(crate) fn bytes(self) -> Option<Cow<'p, [u8]>> {
+        if let Object::Bytes(bytes) = self.object() {
+            return Some(Cow::Borrowed(bytes));
+        }
+        let class = self.class()?;
+        if class.name == "bytes" && self.argument(0).is_none() {
+            return Some(Cow::Borrowed(&[]));
+        }
+        if !class.is("_codecs", "encode") || self.argument(1)?.text()? != "latin1" {
+            return None;
+        }
+        let characters = self.argument(0)?.text()?.chars();
+        characters
+            .map(|character| u8::try_from(character).ok())
+            .collect()
+    }
+
+    /// The items of a list, a tuple or a set.
     pub(crate) fn items(self) -> Option<impl ExactSizeIterator<Item = Self> + use<'p>> {
         match self.contents() {
-            Node::Tuple(items) | Node::List(items) => {
-                Some(items.iter().map(move |&id| self.at(id)))
+            Object::Tuple(items) | Object::List(items) | Object::Set(items) => {
+                Some(items.iter().map(move |&handle| self.at(handle)))
             }
             _ => None,
         }
@@ -95,7 +166,7 @@ impl<'p> Value<'p> {
 
     pub(crate) fn item(self, index: usize) -> Option<Self> {
         match self.contents() {
-            Node::Tuple(items) | Node::List(items) => items.get(index).map(|&id| self.at(id)),
+            Object::Tuple(items) | Object::List(items) => Some(self.at(*items.get(index)?)),
             _ => None,
         }
     }
@@ -103,58 +174,55 @@ impl<'p> Value<'p> {
     /// The keys and values of a dict, in order.
     pub(crate) fn entries(self) -> Option<impl ExactSizeIterator<Item = (Self, Self)> + use<'p>> {
         let items = match self.contents() {
-            Node::Dict(items) => items.as_slice(),
+            Object::Dict(items) => items,
             _ if self.is_unfilled_dict() => &[],
             _ => return None,
         };
-        Some(
-            items
-                .as_chunks()
-                .0
-                .iter()
-                .map(move |&[key, value]| (self.at(key), self.at(value))),
-        )
+        let pairs = items.as_chunks().0.iter();
+        Some(pairs.map(move |&[key, value]| (self.at(key), self.at(value))))
     }
 
     fn is_unfilled_dict(self) -> bool {
-        match self.class() {
-            Some(("collections", "OrderedDict")) => self.argument(0).is_none(),
-            Some(("collections", "defaultdict")) => true,
-            _ => false,
-        }
+        self.class().is_some_and(|class| {
+            class.is("collections", "defaultdict")
+                || class.is("collections", "OrderedDict") && self.argument(0).is_none()
+        })
     }
 
     /// A dict's value, unless it is Python's `None`. Takes time in proportion to the dict.
     pub(crate) fn get(self, key: &str) -> Option<Self> {
-        let (_, value) = self
-            .entries()?
-            .filter(|(name, _)| name.text() == Some(key))
-            .last()?;
+        let matches = self.entries()?.filter(|(name, _)| name.text() == Some(key));
+        let (_, value) = matches.last()?;
         (!value.is_none()).then_some(value)
     }
 
-    /// The module and name of a class, a function or a constant.
-    pub(crate) fn global(self) -> Option<(&'p str, &'p str)> {
-        let Node::Global { module, name } = self.node() else {
+    /// [`Self::get`] through a nest of dicts.
+    pub(crate) fn get_path(self, path: &[&str]) -> Option<Self> {
+        path.iter().try_fold(self, |value, key| value.get(key))
+    }
+
+    pub(crate) fn global(self) -> Option<Global<'p>> {
+        let Object::Global { module, name } = self.object() else {
             return None;
         };
-        Some((self.at(*module).text()?, self.at(*name).text()?))
+        Some(Global {
+            module: self.at(module).text()?,
+            name: self.at(name).text()?,
+        })
     }
 
     /// The class or function that would have made this object.
-    pub(crate) fn class(self) -> Option<(&'p str, &'p str)> {
-        if let Node::Call { callee, .. } = self.node() {
-            self.at(*callee).global()
-        } else {
-            None
+    pub(crate) fn class(self) -> Option<Global<'p>> {
+        match self.object() {
+            Object::Call { callee, .. } => self.at(callee).global(),
+            _ => None,
         }
     }
 
     pub(crate) fn arguments(self) -> Option<Self> {
-        if let Node::Call { arguments, .. } = self.node() {
-            Some(self.at(*arguments))
-        } else {
-            None
+        match self.object() {
+            Object::Call { arguments, .. } => Some(self.at(arguments)),
+            _ => None,
         }
     }
 
@@ -163,40 +231,38 @@ impl<'p> Value<'p> {
     }
 
     pub(crate) fn state(self) -> Option<Self> {
-        if let Node::Call { state, .. } = self.node() {
-            state.map(|id| self.at(id))
-        } else {
-            None
+        match self.object() {
+            Object::Call { state, .. } if state != UNSET => Some(self.at(state)),
+            _ => None,
         }
+    }
+
+    /// Of an object's state: the value of an attribute, unless it is Python's `None`.
+    pub(crate) fn field(self, name: &str) -> Option<Self> {
+        let find = |dict: Self| {
+            let mut entries = dict.entries()?.take(ATTRIBUTES);
+            entries.find_map(|(key, value)| (key.text() == Some(name)).then_some(value))
+        };
+        // A class with slots has a pair: its dict, and its slots.
+        let value = find(self).or_else(|| find(self.item(1)?).or_else(|| find(self.item(0)?)))?;
+        (!value.is_none()).then_some(value)
     }
 
     /// An object's attribute, unless it is Python's `None`.
     pub(crate) fn attribute(self, name: &str) -> Option<Self> {
-        let state = self.state()?;
-        // A class with slots keeps them in the second half of a pair.
-        let mut attributes = state
-            .entries()
-            .or_else(|| state.item(1)?.entries())?
-            .take(ATTRIBUTES);
-        let (_, value) = attributes.find(|(key, _)| key.text() == Some(name))?;
-        (!value.is_none()).then_some(value)
+        self.state()?.field(name)
     }
 
     pub(crate) fn persistent_id(self) -> Option<Self> {
-        if let Node::Persistent(id) = self.node() {
-            Some(self.at(*id))
-        } else {
-            None
+        match self.object() {
+            Object::Persistent(id) => Some(self.at(id)),
+            _ => None,
         }
     }
 
     /// What kind of thing this is, for a message.
     pub(crate) fn describe(self) -> String {
-        match self.class() {
-            Some((module, name)) => format!("{}.{}", shortened(module, 80), shortened(name, 80))
-                .escape_debug()
-                .to_string(),
-            None => "plain value".to_owned(),
-        }
+        self.class()
+            .map_or_else(|| "plain value".to_owned(), Global::describe)
     }
 }

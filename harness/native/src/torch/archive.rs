@@ -1,26 +1,83 @@
 //! What PyTorch keeps in its zip, and the CRCs of it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use reshardcheck_format::{Checksum, Detail, Error, Limits, Refusal};
 use reshardcheck_support::text::quoted;
 
-use super::LEGACY_MAGIC;
-use super::directory::{self, Entry};
+use super::directory::{self, LOCAL_HEADER, ZipEntry};
 use crate::excess::check_bytes;
-use crate::window::{BLOCK, Window};
+use crate::folder::NamedFile;
+use crate::pickle::{Pickled, unpickle};
+use crate::window::{BLOCK, SMALL_RANGE, Window};
 
 const PICKLE: &str = "data.pkl";
 const STORAGES: &str = "data/";
+/// The pickled number that a file began with before PyTorch 1.6.
+const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+/// The opcode that a pickle starts with.
+const PROTOCOL: u8 = 0x80;
 
 #[derive(Default)]
 pub(crate) struct Archive {
-    /// The entries whose CRCs are still to check, by their names inside the zip's one folder.
-    unread: BTreeMap<String, Entry>,
+    /// By their names inside the zip's one folder. Entries that describe the archive are left out.
+    entries: BTreeMap<String, ZipEntry>,
     /// Where the zip starts in its file.
     start: u64,
     /// False after `torch.serialization.set_crc32_options(False)`, which writes zeros.
-    pub(crate) has_crcs: bool,
+    has_crcs: bool,
+}
+
+/// What was found in a zip's pickle.
+pub(crate) struct Unpickled<T> {
+    pub(crate) found: T,
+    /// The CRCs that are left for whoever reads the data, or `None` if the zip has none.
+    pub(crate) checksums: Option<Vec<Checksum>>,
+}
+
+/// Hands the saved object to `inspect`.
+pub(crate) fn load<T>(
+    window: &mut Window,
+    limits: Limits,
+    inspect: impl FnOnce(Pickled, &Archive) -> Result<T, Refusal>,
+) -> Result<Unpickled<T>, Error> {
+    let mut archive = Archive::read(window, limits)?;
+    let no_pickle = || unsupported("a zip without data.pkl, so not one that torch.save wrote");
+    let entry = archive.entries.remove(PICKLE).ok_or_else(no_pickle)?;
+    check_bytes("its pickle", entry.len, limits.manifest_bytes)?;
+    let path = window.path;
+    let bytes = archive.checked(window, &entry)?;
+    let pickle = unpickle(bytes, entry.len, path, Detail::ShardMalformed, limits)?;
+    Ok(Unpickled {
+        found: inspect(pickle.root(), &archive)?,
+        checksums: archive.into_checksums(window)?,
+    })
+}
+
+/// [`load`] for a whole file, which refusals then name.
+pub(crate) fn load_file<T>(
+    file: &NamedFile,
+    limits: Limits,
+    inspect: impl FnOnce(Pickled, &Archive) -> Result<T, Refusal>,
+) -> Result<Unpickled<T>, Error> {
+    let (handle, len) = file.open()?;
+    let mut window = Window::new(&handle, &file.path, 0, len);
+    load(&mut window, limits, inspect).map_err(|error| file.blame_error(error))
+}
+
+/// Whether a file that starts so is one of `torch.save`.
+pub(crate) fn starts_as_torch_save(head: &[u8]) -> bool {
+    // PyTorch writes its pickle first, which tells its zips from all the others.
+    head.starts_with(LOCAL_HEADER) && contains(head, b"/data.pkl") || is_legacy(head)
+}
+
+fn is_legacy(head: &[u8]) -> bool {
+    head.first() == Some(&PROTOCOL) && contains(head, LEGACY_MAGIC)
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
 }
 
 fn unsupported(what: &str) -> Error {
@@ -29,40 +86,25 @@ fn unsupported(what: &str) -> Error {
 
 impl Archive {
     /// Reads the headers, and checks the small entries that describe the archive.
-    pub(crate) fn read(window: &mut Window, limits: Limits) -> Result<Self, Error> {
-        refuse_other_formats(window)?;
+    fn read(window: &mut Window, limits: Limits) -> Result<Self, Error> {
+        refuse_other_formats(window.read(0, window.len.min(32))?)?;
         let entries = directory::read(window, limits)?;
-        let has_crcs = entries.iter().any(|entry| entry.crc32 != 0);
         let mut archive = Self {
-            unread: BTreeMap::new(),
+            entries: BTreeMap::new(),
             start: window.start,
-            has_crcs,
+            has_crcs: entries.iter().any(|entry| entry.crc32 != 0),
         };
-        let inner_name = |entry: &Entry| {
-            entry
-                .name
-                .split_once('/')
-                .map_or("", |(_, inner)| inner)
-                .to_owned()
-        };
-        if !entries.iter().any(|entry| inner_name(entry) == PICKLE) {
-            return Err(unsupported(
-                "a zip without data.pkl, so not one that torch.save wrote",
-            ));
-        }
         if entries
             .iter()
             .any(|entry| inner_name(entry) == "constants.pkl")
         {
-            return Err(unsupported(
-                "TorchScript archives are not read; save the module's state_dict()",
-            ));
+            let why = "TorchScript archives are not read; save the module's state_dict()";
+            return Err(unsupported(why));
         }
         for entry in entries {
             if !entry.is_plain {
-                return Err(unsupported(
-                    "compressed or encrypted zips are not read; torch.save writes neither",
-                ));
+                let why = "compressed or encrypted zips are not read; torch.save writes neither";
+                return Err(unsupported(why));
             }
             let name = inner_name(&entry);
             if name != PICKLE && !name.starts_with(STORAGES) && entry.len <= BLOCK {
@@ -70,7 +112,7 @@ impl Archive {
                 if name == "byteorder" && contents != b"little" {
                     return Err(unsupported("big-endian checkpoints are not read"));
                 }
-            } else if let Some(twin) = archive.unread.insert(name, entry) {
+            } else if let Some(twin) = archive.entries.insert(name.to_owned(), entry) {
                 let why = format!("the zip holds {} twice", quoted(&twin.name));
                 return Err(Detail::ShardMalformed.because(why).into());
             }
@@ -78,7 +120,7 @@ impl Archive {
         Ok(archive)
     }
 
-    fn checked<'w>(&self, window: &'w mut Window, entry: &Entry) -> Result<&'w [u8], Error> {
+    fn checked<'w>(&self, window: &'w mut Window, entry: &ZipEntry) -> Result<&'w [u8], Error> {
         let contents = window.read(entry.at, entry.len)?;
         if self.has_crcs && crc32fast::hash(contents) != entry.crc32 {
             let why = format!("{} does not match its CRC-32", quoted(&entry.name));
@@ -87,76 +129,62 @@ impl Archive {
         Ok(contents)
     }
 
-    pub(super) fn take_pickle(
-        &mut self,
-        window: &mut Window,
-        limits: Limits,
-    ) -> Result<Vec<u8>, Error> {
-        let entry = self
-            .unread
-            .remove(PICKLE)
-            .ok_or_else(|| unsupported("a zip without data.pkl"))?;
-        check_bytes("its pickle", entry.len, limits.manifest_bytes)?;
-        Ok(self.checked(window, &entry)?.to_vec())
-    }
-
-    /// The start in the file and the length of a storage, in bytes.
-    pub(super) fn storage(&self, key: &str) -> Result<(u64, u64), Refusal> {
+    /// The bytes of a storage in the file.
+    pub(super) fn storage(&self, key: &str) -> Result<Range<u64>, Refusal> {
         // The key is the pickle's to choose, and is looked up once for each tensor that shares it.
-        let entry = (key.len() <= Limits::IDENTIFIER_BYTES)
-            .then(|| self.unread.get(&format!("{STORAGES}{key}")));
-        let missing = || {
-            Detail::PayloadKeyMissing.because(format!("the zip lacks its storage {}", quoted(key)))
-        };
-        entry
-            .flatten()
-            .map(|entry| (self.start + entry.at, entry.len))
-            .ok_or_else(missing)
+        if key.len() <= Limits::IDENTIFIER_BYTES
+            && let Some(entry) = self.entries.get(&format!("{STORAGES}{key}"))
+        {
+            let start = self.start + entry.at;
+            return Ok(start..start + entry.len);
+        }
+        let why = format!("the zip lacks its storage {}", quoted(key));
+        Err(Detail::PayloadKeyMissing.because(why))
     }
 
-    /// The byte ranges in the file of the storages that are not empty.
-    pub(super) fn storage_ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
-        let storages = self
-            .unread
-            .iter()
-            .filter(|(name, entry)| name.starts_with(STORAGES) && entry.len > 0);
-        storages.map(|(_, entry)| self.start + entry.at..self.start + entry.at + entry.len)
-    }
-
-    /// The CRCs that are left for whoever reads the data.
-    pub(crate) fn checksums(&self, file: usize) -> impl Iterator<Item = Checksum> {
-        self.unread
-            .values()
-            .filter(|entry| self.has_crcs && entry.len > 0)
-            .map(move |entry| Checksum {
-                file,
+    /// A small zip is in memory already, so its CRCs are checked at once and none is left.
+    fn into_checksums(self, window: &mut Window) -> Result<Option<Vec<Checksum>>, Error> {
+        if !self.has_crcs {
+            return Ok(None);
+        }
+        let mut checksums = Vec::new();
+        for entry in self.entries.values().filter(|entry| entry.len > 0) {
+            if window.len <= SMALL_RANGE {
+                self.checked(window, entry)?;
+                continue;
+            }
+            checksums.push(Checksum {
+                file: 0,
                 start: self.start + entry.at,
                 len: entry.len,
                 crc32: entry.crc32,
-            })
+            });
+        }
+        Ok(Some(checksums))
     }
 }
 
-fn refuse_other_formats(window: &mut Window) -> Result<(), Error> {
-    let head = window.read(0, window.len.min(32))?;
-    if head.first() == Some(&0x80)
-        && head
-            .windows(LEGACY_MAGIC.len())
-            .any(|bytes| bytes == LEGACY_MAGIC)
-    {
+fn inner_name(entry: &ZipEntry) -> &str {
+    entry.name.split_once('/').map_or("", |(_, inner)| inner)
+}
+
+fn refuse_other_formats(head: &[u8]) -> Result<(), Error> {
+    let malformed = |why| Err(Detail::ShardMalformed.because(why).into());
+    if is_legacy(head) {
         return Err(unsupported(
             "the legacy torch.save format from before PyTorch 1.6 is not read; load it and save it again",
         ));
     }
-    if head.starts_with(b"version https://git-lfs") {
-        return Err(Detail::ShardMalformed
-            .because("it looks like a Git LFS pointer; run `git lfs pull`")
-            .into());
+    if matches!(head, [PROTOCOL, 2..=5, ..]) {
+        return Err(unsupported(
+            "a bare pickle is not read; load it and save it with torch.save",
+        ));
     }
-    if !directory::LOCAL_HEADER.starts_with(&head[..head.len().min(4)]) {
-        return Err(Detail::ShardMalformed
-            .because("it does not start as a torch.save zip does")
-            .into());
+    if head.starts_with(b"version https://git-lfs") {
+        return malformed("it looks like a Git LFS pointer; run `git lfs pull`");
+    }
+    if !LOCAL_HEADER.starts_with(&head[..head.len().min(4)]) {
+        return malformed("it does not start as a torch.save zip does");
     }
     Ok(())
 }

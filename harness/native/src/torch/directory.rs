@@ -22,7 +22,7 @@ const ZIP64_FIELD: u64 = 1;
 /// PyTorch aligns data with an extra field of this id, filled with `Z`.
 const FILLER_FIELD: u64 = u16::from_le_bytes(*b"FB") as u64;
 
-pub(super) struct Entry {
+pub(super) struct ZipEntry {
     pub(super) name: String,
     /// Of the data, from the start of the zip.
     pub(super) at: u64,
@@ -32,7 +32,7 @@ pub(super) struct Entry {
 }
 
 /// An entry as the central directory has it, before its data is located.
-struct Listed {
+struct DirectoryRecord {
     name: Vec<u8>,
     /// Flags, method, time and date, which the local header repeats.
     settings: [u8; 8],
@@ -42,20 +42,28 @@ struct Listed {
     header_at: u64,
 }
 
+/// What the end records say of the central directory.
+struct DirectoryPlace {
+    count: u64,
+    at: u64,
+    len: u64,
+}
+
 /// Whether either end is a zip's, so that damage to the other does not hide it.
 pub(crate) fn looks_like_zip(window: &mut Window) -> Result<bool, Error> {
     Ok(window.len >= END_LEN
         && (window.read(0, 4)? == LOCAL_HEADER || window.read(window.len - END_LEN, 4)? == END))
 }
 
-pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<Entry>, Error> {
-    let (count, directory_at, directory_len) = locate_directory(window)?;
-    check_bytes("its zip directory", directory_len, limits.manifest_bytes)?;
-    let (mut rest, mut listed) = (window.read(directory_at, directory_len)?, Vec::new());
+pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<ZipEntry>, Error> {
+    let directory = locate_directory(window)?;
+    check_bytes("its zip directory", directory.len, limits.manifest_bytes)?;
+    let mut rest = window.read(directory.at, directory.len)?;
+    let mut listed = Vec::new();
     while !rest.is_empty() {
         listed.push(next_listed(&mut rest).ok_or_else(|| damaged("its directory is unreadable"))?);
     }
-    if listed.len() as u64 != count {
+    if listed.len() as u64 != directory.count {
         return Err(damaged("its directory and its end record count different entries").into());
     }
     listed.sort_by_key(|entry| entry.header_at);
@@ -63,7 +71,7 @@ pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<Entry>, Er
         .iter()
         .skip(1)
         .map(|next| next.header_at)
-        .chain([directory_at]);
+        .chain([directory.at]);
     listed
         .iter()
         .zip(ends)
@@ -101,12 +109,13 @@ fn locate_end(window: &mut Window) -> Result<u64, Error> {
         .into())
 }
 
-/// The number of entries, and the position and length of the directory.
-fn locate_directory(window: &mut Window) -> Result<(u64, u64, u64), Error> {
+fn locate_directory(window: &mut Window) -> Result<DirectoryPlace, Error> {
     let mut end_at = locate_end(window)?;
     let end = window.read(end_at, END_LEN)?;
     let mut agrees = field(end, 4, 4) == 0 && field(end, 8, 2) == field(end, 10, 2);
-    let (mut count, mut len, mut at) = (field(end, 10, 2), field(end, 12, 4), field(end, 16, 4));
+    let mut count = field(end, 10, 2);
+    let mut len = field(end, 12, 4);
+    let mut at = field(end, 16, 4);
     if end_at >= 20 && window.read(end_at - 20, 4)? == END_64_LOCATOR {
         let locator_at = end_at - 20;
         let locator = window.read(locator_at, 20)?;
@@ -130,7 +139,7 @@ fn locate_directory(window: &mut Window) -> Result<(u64, u64, u64), Error> {
     if !agrees || at.checked_add(len) != Some(end_at) {
         return Err(damaged("its end records do not lead to its directory").into());
     }
-    Ok((count, at, len))
+    Ok(DirectoryPlace { count, at, len })
 }
 
 /// The ids and contents of a header's extra fields, or `None` if they do not fill their space.
@@ -146,7 +155,7 @@ fn extra_fields(mut rest: &[u8]) -> Option<Vec<(u64, &[u8])>> {
     Some(fields)
 }
 
-fn next_listed(rest: &mut &[u8]) -> Option<Listed> {
+fn next_listed(rest: &mut &[u8]) -> Option<DirectoryRecord> {
     let head = rest
         .split_off(..46)
         .filter(|head| head.starts_with(CENTRAL_HEADER))?;
@@ -162,9 +171,11 @@ fn next_listed(rest: &mut &[u8]) -> Option<Listed> {
         narrow => Some(narrow),
     };
     // In the order that the zip64 field keeps them.
-    let (len, stored_len, header_at) = (widened(24)?, widened(20)?, widened(42)?);
+    let len = widened(24)?;
+    let stored_len = widened(20)?;
+    let header_at = widened(42)?;
     let settings = *head[8..].first_chunk()?;
-    Some(Listed {
+    Some(DirectoryRecord {
         name: name.to_vec(),
         settings,
         crc32: field(head, 16, 4),
@@ -175,12 +186,14 @@ fn next_listed(rest: &mut &[u8]) -> Option<Listed> {
 }
 
 /// Checks all that lies between an entry's header and `end`, where the next one starts, except its data.
-fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, Error> {
+fn locate_data(window: &mut Window, listed: &DirectoryRecord, end: u64) -> Result<ZipEntry, Error> {
     let name = String::from_utf8_lossy(&listed.name).into_owned();
     let disagrees = || damaged(&format!("the headers of {} are altered", quoted(&name)));
     let head = window.read(listed.header_at, 30)?;
-    let (flags, method) = (field(head, 6, 2), field(head, 8, 2));
-    let (is_encrypted, has_descriptor) = (flags & 1 != 0, flags & 8 != 0);
+    let flags = field(head, 6, 2);
+    let method = field(head, 8, 2);
+    let is_encrypted = flags & 1 != 0;
+    let has_descriptor = flags & 8 != 0;
     let repeats = |at, value| {
         let local = field(head, at, 4);
         local == value || local == SATURATED || local == 0 && has_descriptor
@@ -188,7 +201,8 @@ fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, 
     let mut agrees = head.starts_with(LOCAL_HEADER) && head[6..14] == listed.settings;
     agrees &=
         repeats(14, listed.crc32) && repeats(18, listed.stored_len) && repeats(22, listed.len);
-    let (name_len, extras_len) = (field(head, 26, 2), field(head, 28, 2));
+    let name_len = field(head, 26, 2);
+    let extras_len = field(head, 28, 2);
     let at = listed.header_at + 30 + name_len + extras_len;
     let data_end = at
         .checked_add(listed.stored_len)
@@ -210,7 +224,7 @@ fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, 
     if !agrees || is_plain && listed.len != listed.stored_len {
         return Err(disagrees().into());
     }
-    Ok(Entry {
+    Ok(ZipEntry {
         name,
         at,
         len: listed.stored_len,
@@ -220,12 +234,10 @@ fn locate_data(window: &mut Window, listed: &Listed, end: u64) -> Result<Entry, 
 }
 
 /// Whether the descriptor after an entry's data repeats its CRC and sizes, which take 4 or 8 bytes each.
-fn describes(descriptor: &[u8], listed: &Listed) -> bool {
+fn describes(descriptor: &[u8], listed: &DirectoryRecord) -> bool {
     let width = (descriptor.len() - 8) / 2;
-    let values = (
-        field(descriptor, 4, 4),
-        field(descriptor, 8, width),
-        field(descriptor, 8 + width, width),
-    );
-    descriptor.starts_with(DESCRIPTOR) && values == (listed.crc32, listed.stored_len, listed.len)
+    descriptor.starts_with(DESCRIPTOR)
+        && field(descriptor, 4, 4) == listed.crc32
+        && field(descriptor, 8, width) == listed.stored_len
+        && field(descriptor, 8 + width, width) == listed.len
 }

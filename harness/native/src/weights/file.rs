@@ -1,101 +1,109 @@
 //! One file of weights: telling its kind, and listing what it holds.
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Detail, Error, Limits};
-use reshardcheck_support::text::quoted;
+use reshardcheck_format::{Checksum, Detail, Error, Limits};
+use strum::Display;
 
-use super::boxes;
-use crate::folder::Shard;
-use crate::stored::Stored;
-use crate::torch::{self, Archive};
+use super::regions::SafetensorsRegions;
+use crate::folder::NamedFile;
+use crate::torch::{self, StateEntry};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+/// Bytes 4 to 8 of a safetensors file: the high half of the header's length, and its brace.
+pub(crate) const SAFETENSORS_SIGN: &[u8] = b"\0\0\0\0{";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+pub(crate) enum FileKind {
+    #[strum(to_string = "safetensors")]
     Safetensors,
+    #[strum(to_string = "torch.save")]
     TorchSave,
+    #[strum(to_string = "GGUF")]
+    Gguf,
 }
 
-#[derive(Default)]
-pub(super) struct Contents {
-    pub(super) tensors: Vec<(String, Stored)>,
-    /// Where each of `tensors` starts in its whole, if DCP wrote the file.
+pub(super) struct FileContents {
+    pub(super) kind: FileKind,
+    pub(super) entries: Vec<StateEntry>,
+    /// Where each entry starts in its whole, if DCP wrote the file.
     pub(super) offsets: Option<Vec<Vec<u64>>>,
-    pub(super) archive: Option<Archive>,
-    pub(super) skipped: Vec<String>,
-    pub(super) caveats: Vec<String>,
+    /// `None` for a zip that was saved without CRCs.
+    pub(super) checksums: Option<Vec<Checksum>>,
 }
 
-impl Kind {
-    pub(super) fn by_extension(name: &str) -> Option<Self> {
-        match name.rsplit_once('.')?.1 {
+impl FileKind {
+    pub(crate) fn by_extension(name: &str) -> Option<Self> {
+        match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
             "safetensors" => Some(Self::Safetensors),
             "bin" | "ckpt" | "pt" | "pth" => Some(Self::TorchSave),
+            "gguf" => Some(Self::Gguf),
             _ => None,
         }
     }
 
-    pub(super) fn by_content(shard: &Shard) -> Result<Option<Self>, Error> {
-        let head = shard.head(512)?;
-        let holds = |part: &[u8]| head.windows(part.len()).any(|bytes| bytes == part);
-        if head.starts_with(b"GGUF") {
-            return Err(Detail::FormatUnsupported
-                .because(format!("{shard}: GGUF is not supported"))
-                .into());
-        }
-        Ok(if head.get(4..9) == Some(b"\0\0\0\0{") {
+    pub(crate) fn by_content(file: &NamedFile) -> Result<Option<Self>, Error> {
+        let head = file.head(512)?;
+        Ok(if head.starts_with(b"GGUF") {
+            Some(Self::Gguf)
+        } else if head.get(4..9) == Some(SAFETENSORS_SIGN) {
             Some(Self::Safetensors)
         } else {
-            // PyTorch writes its pickle first, which tells its zips from all the others.
-            let is_zip = head.starts_with(torch::LOCAL_HEADER) && holds(b"/data.pkl");
-            (is_zip || head.starts_with(&[0x80]) && holds(torch::LEGACY_MAGIC))
-                .then_some(Self::TorchSave)
+            torch::starts_as_torch_save(&head).then_some(Self::TorchSave)
         })
     }
-}
 
-/// By content, or else by extension, so that a damaged checkpoint is a finding and not a wrong path.
-pub(crate) fn kind_of(shard: &Shard) -> Result<Option<Kind>, Error> {
-    Ok(Kind::by_content(shard)?.or_else(|| Kind::by_extension(&shard.name)))
-}
-
-impl Contents {
-    pub(super) fn read(shard: &Shard, kind: Kind, limits: Limits) -> Result<Self, Error> {
-        if kind == Kind::TorchSave {
-            let (found, archive) = torch::load_file(shard, limits, torch::read_state_dict)?;
-            let torch::Flattened {
-                tensors,
-                skipped,
-                caveats,
-            } = found;
-            return Ok(Self {
-                tensors,
-                offsets: None,
-                archive: Some(archive),
-                skipped,
-                caveats,
-            });
-        }
-        // For its refusals: a missing file is a finding here.
-        shard.len()?;
-        let header = Header::read(&shard.path)?;
-        let mut contents = Self::default();
-        for (name, entry) in header.entries {
-            let Some(dtype) = entry.dtype() else {
-                let why = format!(
-                    "{shard}: {} has the unsupported dtype {}",
-                    quoted(&name),
-                    entry.dtype_name()
-                );
-                return Err(Detail::FormatUnsupported.because(why).into());
-            };
-            contents
-                .tensors
-                .push((name, Stored::row_major(entry.start, dtype, entry.shape)));
-        }
-        if let Some(json) = header.metadata.get(boxes::SHARDING_KEY) {
-            contents.offsets =
-                Some(boxes::offsets(json, &contents.tensors).map_err(|fault| fault.within(shard))?);
-        }
-        Ok(contents)
+    /// By content, or else by extension, so that a damaged checkpoint is a finding and not a wrong path.
+    pub(crate) fn of(file: &NamedFile) -> Result<Option<Self>, Error> {
+        Ok(Self::by_content(file)?.or_else(|| Self::by_extension(&file.name)))
     }
+}
+
+impl FileContents {
+    pub(super) fn read(file: &NamedFile, limits: Limits) -> Result<Self, Error> {
+        let kind = FileKind::of(file)?.unwrap_or(FileKind::Safetensors);
+        match kind {
+            FileKind::Gguf => Err(file
+                .blame(Detail::FormatUnsupported.because("GGUF is not supported"))
+                .into()),
+            FileKind::TorchSave => {
+                let loaded = torch::load_file(file, limits, torch::read_state)?;
+                Ok(Self {
+                    kind,
+                    entries: loaded.found,
+                    offsets: None,
+                    checksums: loaded.checksums,
+                })
+            }
+            FileKind::Safetensors => {
+                let SafetensorsRegions { entries, offsets } = regions_in(file)?;
+                Ok(Self {
+                    kind,
+                    entries,
+                    offsets,
+                    checksums: Some(Vec::new()),
+                })
+            }
+        }
+    }
+}
+
+pub(super) fn header_of(file: &NamedFile) -> Result<Header, Error> {
+    // For its refusals: a missing file is a finding here.
+    file.len()?;
+    Header::read(&file.path).map_err(|error| match error {
+        Error::Refused(fault) => fault.in_file(&file.path).into(),
+        failure => failure,
+    })
+}
+
+fn regions_in(file: &NamedFile) -> Result<SafetensorsRegions, Error> {
+    Ok(SafetensorsRegions::of(header_of(file)?).map_err(|fault| file.blame(fault))?)
+}
+
+pub(crate) fn read_safetensors(file: &NamedFile) -> Result<Vec<StateEntry>, Error> {
+    Ok(regions_in(file)?.entries)
+}
+
+/// DCP writes such a file for a rank or a number that it gave no tensor.
+pub(crate) fn is_empty_safetensors(file: &NamedFile) -> bool {
+    header_of(file).is_ok_and(|header| header.entries.is_empty())
 }

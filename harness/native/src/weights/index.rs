@@ -4,130 +4,115 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
-use reshardcheck_support::text::{decode, quoted, shortened};
+use reshardcheck_support::text::quoted;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
-use super::file::{Contents, Kind};
-use crate::folder::{Folder, Shard};
+use super::names::FileFamily;
+use crate::error::some_of;
+use crate::folder::{Folder, NamedFile};
+use crate::torch::StateEntry;
 
-/// `weight_map` follows only a short `metadata` object.
-const SNIFFED_BYTES: u64 = 1 << 16;
-
-pub(super) struct Index {
-    source: Shard,
-    pub(super) files: Vec<Shard>,
-    /// Each tensor's position in `files`.
-    homes: BTreeMap<String, usize>,
+pub(super) struct HubIndex {
+    pub(super) source: NamedFile,
+    pub(super) files: Vec<NamedFile>,
+    /// For each file, the tensors that are said to be in it, in order.
+    tensors: Vec<Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct IndexDocument {
     #[serde(deserialize_with = "without_repeats")]
     weight_map: BTreeMap<String, String>,
 }
 
-/// The name of the weights that an index is for: `model.safetensors` for `model.safetensors.index.json`.
-pub(super) fn indexed_name(name: &str) -> Option<&str> {
-    // A variant, such as fp16, goes between "index" and "json".
-    let (weights, rest) = name.rsplit_once(".index.")?;
-    (rest.ends_with("json") && Kind::by_extension(weights).is_some()).then_some(weights)
+/// By its name, or else because it reads as one.
+pub(crate) fn is_index(folder: &Folder, name: &str, limits: Limits) -> bool {
+    FileFamily::of_index(name).is_some()
+        || name.ends_with(".json") && HubIndex::read(folder, name, limits).is_ok()
 }
 
-pub(crate) fn is_index(file: &Shard) -> Result<bool, Error> {
-    let head = file.head(SNIFFED_BYTES)?;
-    let json = head
-        .strip_prefix(b"\xef\xbb\xbf")
-        .unwrap_or(&head)
-        .trim_ascii_start();
-    let has_map =
-        json.starts_with(b"{") && json.windows(12).any(|bytes| bytes == b"\"weight_map\"");
-    Ok(indexed_name(&file.name).is_some() || has_map && !json.contains(&0))
-}
-
-impl Index {
+impl HubIndex {
     pub(super) fn read(folder: &Folder, name: &str, limits: Limits) -> Result<Self, Error> {
-        let source = folder.shard(name);
-        let malformed = |why: String| {
-            Detail::ManifestMalformed
-                .because(shortened(&why, 300))
-                .within(&source)
-        };
-        let text = decode(source.contents(limits.manifest_bytes)?).map_err(malformed)?;
-        let document: Document =
-            serde_json::from_str(&text).map_err(|error| malformed(error.to_string()))?;
-        let names: BTreeSet<&String> = document.weight_map.values().collect();
-        let files = names.iter().map(|name| {
-            folder
-                .named_shard(name)
-                .map_err(|fault| fault.within(&source))
-        });
-        let files = files.collect::<Result<_, _>>()?;
-        let positions: BTreeMap<&String, usize> = names.into_iter().zip(0..).collect();
-        let homes = document
-            .weight_map
-            .iter()
-            .map(|(tensor, file)| (tensor.clone(), positions[file]))
-            .collect();
+        let source = folder.file(name);
+        let document: IndexDocument = source.json(limits)?;
+        let mut by_file: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for (tensor, file) in document.weight_map {
+            by_file.entry(file).or_default().push(tensor);
+        }
+        let files = by_file.keys().map(|name| folder.listed_file(name));
+        let files = files
+            .collect::<Result<_, _>>()
+            .map_err(|fault| source.blame(fault))?;
         Ok(Self {
             source,
             files,
-            homes,
+            tensors: by_file.into_values().collect(),
         })
     }
 
-    /// Holds the index to what its files hold, in both directions.
-    pub(super) fn check(&self, contents: &[Contents]) -> Result<(), Refusal> {
-        let mut present = HashSet::new();
-        for (file, found) in contents.iter().enumerate() {
-            for (name, _) in &found.tensors {
-                let fault = match self.homes.get(name) {
-                    Some(&home) if home == file => continue,
-                    Some(&home) => format!("puts in {}", self.files[home]),
-                    None => "does not list".to_owned(),
-                };
-                let why = format!(
-                    "{} holds {}, which {self} {fault}",
-                    self.files[file],
-                    quoted(name)
-                );
-                return Err(Detail::ExtraShard.because(why));
-            }
-            present.extend(
-                found
-                    .tensors
-                    .iter()
-                    .map(|(name, _)| name)
-                    .chain(&found.skipped),
+    pub(super) fn file_names(&self) -> BTreeSet<&str> {
+        self.files.iter().map(|file| file.name.as_str()).collect()
+    }
+
+    fn home_of(&self, tensor: &String) -> Option<&NamedFile> {
+        let home = self
+            .tensors
+            .iter()
+            .position(|listed| listed.binary_search(tensor).is_ok());
+        home.map(|file| &self.files[file])
+    }
+
+    /// Holds the index to what one of its files holds, in both directions.
+    pub(super) fn faults_of(&self, position: usize, entries: &[StateEntry]) -> Vec<Refusal> {
+        let file = &self.files[position];
+        let listed = &self.tensors[position];
+        let index = &self.source;
+        let mut faults = Vec::new();
+        let tensors = entries
+            .iter()
+            .filter(|entry| !entry.is_plain())
+            .map(|entry| &entry.name);
+        let strays: Vec<&String> = tensors
+            .filter(|name| listed.binary_search(name).is_err())
+            .collect();
+        if let Some(first) = strays.first() {
+            let claim = match self.home_of(first) {
+                Some(home) => format!("puts in {home}"),
+                None => "does not list".to_owned(),
+            };
+            let why = format!(
+                "holds {}, which {index} {claim}; is the index stale?",
+                some_of(&strays)
             );
+            faults.push(about(file.fault(Detail::ExtraShard, why), &strays));
         }
-        match self.homes.iter().find(|(name, _)| !present.contains(name)) {
-            Some((name, &home)) => {
-                let why = format!(
-                    "{} lacks {}, which {self} puts there",
-                    self.files[home],
-                    quoted(name)
-                );
-                Err(Detail::PayloadKeyMissing.because(why))
-            }
-            None => Ok(()),
+        let present: HashSet<&String> = entries.iter().map(|entry| &entry.name).collect();
+        let lacking: Vec<&String> = listed
+            .iter()
+            .filter(|name| !present.contains(name))
+            .collect();
+        if !lacking.is_empty() {
+            let why = format!("lacks {}, which {index} puts there", some_of(&lacking));
+            faults.push(about(file.fault(Detail::PayloadKeyMissing, why), &lacking));
         }
+        faults
     }
 }
 
-impl fmt::Display for Index {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.source.fmt(formatter)
-    }
+fn about(fault: Refusal, tensors: &[&String]) -> Refusal {
+    tensors
+        .iter()
+        .fold(fault, |fault, &name| fault.of_tensor(name))
 }
 
 /// serde would let the last of two equal keys win.
 fn without_repeats<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {
-    struct Entries;
+    struct WeightMapVisitor;
 
-    impl<'de> Visitor<'de> for Entries {
+    impl<'de> Visitor<'de> for WeightMapVisitor {
         type Value = BTreeMap<String, String>;
 
         fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -149,5 +134,5 @@ fn without_repeats<'de, D: Deserializer<'de>>(
         }
     }
 
-    deserializer.deserialize_map(Entries)
+    deserializer.deserialize_map(WeightMapVisitor)
 }

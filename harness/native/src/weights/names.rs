@@ -1,144 +1,151 @@
-//! What file names tell about a set: which files are missing, and which are left from another save.
+//! What file names tell about a set: which files belong to it, and which are missing.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use reshardcheck_format::{Detail, Refusal};
-use reshardcheck_support::text::quoted;
 
-use super::file::Kind;
-use crate::folder::{Folder, number, some_of};
+use crate::folder::{Folder, absent, number};
 
-/// `[shard-RANK-]STEM-NUMBER-of-COUNT.EXTENSION`
+/// `[shard-RANK-]STEM-NUMBER-of-COUNT[.VARIANT].EXTENSION`
 #[derive(Clone, Copy)]
-pub(super) struct Numbered<'a> {
+pub(super) struct NumberedName<'a> {
     pub(super) rank: Option<u64>,
     stem: &'a str,
     number: u64,
     pub(super) count: u64,
-    digits: (usize, usize),
-    extension: &'a str,
+    digits: usize,
+    /// From the count on.
+    ending: &'a str,
 }
 
-impl<'a> Numbered<'a> {
+/// What all saves of one model share in their names, however they are split.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileFamily {
+    /// With its variant, as in `model.fp16`.
+    pub(crate) stem: String,
+    pub(crate) extension: String,
+}
+
+impl<'a> NumberedName<'a> {
     pub(super) fn parse(name: &'a str) -> Option<Self> {
-        let (rest, extension) = name.rsplit_once('.')?;
-        let (rest, count) = rest.rsplit_once("-of-")?;
+        let (rest, ending) = name.rsplit_once("-of-")?;
         let (stem, position) = rest.rsplit_once('-')?;
         let ranked = stem
             .strip_prefix("shard-")
             .and_then(|rest| rest.split_once('-'));
         let ranked = ranked.and_then(|(rank, stem)| Some((Some(number(rank)?), stem)));
         let (rank, stem) = ranked.unwrap_or((None, stem));
-        let digits = (position.len(), count.len());
         Some(Self {
             rank,
             stem,
             number: number(position)?,
-            count: number(count)?,
-            digits,
-            extension,
+            count: number(ending.split_once('.')?.0)?,
+            digits: position.len(),
+            ending,
         })
     }
 
     fn sibling(self, number: u64) -> String {
         let Self {
             stem,
-            count,
-            digits: (width, count_width),
-            extension,
+            digits,
+            ending,
             ..
         } = self;
         let prefix = if self.rank.is_some() { "shard-*-" } else { "" };
-        format!("{prefix}{stem}-{number:0width$}-of-{count:0count_width$}.{extension}")
+        format!("{prefix}{stem}-{number:0digits$}-of-{ending}")
     }
 }
 
-/// The stem and extension that all saves of one model share, however they are split.
-pub(super) fn family(name: &str) -> (&str, &str) {
-    match Numbered::parse(name) {
-        Some(numbered) => (numbered.stem, numbered.extension),
-        None => name.rsplit_once('.').unwrap_or((name, "")),
-    }
+/// Whether the name says that the file is one of several.
+pub(crate) fn is_numbered(name: &str) -> bool {
+    NumberedName::parse(name).is_some_and(|it| it.count > 1 || it.rank.is_some())
 }
 
-/// Checks that the files of one family, which no index lists, are one whole save.
-pub(super) fn check_series(names: &[&str]) -> Result<(), Refusal> {
-    let series = |name| Numbered::parse(name).map(|it| (it.count, it.rank.is_some()));
-    if let Some(odd) = names.iter().find(|name| series(name) != series(names[0])) {
-        let why = format!(
-            "{} and {} are from different saves",
-            quoted(names[0]),
-            quoted(odd)
-        );
-        return Err(Detail::ExtraShard.because(why));
-    }
-    let Some(first) = Numbered::parse(names[0]) else {
-        return Ok(());
-    };
-    let numbers: BTreeSet<u64> = names
-        .iter()
-        .filter_map(|name| Some(Numbered::parse(name)?.number))
-        .collect();
-    // A few writers count from 0.
-    let mut expected = if numbers.contains(&0) {
-        0..first.count
-    } else {
-        1..first.count + 1
-    };
-    if let Some(absent) = expected.find(|number| !numbers.contains(number)) {
-        return Err(
-            Detail::MissingShard.because(format!("{} is missing", quoted(&first.sibling(absent))))
-        );
-    }
-    match names
-        .iter()
-        .find(|name| Numbered::parse(name).is_some_and(|it| it.number > it.count))
-    {
-        Some(name) => {
-            Err(Detail::ExtraShard.because(format!("{} is past the end of its set", quoted(name))))
+impl FileFamily {
+    pub(super) fn of(name: &str) -> Self {
+        let whole = match NumberedName::parse(name) {
+            Some(it) => {
+                it.stem.to_owned() + it.ending.trim_start_matches(|c: char| c.is_ascii_digit())
+            }
+            None => name.to_owned(),
+        };
+        let (stem, extension) = whole.rsplit_once('.').unwrap_or((&whole, ""));
+        Self {
+            stem: stem.to_owned(),
+            extension: extension.to_owned(),
         }
-        None => Ok(()),
+    }
+
+    /// The family that an index is for. A variant goes after "index", or in older releases before.
+    pub(super) fn of_index(name: &str) -> Option<Self> {
+        let mut words: Vec<&str> = name.strip_suffix(".json")?.split('.').collect();
+        words.remove(words.iter().rposition(|&word| word == "index")?);
+        let is_extension =
+            |word: &&str| matches!(*word, "safetensors" | "bin" | "ckpt" | "pt" | "pth");
+        let extension = words.remove(words.iter().rposition(is_extension)?);
+        Some(Self {
+            stem: words.join("."),
+            extension: extension.to_owned(),
+        })
     }
 }
 
-/// Refuses files of the same family as those read, and mentions other weights of the same kind.
-pub(super) fn check_others(
-    folder: &Folder,
-    read: &[&str],
-    complaint: &str,
-    caveats: &mut Vec<String>,
-) -> Result<(), Refusal> {
-    let families: HashSet<_> = read.iter().map(|name| family(name)).collect();
-    let extensions: HashSet<_> = families.iter().map(|&(_, extension)| extension).collect();
-    let read: HashSet<_> = read.iter().collect();
-    let (stale, others): (Vec<&str>, Vec<&str>) = (folder.names())
-        .filter(|name| !read.contains(name) && extensions.contains(family(name).1))
-        .filter(|name| Kind::by_extension(name).is_some() && !is_trainer_state(name))
-        .partition(|name| families.contains(&family(name)));
-    if !stale.is_empty() {
-        return Err(Detail::ExtraShard.because(format!(
-            "{complaint} {}; left by an earlier save?",
-            some_of(&stale)
-        )));
+/// The faults that show in the names of numbered files, if they are meant to be one whole save.
+pub(super) fn series_faults(folder: &Folder, names: &[&str]) -> Vec<Refusal> {
+    let numbered: Vec<_> = names
+        .iter()
+        .filter_map(|name| NumberedName::parse(name))
+        .collect();
+    let Some(first) = numbered.first().filter(|_| numbered.len() == names.len()) else {
+        return Vec::new();
+    };
+    let is_odd =
+        |it: &NumberedName| it.count != first.count || it.rank.is_some() != first.rank.is_some();
+    if let Some(odd) = numbered.iter().position(is_odd) {
+        let why = format!("and {} are from different saves", folder.file(names[odd]));
+        return vec![folder.file(names[0]).fault(Detail::ExtraShard, why)];
     }
-    if !others.is_empty() {
-        caveats.push(format!(
-            "Other weights in the folder were not read: {}.",
-            some_of(&others)
-        ));
+    let numbers: BTreeSet<u64> = numbered.iter().map(|it| it.number).collect();
+    // A few writers count from 0.
+    let from = u64::from(!numbers.contains(&0));
+    let missing = absent(from..from + first.count, |number| numbers.contains(number));
+    let missing = missing.map(|number| folder.file(&first.sibling(number)));
+    let mut faults: Vec<_> = missing
+        .map(|file| file.fault(Detail::MissingShard, "is missing"))
+        .collect();
+    for (name, it) in names.iter().zip(&numbered) {
+        if it.number > it.count {
+            faults.push(
+                folder
+                    .file(name)
+                    .fault(Detail::ExtraShard, "is past the end of its set"),
+            );
+        }
     }
-    Ok(())
+    faults
 }
 
-/// What the Hugging Face trainer saves beside the weights.
-pub(super) fn is_trainer_state(name: &str) -> bool {
-    matches!(
-        name,
-        "training_args.bin"
-            | "optimizer.bin"
-            | "optimizer.pt"
-            | "scheduler.bin"
-            | "scheduler.pt"
-            | "scaler.pt"
-    ) || name.starts_with("rng_state")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_to_name_a_variant_gives_one_family() {
+        let family = FileFamily::of("model.fp16.safetensors");
+        assert_eq!(family.stem, "model.fp16");
+        for name in [
+            "model.fp16-00001-of-00002.safetensors",
+            "model-00001-of-00002.fp16.safetensors",
+        ] {
+            assert_eq!(FileFamily::of(name), family);
+        }
+        for name in [
+            "model.safetensors.index.fp16.json",
+            "model.safetensors.fp16.index.json",
+        ] {
+            assert_eq!(FileFamily::of_index(name).as_ref(), Some(&family));
+        }
+        assert_eq!(FileFamily::of_index("model_index.json"), None);
+    }
 }

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use reshardcheck_format::{Detail, Refusal};
 use reshardcheck_support::text::quoted;
 
-use crate::folder::{Folder, Shard, number};
+use crate::folder::{Folder, NamedFile, number};
 
 pub(crate) const LATEST_FILE: &str = "latest";
-pub(crate) const LATEST_UNIVERSAL_FILE: &str = "latest_universal";
 const MODEL_SUFFIX: &str = "_model_states.pt";
 const OPTIMIZER_SUFFIX: &str = "_optim_states.pt";
 
@@ -16,14 +15,19 @@ const OPTIMIZER_SUFFIX: &str = "_optim_states.pt";
 #[derive(Default)]
 pub(super) struct StateFiles {
     /// The one file of ZeRO-1 and 2, under `None`, or those of ZeRO-3.
-    pub(super) models: BTreeMap<Option<u64>, Shard>,
-    pub(super) optimizers: BTreeMap<Option<u64>, Shard>,
+    pub(super) models: BTreeMap<Option<u64>, NamedFile>,
+    pub(super) optimizers: BTreeMap<Option<u64>, NamedFile>,
     /// What bf16 training puts before the names of optimizer files.
     pub(super) optimizer_prefix: &'static str,
 }
 
 pub(crate) fn is_state_file(name: &str) -> bool {
     name.contains("_rank_") && (name.ends_with(MODEL_SUFFIX) || name.ends_with(OPTIMIZER_SUFFIX))
+}
+
+/// Converters find the state files by their endings alone.
+pub(crate) fn is_named_like_states(name: &str) -> bool {
+    name.ends_with("model_states.pt") || name.ends_with(OPTIMIZER_SUFFIX)
 }
 
 pub(crate) fn model_file(rank: Option<u64>) -> String {
@@ -43,33 +47,23 @@ pub(super) fn unsupported(variant: &str) -> Refusal {
     ))
 }
 
-pub(crate) fn universal(evidence: &str) -> Refusal {
-    Detail::FormatUnsupported
-        .because("DeepSpeed universal checkpoints are not supported")
-        .within(quoted(evidence))
-}
-
 impl StateFiles {
     pub(super) fn list(step: &Folder) -> Result<Self, Refusal> {
-        if step.folders.contains("zero") {
-            return Err(universal("zero"));
-        }
         if step.folders.contains("offloaded_tensors") {
             return Err(unsupported("NVMe offload").within(quoted("offloaded_tensors")));
         }
         let mut files = Self::default();
         for name in step.names() {
-            if name.ends_with("model_states.pt") || name.ends_with(OPTIMIZER_SUFFIX) {
-                files
-                    .add(step.shard(name))
-                    .map_err(|fault| fault.within(quoted(name)))?;
+            if is_named_like_states(name) {
+                let file = step.file(name);
+                files.add(file.clone()).map_err(|fault| file.blame(fault))?;
             }
         }
         Ok(files)
     }
 
-    fn add(&mut self, shard: Shard) -> Result<(), Refusal> {
-        let name = shard.name.as_str();
+    fn add(&mut self, file: NamedFile) -> Result<(), Refusal> {
+        let name = file.name.as_str();
         if name.contains("expert_") || name.starts_with("expp_rank_") {
             return Err(unsupported("mixture-of-experts layers"));
         }
@@ -77,10 +71,11 @@ impl StateFiles {
             return Err(unsupported("pipeline parallelism"));
         }
         let is_optimizer = name.ends_with(OPTIMIZER_SUFFIX);
-        let Some((rank, model_rank)) =
-            ranks_in(name).filter(|(rank, _)| rank.is_some() || !is_optimizer)
+        let Some(NamedRanks {
+            data: rank,
+            model: model_rank,
+        }) = ranks_in(name).filter(|ranks| ranks.data.is_some() || !is_optimizer)
         else {
-            // Converters find these files by their endings alone.
             return Err(
                 Detail::ExtraShard.because("it is named like a state file, but is no rank's")
             );
@@ -96,7 +91,7 @@ impl StateFiles {
         } else {
             &mut self.models
         };
-        match files.insert(rank, shard) {
+        match files.insert(rank, file) {
             Some(twin) => Err(Detail::ExtraShard.because(format!(
                 "{twin} is of the same rank; left by an earlier save?"
             ))),
@@ -106,7 +101,12 @@ impl StateFiles {
 }
 
 /// The data-parallel rank, if the name has one, and the model-parallel rank.
-fn ranks_in(name: &str) -> Option<(Option<u64>, u64)> {
+pub(super) struct NamedRanks {
+    pub(super) data: Option<u64>,
+    pub(super) model: u64,
+}
+
+pub(super) fn ranks_in(name: &str) -> Option<NamedRanks> {
     let stem = name
         .strip_suffix(MODEL_SUFFIX)
         .or_else(|| name.strip_suffix(OPTIMIZER_SUFFIX))?;
@@ -121,5 +121,8 @@ fn ranks_in(name: &str) -> Option<(Option<u64>, u64)> {
             prefix.strip_prefix("zero_pp_rank_")?.trim_end_matches('_'),
         )?),
     };
-    Some((rank, number(model_rank)?))
+    Some(NamedRanks {
+        data: rank,
+        model: number(model_rank)?,
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use reshardcheck_format::{row_major_strides, unravel};
+use reshardcheck_format::{Region, row_major_strides, unravel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -15,8 +15,8 @@ pub(crate) enum Stage {
 pub(crate) struct Group {
     stage: Stage,
     ranks: u64,
-    /// Each parameter's start (in the joined group, or under ZeRO-3 in a rank's buffer) and its size.
-    places: Vec<(u64, u64)>,
+    /// Where each parameter is in the joined group. Under ZeRO-3 only the start is in a rank's buffer.
+    places: Vec<Range<u64>>,
     /// Where a further parameter would start.
     end: u64,
 }
@@ -48,7 +48,9 @@ impl Group {
             } else {
                 elements.checked_add(padding)?
             };
-            group.places.push((group.end, elements));
+            group
+                .places
+                .push(group.end..group.end.checked_add(elements)?);
             group.end = group.end.checked_add(room).filter(|&end| end < 1 << 60)?;
         }
         Some(group)
@@ -75,52 +77,49 @@ impl Group {
 
     /// What `rank` holds, without the runs that are empty.
     pub(crate) fn runs(&self, rank: u64) -> impl Iterator<Item = Run> {
-        let run = move |(parameter, &(start, elements)): (usize, &(u64, u64))| {
-            if self.stage == Stage::Three {
-                let piece = elements.div_ceil(self.ranks);
-                return Run {
-                    parameter,
-                    elements: rank * piece..elements.min((rank + 1) * piece),
-                    stored_at: start,
-                };
-            }
-            let (from, to) = (rank * self.partition(), (rank + 1) * self.partition());
-            let elements = from.saturating_sub(start)..elements.min(to.saturating_sub(start));
-            Run {
+        let runs = (0..self.places.len()).map(move |parameter| self.run(parameter, rank));
+        runs.filter(|run| !run.elements.is_empty())
+    }
+
+    fn run(&self, parameter: usize, rank: u64) -> Run {
+        let Range { start, end } = self.places[parameter];
+        if self.stage == Stage::Three {
+            let piece = (end - start).div_ceil(self.ranks);
+            return Run {
                 parameter,
-                elements,
-                stored_at: start.saturating_sub(from),
-            }
-        };
-        self.places
-            .iter()
-            .enumerate()
-            .map(run)
-            .filter(|run| !run.elements.is_empty())
+                elements: rank * piece..(end - start).min((rank + 1) * piece),
+                stored_at: start,
+            };
+        }
+        let from = rank * self.partition();
+        let to = from + self.partition();
+        Run {
+            parameter,
+            elements: from.saturating_sub(start)..to.min(end).saturating_sub(start),
+            stored_at: start.saturating_sub(from),
+        }
     }
 }
 
-/// A flat range of a row-major tensor as boxes, at most `2 * dims - 1`: where each starts, its offset and its
-/// extent. Each is itself a flat range.
-pub(super) fn boxes_of(shape: &[u64], range: Range<u64>) -> Vec<(u64, Vec<u64>, Vec<u64>)> {
+/// A flat range of a row-major tensor as regions, in order and at most `2 * dims - 1`. Each is itself a
+/// flat range.
+pub(super) fn regions_of(shape: &[u64], range: Range<u64>) -> Vec<Region> {
     let strides = row_major_strides(shape);
-    let (mut boxes, mut at) = (Vec::new(), range.start);
+    let mut regions = Vec::new();
+    let mut at = range.start;
     while at < range.end {
         let offset = unravel(at, shape);
         let mut extent = vec![1; shape.len()];
         // The outermost axis on which a whole step starts here and still fits. The last always qualifies.
-        if let Some(axis) = strides
-            .iter()
-            .position(|&stride| at % stride == 0 && stride <= range.end - at)
-        {
+        let fits = |&stride: &u64| at.is_multiple_of(stride) && stride <= range.end - at;
+        if let Some(axis) = strides.iter().position(fits) {
             extent[axis] = ((range.end - at) / strides[axis]).min(shape[axis] - offset[axis]);
             extent[axis + 1..].copy_from_slice(&shape[axis + 1..]);
         }
-        let len: u64 = extent.iter().product();
-        boxes.push((at, offset, extent));
-        at += len;
+        at += extent.iter().product::<u64>();
+        regions.push(Region::new(&offset, &extent));
     }
-    boxes
+    regions
 }
 
 #[cfg(test)]
@@ -130,19 +129,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_flat_range_is_few_boxes_in_order() {
+    fn every_flat_range_is_few_regions_in_order() {
         for shape in [&[][..], &[5], &[3, 4], &[2, 1, 3], &[3, 2, 2, 3]] {
             let count: u64 = shape.iter().product();
             for (from, to) in (0..=count).flat_map(|from| (from..=count).map(move |to| (from, to)))
             {
-                let boxes = boxes_of(shape, from..to);
+                let regions = regions_of(shape, from..to);
                 assert!(
-                    boxes.len() < (2 * shape.len()).max(2),
+                    regions.len() < (2 * shape.len()).max(2),
                     "{shape:?} {from}..{to}"
                 );
                 let mut covered = Vec::new();
-                for (start, offset, extent) in boxes {
-                    assert_eq!(start, from + covered.len() as u64);
+                for Region { offset, extent } in regions {
                     let piece =
                         Piece::whole("w", Dtype::Uint8, shape, "f").with_box(&offset, &extent);
                     covered.extend(

@@ -3,17 +3,21 @@
 use std::fs;
 
 use reshardcheck_format::{Detail, Error, Limits};
-use reshardcheck_native::{Opened, fuzzing, open};
+use reshardcheck_native::{Opened, open};
 
 use crate::support::*;
 
 /// Reads a `torch.save` file with this pickle and one storage of four floats.
 fn read(pickle: &[u8]) -> Result<Opened, Error> {
     let pickle = [b"\x80\x02", pickle, b"."].concat();
-    fuzzing::torch_save(
-        &zip_of([("a/data.pkl", &pickle[..]), ("a/data/0", &[0; 16])]),
-        Limits::default(),
+    let folder = scratch();
+    let path = folder.path().join("a.pt");
+    fs::write(
+        &path,
+        zip_of([("a/data.pkl", &pickle[..]), ("a/data/0", &[0; 16])]),
     )
+    .unwrap();
+    open(&path, Limits::default())
 }
 
 fn detail<T>(outcome: Result<T, Error>) -> Option<Detail> {
@@ -171,10 +175,6 @@ fn limits_apply() {
             "{name}"
         );
     }
-    assert_eq!(
-        detail(fuzzing::pickle(&b"]0".repeat(90), few_bytes)),
-        Some(Detail::ResourceManifestBomb)
-    );
 }
 
 #[test]

@@ -1,0 +1,55 @@
+//! The `args` that Megatron saves with a model.
+
+use reshardcheck_format::Limits;
+use serde_json::{Map, Value};
+
+use crate::pickle::Pickled;
+
+/// Far more than Megatron has arguments, or a model has layers.
+const MOST_ITEMS: usize = 4096;
+
+/// The numbers, words, flags and lists of them. Other arguments bear on no layout.
+pub(super) fn args_of(root: Pickled) -> Map<String, Value> {
+    let args = root.get("args");
+    let attributes = args.and_then(|args| args.state().unwrap_or(args).entries());
+    let mut map = Map::new();
+    let mut items_left = 16 * MOST_ITEMS;
+    for (name, value) in attributes.into_iter().flatten().take(MOST_ITEMS) {
+        let json = match value.items() {
+            Some(items) if items.len() <= items_left => {
+                items_left -= items.len();
+                items.map(number_of).collect()
+            }
+            _ => scalar_of(value),
+        };
+        if let (Some(name), Some(json)) = (short_text(name), json) {
+            map.insert(name.to_owned(), json);
+        }
+    }
+    map
+}
+
+fn short_text(value: Pickled<'_>) -> Option<&str> {
+    value
+        .text()
+        .filter(|text| text.len() <= Limits::IDENTIFIER_BYTES)
+}
+
+fn number_of(value: Pickled) -> Option<Value> {
+    value
+        .int()
+        .map(Value::from)
+        .or_else(|| value.number().map(Value::from))
+}
+
+fn scalar_of(value: Pickled) -> Option<Value> {
+    if value.is_none() {
+        return Some(Value::Null);
+    }
+    if let Some(constant) = value.global() {
+        return Some(constant.describe().into());
+    }
+    let word = short_text(value).map(Value::from);
+    word.or_else(|| value.bool().map(Value::from))
+        .or_else(|| number_of(value))
+}

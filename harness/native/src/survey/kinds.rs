@@ -1,0 +1,91 @@
+//! What the name of a file or a folder says that it holds.
+
+use crate::part::PartKind;
+
+const OPTIMIZER_WORDS: [&str; 4] = ["optim", "optimizer", "optimizers", "optimiser"];
+/// Of transformers, accelerate, verl, Megatron Bridge, torchtune and OLMo, without their numbers.
+const TRAINER_STATE: &[&str] = &[
+    "custom_checkpoint",
+    "dataloader",
+    "dl_state_dict",
+    "extra_state",
+    "latest_train_state",
+    "lr_scheduler",
+    "random_states",
+    "recipe_state",
+    "rng",
+    "rng_state",
+    "sampler",
+    "scaler",
+    "scheduler",
+    "train_state",
+    "trainer_state",
+    "training_args",
+    "training_state",
+];
+/// Names that are trainer state only where a stack's other files are beside them.
+pub(super) const BESIDE_RANK_FILES: &str = "data";
+
+/// The words of a name, without numbers and without what only says how many ranks there were.
+fn words(stem: &str) -> Vec<String> {
+    let words = stem
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .map(str::to_ascii_lowercase);
+    words
+        .filter(|word| !matches!(word.as_str(), "" | "world" | "size" | "rank"))
+        .collect()
+}
+
+/// `None` if the name of the file, without its extension, says nothing.
+pub(super) fn kind_of_file(stem: &str) -> Option<PartKind> {
+    let words = words(stem);
+    if words.iter().any(|word| word == "model") {
+        return Some(PartKind::Model);
+    }
+    if words
+        .iter()
+        .any(|word| OPTIMIZER_WORDS.contains(&word.as_str()))
+    {
+        return Some(PartKind::Optimizer);
+    }
+    TRAINER_STATE
+        .contains(&words.join("_").as_str())
+        .then_some(PartKind::TrainerState)
+}
+
+/// Users name folders freely, so only a whole name counts: `optimizer_0`, but not `no-optimizer`.
+pub(super) fn kind_of_folder(name: &str) -> Option<PartKind> {
+    let name = words(name).join("_");
+    if OPTIMIZER_WORDS.contains(&name.as_str()) {
+        return Some(PartKind::Optimizer);
+    }
+    TRAINER_STATE
+        .contains(&name.as_str())
+        .then_some(PartKind::TrainerState)
+}
+
+/// The folders that stacks keep their first model in.
+pub(super) fn is_model_folder(name: &str) -> bool {
+    matches!(name, "model" | "model_and_optim" | "pytorch_model_fsdp_0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_tell_trainer_state_from_models() {
+        for (stem, kind) in [
+            ("optim_world_size_2", Some(PartKind::Optimizer)),
+            ("model_optim_rng", Some(PartKind::Model)),
+            ("extra_state_world_size_8", Some(PartKind::TrainerState)),
+            ("scheduler_1", Some(PartKind::TrainerState)),
+            ("optimized-llama", None),
+            ("upsampler", None),
+        ] {
+            assert_eq!(kind_of_file(stem), kind, "{stem}");
+        }
+        assert_eq!(kind_of_folder("optimizer_0"), Some(PartKind::Optimizer));
+        assert_eq!(kind_of_folder("no-optimizer"), None);
+    }
+}

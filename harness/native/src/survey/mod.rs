@@ -1,0 +1,11 @@
+//! From whichever path a user gives to the parts that are there, and the model among them.
+
+mod claims;
+mod kinds;
+mod listing;
+mod start;
+mod steps;
+mod walk;
+
+pub use listing::Survey;
+pub use start::survey;
