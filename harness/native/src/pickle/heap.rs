@@ -277,7 +277,7 @@ mod tests {
     fn containers_that_grow_in_turn_keep_their_items() {
         let mut heap = Heap::new(1 << 20);
         let lists = [Tag::List; 2].map(|tag| heap.add_container(tag).unwrap());
-        let mut expected = Vec::new();
+        let mut expected: Vec<Handle> = Vec::new();
         for round in 0..40 {
             let added: Vec<Handle> = (0..round % 5).map(|item| round * 10 + item).collect();
             expected.extend(&added);
