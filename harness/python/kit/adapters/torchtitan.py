@@ -9,17 +9,21 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor
+from torchtitan.distributed.fsdp import apply_fsdp_to_decoder
+from torchtitan.models.deepseek_v3 import DeepSeekV3Model
 from torchtitan.models.deepseek_v3.state_dict_adapter import DeepSeekV3StateDictAdapter
 from torchtitan.models.llama3.state_dict_adapter import Llama3StateDictAdapter
 from torchtitan.models.qwen3.state_dict_adapter import Qwen3StateDictAdapter
 
-from adapters.common.library import library_call, scratch_folder
+from adapters.common.library import library_call, library_setup, scratch_folder
 from adapters.common.models import (
     arrangement,
+    fill,
     is_hf_file,
+    local_tensors,
+    poison,
     require_model,
-    stored_by,
     write_hf_folder,
     write_rank,
 )
@@ -38,8 +42,6 @@ _ADAPTERS = {
     "deepseek_v3": DeepSeekV3StateDictAdapter,
 }
 
-StateDict = dict[str, Any]
-
 
 def reshard(job: Job) -> None:
     model = require_model(job, "torchtitan", _ADAPTERS)
@@ -51,64 +53,72 @@ def reshard(job: Job) -> None:
         raise Unsupported("this torchtitan has fused layers, and takes Hugging Face's experts one by one")
     require_startable(job.world_size, job.target_world_size)
     config = titan_config(model.config)
+    _require_even_experts(config, max(job.world_size, job.target_world_size))
     adapter = _ADAPTERS[model.config["model_type"]](config, None)
-    with torch.device("meta"):
-        empty = config.build().state_dict()
     with scratch_folder(job) as folder:
         if is_import:
             write_hf_folder(job, model.config, folder)
-            _import(job, adapter, empty, folder)
+            _import(job, adapter, folder)
         else:
-            _export(job, adapter, empty, folder)
+            _export(job, adapter, folder)
 
 
-def _import(job: Job, adapter: Any, empty: StateDict, folder: Path) -> None:
+def _require_even_experts(config: Any, ranks: int) -> None:
+    for layer in config.layers:
+        experts = getattr(layer.feed_forward, "num_experts", 0)
+        if experts > ranks and experts % ranks:
+            raise Unsupported("torchtitan says that it converts experts only if each rank has as many")
+
+
+def _import(job: Job, adapter: Any, folder: Path) -> None:
     """The steps of the trainer's `initial_load_in_hf`."""
-    dtype = getattr(torch, job.targets[0].dtype)
 
     def load(rank: int) -> None:
-        state = {key: torch.full(tensor.shape, float("nan"), dtype=dtype) for key, tensor in empty.items()}
-        if mesh := _mesh(job.target_world_size):
-            state = {k: distribute_tensor(t, mesh, [Shard(0)], src_data_rank=None) for k, t in state.items()}
+        model = _sharded_model(adapter.model_config, job.target_world_size, job.targets[0].dtype)
         with library_call():
-            hf_state = adapter.to_hf(state)
+            hf_state = adapter.to_hf(model.state_dict())
             dcp.load(hf_state, storage_reader=adapter.get_hf_storage_reader(str(folder)))
-            loaded = adapter.from_hf(hf_state)
-            local = {key: _own_part(tensor) for key, tensor in loaded.items()}
-        write_rank(job, rank, local)
+            model.load_state_dict(adapter.from_hf(hf_state), strict=False)
+        write_rank(job, rank, _weights_of(model))
 
     run_ranks(job.target_world_size, load, folder)
 
 
-def _own_part(tensor: Any) -> Any:
-    """`load_state_dict` copies into FSDP's parameter, which cuts a tensor of any placement so."""
-    return tensor.redistribute(placements=[Shard(0)]).to_local() if isinstance(tensor, DTensor) else tensor
-
-
-def _export(job: Job, adapter: Any, empty: StateDict, folder: Path) -> None:
+def _export(job: Job, adapter: Any, folder: Path) -> None:
     source = Source(job)
     source.require_intact_files("to_hf")
 
-    def convert(rank: int) -> StateDict:
-        state = stored_by(source, rank)
-        if mesh := _mesh(job.world_size):
-            state = {
-                key: DTensor.from_local(
-                    local, mesh, [Shard(0)], shape=empty[key].shape, stride=empty[key].stride()
-                )
-                for key, local in state.items()
-            }
+    def convert(rank: int) -> dict[str, Any]:
+        model = _sharded_model(adapter.model_config, job.world_size, job.fragments[0].dtype)
+        fill(_weights_of(model), source, rank)
         with library_call():
-            converted = adapter.to_hf(state)
-            return {
-                k: (t.full_tensor() if isinstance(t, DTensor) else t).clone() for k, t in converted.items()
-            }
+            converted = adapter.to_hf(model.state_dict())
+            return {key: _whole(tensor).clone() for key, tensor in converted.items()}
 
     # Each rank gives its own experts, and all of the other tensors.
     states = run_ranks(job.world_size, convert, folder)
     write_rank(job, 0, {key: tensor for state in states for key, tensor in state.items()})
 
 
-def _mesh(ranks: int) -> Any:
+def _sharded_model(config: Any, ranks: int, dtype_name: str) -> Any:
     """One rank has plain tensors, as in torchtitan's conversion scripts."""
-    return init_device_mesh("cpu", (ranks,), mesh_dim_names=("fsdp",)) if ranks > 1 else None
+    dtype = getattr(torch, dtype_name)
+    torch.set_default_dtype(dtype)
+    with library_setup():
+        model = config.build()
+        poison(model)
+        if ranks > 1:
+            mesh = init_device_mesh("cpu", (ranks,), mesh_dim_names=("dp_shard",))
+            apply_fsdp_to_decoder(model, mesh, param_dtype=dtype, reduce_dtype=dtype, pp_enabled=False)
+    return model
+
+
+def _weights_of(model: Any) -> dict[str, Any]:
+    """Of these models only DeepSeek has a router's bias. The others get one of zeros, to balance load."""
+    state = local_tensors(model.state_dict())
+    has_bias = isinstance(model, DeepSeekV3Model)
+    return {key: tensor for key, tensor in state.items() if has_bias or not key.endswith(".expert_bias_E")}
+
+
+def _whole(tensor: Any) -> Any:
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

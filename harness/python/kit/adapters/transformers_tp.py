@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import torch._dynamo  # noqa: F401 - DTensor imports it on first use, which would cost every rank seconds.
 import transformers
-from torch.distributed.tensor import DTensor
 from transformers.distributed import DistributedConfig
 
 from adapters.common.library import library_call, scratch_folder
-from adapters.common.models import arrangement, is_hf_file, require_model, write_hf_folder, write_rank
+from adapters.common.models import (
+    arrangement,
+    is_hf_file,
+    local_tensors,
+    require_model,
+    write_hf_folder,
+    write_rank,
+)
 from adapters.common.ranks import require_startable, run_ranks
 from reshardcheck import Job, Unsupported
 
@@ -39,10 +46,14 @@ def reshard(job: Job) -> None:
             with library_call():
                 parallel = DistributedConfig(tp_size=sizes.tp, ep_size=sizes.ep, fsdp_size=sizes.dp)
                 loaded = model_class.from_pretrained(folder, distributed_config=parallel)
-            state = loaded.state_dict()
-            write_rank(
-                job, rank, {k: t.to_local() if isinstance(t, DTensor) else t for k, t in state.items()}
-            )
+            write_rank(job, rank, _weights_of(loaded))
 
         write_hf_folder(job, model.config, folder)
         run_ranks(job.target_world_size, load, folder)
+
+
+def _weights_of(model: Any) -> dict[str, Any]:
+    state = local_tensors(model.state_dict())
+    if model.config.model_type == "gpt_neox":  # It renames its head when it loads, and back when it saves.
+        state["embed_out.weight"] = state.pop("lm_head.weight")
+    return state

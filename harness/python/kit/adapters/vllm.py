@@ -82,7 +82,14 @@ def _register(architecture: str) -> None:
 def _config(folder: Path, sizes: Arrangement, dtype: str) -> Any:
     with library_setup():
         return VllmConfig(
-            model_config=ModelConfig(str(folder), dtype=dtype, skip_tokenizer_init=True, enforce_eager=True),
+            model_config=ModelConfig(
+                str(folder),
+                dtype=dtype,
+                skip_tokenizer_init=True,
+                enforce_eager=True,
+                # GPT-2's own activation asks for a compiled op as it is built.
+                hf_overrides={"activation_function": "relu"},
+            ),
             load_config=LoadConfig(use_tqdm_on_load=False),
             parallel_config=ParallelConfig(
                 tensor_parallel_size=sizes.tp,

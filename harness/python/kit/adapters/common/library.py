@@ -38,7 +38,8 @@ def library_call() -> Iterator[None]:
         raise
     except BaseException as error:  # PyTorch's CheckpointException is not an Exception.
         cause, origin = _cause(error)
-        first_line = str(cause).strip().partition("\n")[0]
+        # A bare `assert` says nothing, so its own text stands in.
+        first_line = str(cause).strip().partition("\n")[0] or origin.line or ""
         said = f"{type(cause).__name__}: {first_line}".removesuffix(": ")
         if isinstance(cause, _SLIPS) and not _is_raise_statement(origin):
             raise Accident(said) from cause

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch.distributed.tensor import DTensor
 
 from reshardcheck import Job, Model, Unsupported
 
 from .bookkeeping import require_sound_bookkeeping
-from .boxes import group_by
 from .source import Source
 
 _HEADS = ("lm_head.weight", "embed_out.weight")
@@ -49,10 +49,23 @@ def write_hf_folder(job: Job, config: dict[str, Any], folder: Path) -> None:
         shutil.copyfile(path, folder / "model.safetensors")
 
 
-def stored_by(source: Source, rank: int) -> dict[str, Any]:
-    """A source rank's state dict."""
-    payloads = group_by((f for f in source.fragments if f.rank == rank), lambda f: f.payload_key)
-    return {key: source.payload(fragments[0]).torch() for key, fragments in payloads.items()}
+@torch.no_grad()
+def fill(state: Mapping[str, Any], source: Source, rank: int) -> None:
+    """Puts a source rank's payloads into the tensors of the library's model."""
+    stored = {fragment.payload_key: fragment for fragment in source.fragments if fragment.rank == rank}
+    if stored.keys() - state.keys():
+        raise Unsupported("the library builds this model without some of its tensors")
+    for key, tensor in state.items():
+        payload = source.payload(stored[key]).torch()
+        if (payload.shape, payload.dtype) != (tensor.shape, tensor.dtype):
+            raise ValueError(f"{key} is {tensor.dtype} {list(tensor.shape)} in the library's model")
+        tensor.copy_(payload)
+
+
+def local_tensors(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: tensor.to_local() if isinstance(tensor, DTensor) else tensor for key, tensor in state.items()
+    }
 
 
 def write_rank(job: Job, rank: int, state: Mapping[str, Any]) -> None:
