@@ -1,5 +1,7 @@
 //! What a converter is meant to change.
 
+use std::collections::HashMap;
+
 use reshardcheck_format::Dtype;
 
 use crate::{Cast, Rename};
@@ -18,6 +20,13 @@ impl Conversion {
 
     pub fn dtype_of(&self, dtype: Dtype) -> Dtype {
         self.cast.map_or(dtype, |cast| cast.applied_to(dtype))
+    }
+
+    /// Two of `names` that become one.
+    pub fn collision<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Option<[&'n str; 2]> {
+        let mut earlier = HashMap::new();
+        let mut names = names.into_iter();
+        names.find_map(|name| Some([earlier.insert(self.name_of(name), name)?, name]))
     }
 
     /// The flags that ask for it, quoted for a shell.

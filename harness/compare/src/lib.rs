@@ -6,10 +6,14 @@ pub mod diagnose;
 
 mod cast;
 mod conversion;
+mod pair;
 mod read;
 mod rename;
+mod rename_guess;
 
 pub use cast::{Cast, CastError, is_castable};
 pub use conversion::Conversion;
+pub use pair::TensorPair;
 pub use read::{CheckpointReader, OnBytes, TensorValues, dense_strides};
 pub use rename::{Rename, RenameError};
+pub use rename_guess::NameMismatch;

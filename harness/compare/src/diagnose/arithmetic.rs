@@ -3,8 +3,11 @@
 use half::{bf16, f16};
 use reshardcheck_format::Dtype;
 
-pub(super) struct Mistake {
+#[derive(Debug)]
+pub struct Mistake {
     pub(super) cause: &'static str,
+    /// Whether wrong zeros are a sign of it. They show no rounding, though small values round to zero.
+    pub(super) shows_as_zeros: bool,
     /// Whether it would turn the first bits into the second. It is asked of right elements too.
     pub(super) explains: fn(Dtype, u64, u64) -> bool,
 }
@@ -13,16 +16,19 @@ pub(super) struct Mistake {
 pub(super) const MISTAKES: &[Mistake] = &[
     Mistake {
         cause: "the sign of zero was lost",
+        shows_as_zeros: true,
         explains: |dtype, from, to| {
             from == to || dtype.is_float() && dtype.number(from) == 0.0 && to == 0
         },
     },
     Mistake {
         cause: "NaN payloads were changed",
+        shows_as_zeros: false,
         explains: |dtype, from, to| from == to || are_nan(dtype, from, to),
     },
     Mistake {
         cause: "the sign of zero and NaN payloads were changed, as by arithmetic",
+        shows_as_zeros: true,
         explains: |dtype, from, to| {
             from == to
                 || are_nan(dtype, from, to)
@@ -31,22 +37,27 @@ pub(super) const MISTAKES: &[Mistake] = &[
     },
     Mistake {
         cause: "subnormal values were flushed to zero",
+        shows_as_zeros: true,
         explains: flushed,
     },
     Mistake {
         cause: "values were clamped to the largest finite or signed one",
+        shows_as_zeros: false,
         explains: clamped,
     },
     Mistake {
         cause: "rounded through float64",
+        shows_as_zeros: false,
         explains: |dtype, from, to| through(dtype, from, to, |value| value),
     },
     Mistake {
         cause: "rounded through float32",
+        shows_as_zeros: false,
         explains: |dtype, from, to| through(dtype, from, to, |value| f64::from(value as f32)),
     },
     Mistake {
         cause: "rounded through bfloat16",
+        shows_as_zeros: false,
         explains: |dtype, from, to| {
             through(dtype, from, to, |value| {
                 bf16::from_f32(value as f32).to_f64()
@@ -55,6 +66,7 @@ pub(super) const MISTAKES: &[Mistake] = &[
     },
     Mistake {
         cause: "rounded through float16",
+        shows_as_zeros: false,
         explains: |dtype, from, to| {
             through(dtype, from, to, |value| {
                 f16::from_f32(value as f32).to_f64()
@@ -63,24 +75,29 @@ pub(super) const MISTAKES: &[Mistake] = &[
     },
     Mistake {
         cause: "truncated to bfloat16",
+        shows_as_zeros: false,
         explains: |dtype, from, to| dtype == Dtype::Float32 && to == from & 0xffff_0000,
     },
     Mistake {
         cause: "the bytes of each element are in reverse order",
+        shows_as_zeros: false,
         explains: |dtype, from, to| to == from.swap_bytes() >> (64 - 8 * dtype.width()),
     },
     Mistake {
         cause: "every value is negated",
+        shows_as_zeros: false,
         explains: |dtype, from, to| dtype.is_float() && dtype.number(to) == -dtype.number(from),
     },
     Mistake {
         cause: "values are doubled, as if two copies were added",
+        shows_as_zeros: false,
         explains: |dtype, from, to| {
             from == to || dtype.width() > 1 && dtype.number(to) == 2.0 * dtype.number(from)
         },
     },
     Mistake {
         cause: "the imaginary parts were dropped",
+        shows_as_zeros: false,
         explains: |dtype, from, to| dtype == Dtype::Complex64 && to == from & 0xffff_ffff,
     },
 ];

@@ -1,125 +1,221 @@
 //! Counts differing elements as they stream by, in constant memory.
 
-use reshardcheck_format::{Dtype, unravel};
+use std::collections::HashSet;
+use std::fmt;
 
-use super::arithmetic::MISTAKES;
+use reshardcheck_format::{Dtype, unravel};
+use reshardcheck_support::SystemError;
+
+use super::arithmetic::{MISTAKES, Mistake};
+use super::cause::Cause;
+use super::elements::{mix, patterns};
+use super::fills::{Fill, FillValues, Filled};
+use super::spot::Spot;
+use crate::TensorValues;
 
 const EXAMPLES: usize = 3;
+/// Enough to see how often values repeat.
+pub(super) const SAMPLE_LEN: usize = 512;
 
+/// How two tensors of one dtype and shape differ.
 #[derive(Clone, Debug)]
 pub struct Tally {
-    dtype: Dtype,
     pub compared: u64,
     pub wrong: u64,
-    /// The first few: flat position, expected bits, actual bits.
-    pub examples: Vec<(u64, u64, u64)>,
+    /// The first few.
+    pub examples: Vec<WrongElement>,
     /// The largest difference between two finite values.
     pub largest: Option<f64>,
-    wrong_zeros: u64,
-    /// Indices of the mistakes that explain every element so far.
-    suspects: Vec<usize>,
+    /// By [`Fill`].
+    fills: [Filled; 3],
+    /// The first wrong values that are no fill.
+    pub(super) sample: Vec<u64>,
+    /// The mistakes that explain every element so far.
+    suspects: Vec<&'static Mistake>,
+    /// The hashes of the expected values less those of the actual ones, which cancel in any order.
+    imbalance: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct WrongElement {
+    pub index: Vec<u64>,
+    dtype: Dtype,
+    expected: u64,
+    actual: u64,
 }
 
 impl Tally {
-    pub fn new(dtype: Dtype) -> Self {
-        Self {
-            dtype,
-            compared: 0,
+    pub fn of(expected: &TensorValues, actual: &TensorValues) -> Result<Self, SystemError> {
+        Self::with_padding(expected, actual, &HashSet::new())
+    }
+
+    /// `padding` is the values that the source's padding holds.
+    pub fn with_padding(
+        expected: &TensorValues,
+        actual: &TensorValues,
+        padding: &HashSet<u64>,
+    ) -> Result<Self, SystemError> {
+        let fills = FillValues {
+            dtype: expected.dtype(),
+            padding,
+        };
+        let width = fills.dtype.width();
+        let mut tally = Self {
+            compared: expected.elements(),
             wrong: 0,
             examples: Vec::new(),
             largest: None,
-            wrong_zeros: 0,
-            suspects: (0..MISTAKES.len()).collect(),
-        }
+            fills: Default::default(),
+            sample: Vec::new(),
+            suspects: MISTAKES.iter().collect(),
+            imbalance: 0,
+        };
+        expected.scan_with(actual, |first, right, got| {
+            // Right elements speak against a mistake that would have changed them. A few are enough.
+            let len = if right == got {
+                right.len().min(64)
+            } else {
+                right.len()
+            };
+            let right = patterns(&right[..len], width);
+            let got = patterns(&got[..len], width);
+            tally.add(first, &right, &got, expected.shape(), fills);
+        })?;
+        Ok(tally)
     }
 
-    /// Takes a run of elements that starts at flat `position`.
-    pub fn add(&mut self, position: u64, expected: &[u8], actual: &[u8]) {
-        let (dtype, width) = (self.dtype, self.dtype.width());
-        self.compared += (expected.len() / width) as u64;
-        let pairs = expected
-            .chunks_exact(width)
-            .zip(actual.chunks_exact(width))
-            .map(|(a, b)| (Dtype::bits(a), Dtype::bits(b)));
-        if expected == actual {
-            // A right element speaks against a mistake that would have changed it. One a run is asked.
-            pairs.take(1).for_each(|(from, to)| {
-                self.suspects
-                    .retain(|&at| (MISTAKES[at].explains)(dtype, from, to))
-            });
-            return;
-        }
-        for (position, (from, to)) in (position..).zip(pairs) {
-            self.suspects
-                .retain(|&at| (MISTAKES[at].explains)(dtype, from, to));
-            if from == to {
+    fn add(
+        &mut self,
+        first: u64,
+        expected: &[u64],
+        actual: &[u64],
+        shape: &[u64],
+        fills: FillValues,
+    ) {
+        let dtype = fills.dtype;
+        let pairs = || expected.iter().copied().zip(actual.iter().copied());
+        self.suspects
+            .retain(|mistake| pairs().all(|(from, to)| (mistake.explains)(dtype, from, to)));
+        for (position, (expected, actual)) in (first..).zip(pairs()) {
+            if expected == actual {
                 continue;
             }
             self.wrong += 1;
-            self.wrong_zeros += u64::from(to == 0);
-            if self.examples.len() < EXAMPLES {
-                self.examples.push((position, from, to));
+            self.imbalance = self
+                .imbalance
+                .wrapping_add(mix(0, expected))
+                .wrapping_sub(mix(0, actual));
+            match fills.fill_of(actual) {
+                Some(fill) => self.fills[fill as usize].add(position, shape),
+                None if self.sample.len() < SAMPLE_LEN => self.sample.push(actual),
+                None => {}
             }
-            let distance = distance(dtype, from, to);
+            if self.examples.len() < EXAMPLES {
+                let index = unravel(position, shape);
+                self.examples.push(WrongElement {
+                    index,
+                    dtype,
+                    expected,
+                    actual,
+                });
+            }
+            let distance = distance(dtype, expected, actual);
             if distance.is_finite() && self.largest.is_none_or(|largest| distance > largest) {
                 self.largest = Some(distance);
             }
         }
     }
 
-    /// How many differ, and the first of them.
-    pub fn describe(&self, shape: &[u64]) -> String {
-        let example = |&(position, expected, actual): &(u64, u64, u64)| {
-            format!(
-                "at {:?} expected {}, got {}",
-                unravel(position, shape),
-                self.dtype.show(expected),
-                self.dtype.show(actual)
-            )
-        };
-        let examples: Vec<String> = self.examples.iter().map(example).collect();
-        format!(
-            "{} of {} elements differ: {}",
-            self.wrong,
-            self.compared,
-            examples.join("; ")
-        )
+    /// With the examples' indices in the tensor of which a region at `offset` was compared.
+    pub fn shifted(mut self, offset: &[u64]) -> Self {
+        for example in &mut self.examples {
+            for (index, start) in example.index.iter_mut().zip(offset) {
+                *index += start;
+            }
+        }
+        self
     }
 
     /// The one mistake in arithmetic that explains every element, if there is one.
-    pub(super) fn mistake(&self) -> Option<&'static str> {
-        // Small values round to zero, so zeros alone show no rounding; and one byte can match by chance.
-        let is_telling = |cause: &str| {
-            cause.contains("zero")
-                || self.wrong_zeros < self.wrong && self.wrong * self.dtype.width() as u64 > 1
-        };
-        self.suspects
-            .iter()
-            .map(|&at| MISTAKES[at].cause)
-            .find(|cause| self.wrong > 0 && is_telling(cause))
+    pub(super) fn mistake(&self) -> Option<&'static Mistake> {
+        let width = self.examples.first()?.dtype.width() as u64;
+        let is_all_zeros = self.fills[Fill::Zero as usize].count == self.wrong;
+        // One byte can match by chance.
+        let is_one_byte = self.wrong * width == 1;
+        // So can a few small integers.
+        let are_small = self.sample.iter().all(|&bits| bits < 16) && self.wrong < 8;
+        let is_telling = !is_all_zeros && !is_one_byte && !are_small;
+        let mut suspects = self.suspects.iter().copied();
+        suspects.find(|mistake| is_telling || mistake.shows_as_zeros)
     }
 
-    /// What can be said without the tensor at hand.
-    pub fn causes(&self) -> Vec<String> {
-        let zeros = (self.wrong > 0 && self.wrong_zeros == self.wrong && self.dtype != Dtype::Bool)
-            .then_some("the wrong elements are left as zeros");
-        self.mistake()
-            .or(zeros)
-            .map(str::to_owned)
-            .into_iter()
-            .collect()
+    /// Whether the wrong elements hold each other's values.
+    pub(super) fn is_permutation(&self) -> bool {
+        self.imbalance == 0
+    }
+
+    pub(super) fn filled(&self) -> u64 {
+        self.fills.iter().map(|filled| filled.count).sum()
+    }
+
+    /// A cause for each fill. Unless `trusts_few`, only for one that is too solid to be an accident.
+    pub(super) fn fill_causes(&self, actual: &TensorValues, trusts_few: bool) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        for (fill, filled) in Fill::ALL.into_iter().zip(&self.fills) {
+            let Some(region) = filled.region(actual.shape()) else {
+                continue;
+            };
+            let bytes = filled.count * actual.dtype().width() as u64;
+            let is_solid = 10 * filled.count >= 9 * region.elements();
+            let is_rare_value = fill != Fill::Zero && actual.dtype().width() >= 4;
+            let is_stray = !is_solid && 8 * filled.count < self.wrong;
+            if is_solid && bytes >= 16 || is_rare_value || trusts_few && !is_stray {
+                causes.push(Cause::Filled {
+                    fill,
+                    spot: Spot::of_region(&region, actual.shape()),
+                    count: Some(filled.count).filter(|&count| count < region.elements()),
+                });
+            }
+        }
+        causes
+    }
+
+    /// How many differ, and then a clause for each of the first.
+    pub fn clauses(&self) -> Vec<String> {
+        let mut clauses: Vec<String> = self.examples.iter().map(ToString::to_string).collect();
+        if let Some(first) = clauses.first_mut() {
+            *first = format!(
+                "{} of {} elements differ: {first}",
+                self.wrong, self.compared
+            );
+        }
+        clauses
+    }
+}
+
+impl fmt::Display for WrongElement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let expected = self.dtype.show(self.expected);
+        let actual = self.dtype.show(self.actual);
+        write!(
+            formatter,
+            "at {:?} expected {expected}, got {actual}",
+            self.index
+        )
     }
 }
 
 fn distance(dtype: Dtype, from: u64, to: u64) -> f64 {
-    match (dtype.integer(from), dtype.integer(to)) {
-        (Some(from), Some(to)) => from.abs_diff(to) as f64,
-        _ if dtype == Dtype::Complex64 => distance(
-            Dtype::Float32,
-            from & 0xffff_ffff,
-            to & 0xffff_ffff,
-        )
-        .hypot(distance(Dtype::Float32, from >> 32, to >> 32)),
-        _ => (dtype.number(from) - dtype.number(to)).abs(),
+    let single = |bits: u64| f64::from(f32::from_bits(bits as u32));
+    match dtype {
+        Dtype::Float32 => (single(from) - single(to)).abs(),
+        Dtype::Bfloat16 => (single(from << 16) - single(to << 16)).abs(),
+        Dtype::Complex64 => {
+            (single(from) - single(to)).hypot(single(from >> 32) - single(to >> 32))
+        }
+        _ => match dtype.integer(from).zip(dtype.integer(to)) {
+            Some((from, to)) => from.abs_diff(to) as f64,
+            None => (dtype.number(from) - dtype.number(to)).abs(),
+        },
     }
 }

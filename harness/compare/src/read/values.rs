@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Dtype, Region, element_count};
+use reshardcheck_format::{Digest, Dtype, Hasher, Region, element_count};
 use reshardcheck_support::SystemError;
 
 use super::geometry::{dense_strides, flat_bounds, regions_of, steps};
@@ -114,6 +114,13 @@ impl<'a> TensorValues<'a> {
         self.elements().saturating_mul(self.dtype.width() as u64)
     }
 
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
     /// One region, as a tensor of its own.
     pub fn cropped(&self, window: &Region) -> Self {
         let range = match window.is_empty() {
@@ -132,6 +139,15 @@ impl<'a> TensorValues<'a> {
             stored.casts.push(cast);
             Some(stored)
         })
+    }
+
+    /// Each result that a right cast may give. PyTorch takes float64 through float32 and so rounds
+    /// twice, and NumPy does not.
+    pub fn roundings(&self, cast: Cast) -> Vec<Self> {
+        let goes_through = self.dtype == Dtype::Float64 && cast.dtype().width() < 4;
+        let single = Cast::to(Dtype::Float32).filter(|_| goes_through);
+        let twice = single.map(|single| self.rounded(single).rounded(cast));
+        std::iter::once(self.rounded(cast)).chain(twice).collect()
     }
 
     /// With its last two axes exchanged. It must have two.
@@ -220,6 +236,13 @@ impl<'a> TensorValues<'a> {
             take(block.start, &bytes);
         }
         Ok(())
+    }
+
+    /// Of its row-major bytes.
+    pub fn digest(&self) -> Result<Digest, SystemError> {
+        let mut hasher = Hasher::default();
+        self.scan(|_, bytes| hasher.update(bytes))?;
+        Ok(hasher.finish())
     }
 
     /// As [`Self::scan`], beside a tensor with as many elements.

@@ -4,15 +4,20 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_support::files::shards_in;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::digest::open;
+use super::weight_flags::{WeightFlags, print_notes, some_names, to_failure};
 use super::{LimitFlags, Status, console};
+use crate::weights::Weights;
+
+const EXAMPLES: &str = "\
+Examples:
+  reshardcheck reshard checkpoints/step-1000 merged/
+  reshardcheck reshard megatron/iter_0001000 exported/ --model --config hf/config.json";
 
 /// Merge or reshard a job, a case or a real checkpoint
 #[derive(Args)]
-#[command(after_help = "Example:\n  reshardcheck reshard checkpoints/step-1000 merged/")]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Reshard {
     /// A job, a case or a real checkpoint. Without a target it is merged into model.safetensors
     source: PathBuf,
@@ -21,35 +26,50 @@ pub(super) struct Reshard {
     /// Skip digests and checksums. Coverage, replicas and ties are still checked
     #[arg(long)]
     no_verify: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    weights: WeightFlags,
     #[command(flatten)]
     limits: LimitFlags,
 }
 
 impl Reshard {
     pub(super) fn run(self) -> Result<Status> {
-        let input = open(&self.source, self.limits.limits())?;
-        if !input.skipped.is_empty() {
-            warn!("skipped, as not tensors: {}", input.skipped.join(", "));
+        let reading = self.weights.reading(self.limits.limits())?;
+        let weights = Weights::open(&self.source, &reading).map_err(to_failure)?;
+        let contents = &weights.contents;
+        print_notes(&self.source, contents);
+        if !contents.skipped.is_empty() {
+            warn!(
+                "skipped, as not tensors: {}",
+                some_names(contents.skipped.iter())
+            );
         }
-        let bar = console::byte_bar(input.source.bytes());
-        let written = input
-            .source
-            .reshard(&self.output, !self.no_verify, &|bytes| bar.inc(bytes))?;
-        drop(bar);
-        if let Some(stale) = shards_in(&self.output)?
-            .filter(|name| !written.contains(name))
-            .min()
-        {
+        if contents.is_other_model() {
+            console::print_error(
+                "nothing was written, since it would not load as this model; --exclude accepts the loss of a tensor",
+            );
+            return Ok(Status::Finding);
+        }
+        let export = weights.export(&self.output, !self.no_verify, &console::byte_bar(0));
+        let export = export.map_err(to_failure)?;
+        if let Some(stale) = export.stale.first() {
             warn!(
                 "{} also holds {stale}, which is not part of this output",
                 self.output.display()
             );
         }
-        say!(
-            "Wrote {} in {}",
-            counted(written.len(), "file"),
-            one_line(&self.output.to_string_lossy())
-        );
+        if self.json {
+            console::print_json(&export);
+        } else {
+            let files = counted(export.written.len(), "file");
+            say!(
+                "Wrote {files} in {}",
+                one_line(&self.output.to_string_lossy())
+            );
+        }
         Ok(Status::Fine)
     }
 }

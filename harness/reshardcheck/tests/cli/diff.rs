@@ -1,1 +1,249 @@
-//! `diff` and its flags.
+//! `diff`'s flags and hints, and what `diff`, `digest` and `reshard` say of a folder's parts.
+
+use reshardcheck_format::Dtype;
+use reshardcheck_format::tensor_file::Header;
+use serde_json::json;
+
+use crate::Desk;
+
+/// Distinct values whose rounding to bfloat16 drops bits on both sides of a tie.
+fn weights(seed: u32) -> Vec<f32> {
+    let value = |at: u32| (at + 64 * seed).wrapping_mul(0x9e37_79b9) as f32 / 1e9;
+    (1..=64).map(value).collect()
+}
+
+/// Writes 8 x 8 matrices in float32 or bfloat16.
+fn save(desk: &Desk, file: &str, dtype: Dtype, tensors: &[(&str, Vec<f32>)]) {
+    let planned = tensors.iter().map(|(name, _)| (*name, dtype, &[8, 8][..]));
+    let (header, mut bytes) = Header::plan(planned).unwrap();
+    for name in header.entries.keys() {
+        let (_, values) = tensors.iter().find(|(own, _)| own == name).unwrap();
+        for value in values {
+            match dtype {
+                Dtype::Float32 => bytes.extend(value.to_le_bytes()),
+                _ => bytes.extend(half::bf16::from_f32(*value).to_le_bytes()),
+            }
+        }
+    }
+    desk.write(file, bytes);
+}
+
+fn two_tensors(desk: &Desk, file: &str, dtype: Dtype, names: [&str; 2]) {
+    save(
+        desk,
+        file,
+        dtype,
+        &[(names[0], weights(0)), (names[1], weights(1))],
+    );
+}
+
+#[test]
+fn a_cast_is_named_then_allowed_and_hides_no_fault() {
+    let desk = Desk::new();
+    two_tensors(&desk, "wide.safetensors", Dtype::Float32, ["u", "v"]);
+    two_tensors(&desk, "narrow.safetensors", Dtype::Bfloat16, ["u", "v"]);
+    desk.sh("rc diff wide.safetensors narrow.safetensors")
+        .exits(1)
+        .prints("--allow-cast would find 2 more tensors equal");
+    desk.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
+        .exits(0);
+    desk.sh("rc diff narrow.safetensors wide.safetensors --allow-cast")
+        .exits(0);
+
+    let mut swapped = weights(1);
+    swapped.rotate_left(32);
+    save(
+        &desk,
+        "wrong.safetensors",
+        Dtype::Bfloat16,
+        &[("u", weights(0)), ("v", swapped)],
+    );
+    let found = desk
+        .sh("rc diff wide.safetensors wrong.safetensors --allow-cast --json")
+        .exits(1)
+        .json();
+    assert_eq!(found["equal_tensors"], 1);
+    let difference = &found["different"][0];
+    assert!(
+        difference["diagnosis"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("rows 0..4 hold rows 4..8")
+    );
+    let saved = desk.sh("rc digest wrong.safetensors --json").json();
+    assert_eq!(difference["b"], saved["tensors"]["v"]);
+}
+
+#[test]
+fn the_hinted_rename_is_one_that_works() {
+    let desk = Desk::new();
+    two_tensors(
+        &desk,
+        "a.safetensors",
+        Dtype::Float32,
+        ["it's.h.0.w", "it's.h.1.w"],
+    );
+    two_tensors(&desk, "b.safetensors", Dtype::Float32, ["h.0.w", "h.1.w"]);
+    desk.sh("rc digest a.safetensors --json > a.json").exits(0);
+    for a in ["a.safetensors", "a.json"] {
+        let ran = desk.sh(&format!("rc diff {a} b.safetensors")).exits(1);
+        let hint = ran
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("hint: "))
+            .unwrap();
+        let flag = hint.strip_suffix(" would pair 2 more tensors").unwrap();
+        desk.sh(&format!("rc diff {a} b.safetensors {flag}"))
+            .exits(0);
+    }
+    desk.sh(r"rc diff a.safetensors b.safetensors --rename '\d=0'")
+        .exits(2)
+        .complains("the same name");
+    desk.sh("rc diff a.safetensors b.safetensors --rename w")
+        .exits(2)
+        .complains("REGEX=TEXT");
+}
+
+#[test]
+fn unrelated_tensors_get_no_hint() {
+    let desk = Desk::new();
+    save(
+        &desk,
+        "a.safetensors",
+        Dtype::Float32,
+        &[("model.w", weights(0)), ("v", weights(1))],
+    );
+    save(
+        &desk,
+        "b.safetensors",
+        Dtype::Bfloat16,
+        &[("w", weights(2)), ("v", weights(3))],
+    );
+    let found = desk
+        .sh("rc diff a.safetensors b.safetensors --json")
+        .exits(1)
+        .json();
+    assert_eq!(found["hints"], json!([]));
+    assert_eq!(found["traced"], json!([]));
+}
+
+#[test]
+fn digest_and_reshard_select_and_rename() {
+    let desk = Desk::new();
+    two_tensors(
+        &desk,
+        "a.safetensors",
+        Dtype::Float32,
+        ["module.w", "optim.w"],
+    );
+    save(&desk, "b.safetensors", Dtype::Float32, &[("v", weights(0))]);
+    let flags = "--strip-prefix module. --rename '^w=v' --exclude 'optim*'";
+    let chosen = desk
+        .sh(&format!("rc digest a.safetensors --json {flags}"))
+        .exits(0)
+        .json();
+    assert_eq!(
+        chosen["digest"],
+        desk.sh("rc digest b.safetensors --json").json()["digest"]
+    );
+    desk.sh(&format!(
+        "rc reshard a.safetensors out {flags} && rc diff out b.safetensors"
+    ))
+    .exits(0);
+    desk.sh("rc digest a.safetensors --filter typo")
+        .exits(2)
+        .complains("no tensor is selected");
+}
+
+#[test]
+fn the_part_that_was_read_and_the_others_are_named() {
+    let desk = Desk::new();
+    two_tensors(&desk, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
+    two_tensors(
+        &desk,
+        "run/optimizer.safetensors",
+        Dtype::Float32,
+        ["u.exp_avg", "v.exp_avg"],
+    );
+    for line in ["digest run", "reshard run out", "diff run out"] {
+        let ran = desk.sh(&format!("rc {line} --json")).exits(0);
+        let json = ran
+            .complains("left unread: \"optimizer.safetensors\"")
+            .json();
+        let contents = json.get("a").unwrap_or(&json);
+        assert_eq!(contents["part"], "model.safetensors");
+        assert_eq!(contents["unread"][0]["kind"], "optimizer");
+    }
+    desk.sh("rc digest run/optimizer.safetensors")
+        .exits(0)
+        .prints("u.exp_avg");
+}
+
+#[test]
+fn a_user_s_own_job_json_changes_nothing() {
+    let desk = Desk::new();
+    two_tensors(&desk, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
+    let before = desk.sh("rc digest run --json").exits(0).stdout;
+    for text in [
+        "{\"name\": \"sft\", \"gpus\": 8}",
+        "[1, 2, 3]",
+        "",
+        "{}\n{}\n",
+    ] {
+        desk.write("run/job.json", text);
+        desk.write("run/case.json", text);
+        assert_eq!(desk.sh("rc digest run --json").exits(0).stdout, before);
+    }
+    desk.copy_case("shapes/scalar", "ours");
+    desk.write("ours/case.json", "{");
+    desk.sh("rc digest ours")
+        .exits(1)
+        .complains("manifest_malformed");
+}
+
+#[test]
+fn a_saved_digest_is_read_however_it_was_written_down() {
+    let desk = Desk::new();
+    two_tensors(&desk, "a.safetensors", Dtype::Float32, ["ema.0", "w"]);
+    let saved = desk.sh("rc digest a.safetensors --json").json();
+    let reordered = format!(
+        "\u{feff}{{\"note\": 1,\r\n\"tensors\": {}, \"digest\": {}}}",
+        saved["tensors"], saved["digest"]
+    );
+    desk.write("saved", reordered);
+    desk.sh("rc diff saved a.safetensors").exits(0);
+
+    // The first release skipped a tuple of tensors, and wrote no `format`.
+    let released = json!({"digest": saved["digest"], "tensors": {"w": saved["tensors"]["w"]}, "skipped": ["ema"]});
+    desk.write("released.json", released.to_string());
+    let found = desk
+        .sh("rc diff released.json a.safetensors --json")
+        .exits(0)
+        .json();
+    assert_eq!(found["not_compared"], json!(["ema", "ema.0"]));
+
+    desk.sh("rc digest a.safetensors > text; rc diff text a.safetensors")
+        .exits(2)
+        .complains("digest --json");
+    desk.sh("dd if=/dev/null of=huge.json bs=1048576 seek=4000; rc diff huge.json a.safetensors")
+        .exits(2)
+        .complains("256 MiB");
+}
+
+#[test]
+fn plain_values_that_differ_are_listed_and_change_no_status() {
+    let desk = Desk::new();
+    two_tensors(&desk, "a.safetensors", Dtype::Float32, ["u", "v"]);
+    for (file, step) in [("a.json", "1000"), ("b.json", "0")] {
+        desk.sh(&format!("rc digest a.safetensors --json > {file}"))
+            .exits(0);
+        desk.edit_json(file, |saved| {
+            saved["skipped"] = json!(["lr", "sampler", "step"]);
+            saved["values"] = json!({"lr": "0.1", "step": step});
+        });
+    }
+    desk.sh("rc diff a.json b.json")
+        .exits(0)
+        .prints("step: A has 1000, B has 0")
+        .prints("not compared \"sampler\"");
+}

@@ -1,5 +1,8 @@
 //! What a backend is given, what counts as wrong, and how a failure is shown.
 
+use reshardcheck_format::Dtype;
+use reshardcheck_format::tensor_file::Header;
+
 use crate::Desk;
 
 /// The reference, followed by some mischief in which `$1` is the source and `$2` the output.
@@ -160,4 +163,176 @@ fn selecting_nothing_is_an_error() {
 fn a_closed_pipe_is_quiet() {
     let ran = Desk::new().sh("rc list | head -n 1");
     assert_eq!((ran.stdout.lines().count(), &*ran.stderr), (1, ""));
+}
+
+const MERGE: &str = "\"$RESHARDCHECK\" reshard \"$1\" \"$2\"";
+
+/// The run of a shell script, in which `$1` is the source and `$2` the output.
+fn run_script(desk: &Desk, flags: &str, script: &str) -> crate::Ran {
+    desk.write("script", script);
+    desk.sh(&format!(
+        "rc run {flags} -- sh script {{source}} {{output}}"
+    ))
+}
+
+#[test]
+fn a_copy_of_the_source_is_not_cut_as_the_target() {
+    let desk = Desk::new();
+    for (format, ids) in [
+        (
+            "dcp",
+            [
+                "chunk-even-merge",
+                "chunk-even-reshard",
+                "chunk-even-split",
+                "replicas-whole-merge",
+            ]
+            .as_slice(),
+        ),
+        ("dcp-safetensors", &["chunk-even-merge"]),
+        ("zero", &["zero2-merge", "zero3-merge"]),
+    ] {
+        let flags = format!(
+            "--source-format {format} --filter {}",
+            ids.join(" --filter ")
+        );
+        run_script(&desk, &flags, "cp -R \"$1\"/. \"$2\"")
+            .exits(1)
+            .prints(&format!("{} wrong", ids.len()));
+        run_script(&desk, &flags, MERGE)
+            .exits(0)
+            .prints(&format!("{} passed", ids.len()));
+    }
+    run_script(
+        &desk,
+        "--source-format dcp --filter same-layout",
+        "cp -R \"$1\"/. \"$2\"",
+    )
+    .exits(0)
+    .prints("1 passed");
+}
+
+#[test]
+fn a_backend_that_is_told_the_target_may_not_merge() {
+    let desk = Desk::new();
+    let flags = "--output-format auto --filter chunk-even-reshard";
+    run_script(&desk, flags, MERGE).exits(0);
+    run_script(&desk, flags, &format!("{MERGE} --filter '*'"))
+        .exits(1)
+        .prints("is not cut as the target is");
+}
+
+#[test]
+fn other_weights_beside_a_right_output_must_be_right_too() {
+    let desk = Desk::new();
+    desk.copy_case("shapes/scalar", "other");
+    desk.sh("rc reshard other scalar").exits(0);
+    for flags in [
+        "--filter chunk-even-merge",
+        "--filter chunk-even-merge --source-format dcp",
+    ] {
+        for junk in ["pytorch_model.bin", "extra.safetensors", "model.pt"] {
+            run_script(
+                &desk,
+                flags,
+                &format!("{MERGE} && echo junk > \"$2/{junk}\""),
+            )
+            .exits(1)
+            .prints(junk);
+        }
+        run_script(
+            &desk,
+            flags,
+            &format!("{MERGE} && cp scalar/model.safetensors \"$2/model.fp16.safetensors\""),
+        )
+        .exits(1);
+        run_script(
+            &desk,
+            flags,
+            &format!("{MERGE} && echo {{}} > \"$2/config.json\""),
+        )
+        .exits(0);
+    }
+}
+
+#[test]
+fn a_rename_is_hinted_and_then_required() {
+    let desk = Desk::new();
+    let renaming = format!("{MERGE} --rename '^=module.'");
+    for flags in [
+        "--filter chunk-even-merge",
+        "--filter chunk-even-merge --source-format dcp",
+    ] {
+        run_script(&desk, flags, &renaming)
+            .exits(1)
+            .prints("it passes with --rename '^=module.'");
+        let flags = format!("{flags} --rename '^=module.'");
+        run_script(&desk, &flags, &renaming).exits(0);
+        run_script(&desk, &flags, MERGE).exits(1);
+    }
+}
+
+#[test]
+fn a_cast_is_hinted_only_if_it_rounds_to_nearest_even() {
+    let desk = Desk::new();
+    desk.copy_case("cuts/chunk-even-merge", "case");
+    let oracles = std::fs::read(desk.path("case/oracles.safetensors")).unwrap();
+    let elements = oracles[oracles.len() - 48..].as_chunks().0;
+    let nearest = |bytes: &[u8; 4]| half::bf16::from_f32(f32::from_le_bytes(*bytes)).to_bits();
+    for (file, error) in [("right", 0), ("wrong", 1)] {
+        let (_, mut bytes) = Header::plan([("w", Dtype::Bfloat16, &[4, 3][..])]).unwrap();
+        bytes.extend(
+            elements
+                .iter()
+                .flat_map(|element| (nearest(element) + error).to_le_bytes()),
+        );
+        desk.write(file, bytes);
+    }
+    let writing = |file: &str| format!("cp {file} \"$2/model.safetensors\"");
+    for flags in ["--cases case", "--cases case --source-format dcp"] {
+        run_script(&desk, flags, &writing("right"))
+            .exits(1)
+            .prints("it passes with --cast bfloat16");
+        assert!(
+            !run_script(&desk, flags, &writing("wrong"))
+                .exits(1)
+                .stdout
+                .contains("--cast")
+        );
+        let flags = format!("{flags} --cast bfloat16");
+        run_script(&desk, &flags, &writing("right")).exits(0);
+        run_script(&desk, &flags, &writing("wrong"))
+            .exits(1)
+            .prints("12 of 12 elements differ");
+        run_script(&desk, &flags, MERGE)
+            .exits(1)
+            .prints("expected bfloat16 [4, 3]");
+    }
+    run_script(&desk, "--filter dtype-int32-reshard --cast bfloat16", MERGE).exits(0);
+}
+
+#[test]
+fn the_kit_s_poison_is_never_written() {
+    let desk = Desk::new();
+    desk.write("poison", [0xcd; 24]);
+    let script = format!(
+        "{MERGE} && f=\"$2/model.safetensors\" && dd if=poison of=\"$f\" bs=1 seek=$(($(wc -c < \"$f\") - 24)) conv=notrunc"
+    );
+    run_script(&desk, "--filter chunk-even-merge", &script)
+        .exits(1)
+        .prints("rows 2..4 never written");
+}
+
+#[test]
+fn a_whole_tensor_in_a_shard_s_place_does_not_have_the_right_bytes() {
+    let desk = Desk::new();
+    let script = format!(
+        "{MERGE} --filter '*' && mv \"$2/model.safetensors\" \"$2/rank-00000.safetensors\""
+    );
+    let ran = run_script(&desk, "--filter chunk-even-split", &script).exits(1);
+    assert!(
+        !ran.prints("it holds the whole tensor")
+            .stdout
+            .contains("bytes are right")
+    );
 }

@@ -1,49 +1,78 @@
-//! Describes padding that did not come out as zero bytes.
+//! The elements of a payload that are in none of its pieces.
 
-use reshardcheck_format::tensor_file::Entry;
-use reshardcheck_format::{Piece, unravel};
-use reshardcheck_support::text::{counted, quoted};
+use std::collections::BTreeSet;
 
-use super::bytes::Bytes;
-use super::compare::Comparison;
-use super::evidence::padding_of;
-use super::{Finding, STRAY_BYTES};
+use reshardcheck_compare::TensorValues;
+use reshardcheck_format::{Dtype, Piece};
+use reshardcheck_support::SystemError;
 
-pub(super) fn finding(
-    comparison: &mut Comparison,
-    bytes: &mut Bytes,
-    entry: &Entry,
+/// Hands over the flat position and the bits of each such element that is not zero.
+pub(super) fn scan_padding(
+    payload: &TensorValues,
     pieces: &[&Piece],
-    place: &str,
-) -> Finding {
-    let piece = pieces[0];
-    let mut finding = Finding::plain(format!(
-        "tensor {}, {place}: its padding is not zero",
-        quoted(&piece.logical_tensor_id)
-    ));
-    let stored = (entry.len <= STRAY_BYTES)
-        .then(|| bytes.read_vec(entry.start, entry.len).ok())
-        .flatten()
-        .unwrap_or_default();
-    if stored.is_empty() {
-        return finding;
+    mut take: impl FnMut(u64, u64),
+) -> Result<(), SystemError> {
+    // Tied tensors may share their place in a payload.
+    let mut places = BTreeSet::new();
+    let distinct = pieces
+        .iter()
+        .filter(|piece| places.insert((piece.stored_at(), &piece.element_extent)));
+    if distinct.map(|piece| piece.elements()).sum::<u64>() == payload.elements() {
+        return Ok(());
     }
-    let set = || padding_of(&stored, pieces).filter(|&(_, bits)| bits != 0);
-    if let Some((position, bits)) = set().next() {
-        let (index, count) = (
-            unravel(position as u64, &entry.shape),
-            counted(set().count(), "element"),
-        );
-        finding.message += &format!(
-            " in {count}; at stored index {index:?} expected zero bytes, got {}",
-            piece.dtype.show(bits)
-        );
-        finding.causes = comparison.evidence(piece).explain_padding(
-            &set()
-                .map(|(_, bits)| bits)
-                .take(1 << 16)
-                .collect::<Vec<_>>(),
-        );
+    let named = named_elements(pieces, payload.elements());
+    let width = payload.dtype().width();
+    let mut bytes = Vec::new();
+    for (first, word) in (0..).step_by(64).zip(named) {
+        if word == u64::MAX {
+            continue;
+        }
+        payload.read(first..payload.elements().min(first + 64), &mut bytes)?;
+        for (at, element) in (0..).zip(bytes.chunks_exact(width)) {
+            if word >> at & 1 == 0 && Dtype::bits(element) != 0 {
+                take(first + at, Dtype::bits(element));
+            }
+        }
     }
-    finding
+    Ok(())
+}
+
+/// A bit for each element of the payload, set if a piece has it.
+fn named_elements(pieces: &[&Piece], elements: u64) -> Vec<u64> {
+    let mut named = vec![0; elements.div_ceil(64) as usize];
+    for row in pieces.iter().flat_map(|piece| piece.rows()) {
+        let mut done = 0;
+        while done < row.len {
+            let position = row.stored + done * row.step;
+            let run = if row.step == 1 {
+                (row.len - done).min(64 - position % 64)
+            } else {
+                1
+            };
+            named[(position / 64) as usize] |= u64::MAX >> (64 - run) << (position % 64);
+            done += run;
+        }
+    }
+    named
+}
+
+#[cfg(test)]
+mod tests {
+    use reshardcheck_format::View;
+
+    use super::*;
+
+    #[test]
+    fn runs_and_strides_are_marked_across_words() {
+        let stored = |len, offset, stride| Piece {
+            view: Some(View {
+                offset,
+                payload_shape: vec![130],
+                strides: vec![stride],
+            }),
+            ..Piece::whole("w", Dtype::Uint8, &[len], "f")
+        };
+        let named = named_elements(&[&stored(66, 63, 1), &stored(2, 0, 2)], 130);
+        assert_eq!(named, [1 << 63 | 0b101, u64::MAX, 1]);
+    }
 }

@@ -50,38 +50,37 @@ fn cell_size(size: [u64; 2]) -> [u64; 2] {
 }
 
 impl Canvas {
-    pub(crate) fn new(wrong: &Piece, case: &Case) -> Self {
-        let (tensor, shape) = (wrong.logical_tensor_id.clone(), wrong.global_shape.clone());
-        let pieces = || {
-            case.fragments
+    /// It shows the two axes that are cut, or failing that the first two that are longer than 1.
+    pub(crate) fn new(tensor: &str, shape: &[u64], case: &Case, target: &[Piece]) -> Self {
+        let is_own = |piece: &&Piece| {
+            piece.logical_tensor_id == tensor && piece.global_shape == shape && is_drawable(piece)
+        };
+        let source: Vec<&Piece> = case
+            .fragments
+            .iter()
+            .map(|fragment| &fragment.piece)
+            .filter(is_own)
+            .collect();
+        let target: Vec<&Piece> = target.iter().filter(is_own).collect();
+        let is_uncut = |axis: usize| {
+            source
                 .iter()
-                .map(|fragment| &fragment.piece)
-                .chain([wrong])
-                .filter(|piece| {
-                    piece.logical_tensor_id == tensor
-                        && piece.global_shape == shape
-                        && is_drawable(piece)
-                })
+                .chain(&target)
+                .all(|piece| piece.element_extent[axis] == shape[axis])
         };
         let mut shown: Vec<usize> = (0..shape.len()).collect();
-        shown.sort_by_cached_key(|&axis| {
-            (
-                pieces().all(|piece| piece.element_extent[axis] == shape[axis]),
-                shape[axis] == 1,
-            )
-        });
+        shown.sort_by_cached_key(|&axis| (is_uncut(axis), shape[axis] == 1));
         shown.truncate(2);
         shown.sort_unstable();
         let across = shown.pop();
         let axes = [shown.pop(), across];
-        let size = axes.map(|axis| axis.map_or(1, |axis| shape[axis]));
         let picture = Picture {
-            tensor,
-            shape,
+            tensor: tensor.to_owned(),
+            shape: shape.to_vec(),
             axes,
-            size,
-            source: Vec::new(),
-            target: Vec::new(),
+            size: axes.map(|axis| axis.map_or(1, |axis| shape[axis])),
+            source: tiles(axes, &source),
+            target: tiles(axes, &target),
             wrong: Vec::new(),
         };
         Self {
@@ -92,48 +91,45 @@ impl Canvas {
 
     /// Marks where a run of elements, starting at flat `position`, differs.
     pub(crate) fn mark(&mut self, position: u64, expected: &[u8], actual: &[u8], width: usize) {
+        if expected == actual {
+            return;
+        }
         let Picture {
             shape, axes, size, ..
         } = &self.picture;
-        let (strides, cell) = (row_major_strides(shape), cell_size(*size));
-        let mut differing = (position..)
-            .zip(expected.chunks(width).zip(actual.chunks(width)))
-            .filter(|(_, (a, b))| a != b);
-        // One wrong element marks a cell, so a wide cell's other elements need no look.
-        let skip = if axes[1].is_some_and(|axis| axis + 1 == shape.len()) {
-            cell[1] as usize / 4
-        } else {
-            0
-        };
-        let mut next = differing.next();
-        while let Some((flat, _)) = next {
-            self.wrong_cells.insert([0, 1].map(|at| {
-                axes[at].map_or(0, |axis| flat / strides[axis] % shape[axis]) / cell[at]
-            }));
-            next = differing.nth(skip);
+        let strides = row_major_strides(shape);
+        let cell = cell_size(*size);
+        let mut at = 0;
+        while at < expected.len() {
+            let flat = position + (at / width) as u64;
+            let mut step = 1;
+            if expected[at..at + width] != actual[at..at + width] {
+                let index =
+                    axes.map(|axis| axis.map_or(0, |axis| flat / strides[axis] % shape[axis]));
+                self.wrong_cells
+                    .insert([index[0] / cell[0], index[1] / cell[1]]);
+                // One wrong element marks a cell, so the cell's next elements need no look.
+                if axes[1].is_some_and(|axis| axis + 1 == shape.len()) {
+                    step = (cell[1] - index[1] % cell[1]).min(size[1] - index[1]);
+                }
+            }
+            at += step as usize * width;
         }
     }
 
-    pub(crate) fn finish(self, case: &Case, target: &[Piece]) -> Picture {
-        let Self {
-            mut picture,
-            wrong_cells,
-        } = self;
-        picture.source = picture.tiles(case.fragments.iter().map(|fragment| &fragment.piece));
-        picture.target = picture.tiles(target.iter());
+    /// Joins the wrong cells into tiles.
+    pub(crate) fn finish(self) -> Picture {
+        let mut picture = self.picture;
         let cell = cell_size(picture.size);
-        let cells: Vec<[u64; 2]> = wrong_cells.into_iter().collect();
+        let cells: Vec<[u64; 2]> = self.wrong_cells.into_iter().collect();
         for run in cells.chunk_by(|a, b| [a[0], a[1] + 1] == *b) {
+            let last = run[run.len() - 1];
             let offset = [0, 1].map(|at| run[0][at] * cell[at]);
-            let extent = [0, 1].map(|at| {
-                ((run[run.len() - 1][at] + 1) * cell[at]).min(picture.size[at]) - offset[at]
-            });
+            let extent =
+                [0, 1].map(|at| ((last[at] + 1) * cell[at]).min(picture.size[at]) - offset[at]);
             let is_above = |tile: &&mut Tile| {
-                (
-                    tile.offset[0] + tile.extent[0],
-                    tile.offset[1],
-                    tile.extent[1],
-                ) == (offset[0], offset[1], extent[1])
+                [tile.offset[0] + tile.extent[0], tile.offset[1]] == offset
+                    && tile.extent[1] == extent[1]
             };
             match picture.wrong.iter_mut().find(is_above) {
                 Some(above) => above.extent[0] += extent[0],
@@ -145,6 +141,29 @@ impl Canvas {
             }
         }
         picture
+    }
+}
+
+/// Of regions that look alike along these axes, the first stands for all.
+fn tiles(axes: [Option<usize>; 2], pieces: &[&Piece]) -> Vec<Tile> {
+    let mut seen = BTreeSet::new();
+    let all = pieces.iter().map(|piece| Tile {
+        rank: piece.rank(),
+        offset: axes.map(|axis| axis.map_or(0, |axis| piece.element_offset[axis])),
+        extent: axes.map(|axis| axis.map_or(1, |axis| piece.element_extent[axis])),
+    });
+    let distinct = all.filter(|tile| seen.insert((tile.offset, tile.extent)));
+    distinct.take(MAX_SHARDS).collect()
+}
+
+impl Tile {
+    fn holds(&self, index: [u64; 2]) -> bool {
+        (0..2).all(|at| index[at].wrapping_sub(self.offset[at]) < self.extent[at])
+    }
+
+    /// The last digit of its rank in base 36.
+    fn symbol(&self) -> Option<char> {
+        char::from_digit((self.rank? % 36) as u32, 36)
     }
 }
 
@@ -160,33 +179,11 @@ impl Picture {
             seen.insert((&piece.element_offset, &piece.element_extent));
         }
         let (piece, _) = regions.values().rev().max_by_key(|(_, seen)| seen.len())?;
-        let mut picture = Canvas::new(piece, case).finish(case, &target);
+        let mut picture =
+            Canvas::new(&piece.logical_tensor_id, &piece.global_shape, case, &target).finish();
         picture.source.truncate(LAYOUT_SHARDS);
         picture.target.truncate(LAYOUT_SHARDS);
         Some(picture)
-    }
-
-    /// Of boxes that look alike from here, the first stands for all.
-    fn tiles<'a>(&self, pieces: impl Iterator<Item = &'a Piece>) -> Vec<Tile> {
-        let mut seen = BTreeSet::new();
-        let tile = |piece: &Piece| Tile {
-            rank: piece.rank(),
-            offset: self
-                .axes
-                .map(|axis| axis.map_or(0, |axis| piece.element_offset[axis])),
-            extent: self
-                .axes
-                .map(|axis| axis.map_or(1, |axis| piece.element_extent[axis])),
-        };
-        let own = pieces.filter(|piece| {
-            piece.logical_tensor_id == self.tensor
-                && piece.global_shape == self.shape
-                && is_drawable(piece)
-        });
-        own.map(tile)
-            .filter(|tile| seen.insert((tile.offset, tile.extent)))
-            .take(MAX_SHARDS)
-            .collect()
     }
 
     /// Which axes are shown, in words.
@@ -210,17 +207,10 @@ impl Picture {
         let [rows, columns] = [0, 1].map(|axis| self.size[axis].div_ceil(cell[axis]));
         let line = |tiles: &[Tile], row: u64, mark: char| -> String {
             let symbol = |column: u64| {
-                let holds = |tile: &&Tile| {
-                    (0..2).all(|at| {
-                        ([row, column][at] * cell[at]).wrapping_sub(tile.offset[at])
-                            < tile.extent[at]
-                    })
-                };
-                tiles.iter().find(holds).map_or('.', |tile| {
-                    tile.rank
-                        .and_then(|rank| char::from_digit((rank % 36) as u32, 36))
-                        .unwrap_or(mark)
-                })
+                let holder = tiles
+                    .iter()
+                    .find(|tile| tile.holds([row * cell[0], column * cell[1]]));
+                holder.map_or('.', |tile| tile.symbol().unwrap_or(mark))
             };
             (0..columns).map(symbol).collect()
         };

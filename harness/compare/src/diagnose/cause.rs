@@ -1,0 +1,225 @@
+//! Why a tensor is wrong, and the words for it.
+
+use std::fmt;
+
+use reshardcheck_support::text::{counted, quoted};
+
+use super::arithmetic::Mistake;
+use super::fills::Fill;
+use super::grid::Direction;
+use super::spot::Spot;
+
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Arithmetic(&'static Mistake),
+    Filled {
+        fill: Fill,
+        spot: Spot,
+        /// How many elements, if not all of the spot.
+        count: Option<u64>,
+    },
+    /// All of it equals this other tensor.
+    Twin(String),
+    Moved(Displacement),
+    Swapped(Displacement),
+    ManyMoved {
+        first: Vec<Displacement>,
+        more: usize,
+        is_permutation: bool,
+    },
+    /// So many elements hold each other's values.
+    Scrambled(u64),
+    Transposed,
+    /// Within each group of so many lines, the halves and the pairs have changed places.
+    Interleaved {
+        direction: Direction,
+        group: u64,
+        is_rotary: bool,
+    },
+    OnlyShape,
+    PaddingKeptAsData,
+    Repeated(u64),
+    Surplus(Spot),
+    Lacking(Spot),
+    OnlyFirst(u64),
+    /// A region was expected, and the whole tensor is there.
+    Uncut,
+    /// These three are of a target's padding, which should be zero.
+    PaddingUnwritten,
+    PaddingCopied,
+    PaddingHoldsData,
+    InModel(ModelMistake),
+}
+
+/// `here` holds what should be `there`.
+#[derive(Clone, Debug)]
+pub struct Displacement {
+    pub(super) here: Spot,
+    pub(super) there: Spot,
+    /// `None` for the tensor itself.
+    pub(super) donor: Option<String>,
+    /// More than 1 if the same is so in each of that many slices of a stack.
+    pub(super) slices: u64,
+}
+
+/// What the other causes mean for a transformer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ModelMistake {
+    Renumbered {
+        /// "layer" or "expert".
+        unit: &'static str,
+        own: u64,
+        held: u64,
+    },
+    QkvNotUngrouped {
+        own: String,
+        held: String,
+    },
+    QkvRegrouped,
+    ModulesSwapped {
+        own: String,
+        held: String,
+    },
+    GateAndUpSwapped,
+    GateAndUpMixed,
+    HeadTied,
+    VocabularyPaddingKept,
+}
+
+impl Displacement {
+    pub(super) fn reversed(self) -> Self {
+        Self {
+            here: self.there,
+            there: self.here,
+            ..self
+        }
+    }
+
+    fn scope(&self) -> String {
+        match self.slices {
+            1 => String::new(),
+            slices => format!("in each of its {slices} slices, "),
+        }
+    }
+}
+
+impl fmt::Display for Displacement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} hold {}", self.here, self.there)?;
+        match &self.donor {
+            Some(donor) => write!(formatter, " of {}", quoted(donor)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Arithmetic(mistake) => mistake.cause.to_owned(),
+            Self::Filled { fill, spot, count } => filled(*fill, spot, *count),
+            Self::Twin(other) => format!("it holds the values of tensor {}", quoted(other)),
+            Self::Moved(moved) => format!("{}{moved}", moved.scope()),
+            Self::Swapped(moved) => {
+                let reverse = moved.clone().reversed();
+                format!("{}{moved} and {reverse}: they are swapped", moved.scope())
+            }
+            Self::ManyMoved {
+                first,
+                more,
+                is_permutation,
+            } => many_moved(first, *more, *is_permutation),
+            Self::Scrambled(count) => {
+                format!(
+                    "{count} elements hold values from elsewhere in this tensor, in no simple order"
+                )
+            }
+            Self::Transposed => "transposed: rows and columns have changed places".to_owned(),
+            Self::Interleaved {
+                direction,
+                group,
+                is_rotary: true,
+            } => format!(
+                "{} are in the other rotary order: in each head of {group}, halves and pairs have changed places",
+                direction.name()
+            ),
+            Self::Interleaved {
+                direction, group, ..
+            } => format!(
+                "{} are in another order: in each group of {group}, halves and interleaved pairs have changed places",
+                direction.name()
+            ),
+            Self::OnlyShape => "the bytes are right and only the shape is wrong".to_owned(),
+            Self::PaddingKeptAsData => "source padding leaked, and was kept as data".to_owned(),
+            Self::Repeated(copies) => {
+                format!("it holds the whole tensor {copies} times over, as if replicas were joined")
+            }
+            Self::Surplus(spot) => format!("{spot} are extra, and the others are right"),
+            Self::Lacking(spot) => format!("{spot} are missing, and the others are right"),
+            Self::OnlyFirst(count) => {
+                format!("it holds only the first {}", counted(*count, "element"))
+            }
+            Self::Uncut => "it holds the whole tensor, and not its own region of it".to_owned(),
+            Self::PaddingUnwritten => "the padding was never written".to_owned(),
+            Self::PaddingCopied => "source padding leaked into the target's padding".to_owned(),
+            Self::PaddingHoldsData => "the padding holds tensor data".to_owned(),
+            Self::InModel(mistake) => mistake.to_string(),
+        };
+        formatter.write_str(&text)
+    }
+}
+
+fn filled(fill: Fill, spot: &Spot, count: Option<u64>) -> String {
+    let spot = match count {
+        Some(count) => format!("{} within {spot}", counted(count, "element")),
+        None => spot.to_string(),
+    };
+    match fill {
+        Fill::SourcePadding => format!("source padding leaked into {spot}"),
+        Fill::Zero => format!("{spot} left as zeros"),
+        Fill::Poison => format!("{spot} never written, and still holding the kit's poison"),
+    }
+}
+
+fn many_moved(first: &[Displacement], more: usize, is_permutation: bool) -> String {
+    let examples: Vec<String> = first.iter().map(ToString::to_string).collect();
+    let mut text = first[0].scope() + &examples.join(", ");
+    if more > 0 {
+        text += &format!(", and so on in {}", counted(more, "more place"));
+    }
+    if is_permutation {
+        text += ": the right values in another order";
+    }
+    text
+}
+
+impl fmt::Display for ModelMistake {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Renumbered { unit, own, held } => {
+                write!(formatter, "{unit} {own} holds {unit} {held}")
+            }
+            Self::QkvNotUngrouped { own, held } => {
+                write!(
+                    formatter,
+                    "{own} holds rows of {held}: QKV was not ungrouped"
+                )
+            }
+            Self::QkvRegrouped => write!(
+                formatter,
+                "the heads of Q, K and V are grouped in another way"
+            ),
+            Self::ModulesSwapped { own, held } => write!(formatter, "{own} and {held} are swapped"),
+            Self::GateAndUpSwapped => write!(formatter, "gate and up are swapped"),
+            Self::GateAndUpMixed => write!(
+                formatter,
+                "gate and up are mixed, as when fused pieces are joined or cut as one"
+            ),
+            Self::HeadTied => write!(
+                formatter,
+                "the head and the embedding are tied, and should not be"
+            ),
+            Self::VocabularyPaddingKept => write!(formatter, "vocabulary padding was kept"),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Wrong elements that hold no tensor's data: zeros, poison and the source's padding.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use reshardcheck_format::{Dtype, Region};
+
+use crate::read::geometry::{hull, regions_of};
+
+/// Every byte of a buffer that the Python kit hands out, until the backend writes it.
+pub const POISON: u8 = 0xCD;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    SourcePadding,
+    Zero,
+    Poison,
+}
+
+/// Tells which fill a value is.
+#[derive(Clone, Copy)]
+pub(super) struct FillValues<'a> {
+    pub(super) dtype: Dtype,
+    pub(super) padding: &'a HashSet<u64>,
+}
+
+/// The wrong elements with one fill.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Filled {
+    pub(super) count: u64,
+    /// Around all but `run`.
+    hull: Option<Region>,
+    run: Range<u64>,
+}
+
+impl Fill {
+    pub(super) const ALL: [Self; 3] = [Self::SourcePadding, Self::Zero, Self::Poison];
+}
+
+impl FillValues<'_> {
+    pub(super) fn poison(self) -> u64 {
+        u64::from_le_bytes([POISON; 8]) >> (64 - 8 * self.dtype.width())
+    }
+
+    pub(super) fn fill_of(self, bits: u64) -> Option<Fill> {
+        if bits == 0 {
+            (self.dtype != Dtype::Bool).then_some(Fill::Zero)
+        } else if bits == self.poison() {
+            Some(Fill::Poison)
+        } else {
+            let is_padding = !self.padding.is_empty() && self.padding.contains(&bits);
+            is_padding.then_some(Fill::SourcePadding)
+        }
+    }
+}
+
+impl Filled {
+    pub(super) fn add(&mut self, position: u64, shape: &[u64]) {
+        if position != self.run.end {
+            self.hull = self.region(shape);
+            self.run.start = position;
+        }
+        self.run.end = position + 1;
+        self.count += 1;
+    }
+
+    /// The smallest region that holds them all.
+    pub(super) fn region(&self, shape: &[u64]) -> Option<Region> {
+        let regions = regions_of(shape, self.run.clone()).chain(self.hull.clone());
+        regions.reduce(|a, b| hull(&a, &b))
+    }
+}

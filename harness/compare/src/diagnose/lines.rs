@@ -1,0 +1,90 @@
+//! Traces wrong rows or columns, as wholes, to where they belong.
+
+use super::chance::Chance;
+use super::fills::POISON;
+use super::fingerprints::{Fingerprints, LineIndex, LineMatch};
+use super::grid::{Direction, Grid};
+use super::moves::{Move, Traced};
+use crate::TensorValues;
+
+/// A wrong tensor that has a grid.
+pub(super) struct LineSearch<'s> {
+    pub(super) actual: &'s Fingerprints,
+    /// `None` if no tensor of its shape was expected.
+    pub(super) expected: Option<&'s Fingerprints>,
+    pub(super) grid: Grid,
+    pub(super) width: usize,
+    pub(super) chance: Chance,
+}
+
+/// An index, and the tensors that it numbers.
+pub(super) struct Indexed<'s, 'a> {
+    pub(super) index: &'s LineIndex,
+    pub(super) tensors: &'s [TensorValues<'a>],
+}
+
+impl LineSearch<'_> {
+    /// By rows or by columns, whichever explains more. Of equal matches, an earlier index's counts.
+    pub(super) fn trace<'a>(&self, indexes: &[Indexed<'_, 'a>]) -> Traced<'a> {
+        let by_rows = self.trace_along(Direction::Rows, indexes);
+        if by_rows.is_complete {
+            return by_rows;
+        }
+        by_rows.or_better(self.trace_along(Direction::Columns, indexes))
+    }
+
+    fn trace_along<'a>(&self, direction: Direction, indexes: &[Indexed<'_, 'a>]) -> Traced<'a> {
+        let hashes = self.actual.along(direction);
+        let fills = [0, POISON]
+            .map(|byte| Fingerprints::of_constant(self.grid, direction, &vec![byte; self.width]));
+        let is_right = |line: usize| {
+            self.expected
+                .is_some_and(|right| right.along(direction)[line] == hashes[line])
+        };
+        let known: u64 = indexes
+            .iter()
+            .map(|indexed| indexed.index.len(direction))
+            .sum();
+        let tries = known * hashes.len() as u64;
+        let mut traced = Traced {
+            moves: Vec::new(),
+            is_complete: true,
+        };
+        let mut line = 0;
+        while line < hashes.len() {
+            if is_right(line) || fills.contains(&hashes[line]) {
+                line += 1;
+                continue;
+            }
+            let found = longest_match(indexes, direction, &hashes[line..]);
+            let len = found.as_ref().map_or(1, |(_, found)| found.len);
+            let here = self.grid.lines(direction, line as u64..line as u64 + len);
+            match found {
+                Some((donor, found)) if self.chance.is_telling(here.elements(), tries) => {
+                    let grid = Grid::of(donor).expect("an indexed tensor has a grid");
+                    let there = grid.lines(direction, found.first..found.first + len);
+                    traced.moves.push(Move {
+                        here,
+                        donor: donor.clone(),
+                        there,
+                    });
+                }
+                _ => traced.is_complete = false,
+            }
+            line += len as usize;
+        }
+        traced
+    }
+}
+
+fn longest_match<'s, 'a>(
+    indexes: &[Indexed<'s, 'a>],
+    direction: Direction,
+    hashes: &[u64],
+) -> Option<(&'s TensorValues<'a>, LineMatch)> {
+    let matches = indexes.iter().filter_map(|indexed| {
+        let found = indexed.index.longest_match(direction, hashes)?;
+        Some((&indexed.tensors[found.tensor], found))
+    });
+    matches.min_by_key(|(_, found)| std::cmp::Reverse(found.len))
+}

@@ -1,0 +1,175 @@
+//! Reads causes in a transformer's terms, by the names that frameworks give its modules.
+
+use super::cause::{Cause, Displacement, ModelMistake};
+use super::spot::Spot;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ModuleRole {
+    QueryKeyOrValue,
+    FusedQkv,
+    GateOrUp,
+    FusedGateUp,
+    Vocabulary,
+}
+
+fn role_of_word(word: &str) -> Option<ModuleRole> {
+    match word {
+        "q_proj" | "k_proj" | "v_proj" | "wq" | "wk" | "wv" | "query" | "key" | "value" => {
+            Some(ModuleRole::QueryKeyOrValue)
+        }
+        "qkv_proj" | "linear_qkv" | "wqkv" | "query_key_value" | "c_attn" => {
+            Some(ModuleRole::FusedQkv)
+        }
+        "gate_proj" | "up_proj" | "w1" | "w3" => Some(ModuleRole::GateOrUp),
+        "gate_up_proj" | "linear_fc1" | "w13" | "w13_weight" => Some(ModuleRole::FusedGateUp),
+        "embed_tokens" | "lm_head" | "word_embeddings" | "output_layer" | "tok_embeddings"
+        | "wte" | "embed_in" | "embed_out" => Some(ModuleRole::Vocabulary),
+        _ => None,
+    }
+}
+
+fn role_of(name: &str) -> Option<ModuleRole> {
+    // Transformer Engine keeps a norm under the linear layer that follows it.
+    if name.contains("layer_norm") {
+        return None;
+    }
+    name.rsplit('.').take(2).find_map(role_of_word)
+}
+
+/// Whether halves that are interleaved in so many groups are best called the rotary order.
+pub(super) fn may_be_rotary(name: &str, groups: u64) -> bool {
+    match role_of(name) {
+        Some(ModuleRole::QueryKeyOrValue | ModuleRole::FusedQkv) => true,
+        Some(_) => false,
+        None => groups > 1 || name.contains("attn") || name.contains("attention"),
+    }
+}
+
+/// The causes found in tensor `name`, after what they amount to in a model, if they amount to anything.
+/// `is_mutual` says that its twin, if it has one, in turn holds this tensor's values.
+pub(super) fn in_model_terms(name: &str, causes: Vec<Cause>, is_mutual: bool) -> Vec<Cause> {
+    let mistake = interpret(name, &causes, is_mutual).map(Cause::InModel);
+    mistake.into_iter().chain(causes).collect()
+}
+
+fn interpret(name: &str, causes: &[Cause], is_mutual: bool) -> Option<ModelMistake> {
+    let role = role_of(name);
+    causes.iter().find_map(|cause| match cause {
+        Cause::Twin(other) => of_twin(name, other, is_mutual),
+        Cause::Moved(moved) => of_move(name, moved),
+        Cause::ManyMoved {
+            first,
+            is_permutation,
+            ..
+        } => of_move(name, &first[0]).or(of_reordering(role).filter(|_| *is_permutation)),
+        Cause::Swapped(moved) if role == Some(ModuleRole::FusedGateUp) && are_halves(moved) => {
+            Some(ModelMistake::GateAndUpSwapped)
+        }
+        Cause::Swapped(_)
+        | Cause::Interleaved {
+            is_rotary: false, ..
+        } => of_reordering(role),
+        Cause::Surplus(Spot::Rows(_)) if role == Some(ModuleRole::Vocabulary) => {
+            Some(ModelMistake::VocabularyPaddingKept)
+        }
+        _ => None,
+    })
+}
+
+fn of_reordering(role: Option<ModuleRole>) -> Option<ModelMistake> {
+    match role? {
+        ModuleRole::FusedQkv => Some(ModelMistake::QkvRegrouped),
+        ModuleRole::FusedGateUp => Some(ModelMistake::GateAndUpMixed),
+        _ => None,
+    }
+}
+
+fn are_halves(moved: &Displacement) -> bool {
+    match (&moved.here, &moved.there) {
+        (Spot::Rows(a), Spot::Rows(b))
+        | (Spot::Columns(a), Spot::Columns(b))
+        | (Spot::Elements(a), Spot::Elements(b)) => a.start == 0 && a.end == b.start,
+        _ => false,
+    }
+}
+
+/// The one word in which two names differ.
+struct WordChange<'a> {
+    /// The word before it.
+    parent: &'a str,
+    own: &'a str,
+    held: &'a str,
+}
+
+fn word_change<'a>(name: &'a str, other: &'a str) -> Option<WordChange<'a>> {
+    let ours: Vec<&str> = name.split('.').collect();
+    let theirs: Vec<&str> = other.split('.').collect();
+    if ours.len() != theirs.len() {
+        return None;
+    }
+    let mut differing = (0..ours.len()).filter(|&at| ours[at] != theirs[at]);
+    let at = differing.next().filter(|_| differing.next().is_none())?;
+    Some(WordChange {
+        parent: ours[..at].last().copied().unwrap_or_default(),
+        own: ours[at],
+        held: theirs[at],
+    })
+}
+
+impl WordChange<'_> {
+    fn is_between(&self, role: ModuleRole) -> bool {
+        role_of_word(self.own) == Some(role) && role_of_word(self.held) == Some(role)
+    }
+
+    fn renumbering(&self) -> Option<ModelMistake> {
+        let unit = match self.parent {
+            "layers" | "layer" | "h" | "blocks" => "layer",
+            "experts" | "local_experts" => "expert",
+            _ => return None,
+        };
+        Some(ModelMistake::Renumbered {
+            unit,
+            own: self.own.parse().ok()?,
+            held: self.held.parse().ok()?,
+        })
+    }
+
+    fn not_ungrouped(&self) -> ModelMistake {
+        ModelMistake::QkvNotUngrouped {
+            own: self.own.to_owned(),
+            held: self.held.to_owned(),
+        }
+    }
+}
+
+fn of_twin(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
+    if [name, other].map(role_of) == [Some(ModuleRole::Vocabulary); 2] && !is_mutual {
+        return Some(ModelMistake::HeadTied);
+    }
+    let change = word_change(name, other)?;
+    if let Some(renumbering) = change.renumbering() {
+        Some(renumbering)
+    } else if !is_mutual {
+        None
+    } else if change.is_between(ModuleRole::GateOrUp) {
+        Some(ModelMistake::GateAndUpSwapped)
+    } else if change.is_between(ModuleRole::QueryKeyOrValue) {
+        Some(ModelMistake::ModulesSwapped {
+            own: change.own.to_owned(),
+            held: change.held.to_owned(),
+        })
+    } else {
+        None
+    }
+}
+
+fn of_move(name: &str, moved: &Displacement) -> Option<ModelMistake> {
+    let change = word_change(name, moved.donor.as_ref()?)?;
+    if change.is_between(ModuleRole::QueryKeyOrValue) {
+        Some(change.not_ungrouped())
+    } else if change.is_between(ModuleRole::GateOrUp) {
+        Some(ModelMistake::GateAndUpMixed)
+    } else {
+        change.renumbering()
+    }
+}

@@ -1,0 +1,222 @@
+//! Finds the weights that a converter wrote, for the judge. It locates bytes, and checks none.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::plain_view::{ModelView, wrong_sizes};
+use reshardcheck_format::{Case, Checkpoint, Convention, Digest, Hasher, Limits, Model};
+use reshardcheck_models::ModelConfig;
+use reshardcheck_native::{
+    self as native, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
+};
+use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, TiedHead, WEIGHT_EXTENSIONS};
+use reshardcheck_support::files::open_regular;
+use walkdir::WalkDir;
+
+/// An output of up to this size is read, however small the case.
+const ANY_CASE_BYTES: u64 = 64 << 20;
+
+fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> OutputFault {
+    OutputFault::Unreadable(Arc::new(error))
+}
+
+/// Every model part, the one that a loader would choose first.
+pub(crate) fn read_output(
+    case: &Case,
+    source: &Path,
+    output: &Path,
+) -> Result<Vec<OutputWeights>, OutputFault> {
+    refuse_links(output)?;
+    let survey = native::survey(output, Limits::default()).map_err(unreadable)?;
+    let main = survey.model().map_err(unreadable)?;
+    let config = Some(source.join("config.json")).filter(|_| case.model.is_some());
+    let options = ReadOptions {
+        config,
+        ..ReadOptions::default()
+    };
+    let mut all = vec![weights_of(
+        case,
+        source,
+        main,
+        main.open(&options).map_err(unreadable)?,
+    )?];
+    let mut junk = junk_files(&survey);
+    for part in survey.unread(main) {
+        match part.open(&options) {
+            Ok(opened) if part.kind == PartKind::Model => {
+                all.push(weights_of(case, source, part, opened)?)
+            }
+            Ok(_) => {}
+            Err(OpenError::Unsupported(_)) if part.kind != PartKind::Model => {}
+            Err(_) => junk.push(part.name.clone()),
+        }
+    }
+    all[0]
+        .faults
+        .extend(junk.into_iter().map(OutputFault::Junk));
+    Ok(all)
+}
+
+/// Readers follow links, as the hub cache needs, but a link to the source is no output.
+fn refuse_links(output: &Path) -> Result<(), OutputFault> {
+    let entries = WalkDir::new(output)
+        .follow_root_links(false)
+        .into_iter()
+        .flatten();
+    let mut links = entries
+        .filter(|entry| entry.path_is_symlink())
+        .map(|entry| entry.into_path());
+    let leaves = |link: &PathBuf| {
+        link.canonicalize()
+            .is_ok_and(|real| !real.starts_with(output))
+    };
+    links
+        .find(leaves)
+        .map_or(Ok(()), |link| Err(OutputFault::Link(link)))
+}
+
+fn junk_files(survey: &Survey) -> Vec<String> {
+    let is_named_like_weights = |path: &&PathBuf| {
+        path.extension()
+            .is_some_and(|end| WEIGHT_EXTENSIONS.iter().any(|known| end == *known))
+    };
+    let name = |path: &PathBuf| {
+        path.strip_prefix(&survey.root)
+            .unwrap_or(path)
+            .display()
+            .to_string()
+    };
+    survey
+        .others
+        .iter()
+        .filter(is_named_like_weights)
+        .map(name)
+        .collect()
+}
+
+fn weights_of(
+    case: &Case,
+    source: &Path,
+    part: &Part,
+    opened: Opened,
+) -> Result<OutputWeights, OutputFault> {
+    refuse_bulk(&opened.checkpoint, TestCase::tensor_bytes_of(case))?;
+    if let Some(entry) = opened.unreadable.first() {
+        return Err(unreadable(entry.refusal.clone()));
+    }
+    let has_ranks = !matches!(
+        part.format,
+        StoredFormat::Safetensors | StoredFormat::TorchSave
+    ) || opened.checkpoint.chunks.len() > opened.checkpoint.tensors.len();
+    let is_copy_of_source = has_ranks && is_copy(&opened.checkpoint, source);
+    let weights = match &case.model {
+        Some(model) => as_model(opened, model)?,
+        None => OutputWeights {
+            checkpoint: opened.checkpoint,
+            ..OutputWeights::default()
+        },
+    };
+    Ok(OutputWeights {
+        is_copy_of_source,
+        ..weights
+    })
+}
+
+/// A sparse file can declare more than could be read in any useful time.
+fn refuse_bulk(checkpoint: &Checkpoint, expected: u64) -> Result<(), OutputFault> {
+    let checksummed = checkpoint
+        .checksums
+        .iter()
+        .map(|checksum| checksum.len)
+        .max();
+    let bytes = checkpoint.bytes().max(checksummed.unwrap_or(0));
+    if bytes > expected.saturating_mul(8).max(ANY_CASE_BYTES) {
+        return Err(OutputFault::TooLarge { bytes, expected });
+    }
+    Ok(())
+}
+
+/// Whether the source has a file of the same name and bytes for each of the checkpoint's.
+fn is_copy(checkpoint: &Checkpoint, source: &Path) -> bool {
+    let mut originals: HashMap<_, Vec<PathBuf>> = HashMap::new();
+    for entry in WalkDir::new(source).into_iter().flatten() {
+        originals
+            .entry(entry.file_name().to_owned())
+            .or_default()
+            .push(entry.into_path());
+    }
+    checkpoint.files.iter().all(|file| {
+        let namesakes = file.file_name().and_then(|name| originals.get(name));
+        let own = namesakes.and_then(|_| file_digest(file));
+        own.is_some()
+            && namesakes
+                .into_iter()
+                .flatten()
+                .any(|original| file_digest(original) == own)
+    })
+}
+
+fn file_digest(path: &Path) -> Option<Digest> {
+    let mut hasher = Hasher::default();
+    std::io::copy(&mut open_regular(path).ok()?, &mut hasher).ok()?;
+    Some(hasher.finish())
+}
+
+fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault> {
+    let config = ModelConfig::parse(&model.config).map_err(unreadable)?;
+    let expected = model.target.convention;
+    let tied_head = config.is_tied().then(|| TiedHead {
+        head: config.head_name(),
+        embedding: config.embedding_name(),
+    });
+    let sizes = wrong_sizes(&opened, &model.target);
+    let faults: Vec<_> = sizes
+        .iter()
+        .map(|size| OutputFault::OtherModel(size.to_string()))
+        .collect();
+    let view = ModelView::of(&opened, &config, None);
+    if let Some(found) = view
+        .as_ref()
+        .ok()
+        .map(|view| view.convention)
+        .filter(|&found| found != expected)
+    {
+        return Err(OutputFault::WrongConvention { found, expected });
+    }
+    let is_view = expected != Convention::Hf;
+    let checkpoint = match view {
+        Ok(view) if is_view || keeps_names(&view, &opened, &config.head_name()) => view.checkpoint,
+        Err(error) if is_view => return Err(unreadable(error)),
+        _ => opened.checkpoint,
+    };
+    Ok(OutputWeights {
+        checkpoint,
+        faults,
+        is_view,
+        is_copy_of_source: false,
+        tied_head,
+    })
+}
+
+/// Whether transformers would find each tensor of the view where it is stored. A view also sees
+/// through wrappers' prefixes, which a converter must have removed.
+fn keeps_names(view: &ModelView, opened: &Opened, head: &str) -> bool {
+    let stored = opened
+        .checkpoint
+        .tensors
+        .iter()
+        .map(|tensor| tensor.name.as_str());
+    let mut known: HashSet<&str> = view
+        .checkpoint
+        .tensors
+        .iter()
+        .map(|tensor| tensor.name.as_str())
+        .collect();
+    known.extend(view.left_out.iter().map(String::as_str));
+    known.insert(head);
+    // Stacked experts, and their router, have other names in the view.
+    stored
+        .filter(|name| !name.contains(".mlp.experts.") && !name.contains(".mlp.gate."))
+        .all(|name| known.contains(name))
+}

@@ -1,0 +1,276 @@
+//! One thing that is wrong with an output, and the words for it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use reshardcheck_compare::diagnose::{Cause, Tally};
+use reshardcheck_format::{Convention, Dtype, Refusal, Region};
+use reshardcheck_support::text::{counted, quoted};
+
+use crate::report::Picture;
+
+/// What a reader of real formats has to say, whatever its type.
+type ReaderError = Arc<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub(super) enum Finding {
+    Output(OutputFault),
+    NotWritten(String),
+    NotRegular(String),
+    UnreadableFile {
+        file: String,
+        cause: ReaderError,
+    },
+    StrayFile(String),
+    MissingKey {
+        tensor: String,
+        key: String,
+        file: String,
+    },
+    StrayKey {
+        key: String,
+        file: String,
+    },
+    MissingTensor(String),
+    StrayTensor {
+        tensor: String,
+        file: Option<String>,
+    },
+    Misshapen {
+        tensor: String,
+        place: Whereabouts,
+        got: Signature,
+        expected: Signature,
+        causes: Vec<Cause>,
+    },
+    /// Its checksums, coverage, replicas or ties.
+    Unsound(Refusal),
+    WronglyCut {
+        tensor: String,
+        got: Vec<Region>,
+        expected: Vec<Region>,
+    },
+    CopyOfSource,
+    WrongValues(Box<WrongValues>),
+    DirtyPadding(Box<DirtyPadding>),
+}
+
+/// Why an output in a real format is not what was asked for, whatever its values.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum OutputFault {
+    #[error("its output is unreadable: {} is a link to somewhere else", .0.display())]
+    Link(PathBuf),
+    #[error("its output is unreadable: {0}")]
+    Unreadable(ReaderError),
+    #[error(
+        "its output is unreadable: its tensors have {bytes} bytes, and those of the case {expected}"
+    )]
+    TooLarge { bytes: u64, expected: u64 },
+    #[error("beside its weights it wrote {}, which is named like weights and is none", quoted(.0))]
+    Junk(String),
+    #[error("its output is in the {found} convention, not {expected}")]
+    WrongConvention {
+        found: Convention,
+        expected: Convention,
+    },
+    /// Its sizes are not the target's, or it has a tensor that no rule accounts for.
+    #[error("its output is not the target's model: {0}")]
+    OtherModel(String),
+}
+
+/// Where in the output something is stored.
+#[derive(Clone, Debug)]
+pub(super) struct Whereabouts {
+    pub(super) file: String,
+    pub(super) key: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Signature {
+    /// `None` for one that no case can have.
+    pub(super) dtype: Option<Dtype>,
+    pub(super) shape: Vec<u64>,
+}
+
+/// The first wrong region, and how many there are.
+#[derive(Clone, Debug)]
+pub(super) struct WrongValues {
+    pub(super) tensor: String,
+    /// `None` for all of the tensor.
+    pub(super) region: Option<Region>,
+    pub(super) place: Whereabouts,
+    pub(super) tally: Tally,
+    pub(super) wrong_regions: usize,
+    pub(super) wrong_tensors: usize,
+    pub(super) causes: Vec<Cause>,
+    pub(super) picture: Picture,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct DirtyPadding {
+    pub(super) tensor: String,
+    pub(super) place: Whereabouts,
+    pub(super) count: u64,
+    /// Of the first, in the payload.
+    pub(super) index: Vec<u64>,
+    pub(super) dtype: Dtype,
+    pub(super) bits: u64,
+    pub(super) cause: Option<Cause>,
+}
+
+impl Finding {
+    pub(super) fn causes(&self) -> &[Cause] {
+        match self {
+            Self::Misshapen { causes, .. } => causes,
+            Self::WrongValues(wrong) => &wrong.causes,
+            Self::DirtyPadding(dirty) => dirty.cause.as_slice(),
+            _ => &[],
+        }
+    }
+
+    /// One statement, or for wrong values one for each example.
+    pub(super) fn clauses(&self) -> Vec<String> {
+        let statement = match self {
+            Self::WrongValues(wrong) => return wrong.clauses(),
+            Self::Output(fault) => fault.to_string(),
+            Self::NotWritten(file) => format!("{} was not written", quoted(file)),
+            Self::NotRegular(file) => format!(
+                "{} is a link or a special file, not a regular one",
+                quoted(file)
+            ),
+            Self::UnreadableFile { file, cause } => {
+                format!("{} is unreadable: {cause}", quoted(file))
+            }
+            Self::StrayFile(file) => {
+                format!("it wrote {}, which is not in the target", quoted(file))
+            }
+            Self::MissingKey { tensor, key, file } => {
+                format!(
+                    "tensor {}: key {} in {} is missing",
+                    quoted(tensor),
+                    quoted(key),
+                    quoted(file)
+                )
+            }
+            Self::StrayKey { key, file } => {
+                format!(
+                    "{} has the key {}, which is not in the target",
+                    quoted(file),
+                    quoted(key)
+                )
+            }
+            Self::MissingTensor(tensor) => {
+                format!("tensor {} is missing from the output", quoted(tensor))
+            }
+            Self::StrayTensor {
+                tensor,
+                file: Some(file),
+            } => {
+                format!(
+                    "tensor {} in {} is not in the source",
+                    quoted(tensor),
+                    quoted(file)
+                )
+            }
+            Self::StrayTensor { tensor, .. } => {
+                format!("tensor {} is not in the source", quoted(tensor))
+            }
+            Self::Misshapen {
+                tensor,
+                place,
+                got,
+                expected,
+                ..
+            } => {
+                format!(
+                    "tensor {}: {place} is {got}, expected {expected}",
+                    quoted(tensor)
+                )
+            }
+            Self::Unsound(refusal) => format!("its output is unsound: {refusal}"),
+            Self::WronglyCut {
+                tensor,
+                got,
+                expected,
+            } => format!(
+                "tensor {} is not cut as the target is: it is stored as {}, and the target has {}",
+                quoted(tensor),
+                listed(got),
+                listed(expected)
+            ),
+            Self::CopyOfSource => {
+                "its output is a copy of the source, which is not laid out as the target is"
+                    .to_owned()
+            }
+            Self::DirtyPadding(dirty) => dirty.to_string(),
+        };
+        vec![statement]
+    }
+}
+
+/// "4 regions ([0..2], [2..4], ...)".
+fn listed(regions: &[Region]) -> String {
+    let mut first: Vec<String> = regions.iter().take(2).map(Region::to_string).collect();
+    if regions.len() > first.len() {
+        first.push("...".to_owned());
+    }
+    format!(
+        "{} ({})",
+        counted(regions.len(), "region"),
+        first.join(", ")
+    )
+}
+
+impl WrongValues {
+    fn clauses(&self) -> Vec<String> {
+        let region = self.region.as_ref().map(|region| format!(" box {region}"));
+        let mut clauses = self.tally.clauses();
+        if let Some(first) = clauses.first_mut() {
+            let tensor = quoted(&self.tensor);
+            *first = format!(
+                "tensor {tensor}{}, {}: {first}",
+                region.unwrap_or_default(),
+                self.place
+            );
+        }
+        if self.wrong_regions > 1 {
+            let tensors = counted(self.wrong_tensors, "tensor");
+            clauses.push(format!(
+                "{} boxes of {tensors} are wrong in all",
+                self.wrong_regions
+            ));
+        }
+        clauses
+    }
+}
+
+impl fmt::Display for DirtyPadding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "tensor {}, {}: its padding is not zero in {}; at stored index {:?} expected zero bytes, got {}",
+            quoted(&self.tensor),
+            self.place,
+            counted(self.count, "element"),
+            self.index,
+            self.dtype.show(self.bits)
+        )
+    }
+}
+
+impl fmt::Display for Whereabouts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(key) = &self.key {
+            write!(formatter, "key {} in ", quoted(key))?;
+        }
+        formatter.write_str(&quoted(&self.file))
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dtype = self.dtype.map_or("an unknown dtype", Dtype::name);
+        write!(formatter, "{dtype} {:?}", self.shape)
+    }
+}
