@@ -1,4 +1,4 @@
-"""Writes the benchmark's inputs that are in PyTorch's formats. Usage: torch_workloads.py FUNCTION ARGUMENT..."""
+"""Writes the inputs that are in PyTorch's formats. Usage: torch_workloads.py FUNCTION ARGUMENT..."""
 
 import argparse
 import io
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
+import workloads
 from safetensors.torch import save_file
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.metadata import (
@@ -17,8 +18,6 @@ from torch.distributed.checkpoint.metadata import (
     TensorProperties,
     TensorStorageMetadata,
 )
-
-import workloads
 
 TP = 4
 HEADS, KV_HEADS, HEAD_DIM = 16, 4, 128

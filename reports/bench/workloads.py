@@ -67,7 +67,7 @@ def experts(folder: Path, count: int, seed: int) -> Path:
         file = f"model-{number:05}-of-{files:05}.safetensors"
         shapes = {name: [4, 8] for name in itertools.islice(every_name, 600)}
         (folder / file).write_bytes(safetensors_header("BF16", 2, shapes) + values.randbytes(600 * 64))
-        weight_map |= {name: file for name in shapes}
+        weight_map |= dict.fromkeys(shapes, file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     return folder
 

@@ -16,6 +16,14 @@ pub fn to_compact_json(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// No white space, ASCII only, and keys in their own order.
+pub fn to_ascii_json(value: &impl Serialize) -> Vec<u8> {
+    let json = serde_json::to_string(value).expect("our documents have string keys only");
+    let mut bytes = Vec::new();
+    escape_into(&json, &mut bytes);
+    bytes
+}
+
 fn sorted(value: &impl Serialize) -> serde_json::Value {
     let mut value = serde_json::to_value(value).expect("our documents have string keys only");
     value.sort_all_objects();
@@ -23,7 +31,7 @@ fn sorted(value: &impl Serialize) -> serde_json::Value {
 }
 
 /// Appends JSON text with the escapes that serde_json leaves out. Such characters occur only inside strings.
-pub(crate) fn escape_into(json: &str, bytes: &mut Vec<u8>) {
+fn escape_into(json: &str, bytes: &mut Vec<u8>) {
     if json.bytes().all(|byte| byte < 0x7f) {
         return bytes.extend(json.as_bytes());
     }

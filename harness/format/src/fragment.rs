@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::canonical::escape_into;
+use crate::canonical::to_ascii_json;
 use crate::{Digest, Dtype, Hasher, Padding, Piece, View};
 
 /// One box of one logical tensor, as one rank stores it.
@@ -132,12 +132,7 @@ fn manifest_record(fragment: &Fragment) -> Vec<u8> {
         topology_coordinates: sorted(&piece.topology_coordinates),
         view: piece.view.as_ref(),
     };
-    let mut bytes = Vec::new();
-    escape_into(
-        &serde_json::to_string(&record).expect("a record has string keys only"),
-        &mut bytes,
-    );
-    bytes
+    to_ascii_json(&record)
 }
 
 /// The digest of all fragment records, whatever their order and wherever their payloads are.

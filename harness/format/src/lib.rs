@@ -20,7 +20,7 @@ mod refusal;
 mod region;
 pub mod tensor_file;
 
-pub use canonical::{to_canonical_json, to_compact_json};
+pub use canonical::{to_ascii_json, to_canonical_json, to_compact_json};
 pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
 pub use checkpoint::{Checkpoint, Checksum, Chunk, Lazy, LogicalTensor};
 pub use digest::{Digest, Hasher};
