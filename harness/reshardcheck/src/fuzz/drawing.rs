@@ -42,7 +42,7 @@ pub(super) enum Aim {
 
 pub(super) enum AnyDraw {
     Plain(Draw),
-    Model(ModelDraw),
+    Model(Box<ModelDraw>),
 }
 
 impl Scope {
@@ -55,7 +55,7 @@ impl Scope {
         }
         Some((1..).map_while(move |number: usize| match &mut models {
             Some(models) if plain.is_none() || number.is_multiple_of(MODEL_PERIOD) => {
-                models.next().map(AnyDraw::Model)
+                models.next().map(Box::new).map(AnyDraw::Model)
             }
             _ => plain.as_mut()?.next().map(AnyDraw::Plain),
         }))
