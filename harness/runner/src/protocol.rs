@@ -48,7 +48,7 @@ pub struct Request {
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Reply {
     pub id: u64,
-    pub status: Status,
+    pub status: ReplyStatus,
     pub message: Option<String>,
     pub code: Option<String>,
     pub detail: Option<String>,
@@ -56,7 +56,8 @@ pub struct Reply {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Status {
+#[schemars(rename = "Status")]
+pub enum ReplyStatus {
     Done,
     Rejected,
     Unsupported,
@@ -129,13 +130,13 @@ impl From<Reply> for Answer {
             reasons.join(": ")
         };
         match reply.status {
-            Status::Done => Self::Done,
-            Status::Rejected => Self::Rejected {
+            ReplyStatus::Done => Self::Done,
+            ReplyStatus::Rejected => Self::Rejected {
                 message,
                 code: reply.code,
             },
-            Status::Unsupported => Self::Unsupported(message),
-            Status::Error => Self::Crashed(format!("it replied error: {message}")),
+            ReplyStatus::Unsupported => Self::Unsupported(message),
+            ReplyStatus::Error => Self::Crashed(format!("it replied error: {message}")),
         }
     }
 }

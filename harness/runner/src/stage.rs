@@ -2,7 +2,9 @@
 
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::path::Path;
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use reshardcheck_format::{JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
@@ -12,6 +14,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::TestCase;
+
+/// A case cannot make us write a job of gigabytes.
+const DEEPEST_NESTING: u32 = 10_000_000;
 
 /// Makes `source`, which must not exist. Its parent must be a scratch folder: a staged link points there.
 pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), SystemError> {
@@ -69,41 +74,52 @@ fn escaped(character: char) -> String {
 }
 
 fn act(action: &StageAction, source: &Path) -> io::Result<()> {
-    let file = |name: &str| match is_plain_name(name) && source.join(name).is_file() {
-        true => Ok(source.join(name)),
-        false => Err(io::Error::other(format!(
-            "expect.stage names {name:?}, which is not a file of the job"
-        ))),
-    };
-    let vacated = |name: &str| file(name).and_then(|path| fs::remove_file(&path).map(|()| path));
-    let edit_job = |find: &str, replace: &str| {
-        let text = fs::read_to_string(source.join(JOB_FILE))?;
-        if !text.contains(find) {
-            return Err(io::Error::other(format!(
-                "expect.stage looks for {find:?}, which is not in {JOB_FILE}"
-            )));
-        }
-        fs::write(source.join(JOB_FILE), text.replacen(find, replace, 1))
-    };
     match action {
-        StageAction::Symlink { file: name } => {
-            let (link, elsewhere) = (file(name)?, Path::new("..").join("elsewhere"));
+        StageAction::Symlink { file } => {
+            let link = file_of_job(source, file)?;
+            let elsewhere = Path::new("..").join("elsewhere");
             fs::rename(&link, source.join(&elsewhere))?;
             symlink(&elsewhere, &link)
         }
-        StageAction::Fifo { file } => fifo(&vacated(file)?),
-        StageAction::Directory { file } => fs::create_dir(vacated(file)?),
-        StageAction::Resize { file: name, bytes } => OpenOptions::new()
-            .write(true)
-            .open(file(name)?)?
-            .set_len(*bytes),
-        StageAction::Nest { depth } => {
-            let [open, close] =
-                ["[", "]"].map(|bracket| bracket.repeat(*depth.min(&10_000_000) as usize));
-            edit_job("\"fragments\":[", &format!("\"fragments\":[{open}{close},"))
+        StageAction::Fifo { file } => fifo(&vacate(source, file)?),
+        StageAction::Directory { file } => fs::create_dir(vacate(source, file)?),
+        StageAction::Resize { file, bytes } => {
+            let path = file_of_job(source, file)?;
+            OpenOptions::new().write(true).open(path)?.set_len(*bytes)
         }
-        StageAction::EditJob { find, replace } => edit_job(find, replace),
+        StageAction::Nest { depth } => {
+            let depth = (*depth).min(DEEPEST_NESTING) as usize;
+            let nested = "[".repeat(depth) + &"]".repeat(depth);
+            let start = "\"fragments\":[";
+            edit_job(source, start, &format!("{start}{nested},"))
+        }
+        StageAction::EditJob { find, replace } => edit_job(source, find, replace),
     }
+}
+
+fn file_of_job(source: &Path, name: &str) -> io::Result<PathBuf> {
+    let path = source.join(name);
+    if !is_plain_name(name) || !path.is_file() {
+        let why = format!("expect.stage names {name:?}, which is not a file of the job");
+        return Err(io::Error::other(why));
+    }
+    Ok(path)
+}
+
+fn vacate(source: &Path, name: &str) -> io::Result<PathBuf> {
+    let path = file_of_job(source, name)?;
+    fs::remove_file(&path)?;
+    Ok(path)
+}
+
+fn edit_job(source: &Path, find: &str, replace: &str) -> io::Result<()> {
+    let path = source.join(JOB_FILE);
+    let text = fs::read_to_string(&path)?;
+    if !text.contains(find) {
+        let why = format!("expect.stage looks for {find:?}, which is not in {JOB_FILE}");
+        return Err(io::Error::other(why));
+    }
+    fs::write(path, text.replacen(find, replace, 1))
 }
 
 /// Whether this system can make what the action needs.
@@ -114,9 +130,6 @@ pub(crate) fn can_act(action: &StageAction) -> bool {
         _ => true,
     }
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink;
 
 #[cfg(not(unix))]
 fn symlink(_original: &Path, _link: &Path) -> io::Result<()> {

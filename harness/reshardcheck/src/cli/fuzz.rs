@@ -12,7 +12,7 @@ use super::console::{GOOD, case_bar};
 use super::schedule::progress_on;
 use super::selection::KindFlags;
 use super::{Status, failures};
-use crate::fuzz::{Campaign, CampaignResult, Discovery, Scope};
+use crate::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
 use crate::session::interrupt;
 
 const EXAMPLES: &str = "\
@@ -55,7 +55,7 @@ fn dtype(name: &str) -> Result<Dtype, String> {
 impl Fuzz {
     pub(super) fn run(self) -> Result<Status> {
         let setup = self.backend.setup()?;
-        let scope = Scope {
+        let scope = FuzzScope {
             criteria: self.kinds.criteria(&setup.terms),
             dtypes: self.dtypes.clone(),
         };

@@ -9,7 +9,7 @@ use reshardcheck_format::Suite;
 use reshardcheck_runner::report::BrokenCase;
 
 use super::LimitFlags;
-use crate::selection::{Criteria, FeatureFilter, Selection, Share};
+use crate::selection::{Criteria, FeatureFilter, RunShare, Selection};
 use crate::session::Terms;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub(super) struct SelectionFlags {
     quick: bool,
     /// Only part I of N, counting from 1. `report` merges the parts
     #[arg(long, value_name = "I/N")]
-    partition: Option<Share>,
+    partition: Option<RunShare>,
     #[command(flatten)]
     kinds: KindFlags,
     #[command(flatten)]

@@ -23,10 +23,10 @@ pub(crate) struct CorpusEntry {
     /// For the base schema, which has no field for it.
     pub(super) description: Option<String>,
     pub(super) loaded: OnceLock<Result<Arc<TestCase>, CaseFault>>,
-    origin: Origin,
+    origin: CaseOrigin,
 }
 
-enum Origin {
+enum CaseOrigin {
     Recipe(Box<Recipe>),
     /// With the parsed file, until the case is loaded.
     Folder(PathBuf, Box<Mutex<Option<CaseFile>>>),
@@ -49,7 +49,7 @@ impl CorpusEntry {
             control: recipe.control().map(str::to_owned),
             description: None,
             loaded: OnceLock::new(),
-            origin: Origin::Recipe(Box::new(recipe)),
+            origin: CaseOrigin::Recipe(Box::new(recipe)),
         }
     }
 
@@ -61,7 +61,7 @@ impl CorpusEntry {
             control: None,
             description: None,
             loaded: OnceLock::new(),
-            origin: Origin::Folder(folder.to_owned(), Box::default()),
+            origin: CaseOrigin::Folder(folder.to_owned(), Box::default()),
         };
         match read_case(folder, limits) {
             Ok(file) => {
@@ -73,7 +73,7 @@ impl CorpusEntry {
                     .expect
                     .as_ref()
                     .map(|expect| expect.control.clone());
-                entry.origin = Origin::Folder(folder.to_owned(), Box::new(Some(file).into()));
+                entry.origin = CaseOrigin::Folder(folder.to_owned(), Box::new(Some(file).into()));
             }
             Err(cause) => entry.loaded = Err(CaseFault::invalid(cause)).into(),
         }
@@ -92,23 +92,23 @@ impl CorpusEntry {
 
     pub(crate) fn recipe(&self) -> Option<&Recipe> {
         match &self.origin {
-            Origin::Recipe(recipe) => Some(recipe),
-            Origin::Folder(..) => None,
+            CaseOrigin::Recipe(recipe) => Some(recipe),
+            CaseOrigin::Folder(..) => None,
         }
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
         match &self.origin {
-            Origin::Recipe(_) => None,
-            Origin::Folder(folder, _) => Some(folder),
+            CaseOrigin::Recipe(_) => None,
+            CaseOrigin::Folder(folder, _) => Some(folder),
         }
     }
 
     /// The case, checked, without its control. A folder's can be had only once.
     pub(super) fn load_alone(&self, limits: Limits) -> Result<TestCase, CaseFault> {
         match &self.origin {
-            Origin::Recipe(recipe) => make(recipe),
-            Origin::Folder(folder, file) => {
+            CaseOrigin::Recipe(recipe) => make(recipe),
+            CaseOrigin::Folder(folder, file) => {
                 let file = file.lock().take().expect("a folder's case is loaded once");
                 let (mut case, _) =
                     load_parsed(folder, file, limits).map_err(CaseFault::invalid)?;

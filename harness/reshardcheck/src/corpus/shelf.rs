@@ -16,20 +16,20 @@ use super::entry::CorpusEntry;
 use super::error::{CaseFault, CorpusError};
 use super::folders::{entries_in, find_nearby};
 
-type Entries = BTreeMap<String, Arc<CorpusEntry>>;
+type EntriesById = BTreeMap<String, Arc<CorpusEntry>>;
 
-static BUILT_IN: LazyLock<Entries> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<EntriesById> = LazyLock::new(|| {
     let recipes = catalog().into_iter().chain(large_catalog());
     let entry = |recipe: Recipe| (recipe.id.clone(), Arc::new(CorpusEntry::of_recipe(recipe)));
     recipes.map(entry).collect()
 });
 
 pub(crate) struct Corpus {
-    entries: Entries,
+    entries: EntriesById,
     /// Cases that only `validate` can use, because no job can carry their damage.
     pub(crate) unrunnable: Vec<PathBuf>,
     /// Controls that are not among the entries, by the folder of the family that wanted them and their id.
-    nearby: Mutex<BTreeMap<PathBuf, Entries>>,
+    nearby: Mutex<BTreeMap<PathBuf, EntriesById>>,
     limits: Limits,
 }
 
@@ -37,7 +37,7 @@ impl Corpus {
     /// The cases in or below `paths`; with no paths, the built-in ones.
     pub(crate) fn open(paths: &[PathBuf], limits: Limits) -> Result<Self, CorpusError> {
         let mut corpus = Self {
-            entries: Entries::new(),
+            entries: EntriesById::new(),
             unrunnable: Vec::new(),
             nearby: Mutex::default(),
             limits,

@@ -12,8 +12,8 @@ use reshardcheck_runner::{Outcome, Reproduction, Runner};
 use reshardcheck_support::files::TEMPORARY_PREFIX;
 use reshardcheck_support::{Scratch, SystemError};
 
-use super::drawing::Scope;
-use super::search::{Catch, Notes, Search, SearchError};
+use super::drawing::FuzzScope;
+use super::search::{Catch, FuzzSearch, Notes, SearchError};
 use crate::selection::UnknownFeature;
 use crate::session::{Audience, Setup, SetupError, interrupt, require_writable_folder, rerun_line};
 
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Campaign {
     pub(crate) setup: Setup,
-    pub(crate) scope: Scope,
+    pub(crate) scope: FuzzScope,
     pub(crate) seed: u64,
     pub(crate) count: u64,
     pub(crate) out: PathBuf,
@@ -70,7 +70,7 @@ impl Campaign {
         on_case: impl Fn(&Outcome) + Send + 'static,
     ) -> CampaignResult {
         let notes = Arc::new(Mutex::new(Notes::default()));
-        let search = Search {
+        let search = FuzzSearch {
             runner,
             scope: self.scope.clone(),
             notes: Arc::clone(&notes),

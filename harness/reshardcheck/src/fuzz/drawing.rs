@@ -19,7 +19,7 @@ const DAMAGED_MODELS: f64 = 0.15;
 const MODEL_PERIOD: usize = 8;
 
 #[derive(Clone)]
-pub(crate) struct Scope {
+pub(crate) struct FuzzScope {
     pub(crate) criteria: Criteria,
     /// With none, any.
     pub(crate) dtypes: Vec<Dtype>,
@@ -45,7 +45,7 @@ pub(super) enum AnyDraw {
     Model(Box<ModelDraw>),
 }
 
-impl Scope {
+impl FuzzScope {
     /// `None` if no suite that is asked for has random cases.
     pub(super) fn draws(&self, seed: u64) -> Option<impl Iterator<Item = AnyDraw> + use<>> {
         let mut plain = self.plain_draws(seed);

@@ -5,4 +5,4 @@ mod drawing;
 mod search;
 
 pub(crate) use campaign::{Campaign, CampaignResult, Discovery};
-pub(crate) use drawing::Scope;
+pub(crate) use drawing::FuzzScope;

@@ -10,7 +10,7 @@ use reshardcheck_generators::Recipe;
 use reshardcheck_runner::report::Verdict;
 use reshardcheck_runner::{Outcome, Reproduction, RunError, Runner, TestCase, reproduce};
 
-use super::drawing::{Aim, AnyDraw, Candidate, Scope};
+use super::drawing::{Aim, AnyDraw, Candidate, FuzzScope};
 use crate::corpus::make;
 use crate::session::interrupt;
 
@@ -50,13 +50,13 @@ pub(super) struct Catch {
     pub(super) reproduction: Option<Reproduction>,
 }
 
-pub(super) struct Search {
+pub(super) struct FuzzSearch {
     pub(super) runner: Runner,
-    pub(super) scope: Scope,
+    pub(super) scope: FuzzScope,
     pub(super) notes: Arc<Mutex<Notes>>,
 }
 
-impl Search {
+impl FuzzSearch {
     pub(super) fn run(
         &self,
         seed: u64,

@@ -26,6 +26,8 @@ pub(crate) struct Recheck {
     pub(crate) selection: Arc<Selection>,
     pub(crate) jobs: usize,
     pub(crate) run_took: Duration,
+    /// Whether every failure is shown with its rerun line, and not only the smallest of each group.
+    pub(crate) is_thorough: bool,
 }
 
 struct Suspect {
@@ -74,10 +76,11 @@ impl Recheck {
         };
         // The verdicts stand without this search, so whatever goes wrong in it only ends it.
         work_through(first, self.jobs, try_one).ok();
-        if found
-            .lock()
-            .values()
-            .any(|found| *found != Reproduction::Alone)
+        if self.is_thorough
+            || found
+                .lock()
+                .values()
+                .any(|found| *found != Reproduction::Alone)
         {
             work_through(rest, self.jobs, try_one).ok();
         }

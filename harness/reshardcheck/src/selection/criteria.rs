@@ -22,7 +22,7 @@ pub(crate) struct Criteria {
     pub(crate) exclusions: Vec<GlobMatcher>,
     pub(crate) features: FeatureFilter,
     pub(crate) quick: bool,
-    pub(crate) share: Option<Share>,
+    pub(crate) share: Option<RunShare>,
     pub(crate) staging: Option<Staging>,
     pub(crate) target_convention: Option<Convention>,
     pub(crate) limits: Limits,
@@ -30,7 +30,7 @@ pub(crate) struct Criteria {
 
 /// Every `count`-th case, from the `index`-th, counting from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Share {
+pub(crate) struct RunShare {
     pub(super) index: u64,
     pub(super) count: u64,
 }
@@ -39,7 +39,7 @@ pub(crate) struct Share {
 #[error("write I/N, with I from 1 to N")]
 pub(crate) struct BadShare;
 
-impl FromStr for Share {
+impl FromStr for RunShare {
     type Err = BadShare;
 
     fn from_str(text: &str) -> Result<Self, BadShare> {
@@ -53,7 +53,7 @@ impl FromStr for Share {
     }
 }
 
-impl Share {
+impl RunShare {
     pub(super) fn has(self, position: usize) -> bool {
         position as u64 % self.count == self.index - 1
     }
@@ -146,9 +146,9 @@ mod tests {
     #[test]
     fn shares_count_from_one_and_divide_the_cases() {
         for wrong in ["0/3", "4/3", "1/0", "1", "a/b", "-1/2"] {
-            assert!(wrong.parse::<Share>().is_err(), "{wrong}");
+            assert!(wrong.parse::<RunShare>().is_err(), "{wrong}");
         }
-        let share: Share = "2/3".parse().unwrap();
+        let share: RunShare = "2/3".parse().unwrap();
         let positions: Vec<usize> = (0..8).filter(|&position| share.has(position)).collect();
         assert_eq!(positions, [1, 4, 7]);
     }

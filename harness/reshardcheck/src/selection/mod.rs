@@ -7,6 +7,6 @@ mod quick;
 mod select;
 
 pub(crate) use chosen::Chosen;
-pub(crate) use criteria::{Criteria, Share};
+pub(crate) use criteria::{Criteria, RunShare};
 pub(crate) use features::{FeatureFilter, UnknownFeature};
 pub(crate) use select::Selection;

@@ -21,6 +21,8 @@ pub(crate) struct RunPlan {
     /// The jobs that a new process gets before each case.
     pub(crate) after: Vec<Chosen>,
     pub(crate) jobs: usize,
+    /// Whether every failure is shown in full.
+    pub(crate) verbose: bool,
     pub(crate) baseline: Option<BaselineUse>,
 }
 
@@ -60,6 +62,7 @@ impl RunPlan {
                 selection: Arc::clone(&self.selection),
                 jobs: self.jobs,
                 run_took: started.elapsed(),
+                is_thorough: self.verbose,
             };
             conclusion.reproductions =
                 recheck.run(&conclusion.unexpected_failures(), &conclusion.report);

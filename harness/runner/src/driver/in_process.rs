@@ -14,12 +14,12 @@ use crate::report::Identity;
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-type Reshard = dyn Fn(&Path, &Path) -> Answer + Send + Sync;
+type ReshardFunction = dyn Fn(&Path, &Path) -> Answer + Send + Sync;
 
 #[derive(Clone)]
 pub struct InProcess {
     identity: Identity,
-    reshard: Arc<Reshard>,
+    reshard: Arc<ReshardFunction>,
 }
 
 impl InProcess {

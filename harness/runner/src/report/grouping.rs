@@ -6,83 +6,106 @@ use reshardcheck_format::{Detail, FEATURES};
 use reshardcheck_support::text::counted;
 
 use super::entry::{CaseReport, Verdict};
-use super::record::Report;
 
-pub struct Group<'a> {
+/// Of the cases with a feature, at least this share must fail for it to explain them.
+const LEAST_PRECISION: f64 = 0.25;
+
+pub struct FailureGroup<'a> {
     pub verdict: Verdict,
     /// The smallest first.
     pub cases: Vec<&'a CaseReport>,
-    /// A feature of them all, and how many passing cases have it too.
-    shared: Option<(&'a str, usize)>,
+    shared: Option<SharedFeature<'a>>,
 }
 
-impl Group<'_> {
-    /// "all 41 have an integer dtype, and no passing case does".
+#[derive(Clone, Copy)]
+struct SharedFeature<'a> {
+    name: &'a str,
+    failing: usize,
+    passing: usize,
+}
+
+impl FailureGroup<'_> {
+    /// "all 41 have an integer dtype; no passing case does".
     pub fn heading(&self) -> String {
-        let Some((feature, passing)) = self.shared else {
+        let Some(feature) = self.shared else {
             return counted(self.cases.len(), "case");
         };
-        let phrase = match (
-            FEATURES.iter().find(|known| known.0 == feature),
-            feature.strip_prefix("dtype_"),
-        ) {
-            (Some((_, phrase)), _) => (*phrase).to_owned(),
-            _ if Detail::from_name(feature).is_some() => format!("the damage {feature}"),
-            (_, Some(dtype)) => format!("the dtype {dtype}"),
-            _ => format!("the feature {feature}"),
+        let contrast = match feature.passing {
+            0 => "no passing case does".to_owned(),
+            count => format!("{count} of the passing cases do too"),
         };
-        let contrast = if passing == 0 {
-            "no passing case does".to_owned()
+        format!(
+            "all {} have {}; {contrast}",
+            self.cases.len(),
+            feature.phrase()
+        )
+    }
+}
+
+impl SharedFeature<'_> {
+    fn phrase(&self) -> String {
+        let name = self.name;
+        if let Some((_, phrase)) = FEATURES.iter().find(|known| known.0 == name) {
+            (*phrase).to_owned()
+        } else if Detail::from_name(name).is_some() {
+            format!("the damage {name}")
+        } else if let Some(dtype) = name.strip_prefix("dtype_") {
+            format!("the dtype {dtype}")
         } else {
-            format!("{passing} of the passing cases do too")
-        };
-        format!("all {} have {phrase}; {contrast}", self.cases.len())
+            format!("the feature {name}")
+        }
+    }
+
+    fn precision(&self) -> f64 {
+        self.failing as f64 / (self.failing + self.passing) as f64
+    }
+
+    /// A feature that few passing cases have beats one that more failures have.
+    fn score(&self) -> f64 {
+        self.failing as f64 * self.precision().powi(3)
     }
 }
 
-impl Report {
-    pub fn failure_groups(&self) -> Vec<Group<'_>> {
-        let failures = self.cases.iter().filter(|case| case.verdict.fails());
-        group_failures(&failures.collect::<Vec<_>>(), &self.cases)
-    }
-}
-
-/// `all` is the whole run; a feature explains failures better the fewer passing cases have it.
-pub fn group_failures<'a>(failures: &[&'a CaseReport], all: &'a [CaseReport]) -> Vec<Group<'a>> {
+/// `all` is the whole run.
+pub fn group_failures<'a>(
+    failures: &[&'a CaseReport],
+    all: &'a [CaseReport],
+) -> Vec<FailureGroup<'a>> {
     let passing = count_features(all.iter().filter(|case| case.verdict == Verdict::Pass));
     let mut groups = Vec::new();
     for verdict in Verdict::all() {
-        let mut rest: Vec<&CaseReport> = failures
-            .iter()
-            .copied()
-            .filter(|case| case.verdict == verdict)
-            .collect();
+        let mut rest = failures.to_vec();
+        rest.retain(|case| case.verdict == verdict);
         rest.sort_by_key(|case| (case.elements, case.features.len(), &case.id));
         while !rest.is_empty() {
-            let score = |&(feature, failing): &(&str, usize)| {
-                let precision =
-                    failing as f64 / (failing + passing.get(feature).unwrap_or(&0)) as f64;
-                (precision >= 0.25 && failing > 1).then_some(failing as f64 * precision.powi(3))
+            let shared = most_telling(&rest, &passing);
+            let belongs = |case: &mut &CaseReport| {
+                shared.is_none_or(|feature| case.features.iter().any(|own| own == feature.name))
             };
-            let scored = count_features(rest.iter().copied())
-                .into_iter()
-                .filter_map(|counted| Some((score(&counted)?, counted.0)));
-            let feature = scored
-                .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
-                .map(|(_, feature)| feature);
-            let (cases, others) = rest.iter().partition(|case| {
-                feature.is_none_or(|feature| case.features.iter().any(|own| own == feature))
-            });
-            rest = others;
-            groups.push(Group {
+            groups.push(FailureGroup {
                 verdict,
-                cases,
-                shared: feature
-                    .map(|feature| (feature, passing.get(feature).copied().unwrap_or(0))),
+                cases: rest.extract_if(.., belongs).collect(),
+                shared,
             });
         }
     }
     groups
+}
+
+/// Of features that tell as much, the first by name.
+fn most_telling<'a>(
+    failures: &[&'a CaseReport],
+    passing: &BTreeMap<&str, usize>,
+) -> Option<SharedFeature<'a>> {
+    let counts = count_features(failures.iter().copied());
+    let features = counts.into_iter().map(|(name, failing)| SharedFeature {
+        name,
+        failing,
+        passing: passing.get(name).copied().unwrap_or(0),
+    });
+    features
+        .filter(|feature| feature.failing > 1 && feature.precision() >= LEAST_PRECISION)
+        .min_by(|a, b| b.score().total_cmp(&a.score()))
 }
 
 fn count_features<'a>(cases: impl Iterator<Item = &'a CaseReport>) -> BTreeMap<&'a str, usize> {
@@ -91,4 +114,33 @@ fn count_features<'a>(cases: impl Iterator<Item = &'a CaseReport>) -> BTreeMap<&
         *counts.entry(feature.as_str()).or_default() += 1;
     }
     counts
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn case(verdict: &str, features: &[&str]) -> CaseReport {
+        let entry = json!({"id": "", "suite": "exact", "features": features, "verdict": verdict, "message": ""});
+        serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn the_feature_that_passing_cases_lack_is_named() {
+        let all = [
+            case("wrong", &["merge", "dtype_int8"]),
+            case("wrong", &["merge", "dtype_int8"]),
+            case("wrong", &["merge"]),
+            case("pass", &["merge"]),
+            case("pass", &["merge"]),
+        ];
+        let groups = group_failures(&Vec::from_iter(&all[..3]), &all);
+        let headings: Vec<String> = groups.iter().map(FailureGroup::heading).collect();
+        assert_eq!(
+            headings,
+            ["all 2 have the dtype int8; no passing case does", "1 case"]
+        );
+    }
 }

@@ -12,7 +12,7 @@ mod picture;
 mod record;
 
 pub use entry::{CaseReport, Rejection, SkippedBy, Verdict};
-pub use grouping::{Group, group_failures};
+pub use grouping::{FailureGroup, group_failures};
 #[cfg(feature = "reports")]
 pub use junit::Junit;
 pub use merge::{MergeError, NamedReport, merge_parts};

@@ -102,6 +102,7 @@ impl Run {
             after: after.collect::<Result<_, _>>()?,
             jobs: self.schedule.jobs(setup.trace),
             selection: Arc::new(selection),
+            verbose: self.verbose,
             setup,
             criteria,
             baseline,
@@ -133,7 +134,7 @@ impl Run {
         files: &ReportFiles,
     ) -> Result<Status> {
         let updated = update_baseline(plan, &mut conclusion);
-        results::print(plan, &conclusion, self.verbose);
+        results::print(plan, &conclusion);
         let written = files.write(&conclusion);
         updated.and(written)?;
 

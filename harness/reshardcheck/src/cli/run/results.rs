@@ -8,16 +8,16 @@ use crate::cli::console::{BAD, GOOD, NOTICE};
 use crate::cli::failures::{self, FEW};
 use crate::session::{Audience, Completeness, Conclusion, RunPlan};
 
-pub(super) fn print(plan: &RunPlan, conclusion: &Conclusion, verbose: bool) {
-    print_failures(plan, conclusion, verbose);
-    if verbose {
+pub(super) fn print(plan: &RunPlan, conclusion: &Conclusion) {
+    print_failures(plan, conclusion);
+    if plan.verbose {
         print_unsupported(conclusion);
     }
     print_standings(conclusion);
     print_summary(conclusion);
 }
 
-fn print_failures(plan: &RunPlan, conclusion: &Conclusion, verbose: bool) {
+fn print_failures(plan: &RunPlan, conclusion: &Conclusion) {
     let show = |outcome: &Outcome| {
         let reproduction = conclusion.reproductions.get(&outcome.report.id);
         let rerun = plan.rerun_line(&outcome.report, reproduction, Audience::ThisShell);
@@ -27,8 +27,10 @@ fn print_failures(plan: &RunPlan, conclusion: &Conclusion, verbose: bool) {
     let sign = conclusion.sign_of_not_running();
     match sign {
         // Hundreds of failures would all say the same.
-        Some(sign) if unexpected.is_empty() || unexpected.len() > FEW && !verbose => show(sign),
-        _ => failures::print_grouped(&unexpected, &conclusion.report.cases, verbose, show),
+        Some(sign) if unexpected.is_empty() || unexpected.len() > FEW && !plan.verbose => {
+            show(sign)
+        }
+        _ => failures::print_grouped(&unexpected, &conclusion.report.cases, plan.verbose, show),
     }
     if sign.is_some() {
         say!(

@@ -10,7 +10,7 @@ use super::conversation::{Conversation, Heard};
 use super::tail::{Tail, last_lines};
 use crate::driver::interface::{Answer, Assignment, Driver, Instance};
 use crate::error::RunError;
-use crate::protocol::{Hello, JobRequest, Reply, Status};
+use crate::protocol::{Hello, JobRequest, Reply, ReplyStatus};
 use crate::report::Identity;
 
 /// For lines on standard error to arrive, from a worker that lives on and from one that has been ended.
@@ -123,7 +123,7 @@ impl Instance for Worker {
         Ok(match conversation.listen(job.timeout, Reply::parse)? {
             Heard::Line(reply) if reply.id == self.requests_sent => {
                 self.conversation = Some(conversation);
-                self.has_erred = matches!(reply.status, Status::Error);
+                self.has_erred = matches!(reply.status, ReplyStatus::Error);
                 reply.into()
             }
             Heard::Line(_) => {
