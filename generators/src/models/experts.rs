@@ -122,7 +122,7 @@ fn deepseek_v3() -> Vec<Specimen> {
             "",
             "attention is latent, the first layer dense, and some experts shared",
         )
-        .sized(&[(KvHeads, 4), (SharedExperts, 3)])
+        .sized(&[(KvHeads, 4), (SharedExperts, 3), (Vocabulary, 56)])
         .both_ways(&["megatron:tp=2,te", "megatron:tp=2,pp=2,ep=2,etp=1,te"])
         .both_ways(&["torchtitan", "torchtitan:dp=2"])
         .exported(&["megatron:ep=2", "hf", "hf:dp=3", "hf:dp=2,stacked"])
@@ -145,7 +145,7 @@ fn deepseek_v3() -> Vec<Specimen> {
             "bf16",
             "the router's bias is float32 among bfloat16 weights",
         )
-        .sized(&[(KvHeads, 4)])
+        .sized(&[(KvHeads, 4), (Vocabulary, 56)])
         .of("bfloat16")
         .both_ways(&["megatron:ep=2,te"])
         .exported(&["hf:dp=2"]),

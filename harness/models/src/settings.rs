@@ -106,6 +106,8 @@ fn parallel_args(config: &ModelConfig, arrangement: &Arrangement) -> Map<String,
         .unwrap_or(1);
     let counts = stage_layers(config, arrangement);
     let is_uneven = counts.iter().any(|&count| count != counts[0]);
+    // Megatron needs a stage that it sizes itself, so of two stages only the first is given.
+    let last_layers = counts.last().filter(|_| is_uneven && pp > 2);
     let is_te = arrangement.has(Variant::Te);
     let is_legacy = arrangement.has(Variant::LegacyGrouped);
     object(json!({
@@ -119,7 +121,7 @@ fn parallel_args(config: &ModelConfig, arrangement: &Arrangement) -> Map<String,
         "expert_tensor_parallel_size": etp,
         "context_parallel_size": 1,
         "decoder_first_pipeline_num_layers": counts.first().filter(|_| is_uneven),
-        "decoder_last_pipeline_num_layers": counts.last().filter(|_| is_uneven),
+        "decoder_last_pipeline_num_layers": last_layers,
         "data_parallel_size": data_ranks,
         "world_size": tp * pp * data_ranks,
         "transformer_impl": if is_te { "transformer_engine" } else { "local" },

@@ -1,1 +1,17 @@
-//! A real checkpoint seen as the model that it holds, in the names that transformers saves.
+//! A real checkpoint seen as the model that it holds, in Hugging Face's names. No byte is copied.
+//!
+//! It takes two steps. `join` puts the files of ranks together into whole tensors under the convention's
+//! own names, which is what a plain read gives. `view` turns those into the tensors that transformers saves.
+
+mod findings;
+mod implied;
+mod join;
+mod megatron_ranks;
+mod names;
+mod rank_tensor;
+mod view;
+
+pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError, WrongSize, wrong_sizes};
+pub use implied::implied_config;
+pub(crate) use join::join_ranks;
+pub use view::ModelView;

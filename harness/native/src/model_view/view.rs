@@ -1,0 +1,337 @@
+//! From a convention's whole tensors to those that transformers saves.
+
+use std::collections::{BTreeSet, HashMap};
+
+use reshardcheck_format::{Checkpoint, Chunk, Convention, LogicalTensor, Region};
+use reshardcheck_models::{KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention};
+use serde_json::Value;
+
+use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
+use super::names::{Naming, is_no_weight, unwrapped};
+use crate::opened::Opened;
+
+#[derive(Clone, Debug)]
+pub struct ModelView {
+    /// A stored tied head is one more copy of the embedding in it.
+    pub checkpoint: Checkpoint,
+    pub convention: Convention,
+    /// One stored name from which a prefix or a wrapper was removed, if any was.
+    pub wrapped: Option<String>,
+    /// These stay in the checkpoint, under their own names.
+    pub unaccounted: Vec<Unaccounted>,
+    /// These are in the checkpoint under the model's names, in the shapes that they are stored in.
+    pub misshapen: Vec<Misshapen>,
+    /// What the config implies, and no tensor holds.
+    pub missing: Vec<String>,
+    /// Training state, and buffers that are no weights.
+    pub left_out: Vec<String>,
+}
+
+impl ModelView {
+    /// The convention is `given`, or that of the files, or else the one that accounts for most names.
+    pub fn of(
+        opened: &Opened,
+        config: &ModelConfig,
+        given: Option<Convention>,
+    ) -> Result<Self, ViewError> {
+        let stored = &opened.checkpoint;
+        let names: Vec<String> = stored
+            .tensors
+            .iter()
+            .map(|tensor| unwrapped(&tensor.name))
+            .collect();
+        let mut weight_names = names.clone();
+        weight_names.retain(|name| !is_no_weight(name));
+        let known = given.or(opened.convention);
+        if let Some(convention) = known {
+            check_convention(config, convention)?;
+        }
+        let conventions = if known.is_some() {
+            known.as_slice()
+        } else {
+            config.conventions()
+        };
+        let naming = Naming::guess(config, &weight_names, conventions);
+
+        let mut viewer = Viewer::new(opened, config, naming)?;
+        for ((tensor, name), chunks) in stored
+            .tensors
+            .iter()
+            .zip(&names)
+            .zip(stored.chunks_by_tensor())
+        {
+            let chunks: Vec<&Chunk> = chunks
+                .into_iter()
+                .map(|chunk| &stored.chunks[chunk])
+                .collect();
+            viewer.add(tensor, name, &chunks);
+        }
+        Ok(viewer.finish())
+    }
+}
+
+struct Viewer<'a> {
+    config: &'a ModelConfig,
+    rules: KeyRules,
+    naming: Naming,
+    view: ModelView,
+    /// For each weight of the config, its index in the view once a tensor holds it.
+    tensor_of: Vec<Option<usize>>,
+    /// The chunks of a tied head, until it is known how the embedding is cut.
+    head_chunks: Vec<Chunk>,
+}
+
+impl<'a> Viewer<'a> {
+    fn new(opened: &Opened, config: &'a ModelConfig, naming: Naming) -> Result<Self, ViewError> {
+        let mut rules = KeyRules::of(config, naming.convention);
+        if naming.convention == Convention::Megatron {
+            rules.pairs_rotary_rows = megatron_pairs_rotary_rows(opened, config)?;
+        }
+        let checkpoint = Checkpoint {
+            files: opened.checkpoint.files.clone(),
+            checksums: opened.checkpoint.checksums.clone(),
+            scratch: opened.checkpoint.scratch.clone(),
+            ..Checkpoint::default()
+        };
+        let view = ModelView {
+            checkpoint,
+            convention: naming.convention,
+            wrapped: None,
+            unaccounted: Vec::new(),
+            misshapen: Vec::new(),
+            missing: Vec::new(),
+            left_out: Vec::new(),
+        };
+        let tensor_of = vec![None; config.weights().len()];
+        Ok(Self {
+            config,
+            rules,
+            naming,
+            view,
+            tensor_of,
+            head_chunks: Vec::new(),
+        })
+    }
+
+    fn add(&mut self, tensor: &LogicalTensor, unwrapped: &str, chunks: &[&Chunk]) {
+        if is_no_weight(unwrapped) {
+            self.view.left_out.push(tensor.name.clone());
+            return;
+        }
+        match self.place(tensor, unwrapped, chunks) {
+            Ok(()) if unwrapped == tensor.name && self.naming.prefix.is_empty() => {}
+            Ok(()) => drop(self.view.wrapped.get_or_insert_with(|| tensor.name.clone())),
+            Err(reason) => {
+                let name = tensor.name.clone();
+                self.pass_through(&name, tensor, chunks);
+                self.view.unaccounted.push(Unaccounted { name, reason });
+            }
+        }
+    }
+
+    fn place(
+        &mut self,
+        tensor: &LogicalTensor,
+        unwrapped: &str,
+        chunks: &[&Chunk],
+    ) -> Result<(), UnaccountedReason> {
+        let whole = self.whole_tensor(unwrapped)?;
+        if !self.fits(&whole, &tensor.shape) {
+            return self.place_misshapen(&whole, tensor, chunks);
+        }
+        let weights = self.config.weights();
+        for known in whole
+            .blocks
+            .iter()
+            .filter_map(|block| self.tensor_of[block.weight].map(|index| (block.weight, index)))
+        {
+            let LogicalTensor { dtype, shape, .. } = &self.view.checkpoint.tensors[known.1];
+            if *dtype != tensor.dtype {
+                return Err(UnaccountedReason::OtherDtype(*dtype));
+            }
+            if *shape != weights[known.0].shape {
+                return Err(other_shape(&tensor.shape, shape));
+            }
+        }
+        let tensors = &mut self.view.checkpoint.tensors;
+        for block in &whole.blocks {
+            self.tensor_of[block.weight].get_or_insert_with(|| {
+                let weight = &weights[block.weight];
+                tensors.push(LogicalTensor::new(
+                    &weight.name,
+                    tensor.dtype,
+                    &weight.shape,
+                ));
+                tensors.len() - 1
+            });
+        }
+        let is_tied_head = self.config.is_tied() && whole.modules == [Module::Head];
+        let placed = if is_tied_head {
+            &mut self.head_chunks
+        } else {
+            &mut self.view.checkpoint.chunks
+        };
+        for &chunk in chunks {
+            for block in whole.blocks_within(&chunk.region) {
+                placed.extend(self.tensor_of[block.weight].map(|index| Chunk {
+                    tensor: index,
+                    start: chunk.start + block.start(&chunk.strides) * tensor.dtype.width() as u64,
+                    strides: block.strides(&chunk.strides),
+                    region: block.region,
+                    ..chunk.clone()
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    fn whole_tensor(&self, unwrapped: &str) -> Result<WholeTensor, UnaccountedReason> {
+        let mut reason = UnaccountedReason::NoRule(self.naming.convention);
+        for key in self.naming.keys(unwrapped) {
+            for (rule, address) in self.rules.matching(&key) {
+                match WholeTensor::new(self.config, rule, address, self.rules.pairs_rotary_rows) {
+                    Some(whole) => return Ok(whole),
+                    None => reason = UnaccountedReason::NotInConfig,
+                }
+            }
+        }
+        Err(reason)
+    }
+
+    /// Only the conventions that pad may have more rows than the vocabulary.
+    fn fits(&self, whole: &WholeTensor, shape: &[u64]) -> bool {
+        let pads = matches!(
+            self.naming.convention,
+            Convention::Megatron | Convention::Vllm
+        );
+        if pads && whole.modules[0].is_vocabulary() && shape.len() == whole.shape.len() {
+            return shape[0] >= whole.shape[0] && shape[1..] == whole.shape[1..];
+        }
+        shape == whole.shape
+    }
+
+    /// A tensor that is one weight as it stands keeps that weight's name, so that shapes can be compared.
+    fn place_misshapen(
+        &mut self,
+        whole: &WholeTensor,
+        tensor: &LogicalTensor,
+        chunks: &[&Chunk],
+    ) -> Result<(), UnaccountedReason> {
+        let index = whole.blocks[0].weight;
+        let weight = &self.config.weights()[index];
+        if whole.blocks.len() > 1 || whole.shape != weight.shape || self.tensor_of[index].is_some()
+        {
+            return Err(other_shape(&tensor.shape, &whole.shape));
+        }
+        self.tensor_of[index] = Some(self.view.checkpoint.tensors.len());
+        self.pass_through(&weight.name, tensor, chunks);
+        self.view.misshapen.push(Misshapen {
+            name: weight.name.clone(),
+            shape: tensor.shape.clone(),
+            expected: weight.shape.clone(),
+        });
+        Ok(())
+    }
+
+    fn pass_through(&mut self, name: &str, tensor: &LogicalTensor, chunks: &[&Chunk]) {
+        let checkpoint = &mut self.view.checkpoint;
+        let index = checkpoint.tensors.len();
+        checkpoint
+            .tensors
+            .push(LogicalTensor::new(name, tensor.dtype, &tensor.shape));
+        let renumbered = |&chunk: &&Chunk| Chunk {
+            tensor: index,
+            ..chunk.clone()
+        };
+        checkpoint.chunks.extend(chunks.iter().map(renumbered));
+    }
+
+    fn finish(mut self) -> ModelView {
+        let weights = self.config.weights().iter().zip(&self.tensor_of);
+        let absent = weights.filter(|(_, tensor)| tensor.is_none());
+        self.view.missing = absent.map(|(weight, _)| weight.name.clone()).collect();
+        add_tied_head(&mut self.view.checkpoint, self.head_chunks);
+        keep_names_apart(&mut self.view.checkpoint.tensors, &self.tensor_of);
+        crate::builder::mark_replicas(&mut self.view.checkpoint.chunks);
+        self.view
+    }
+}
+
+fn other_shape(shape: &[u64], expected: &[u64]) -> UnaccountedReason {
+    UnaccountedReason::OtherShape {
+        shape: shape.to_vec(),
+        expected: expected.to_vec(),
+    }
+}
+
+/// Fails on the flags under which Megatron's numbers are not Hugging Face's.
+fn megatron_pairs_rotary_rows(opened: &Opened, config: &ModelConfig) -> Result<bool, ViewError> {
+    let is_set = |flag: &str| opened.args.get(flag) == Some(&Value::Bool(true));
+    let mut shifted_norms = ["apply_layernorm_1p", "layernorm_zero_centered_gamma"].into_iter();
+    if let Some(flag) = shifted_norms.find(|flag| is_set(flag)) {
+        return Err(ViewError::OtherMeaning { flag });
+    }
+    let flag = "rotary_interleaved";
+    let rotated = opened
+        .args
+        .get("rotary_percent")
+        .and_then(Value::as_f64)
+        .unwrap_or(1.0);
+    let rotates_whole_heads = rotated >= 1.0
+        && config.has_module(Module::Key)
+        && config.size(Size::HeadDim).is_multiple_of(2);
+    if is_set(flag) && !rotates_whole_heads {
+        return Err(ViewError::OtherMeaning { flag });
+    }
+    Ok(is_set(flag))
+}
+
+/// Copies must have equal regions, so where head and embedding are cut apart, each is cut as the other too.
+fn add_tied_head(checkpoint: &mut Checkpoint, head: Vec<Chunk>) {
+    let Some(tensor) = head.first().map(|chunk| chunk.tensor) else {
+        return;
+    };
+    let embedding: Vec<Chunk> = checkpoint
+        .chunks
+        .extract_if(.., |chunk| chunk.tensor == tensor)
+        .collect();
+    let width = checkpoint.tensors[tensor].dtype.width() as u64;
+    if embedding.is_empty() {
+        checkpoint.chunks.extend(head);
+        return;
+    }
+    for (own, other) in [(&embedding, &head), (&head, &embedding)] {
+        let regions: BTreeSet<&Region> = other.iter().map(|chunk| &chunk.region).collect();
+        for chunk in own {
+            checkpoint.chunks.extend(
+                regions
+                    .iter()
+                    .filter_map(|region| narrowed(chunk, region, width)),
+            );
+        }
+    }
+}
+
+fn narrowed(chunk: &Chunk, region: &Region, width: u64) -> Option<Chunk> {
+    let mut part = chunk.clone();
+    for axis in 0..region.axes() {
+        let first = chunk.region.offset[axis].max(region.offset[axis]);
+        let end = chunk.region.end(axis).min(region.end(axis));
+        part.region.offset[axis] = first;
+        part.region.extent[axis] = end.checked_sub(first).filter(|&len| len > 0)?;
+        part.start += (first - chunk.region.offset[axis]) * chunk.strides[axis] * width;
+    }
+    Some(part)
+}
+
+/// A tensor that is no weight may still be stored under a weight's name.
+fn keep_names_apart(tensors: &mut [LogicalTensor], weights: &[Option<usize>]) {
+    let taken: HashMap<String, usize> = (weights.iter().flatten())
+        .map(|&index| (tensors[index].name.clone(), index))
+        .collect();
+    for (index, tensor) in tensors.iter_mut().enumerate() {
+        if taken.get(&tensor.name).is_some_and(|&owner| owner != index) {
+            tensor.name.push_str(" (as stored)");
+        }
+    }
+}
