@@ -4,7 +4,7 @@ use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use reshardcheck_format::Digest;
 
-use crate::sketch::{Sketch, sketches};
+use crate::sketch::{Sketch, sketches_of_any_size};
 
 pub struct Draws {
     strategy: BoxedStrategy<Sketch>,
@@ -21,7 +21,7 @@ impl Draws {
             Digest::of(&seed.to_le_bytes()).bytes(),
         );
         Self {
-            strategy: sketches(damaged).boxed(),
+            strategy: sketches_of_any_size(damaged).boxed(),
             runner: TestRunner::new_with_rng(Config::default(), random),
         }
     }
@@ -42,25 +42,28 @@ impl Draw {
 
     /// The simplest sketch that still fails, within so many attempts.
     pub fn shrink(mut self, attempts: usize, fails: impl Fn(&Sketch) -> bool) -> Sketch {
-        let (mut smallest, mut used) = (self.sketch(), 0);
+        let mut smallest = self.sketch();
+        let mut used = 0;
         let mut has_moved = self.0.simplify();
         while has_moved && used < attempts / 4 {
             used += 1;
-            has_moved = match Some(self.sketch()).filter(&fails) {
-                Some(simpler) => {
-                    smallest = simpler;
-                    self.0.simplify()
-                }
-                None => self.0.complicate(),
-            };
+            let sketch = self.sketch();
+            if fails(&sketch) {
+                smallest = sketch;
+                has_moved = self.0.simplify();
+            } else {
+                has_moved = self.0.complicate();
+            }
         }
-        while let Some(simpler) = smallest
-            .simpler()
-            .take(attempts - used)
-            .inspect(|_| used += 1)
-            .find(&fails)
-        {
-            smallest = simpler;
+        let mut candidates = smallest.simpler();
+        for _ in used..attempts {
+            let Some(sketch) = candidates.next() else {
+                break;
+            };
+            if fails(&sketch) {
+                candidates = sketch.simpler();
+                smallest = sketch;
+            }
         }
         smallest
     }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Case, Fragment, PaddingSemantic, Piece, View, by_payload};
+use reshardcheck_format::{
+    Case, Fragment, PaddingSemantic, Piece, View, by_payload, row_major_strides,
+};
 
 use crate::draft::Draft;
 use crate::shard::Stored;
@@ -222,6 +224,27 @@ fn add_views(pieces: Vec<&mut Piece>, view: fn(&[u64]) -> View) -> bool {
         piece.view = Some(view(&piece.local_shape));
     }
     true
+}
+
+/// Each plain target payload holds its box twice, one copy after the other.
+pub(crate) fn target_boxes_twice(draft: &mut Draft) {
+    let Some(target) = &mut draft.case.target else {
+        return;
+    };
+    let first_of_two = |shape: &[u64]| View {
+        offset: 0,
+        payload_shape: [&[2], shape].concat(),
+        strides: row_major_strides(shape),
+    };
+    if add_views(target.fragments.iter_mut().collect(), first_of_two) {
+        target.layout = None;
+        for mut copy in target.fragments.clone() {
+            if let Some(view) = &mut copy.view {
+                view.offset = copy.local_shape.iter().product();
+            }
+            target.fragments.push(copy);
+        }
+    }
 }
 
 pub(crate) fn no_digests(draft: &mut Draft) {

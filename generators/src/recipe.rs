@@ -35,7 +35,7 @@ struct Harm {
 }
 
 /// How much it takes to make a case.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Weight {
     /// Kept in `cases/`.
     Committed,
@@ -79,7 +79,6 @@ fn salt_of(id: &str) -> u64 {
 
 impl Recipe {
     /// Puts it in the `models` suite.
-    #[allow(dead_code)]
     pub(crate) fn of_model(mut self, model: Model) -> Self {
         Arc::make_mut(&mut self.scene).model = Some(model);
         self
@@ -127,6 +126,7 @@ impl Recipe {
     pub(crate) fn damaged_afresh(&self, id: String, damage: &'static Damage) -> Self {
         let mut twin = self.damaged(id, damage);
         Arc::make_mut(&mut twin.scene).salt = salt_of(&twin.id);
+        twin.weight = twin.weight.max(Weight::Light);
         twin
     }
 
@@ -149,7 +149,7 @@ impl Recipe {
 
     /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
     pub fn is_heavy(&self) -> bool {
-        matches!(self.weight, Weight::Heavy | Weight::Large)
+        self.weight >= Weight::Heavy
     }
 
     /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.

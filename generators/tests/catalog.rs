@@ -1,7 +1,9 @@
 //! What holds for every recipe of the catalog.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
-use reshardcheck_format::{CASE_FILE, CaseFile, Limits, features, to_canonical_json};
+use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Limits, features, to_canonical_json};
 use reshardcheck_generators::{Recipe, catalog};
 
 /// The top rung of the ladder has the recipes of the rungs below it.
@@ -51,4 +53,27 @@ fn a_case_that_is_made_equals_the_one_that_is_written_and_read() {
             recipe.id
         );
     }
+}
+
+/// `released.txt` has a line for each case of release 0.1.0. Users' baselines and reports name them, so a line is
+/// never changed or removed.
+#[test]
+fn released_cases_keep_their_ids_and_bytes() {
+    let mut lines = BTreeSet::new();
+    for recipe in catalog().iter().filter(|recipe| recipe.is_committed()) {
+        let mut listing = String::new();
+        for (name, bytes) in recipe.build().unwrap() {
+            listing += &format!("{name} {}\n", Digest::of(&bytes));
+        }
+        let digest = Digest::of(listing.as_bytes()).to_string();
+        lines.insert(format!(
+            "{}/{} {}",
+            recipe.family,
+            recipe.id,
+            &digest["sha256:".len()..][..16]
+        ));
+    }
+    let released = include_str!("released.txt").lines();
+    let changed: Vec<&str> = released.filter(|&line| !lines.contains(line)).collect();
+    assert!(changed.is_empty(), "{changed:?}");
 }

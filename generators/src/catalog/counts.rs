@@ -47,27 +47,29 @@ fn light() -> Vec<Recipe> {
 }
 
 fn layers(count: u64) -> Vec<Tensor> {
-    let layer = |number| tensor(format!("model.layers.{number}.weight"), [2, 2]);
+    let layer = |number| tensor(format!("model.layers.{number}.weight"), [4, 2]);
     (0..count).map(layer).collect()
 }
 
 fn ranks() -> Vec<Recipe> {
-    let pair = [tensor("a", [261]), tensor("b", [2, 263])];
     let mut recipes = both_ways(
         "ranks-1030",
         "1,030 ranks, more files than a process may commonly have open",
         &w([2061]),
         line(1030, split(0)),
     );
-    recipes.push(
-        case(
-            "ranks-260-to-257",
-            "Moves two tensors from 260 ranks to 257, so that each file is needed again after all the others.",
-            pair,
-            line(260, split(0)).place("b", split(1)),
-        )
-        .to(line(257, split(0)).place("b", split(1))),
-    );
+    for (from, to) in [(260, 257), (1030, 1027)] {
+        let cut = |ranks| line(ranks, split(0)).place("b", split(1));
+        let recipe = case(
+            format!("ranks-{from}-to-{to}"),
+            format!(
+                "Moves two tensors from {from} ranks to {to}, so that each file is needed again after all the others."
+            ),
+            [tensor("a", [from + 1]), tensor("b", [2, from + 3])],
+            cut(from),
+        );
+        recipes.push(recipe.to(cut(to)));
+    }
     recipes.push(case(
         "zero3-260-ranks",
         "Merges ZeRO-3 buffers of 260 ranks.",
@@ -133,7 +135,7 @@ fn copies() -> Vec<Recipe> {
     let mut pairs = layers(260);
     for original in layers(260) {
         let name = original.name.replace("model", "shadow");
-        pairs.push(tensor(name, [2, 2]).tied_to(&original.name));
+        pairs.push(tensor(name, [4, 2]).tied_to(&original.name));
     }
     vec![
         case(

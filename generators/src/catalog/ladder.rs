@@ -61,19 +61,15 @@ pub(super) fn recipes() -> Vec<Recipe> {
             rung.transposed_target(),
             rung.long_rows(),
             rung.flat_buffers(),
+            rung.wide_padding(),
             rung.buckets(),
             rung.replicas(),
             rung.ties(),
         ]);
     }
-    // These take a step for every few elements, or store far more than they hold, so they stop a rung short.
+    // These take a step for every few elements, or write several copies, so they stop a rung short.
     for rung in &RUNGS[..3] {
-        recipes.extend([
-            rung.short_rows(),
-            rung.stepped(),
-            rung.wide_padding(),
-            rung.copied_target(),
-        ]);
+        recipes.extend([rung.short_rows(), rung.stepped(), rung.copied_target()]);
     }
     recipes
 }
@@ -205,7 +201,7 @@ impl Rung {
 
     fn wide_padding(self) -> Recipe {
         let padding = self.elements();
-        let source = line(2, rule([chunk(0)]).pad([padding], [1]));
+        let source = line(1, rule([Replicate]).pad([padding], [1]));
         let recipe = self.case(
             "padding",
             "Has padding, in the source and in the target, of",

@@ -55,6 +55,9 @@ const DAMAGED: &[(&str, &[&str])] = &[
     ("tied-past-16-mib", &["tie-last-byte", "tie-unsampled"]),
     ("tied-float32-matrix", &["tie-unsampled", "tie-last-bit"]),
     ("rows-past-16-kib", &["gap-tail", "overlap-seam"]),
+    ("rows-past-16-mib", &["overlap-shift"]),
+    ("mesh2-grid-merge", &["overlap-shift-rows"]),
+    ("mesh3-cube-merge", &["overlap-shift-rows", "gap-middle"]),
     ("rows-past-2-mib", &["gap-seam", "overlap-shift"]),
     (
         "round-65536-elements",
@@ -76,7 +79,10 @@ const DAMAGED: &[(&str, &[&str])] = &[
     ("tied-260", &["tie-last-bit"]),
     ("tie-groups-260", &["tie-last-bit"]),
     ("ranks-33-to-65", &["gap-last", "missing-last"]),
-    ("ranks-17-by-17", &["overlap-twin", "gap-middle"]),
+    (
+        "ranks-17-by-17",
+        &["overlap-twin", "overlap-shift-rows", "gap-middle"],
+    ),
     (
         "ranks-1030-merge",
         &["missing-last", "gap-tail", "overlap-shift"],

@@ -127,6 +127,12 @@ fn layouts() -> Vec<Recipe> {
             line(2, rule([chunk(1)]).permute([1, 0])),
         ),
         both_ways(
+            "transposed-padded-large",
+            "padded, transposed shards of 300 KB",
+            &w([541, 277]),
+            line(2, rule([chunk(0)]).pad([3, 1], [2, 5]).permute([1, 0])),
+        ),
+        both_ways(
             "fused-long-parts",
             "fused parts that start past element 2^16 of their payloads",
             &w([1052, 263]),

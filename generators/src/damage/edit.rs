@@ -84,7 +84,7 @@ impl Draft {
     }
 
     /// Moves and resizes a box and its replicas along one axis. A plain payload is cut again to fit.
-    pub(super) fn rebox(
+    pub(super) fn move_region(
         &mut self,
         index: usize,
         axis: usize,
@@ -105,7 +105,9 @@ impl Draft {
                 .map_or(self.owns_its_bytes(copy), |view| {
                     view.fits(&piece.local_shape)
                 });
-            (is_inside && can_store).then_some(())?;
+            if !is_inside || !can_store {
+                return None;
+            }
             self.case.fragments[copy].piece = piece;
             if self.piece(copy).view.is_none() {
                 self.remove_payload(copy)?;
@@ -124,12 +126,11 @@ impl Draft {
             .map(drop)
     }
 
-    /// Removes fragments, and whatever only they named.
+    /// Removes fragments, given in ascending order, and whatever only they named.
     pub(super) fn remove(&mut self, indices: &[usize]) {
-        let mut index = 0..;
-        self.case
-            .fragments
-            .retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+        for &index in indices.iter().rev() {
+            self.case.fragments.remove(index);
+        }
         let pieces = self.case.fragments.iter().map(|fragment| &fragment.piece);
         let named: BTreeSet<_> = pieces
             .map(|piece| (&piece.payload_file, &piece.payload_key))

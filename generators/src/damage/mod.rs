@@ -1,10 +1,12 @@
 //! Ways to damage a valid case so that it must be refused.
 
 mod bits;
+mod copies;
+mod coverage;
 pub(crate) mod data;
 mod edit;
 mod kind;
 pub(crate) mod manifest;
+mod payloads;
 
-#[allow(unused_imports)]
 pub(crate) use kind::{Damage, damage};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use reshardcheck_format::{Piece, View, row_major_strides, unravel};
+use reshardcheck_format::{Piece, Region, View, row_major_strides, unravel};
 use serde::Serialize;
 
 use super::pieces::{aliases_of, on_rank};
 use super::placement::chunk_range;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, by_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -71,62 +71,46 @@ impl Flat {
         self
     }
 
+    /// With the default groups and the alignment replaced by what they mean for these tensors.
     pub(super) fn spelled_out(mut self, tensors: &[Tensor]) -> Self {
         if self.groups.is_empty() {
             let mut by_dtype: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-            for tensor in tensors
-                .iter()
-                .filter(|tensor| !self.aliases.contains_key(&tensor.name))
-            {
-                by_dtype.entry(tensor.dtype).or_default().push(&tensor.name);
+            for tensor in tensors {
+                if !self.aliases.contains_key(&tensor.name) {
+                    by_dtype.entry(tensor.dtype).or_default().push(&tensor.name);
+                }
             }
             self = by_dtype.into_values().fold(self, Self::group);
         }
-        let sizes: BTreeMap<&str, u64> = tensors
-            .iter()
-            .map(|tensor| (&*tensor.name, tensor.elements()))
-            .collect();
-        for member in self
-            .groups
-            .iter_mut()
-            .flatten()
-            .filter(|_| self.scheme != Scheme::Zero3)
-        {
-            let size = sizes[&*member.tensor];
-            member.padding = size.next_multiple_of(self.alignment) - size;
+        if self.scheme != Scheme::Zero3 {
+            let by_name = by_name(tensors);
+            for member in self.groups.iter_mut().flatten() {
+                let size = by_name[member.tensor.as_str()].elements();
+                member.padding = size.next_multiple_of(self.alignment) - size;
+            }
         }
         self
     }
 
     pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
-        let by_name: BTreeMap<&str, &Tensor> = tensors
-            .iter()
-            .map(|tensor| (&*tensor.name, tensor))
-            .collect();
+        let by_name = by_name(tensors);
         let mut outside = by_name.clone();
-        self.groups
-            .iter()
-            .flatten()
-            .map(|member| &member.tensor)
-            .chain(self.aliases.keys())
-            .for_each(|name| {
-                outside.remove(&**name);
-            });
+        let members = self.groups.iter().flatten().map(|member| &member.tensor);
+        for name in members.chain(self.aliases.keys()) {
+            outside.remove(name.as_str());
+        }
         let mut pieces = Vec::new();
         for rank in 0..self.world_size {
             for (number, group) in self.groups.iter().enumerate() {
-                let members: Vec<_> = group
+                let tensors: Vec<&Tensor> = group
                     .iter()
-                    .map(|member| (by_name[&*member.tensor], member.padding))
+                    .map(|member| by_name[member.tensor.as_str()])
                     .collect();
-                pieces.extend(
-                    self.cut_group(&members, rank)
-                        .into_iter()
-                        .map(|piece| Piece {
-                            payload_key: format!("flat.{number}"),
-                            ..piece
-                        }),
-                );
+                let partition = match self.scheme {
+                    Scheme::Zero3 => self.partition_of_each(&tensors, rank),
+                    _ => self.partition_of_all(group, &tensors, rank),
+                };
+                pieces.extend(partition.pieces(&format!("flat.{number}"), rank));
             }
             pieces.extend(outside.values().map(|tensor| on_rank(tensor, rank)));
         }
@@ -136,101 +120,141 @@ impl Flat {
         pieces
     }
 
-    fn cut_group(&self, members: &[(&Tensor, u64)], rank: u64) -> Vec<Piece> {
-        let (held, stored_len) = self.holdings(members, rank);
-        let in_buffer = |tensor: &Tensor, offset: &[u64], extent: &[u64], at: u64| {
-            let view = View {
-                offset: at,
-                payload_shape: vec![stored_len],
-                strides: row_major_strides(&tensor.shape),
-            };
-            Piece {
-                view: Some(view),
-                ..on_rank(tensor, rank).with_box(offset, extent)
-            }
-        };
-        let mut pieces = Vec::new();
-        for (&(tensor, _), (range, mut at)) in members.iter().zip(held) {
-            if tensor.elements() == 0 && rank == 0 {
-                pieces.push(in_buffer(
-                    tensor,
-                    &vec![0; tensor.shape.len()],
-                    &tensor.shape,
-                    0,
-                ));
-            }
-            for (offset, extent) in boxes_of_range(&tensor.shape, range) {
-                pieces.push(in_buffer(tensor, &offset, &extent, at));
-                at += extent.iter().product::<u64>();
-            }
+    /// Each tensor is cut and padded by itself.
+    fn partition_of_each<'a>(&self, tensors: &[&'a Tensor], rank: u64) -> Partition<'a> {
+        let mut holdings = Vec::new();
+        let mut len = 0;
+        for &tensor in tensors {
+            let elements = chunk_range(tensor.elements(), self.world_size, rank);
+            holdings.push(Holding {
+                tensor,
+                elements,
+                start: len,
+            });
+            len += tensor.elements().div_ceil(self.world_size);
         }
-        // Only a fragment can name a payload. A scalar has no empty box, so a group of scalars leaves it out.
-        if pieces.is_empty()
-            && let Some((tensor, _)) = members.iter().rfind(|(tensor, _)| !tensor.shape.is_empty())
-        {
-            let (mut offset, mut extent) = (vec![0; tensor.shape.len()], tensor.shape.clone());
-            (offset[0], extent[0]) = (tensor.shape[0], 0);
-            pieces.push(in_buffer(tensor, &offset, &extent, 0));
-        }
-        pieces
+        Partition { holdings, len }
     }
 
-    /// For each member, the elements that the rank holds and where they start; and the buffer's length.
-    fn holdings(&self, members: &[(&Tensor, u64)], rank: u64) -> (Vec<(Range<u64>, u64)>, u64) {
-        let world = self.world_size;
-        let (mut held, mut position) = (Vec::new(), 0);
-        if self.scheme == Scheme::Zero3 {
-            for (tensor, _) in members {
-                held.push((chunk_range(tensor.elements(), world, rank), position));
-                position += tensor.elements().div_ceil(world);
-            }
-            return (held, position);
-        }
-        let total: u64 = members
-            .iter()
-            .map(|(tensor, padding)| tensor.elements() + padding)
+    /// The tensors are joined, and the whole is cut.
+    fn partition_of_all<'a>(
+        &self,
+        group: &[Member],
+        tensors: &[&'a Tensor],
+        rank: u64,
+    ) -> Partition<'a> {
+        let members = || tensors.iter().zip(group);
+        let total: u64 = members()
+            .map(|(tensor, member)| tensor.elements() + member.padding)
             .sum();
-        let share = if self.scheme == Scheme::Fsdp1 {
-            total.div_ceil(world)
-        } else {
-            2 * total.div_ceil(2 * world)
-        };
-        let (first, end) = (rank * share, (rank + 1) * share);
-        for (tensor, padding) in members {
+        let is_padded = self.scheme == Scheme::Fsdp1;
+        let multiple = if is_padded { 1 } else { 2 };
+        let share = multiple * total.div_ceil(multiple * self.world_size);
+        let first = rank * share;
+        let mut holdings = Vec::new();
+        let mut position = 0;
+        for (&tensor, member) in members() {
             let within =
                 |bound: u64| bound.clamp(position, position + tensor.elements()) - position;
-            held.push((within(first)..within(end), position.saturating_sub(first)));
-            position += tensor.elements() + padding;
+            holdings.push(Holding {
+                tensor,
+                elements: within(first)..within(first + share),
+                start: position.saturating_sub(first),
+            });
+            position += tensor.elements() + member.padding;
         }
-        (
-            held,
-            if self.scheme == Scheme::Fsdp1 {
-                share
-            } else {
-                end.min(total).saturating_sub(first)
-            },
-        )
+        let len = if is_padded {
+            share
+        } else {
+            share.min(total.saturating_sub(first))
+        };
+        Partition { holdings, len }
     }
 }
 
-/// A flat range of a tensor as boxes, in order: at each step, the largest that starts here and fits.
-fn boxes_of_range(shape: &[u64], mut range: Range<u64>) -> Vec<(Vec<u64>, Vec<u64>)> {
-    let (strides, mut boxes) = (row_major_strides(shape), Vec::new());
-    while !range.is_empty() {
-        let (offset, mut extent, left) = (
-            unravel(range.start, shape),
-            shape.to_vec(),
-            range.end - range.start,
-        );
-        if let Some(axis) = strides
-            .iter()
-            .position(|&stride| range.start.is_multiple_of(stride) && stride <= left)
+/// One rank's buffer of one group.
+struct Partition<'a> {
+    holdings: Vec<Holding<'a>>,
+    len: u64,
+}
+
+/// A flat range of a tensor, and where it starts in a partition.
+struct Holding<'a> {
+    tensor: &'a Tensor,
+    elements: Range<u64>,
+    start: u64,
+}
+
+impl Partition<'_> {
+    fn pieces(&self, key: &str, rank: u64) -> Vec<Piece> {
+        let piece = |tensor: &Tensor, region: &Region, offset: u64| Piece {
+            payload_key: key.to_owned(),
+            view: Some(View {
+                offset,
+                payload_shape: vec![self.len],
+                strides: row_major_strides(&tensor.shape),
+            }),
+            ..on_rank(tensor, rank).with_box(&region.offset, &region.extent)
+        };
+        let mut pieces = Vec::new();
+        for Holding {
+            tensor,
+            elements,
+            start,
+        } in &self.holdings
         {
-            extent[..axis].fill(1);
-            extent[axis] = (left / strides[axis]).min(shape[axis] - offset[axis]);
+            if tensor.elements() == 0 && rank == 0 {
+                pieces.push(piece(tensor, &Region::whole(&tensor.shape), 0));
+            }
+            let mut offset = *start;
+            for region in regions_of_range(&tensor.shape, elements.clone()) {
+                pieces.push(piece(tensor, &region, offset));
+                offset += region.elements();
+            }
         }
-        range.start += extent.iter().product::<u64>();
-        boxes.push((offset, extent));
+        // Only a fragment can name a payload. A scalar has no empty region, so a group of scalars leaves it out.
+        let mut tensors = self.holdings.iter().map(|holding| holding.tensor);
+        if pieces.is_empty()
+            && let Some(tensor) = tensors.rfind(|tensor| !tensor.shape.is_empty())
+        {
+            let mut at_the_end = Region::whole(&tensor.shape);
+            at_the_end.offset[0] = tensor.shape[0];
+            at_the_end.extent[0] = 0;
+            pieces.push(piece(tensor, &at_the_end, 0));
+        }
+        pieces
     }
-    boxes
+}
+
+/// A flat range of a tensor as regions, in order: at each step, the largest that starts here and fits.
+fn regions_of_range(shape: &[u64], mut range: Range<u64>) -> Vec<Region> {
+    let strides = row_major_strides(shape);
+    let mut regions = Vec::new();
+    while !range.is_empty() {
+        let mut region = Region::new(&unravel(range.start, shape), shape);
+        let left = range.end - range.start;
+        let fits = |&stride: &u64| range.start.is_multiple_of(stride) && stride <= left;
+        if let Some(axis) = strides.iter().position(fits) {
+            region.extent[..axis].fill(1);
+            region.extent[axis] = (left / strides[axis]).min(shape[axis] - region.offset[axis]);
+        }
+        range.start += region.elements();
+        regions.push(region);
+    }
+    regions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_is_the_end_of_a_row_then_whole_rows_then_the_start_of_one() {
+        let expected = [
+            Region::new(&[0, 2], &[1, 1]),
+            Region::new(&[1, 0], &[2, 3]),
+            Region::new(&[3, 0], &[1, 2]),
+        ];
+        assert_eq!(regions_of_range(&[5, 3], 2..11), expected);
+    }
 }

@@ -2,19 +2,23 @@
 
 mod boxes;
 mod flat;
+mod held;
 mod listed;
 mod mesh;
-mod part;
 mod pieces;
 mod placement;
+mod rule;
+mod runs;
+mod storage;
 
 pub(crate) use boxes::{Boxes, boxes};
 pub(crate) use flat::{Flat, Scheme, flat};
 pub(crate) use listed::{Listed, listed};
-pub(crate) use mesh::{Mesh, Rule, line, mesh, rule, single};
+pub(crate) use mesh::{Mesh, line, mesh, single};
 pub(crate) use pieces::{Side, on_rank, with_padding};
 pub(crate) use placement::{Placement, chunk, fused, only, padded, sizes, split, strided};
 use reshardcheck_format::Piece;
+pub(crate) use rule::{Rule, rule};
 use serde::Serialize;
 use serde_json::{Map, Value};
 

@@ -103,69 +103,6 @@ pub(crate) fn fused(dim: usize, parts: &[(u64, u64)], interleave: bool) -> Place
     }
 }
 
-/// A stretch of a rank's axis: indices of the tensor from `start`, or padding.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Segment {
-    pub(super) start: Option<u64>,
-    pub(super) len: u64,
-}
-
-/// What a rank holds of one axis of a tensor, in stored order.
-#[derive(Clone, Debug)]
-pub(super) struct Held {
-    pub(super) segments: Vec<Segment>,
-    /// Where it would start, for when it holds no data.
-    pub(super) anchor: u64,
-}
-
-impl Held {
-    pub(super) fn whole(len: u64) -> Self {
-        Self {
-            segments: vec![Segment {
-                start: Some(0),
-                len,
-            }],
-            anchor: 0,
-        }
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.len).sum()
-    }
-
-    /// These local ranges, joined. Whatever lies past the end is padding.
-    pub(super) fn take(&self, ranges: &[Range<u64>]) -> Self {
-        let mut taken = Self {
-            segments: Vec::new(),
-            anchor: self.anchor,
-        };
-        for (number, range) in ranges.iter().enumerate() {
-            let mut position = 0;
-            for segment in self.segments.iter().chain([&Segment {
-                start: None,
-                len: u64::MAX / 2,
-            }]) {
-                let within = |bound: u64| bound.clamp(position, position + segment.len) - position;
-                let (from, to) = (within(range.start), within(range.end));
-                if let Some(start) = segment
-                    .start
-                    .filter(|_| number == 0 && position <= range.start)
-                {
-                    taken.anchor = start + from;
-                }
-                if from < to {
-                    taken.segments.push(Segment {
-                        start: segment.start.map(|start| start + from),
-                        len: to - from,
-                    });
-                }
-                position += segment.len;
-            }
-        }
-        taken
-    }
-}
-
 pub(super) fn chunk_range(len: u64, count: u64, index: u64) -> Range<u64> {
     let share = len.div_ceil(count);
     len.min(index * share)..len.min((index + 1) * share)

@@ -39,8 +39,11 @@ fn stored_elements(piece: &Piece) -> u64 {
     element_count(piece.payload_shape()).unwrap_or(u64::MAX)
 }
 
+pub(super) fn stored_bytes(piece: &Piece) -> u64 {
+    stored_elements(piece).saturating_mul(piece.dtype.width() as u64)
+}
+
 fn of_piece(piece: &Piece) -> Vec<&'static str> {
-    let stored_bytes = stored_elements(piece).saturating_mul(piece.dtype.width() as u64);
     those_that_hold([
         (
             "empty_box",
@@ -50,7 +53,7 @@ fn of_piece(piece: &Piece) -> Vec<&'static str> {
             "flat",
             piece.payload_shape().len() == 1 && piece.local_shape.len() != 1,
         ),
-        ("large_payload", stored_bytes > 1 << 16),
+        ("large_payload", stored_bytes(piece) > 1 << 16),
         (
             "padding_before",
             piece.padding.before.iter().any(|&amount| amount > 0),

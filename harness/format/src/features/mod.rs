@@ -19,7 +19,7 @@ pub const FEATURES: &[(&str, &str)] = &[
     ("float8", "an 8-bit float dtype"),
     ("grid", "a source tensor cut on two or more axes"),
     ("high_rank", "a tensor of three or more axes"),
-    ("huge", "more than 16 MiB of tensors"),
+    ("huge", "more than 16 MiB of tensors or of padding"),
     (
         "inner_axis",
         "a source tensor cut on an axis other than the first",
@@ -146,12 +146,20 @@ fn of_tensors(case: &Case) -> Vec<&'static str> {
                 .any(|dtype| dtype.is_float() && dtype.width() == 1),
         ),
         ("high_rank", shapes().any(|shape| shape.len() > 2)),
-        ("huge", bytes > HUGE_BYTES),
+        ("huge", bytes > HUGE_BYTES || has_a_huge_payload(case)),
         ("integer", dtypes.iter().any(|dtype| dtype.is_integer())),
         ("mixed_dtypes", dtypes.len() > 1),
         ("scalar", shapes().any(Vec::is_empty)),
         ("zero_size", shapes().any(|shape| shape.contains(&0))),
     ])
+}
+
+fn has_a_huge_payload(case: &Case) -> bool {
+    let source = case.fragments.iter().map(|fragment| &fragment.piece);
+    let target = case.target.iter().flat_map(|target| &target.fragments);
+    source
+        .chain(target)
+        .any(|piece| layout::stored_bytes(piece) > HUGE_BYTES)
 }
 
 fn of_records(case: &Case) -> Vec<&'static str> {

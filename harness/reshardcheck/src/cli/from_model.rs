@@ -9,11 +9,12 @@ use reshardcheck_generators::{CheckpointCase, CutAxis, Spelling, Wishes};
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::digest::{Digests, open};
 use super::selection::glob;
-use super::{LimitFlags, Status};
+use super::weight_flags::{NameFlags, print_notes, to_failure};
+use super::{LimitFlags, Status, console};
 use crate::generation::{publish_folder, require_free_folder};
 use crate::validation::folder_name;
+use crate::weights::Weights;
 
 #[derive(Args)]
 #[command(next_help_heading = "With --from")]
@@ -27,6 +28,8 @@ pub(super) struct CheckpointFlags {
     /// Keep a few layers, in the smallest shapes that are cut alike, for a bug report. Implies --synthetic
     #[arg(long, requires = "from")]
     shrink: bool,
+    #[command(flatten)]
+    names: NameFlags,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -60,9 +63,11 @@ impl CheckpointFlags {
         let source: Option<Spelling> = source.map(str::parse).transpose().context("--source")?;
         let target: Option<Spelling> = target.map(str::parse).transpose().context("--target")?;
         require_free_folder(folder, from)?;
-        let input = open(from, self.limits.limits())?;
-        Digests::of(&input, from)?;
-        let checkpoint = input.source.checkpoint();
+        let reading = self.names.reading(self.limits.limits())?;
+        let weights = Weights::open(from, &reading).map_err(to_failure)?;
+        print_notes(from, &weights.contents);
+        weights.check(&console::byte_bar(0)).map_err(to_failure)?;
+        let checkpoint = weights.source.checkpoint();
         for CutFlag { names, .. } in &self.cut {
             if !checkpoint
                 .tensors

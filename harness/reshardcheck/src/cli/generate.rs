@@ -4,22 +4,27 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
 use super::from_model::CheckpointFlags;
-use super::{Status, drift};
-use crate::generation::{Generated, Update};
+use super::{Status, drift, generate_config};
+use crate::generation::{Generated, Update, publish_folder, require_free_folder};
+use crate::validation::folder_name;
 
 const EXAMPLES: &str = "\
 Examples:
   reshardcheck generate cases/
   reshardcheck generate cases/ --check
   reshardcheck generate my-case/ --from my-model/ --source tp=4 --target tp=2,dp=2 --cut '*.down_proj.weight=1'
-  reshardcheck generate bug-report/ --from step-1000/ --target fsdp=3 --shrink";
+  reshardcheck generate bug-report/ --from step-1000/ --target fsdp=3 --shrink
+  reshardcheck generate my-case/ --config config.json --source megatron:tp=4,pp=2 --target hf";
 
 /// Write the corpus, or make a case from your own checkpoint or config
 #[derive(Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("own").args(["from"]))]
+#[command(after_help = EXAMPLES)]
+#[command(group = ArgGroup::new("own").args(["from", "config"]))]
+#[command(group = ArgGroup::new("names").args(["filter", "exclude", "strip_prefix", "rename"]).multiple(true).requires("from"))]
 pub(super) struct Generate {
     /// The corpus's folder; with --from or --config, the new case's
     dir: PathBuf,
@@ -35,8 +40,12 @@ pub(super) struct Generate {
     /// Make one case from this checkpoint's tensors
     #[arg(long, value_name = "CHECKPOINT", help_heading = "One case")]
     from: Option<PathBuf>,
+    /// Make one case of the architecture in this config.json, shrunk to a few kilobytes
+    #[arg(long, value_name = "FILE", help_heading = "One case")]
+    config: Option<PathBuf>,
     /// The case's source. With --from: sizes of the axes tp, dp, fsdp, pp and ep, such as tp=2,dp=2; or zero1=N,
-    /// zero2=N, zero3=N, fsdp1=N [default: as the checkpoint is cut]
+    /// zero2=N, zero3=N, fsdp1=N [default: as the checkpoint is cut]. With --config: a convention and its sizes,
+    /// such as megatron:tp=4,pp=2 [default: hf]
     #[arg(
         long,
         value_name = "LAYOUT",
@@ -63,6 +72,18 @@ impl Generate {
         if let Some(from) = &self.from {
             return self.checkpoint.write_case(&self.dir, from, source, target);
         }
+        if let Some(config) = &self.config {
+            require_free_folder(&self.dir, config)?;
+            let id = folder_name(&resolve(&self.dir));
+            let recipe = generate_config::recipe(config, source, target, Some(&id))?;
+            publish_folder(&self.dir, |staging| recipe.write_streamed(staging))?;
+            say!("Wrote a case in {}", one_line(&self.dir.to_string_lossy()));
+            return Ok(Status::Fine);
+        }
+        self.write_corpus()
+    }
+
+    fn write_corpus(&self) -> Result<Status> {
         let generated = Generated::new(self.all);
         if self.check {
             return drift::check(&self.dir, &generated);

@@ -1,4 +1,4 @@
-//! What the repository publishes, held to the code: digests, coverage and schemas.
+//! What the repository publishes, held to the code: digests, coverage and the schemas of cases and jobs.
 //! `INSTA_UPDATE=always cargo test` rewrites all three.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,190 +7,198 @@ use std::fs;
 use std::sync::LazyLock;
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, Detail, FEATURES, Job, Limits, Suite, features, to_canonical_json,
+    CASE_FILE, Case, Detail, Digest, FEATURES, Job, Suite, features, to_canonical_json,
 };
 use reshardcheck_generators::{Recipe, catalog};
-use reshardcheck_runner::protocol::{Hello, Reply, Request};
-use reshardcheck_runner::report::Report;
+use reshardcheck_runner::report::{CaseReport, Report};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::{Desk, repository};
 
-static CASES: LazyLock<Vec<(Recipe, Case)>> = LazyLock::new(|| {
-    let parsed = |recipe: &Recipe| {
-        CaseFile::parse(
-            str::from_utf8(&recipe.build().unwrap()[CASE_FILE]).unwrap(),
-            Limits::default(),
-        )
-        .unwrap()
-        .case
-    };
-    catalog()
-        .into_iter()
-        .map(|recipe| (recipe.clone(), parsed(&recipe)))
+/// The cases of `cases/`, by id.
+static COMMITTED: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
+    let recipes = catalog().into_iter().filter(Recipe::is_committed);
+    recipes
+        .map(|recipe| (recipe.id.clone(), recipe.make().unwrap().file.case))
         .collect()
 });
 
 fn snapshot(folder: &str, name: &str, text: String) {
-    insta::with_settings!({snapshot_path => repository(folder), prepend_module_to_snapshot => false, omit_expression => true}, {
-        insta::assert_snapshot!(name, text);
-    });
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(repository(folder));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    settings.bind(|| insta::assert_snapshot!(name, text));
+}
+
+fn every_digest(case: &Case, result: &CaseReport) -> String {
+    let mut text = format!("{}\n  manifest {}\n", result.id, result.manifest_digest);
+    if let Some(expect) = &case.expect {
+        writeln!(text, "  refused  {}", expect.detail).unwrap();
+    }
+    for oracle in &case.oracles {
+        writeln!(
+            text,
+            "  oracle   {} {:?}",
+            oracle.sha256, oracle.logical_tensor_id
+        )
+        .unwrap();
+    }
+    for (file, digests) in &result.outputs {
+        for (key, digest) in digests {
+            writeln!(text, "  output   {digest} {file:?} {key:?}").unwrap();
+        }
+    }
+    text
+}
+
+/// A case that is made at run time can have thousands of digests, so one stands for all of its outputs.
+fn two_digests(result: &CaseReport) -> String {
+    let mut text = format!("{}\n  manifest {}\n", result.id, result.manifest_digest);
+    if !result.outputs.is_empty() {
+        let outputs = Digest::of(&to_canonical_json(&result.outputs));
+        writeln!(text, "  outputs  {outputs}").unwrap();
+    }
+    text
 }
 
 #[test]
-fn snapshots_record_every_digest() {
+fn the_reference_passes_every_case_and_snapshots_record_the_digests() {
     let desk = Desk::new();
     desk.sh("rc run --suite all --json report.json").exits(0);
     let report = Report::read(&desk.path("report.json")).unwrap();
-    assert_eq!(report.cases.len(), CASES.len());
+    let recipes = catalog();
+    assert_eq!(report.cases.len(), recipes.len());
     let mut families: BTreeMap<&str, String> = BTreeMap::new();
-    for ((recipe, case), result) in CASES.iter().zip(&report.cases) {
-        let text = families.entry(recipe.family).or_default();
-        writeln!(text, "{}\n  manifest {}", result.id, result.manifest_digest).unwrap();
-        case.expect
-            .iter()
-            .for_each(|expect| writeln!(text, "  refused  {}", expect.detail).unwrap());
-        case.oracles.iter().for_each(|oracle| {
-            writeln!(
-                text,
-                "  oracle   {} {:?}",
-                oracle.sha256, oracle.logical_tensor_id
-            )
-            .unwrap()
-        });
-        for (file, digests) in &result.outputs {
-            digests.iter().for_each(|(key, digest)| {
-                writeln!(text, "  output   {digest} {file:?} {key:?}").unwrap()
-            });
-        }
+    for (recipe, result) in recipes.iter().zip(&report.cases) {
+        let lines = match COMMITTED.get(&recipe.id) {
+            Some(case) => every_digest(case, result),
+            None => two_digests(result),
+        };
+        families.entry(recipe.family).or_default().push_str(&lines);
     }
-    families
-        .into_iter()
-        .for_each(|(family, text)| snapshot("reports/digests", family, text));
+    for (family, text) in families {
+        snapshot("reports/digests", family, text);
+    }
 }
 
 #[test]
-fn the_corpus_is_small_described_and_has_every_refusal() {
-    let files = CASES
-        .iter()
-        .flat_map(|(recipe, _)| recipe.build().unwrap().into_values());
-    let index = repository("cases/index.json").metadata().unwrap().len();
-    assert!(index + files.map(|bytes| bytes.len() as u64).sum::<u64>() < 10_000_000);
-    assert!(CASES.windows(2).all(|pair| pair[0].0.id < pair[1].0.id) && CASES.len() >= 300);
-    assert!(
-        CASES
-            .iter()
-            .all(|(recipe, _)| recipe.description.ends_with('.'))
-    );
-    let expected: BTreeSet<Detail> = CASES
-        .iter()
-        .filter_map(|(_, case)| Some(case.expect.as_ref()?.detail))
+fn the_committed_corpus_is_under_10_mb() {
+    let files = walkdir::WalkDir::new(repository("cases")).into_iter();
+    let sizes = files.map(|entry| entry.unwrap().metadata().unwrap());
+    let bytes: u64 = sizes
+        .filter(fs::Metadata::is_file)
+        .map(|file| file.len())
+        .sum();
+    assert!(bytes < 10_000_000, "{bytes}");
+}
+
+#[test]
+fn every_refusal_that_a_job_can_carry_has_a_case() {
+    let expected: BTreeSet<Detail> = COMMITTED
+        .values()
+        .filter_map(|case| Some(case.expect.as_ref()?.detail))
         .collect();
-    // Ten million fragments are too many to commit.
-    let absent: Vec<_> = Detail::ALL
-        .iter()
-        .filter(|&&detail| Suite::of_refusal(detail).is_some() && !expected.contains(&detail))
-        .collect();
-    assert_eq!(absent, [&Detail::MaxFragments]);
+    let mut absent = Detail::ALL.to_vec();
+    absent.retain(|&detail| Suite::of_refusal(detail).is_some() && !expected.contains(&detail));
+    // Ten million fragments are too many to make.
+    assert_eq!(absent, [Detail::MaxFragments]);
+}
+
+const CENTRAL_IN_THE_SOURCE: &[&str] = &[
+    "uneven",
+    "padding",
+    "replicas",
+    "tied",
+    "view",
+    "flat",
+    "strided",
+    "grid",
+    "inner_axis",
+    "empty_box",
+    "multi_box",
+    "high_rank",
+];
+const CENTRAL_IN_THE_TARGET: &[&str] = &[
+    "target_uneven",
+    "target_padding",
+    "target_replicas",
+    "target_view",
+    "target_flat",
+    "target_strided",
+    "target_grid",
+    "target_inner_axis",
+];
+
+/// For each feature, the cases of the default run that have it.
+struct Coverage(BTreeMap<String, BTreeSet<usize>>);
+
+impl Coverage {
+    fn of_the_default_run() -> Self {
+        let mut cases: BTreeMap<String, BTreeSet<usize>> = BTreeMap::new();
+        for (number, recipe) in catalog().iter().enumerate() {
+            if matches!(recipe.suite(), Suite::Exact | Suite::Refuse) {
+                let found = COMMITTED
+                    .get(&recipe.id)
+                    .map_or_else(|| recipe.features(), features);
+                for feature in found {
+                    cases.entry(feature).or_default().insert(number);
+                }
+            }
+        }
+        Self(cases)
+    }
+
+    fn both(&self, a: &str, b: &str) -> usize {
+        let pair = self.0.get(a).zip(self.0.get(b));
+        pair.map_or(0, |(a, b)| a.intersection(b).count())
+    }
+
+    fn table(&self) -> String {
+        let mut table = format!(
+            "Cases of the exact and refuse suites that have both features. A column is the row of its number.\n\n{:26}",
+            ""
+        );
+        for number in 1..=FEATURES.len() {
+            write!(table, "{number:4}").unwrap();
+        }
+        for (number, (row, _)) in (1..).zip(FEATURES) {
+            write!(table, "\n{number:2} {row:23}").unwrap();
+            for (column, _) in &FEATURES[..number] {
+                match self.both(row, column) {
+                    0 => table.push_str("   ."),
+                    count => write!(table, "{count:4}").unwrap(),
+                }
+            }
+        }
+        table
+    }
 }
 
 #[test]
 fn the_coverage_table_has_no_hole_that_matters() {
-    let sets: Vec<Vec<String>> = CASES
-        .iter()
-        .filter(|(recipe, _)| recipe.suite() != Suite::Manifest)
-        .map(|(_, case)| features(case))
-        .collect();
-    let both = |a: &str, b: &str| {
-        sets.iter()
-            .filter(|set| [a, b].iter().all(|name| set.iter().any(|own| own == name)))
-            .count()
-    };
-    let mut table = String::from(
-        "Cases of the exact and refuse suites that have both features. A column is the row of its number.\n\n",
-    );
-    writeln!(
-        table,
-        "{:26}{}",
-        "",
-        (1..=FEATURES.len())
-            .map(|number| format!("{number:4}"))
-            .collect::<String>()
-    )
-    .unwrap();
-    for (number, (row, _)) in (1..).zip(FEATURES) {
-        let cell = |column: &(&str, &str)| {
-            format!(
-                "{:>4}",
-                Some(both(row, column.0))
-                    .filter(|&count| count > 0)
-                    .map_or(".".into(), |count| count.to_string())
-            )
-        };
-        writeln!(
-            table,
-            "{number:2} {row:23}{}",
-            FEATURES[..number].iter().map(cell).collect::<String>()
-        )
-        .unwrap();
+    let coverage = Coverage::of_the_default_run();
+    snapshot("reports", "coverage", coverage.table());
+
+    let central = [CENTRAL_IN_THE_SOURCE, CENTRAL_IN_THE_TARGET].concat();
+    let mut pairs: Vec<[&str; 2]> = FEATURES.iter().map(|&(name, _)| [name, name]).collect();
+    pairs.extend(CENTRAL_IN_THE_SOURCE.iter().map(|&name| [name, "damaged"]));
+    for &a in &central {
+        pairs.extend(central.iter().map(|&b| [a, b]));
     }
-    snapshot("reports", "coverage", table);
-
-    let source = [
-        "uneven",
-        "padding",
-        "replicas",
-        "tied",
-        "view",
-        "flat",
-        "strided",
-        "grid",
-        "inner_axis",
-        "empty_box",
-        "multi_box",
-        "high_rank",
-    ];
-    let target = [
-        "target_uneven",
-        "target_padding",
-        "target_replicas",
-        "target_view",
-        "target_flat",
-        "target_strided",
-        "target_grid",
-        "target_inner_axis",
-    ];
-    let core = [&source[..], &target[..]].concat();
-    let pairs = core
-        .iter()
-        .enumerate()
-        .flat_map(|(at, a)| core[at..].iter().map(move |b| (*a, *b)))
-        .chain(source.map(|a| (a, "damaged")));
-    let holes: Vec<_> = pairs
-        .chain(FEATURES.iter().map(|feature| (feature.0, feature.0)))
-        .filter(|(a, b)| both(a, b) == 0)
-        .collect();
-    assert!(holes.is_empty(), "no case has both of {holes:?}");
-}
-
-/// One line of the worker protocol.
-#[derive(JsonSchema)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "only its schema is used")]
-enum Protocol {
-    Hello(Hello),
-    Request(Request),
-    Reply(Reply),
+    pairs.retain(|[a, b]| coverage.both(a, b) == 0);
+    assert!(pairs.is_empty(), "no case has both of {pairs:?}");
 }
 
 /// Holds the published schema to the type, and returns a check against it.
-fn published<T: JsonSchema>(name: &str, settings: SchemaSettings) -> impl Fn(&Value) -> bool {
-    let (path, schema) = (
-        repository(&format!("docs/schemas/{name}.schema.json")),
-        settings.into_generator().into_root_schema_for::<T>(),
-    );
+pub(crate) fn published<T: JsonSchema>(
+    name: &str,
+    settings: SchemaSettings,
+) -> impl Fn(&Value) -> bool + use<T> {
+    let path = repository(&format!("docs/schemas/{name}.schema.json"));
+    let schema = settings.into_generator().into_root_schema_for::<T>();
     if std::env::var("INSTA_UPDATE").is_ok_and(|update| update == "always") {
         fs::write(&path, to_canonical_json(&schema)).unwrap();
     }
@@ -198,7 +206,8 @@ fn published<T: JsonSchema>(name: &str, settings: SchemaSettings) -> impl Fn(&Va
         fs::read(&path).unwrap() == to_canonical_json(&schema),
         "{name}.schema.json is out of date"
     );
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler
         .add_resource("urn:schema", schema.to_value())
         .unwrap();
@@ -207,65 +216,47 @@ fn published<T: JsonSchema>(name: &str, settings: SchemaSettings) -> impl Fn(&Va
 }
 
 #[test]
-fn the_schemas_are_current_and_fit_real_documents() {
-    let (written, read) = (
-        SchemaSettings::draft2020_12().for_serialize(),
-        SchemaSettings::draft2020_12(),
-    );
-    let (is_case, is_job) = (
-        published::<Case>("case", written.clone()),
-        published::<Job>("job", written),
-    );
-    let (is_report, is_line) = (
-        published::<Report>("report", read.clone()),
-        published::<Protocol>("protocol", read),
-    );
-    let case_json =
-        |recipe: &Recipe| serde_json::from_slice(&recipe.build().unwrap()[CASE_FILE]).unwrap();
-    for (recipe, case) in CASES.iter() {
-        let detail = case.expect.as_ref().map(|expect| expect.detail);
-        if matches!(
-            detail,
-            Some(
-                Detail::IntegerTypeInvalid
-                    | Detail::NegativeInteger
-                    | Detail::RoleInvalid
-                    | Detail::DtypeUnsupported
-            )
-        ) {
+fn the_schema_of_a_case_is_current_and_fits_the_corpus() {
+    let is_case = published::<Case>("case", SchemaSettings::draft2020_12().for_serialize());
+    let ill_typed = [
+        Detail::IntegerTypeInvalid,
+        Detail::NegativeInteger,
+        Detail::RoleInvalid,
+        Detail::DtypeUnsupported,
+    ];
+    for recipe in catalog().iter().filter(|recipe| recipe.is_committed()) {
+        let case = &COMMITTED[&recipe.id];
+        let json = serde_json::from_slice(&recipe.build().unwrap()[CASE_FILE]).unwrap();
+        if case
+            .expect
+            .as_ref()
+            .is_some_and(|expect| ill_typed.contains(&expect.detail))
+        {
             // To JSON Schema, 2.0 is an integer.
             assert_eq!(
-                is_case(&case_json(recipe)),
+                is_case(&json),
                 recipe.id == "bad-integer-as-float",
                 "{}",
                 recipe.id
             );
         } else if !case.fragments.is_empty() {
-            assert!(is_case(&case_json(recipe)), "{}", recipe.id);
+            assert!(is_case(&json), "{}", recipe.id);
         }
     }
+}
 
+#[test]
+fn the_schema_of_a_job_is_current_and_fits_staged_jobs() {
+    let is_job = published::<Job>("job", SchemaSettings::draft2020_12().for_serialize());
     let desk = Desk::new();
-    desk.sh("rc run --quick --keep kept --json report.json -- true {source} {output}")
+    desk.sh("rc run --quick --suite exact --keep kept -- true {source} {output}")
         .exits(1);
-    assert!(
-        desk.names("kept")
-            .iter()
-            .all(|id| is_job(&desk.json(&format!("kept/{id}/source/job.json"))))
-    );
-    assert!(
-        is_report(&desk.json("report.json"))
-            && !is_report(&json!({}))
-            && !is_job(&desk.json("report.json"))
-    );
-    let lines = [
-        json!({"protocol": 1, "name": "n", "version": "1"}),
-        json!(Request {
-            id: 1,
-            source: "/s".into(),
-            output: "/o".into()
-        }),
-        json!({"id": 1, "status": "done"}),
-    ];
-    assert!(lines.iter().all(&is_line) && !is_line(&json!({"id": 1, "status": "fine"})));
+    let ids = desk.names("kept");
+    assert!(!ids.is_empty() && !is_job(&json!({})));
+    for id in ids {
+        assert!(
+            is_job(&desk.json(&format!("kept/{id}/source/job.json"))),
+            "{id}"
+        );
+    }
 }
