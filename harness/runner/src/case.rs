@@ -7,12 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Error, Limits, Refusal, StageAction,
-    Suite, element_count, features,
+    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Limits, Refusal, StageAction, Suite,
+    element_count, features,
 };
 use reshardcheck_support::files::is_plain_name;
-
-use crate::judge::Bytes;
 
 #[derive(Clone, Debug)]
 enum Content {
@@ -191,16 +189,6 @@ impl TestCase {
             Content::Folder(_) => Err(io::Error::other(format!(
                 "{name} is not a regular file; such damage belongs in expect.stage"
             ))),
-        }
-    }
-
-    pub(crate) fn open(&self, name: &str) -> Result<Bytes<'_>, Error> {
-        match &self.content {
-            Content::Memory(files) => files
-                .get(name)
-                .map(|bytes| Bytes::of(bytes))
-                .ok_or_else(|| Error::Failed(format!("the case has no {name}"))),
-            Content::Folder(folder) => Bytes::open(&folder.join(name)),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use reshardcheck_format::{JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction};
+use reshardcheck_format::{JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction, to_ascii_json};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;
@@ -30,8 +30,8 @@ fn write_job(case: &TestCase, source: &Path) -> io::Result<()> {
         .par_iter()
         .try_for_each(|name| case.copy_file(name, &source.join(name)))?;
     let job = match &case.raw_fragments {
-        Some(raw) => job_text(case, RawValue::from_string(raw.clone())?)?,
-        None => job_text(case, &case.record().fragments)?,
+        Some(raw) => job_text(case, RawValue::from_string(raw.clone())?),
+        None => job_text(case, &case.record().fragments),
     };
     fs::write(source.join(JOB_FILE), job)?;
     match case.stage_action() {
@@ -40,7 +40,7 @@ fn write_job(case: &TestCase, source: &Path) -> io::Result<()> {
     }
 }
 
-fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
+fn job_text(case: &TestCase, fragments: impl Serialize) -> Vec<u8> {
     let case = case.record();
     let job = Job {
         schema_id: JobSchema::Job,
@@ -54,23 +54,9 @@ fn job_text(case: &TestCase, fragments: impl Serialize) -> io::Result<String> {
         model: case.model.clone(),
     };
     // ASCII, so that a backend reads it right in any locale.
-    let text = serde_json::to_string(&job)? + "\n";
-    Ok(if text.is_ascii() {
-        text
-    } else {
-        text.chars().map(escaped).collect()
-    })
-}
-
-fn escaped(character: char) -> String {
-    match character.is_ascii() {
-        true => character.to_string(),
-        false => character
-            .encode_utf16(&mut [0; 2])
-            .iter()
-            .map(|unit| format!("\\u{unit:04x}"))
-            .collect(),
-    }
+    let mut text = to_ascii_json(&job);
+    text.push(b'\n');
+    text
 }
 
 fn act(action: &StageAction, source: &Path) -> io::Result<()> {

@@ -30,7 +30,7 @@ const MESSAGE_CHARACTERS: usize = 2000;
 /// Whether a case can be put to a backend.
 pub enum Readiness {
     Staged,
-    /// Why the source format cannot hold it.
+    /// Why the source format or the other options rule it out.
     Unfit(String),
 }
 

@@ -8,6 +8,7 @@ use reshardcheck_format::Convention;
 use reshardcheck_native::stage::{Staging, StagingError, write_model_files};
 use reshardcheck_runner::report::RunOptions;
 use reshardcheck_runner::{Judge, Options, Readiness, TestCase, stage_job};
+use reshardcheck_support::text::quoted;
 use reshardcheck_support::{SystemError, remove_tree};
 use strum::Display;
 
@@ -74,6 +75,18 @@ impl Terms {
 
     fn stage(&self, case: &TestCase, source: &Path) -> Result<Readiness, SystemError> {
         let record = case.record();
+        let names = record
+            .oracles
+            .iter()
+            .map(|oracle| &*oracle.logical_tensor_id);
+        if let Some([first, second]) = self.conversion.collision(names) {
+            let reason = format!(
+                "--rename gives {} and {} one name",
+                quoted(first),
+                quoted(second)
+            );
+            return Ok(Readiness::Unfit(reason));
+        }
         let Some(staging) = &self.staging else {
             stage_job(case, source)?;
             if let Some(model) = &record.model {

@@ -1,6 +1,8 @@
 //! `fuzz`, from the command line.
 
 use crate::Desk;
+use crate::backends::worker;
+use crate::verdicts::rerun_of;
 
 /// The reference, unless the job has a view or damage: then it writes nothing and says done.
 const FLAWED: &str = "-- sh -c 'grep -q \\\"view\\\" \"$1/job.json\" || \"$RESHARDCHECK\" reshard \"$1\" \"$2\" || true' sh {source} {output}";
@@ -44,4 +46,32 @@ fn options_narrow_it_to_what_a_backend_supports() {
     desk.sh("rc fuzz --without veiw --out a")
         .exits(2)
         .complains("the features are");
+}
+
+#[test]
+fn random_models_pass_the_reference_and_a_finding_replays() {
+    let desk = Desk::new();
+    desk.sh("rc fuzz --suite models --count 8 --out found")
+        .exits(0)
+        .prints("8 passed");
+    let options = "--source-format hf --target-convention vllm";
+    desk.sh(&format!("rc fuzz {options} --out found -- true"))
+        .exits(1)
+        .prints(options);
+    assert_eq!(
+        desk.verdicts(&format!("--cases found {options} -- true")),
+        ["wrong"]
+    );
+    assert_eq!(desk.verdicts("--cases found"), ["pass"]);
+}
+
+#[test]
+fn a_finding_that_needs_an_earlier_job_is_saved_with_it() {
+    let desk = Desk::new();
+    worker(&desk, r#"if [ "$id" = 1 ]; then work; else reply done; fi"#);
+    let ran = desk
+        .sh("rc fuzz --suite exact --out found --worker -- sh worker.sh")
+        .exits(1);
+    assert_eq!(desk.names("found").len(), 2);
+    desk.sh(rerun_of(&ran)).exits(1).prints("1 wrong");
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::Desk;
+use crate::backends::worker;
 
 const CONVERT: &str = r#"-- "$RESHARDCHECK" reshard {source} {output}"#;
 
@@ -80,4 +81,72 @@ fn options_that_cannot_hold_are_named() {
             .exits(2)
             .complains(cause);
     }
+}
+
+#[test]
+fn a_rename_that_joins_two_tensors_blames_no_backend() {
+    let verdicts =
+        Desk::new().verdicts("--filter tied-scalars --output-format auto --rename '^.*$=w'");
+    assert_eq!(verdicts, ["unsupported"]);
+}
+
+/// The id of a model case from `hf` to Megatron on two tensor-parallel ranks and two stages.
+fn into_megatron(desk: &Desk) -> String {
+    let listed = desk.sh("rc list --json --source-format hf --target-convention megatron --filter 'llama-*-tp2-pp2*'");
+    let id = &listed.exits(0).json()["cases"][0]["id"];
+    id.as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_command_gets_the_sizes_of_the_target_and_the_files_of_the_model() {
+    let desk = Desk::new();
+    let run = format!(
+        "rc run --target-convention megatron --filter {}",
+        into_megatron(&desk)
+    );
+    let looks = r#"-- sh -c 'echo {tp} {pp} {ep} > seen; ls "$1" >> seen' sh {source}"#;
+    for format in ["", "--source-format hf"] {
+        desk.sh(&format!("{run} {format} {looks}")).exits(1);
+        let seen = desk.read("seen");
+        assert!(seen.starts_with("2 2 1\n"), "{seen}");
+        assert!(
+            seen.contains("\nconfig.json\n") && seen.contains("tokenizer"),
+            "{seen}"
+        );
+        assert_eq!(seen.contains("job.json"), format.is_empty());
+    }
+}
+
+#[test]
+fn a_worker_is_told_of_the_model() {
+    let desk = Desk::new();
+    worker(
+        &desk,
+        r#"printf %s "$line" > request.json; reply unsupported"#,
+    );
+    let id = into_megatron(&desk);
+    desk.sh(&format!(
+        "rc run --suite models --filter {id} --worker -- sh worker.sh"
+    ))
+    .exits(2);
+    let model = &desk.json("request.json")["model"];
+    assert_eq!(model["config"]["model_type"], "llama");
+    assert_eq!(model["target"]["convention"], "megatron");
+}
+
+#[test]
+fn a_source_format_selects_the_models_that_end_in_hf() {
+    let listed = Desk::new()
+        .sh("rc list --source-format meta --filter 'llama-*'")
+        .exits(0);
+    let mut ids = listed
+        .stdout
+        .lines()
+        .map(|line| line.split(' ').next().unwrap());
+    assert!(!listed.stdout.is_empty());
+    assert!(
+        ids.all(|id| id.starts_with("llama-meta") && id.contains("-to-hf")),
+        "{}",
+        listed.stdout
+    );
 }

@@ -11,7 +11,7 @@ fn script(body: &str) -> String {
     format!("-- sh -c '{body}' sh {{source}} {{output}}")
 }
 
-fn rerun_of(ran: &Ran) -> &str {
+pub(crate) fn rerun_of(ran: &Ran) -> &str {
     let mut lines = ran.stdout.lines();
     lines
         .find_map(|line| line.strip_prefix("  rerun: "))

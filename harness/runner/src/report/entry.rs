@@ -72,7 +72,7 @@ pub enum SkippedBy {
     Backend,
     /// The backend rejected the case, but does not support its control.
     Control,
-    /// The source format cannot hold the case or its damage.
+    /// The source format cannot hold the case or its damage, or `--rename` would join two of its tensors.
     Format,
     /// The operating system cannot stage the damage.
     System,
