@@ -207,7 +207,7 @@ def test_a_converter_gets_a_real_format_and_its_options(project):
     ("options", "words"),
     [
         ({"suite": "exakt"}, "exakt"),
-        ({"filter": "no-such-case"}, "no-such-case"),
+        ({"filter": "no-such-case"}, "no case is selected"),
         ({"baseline": "absent.txt"}, "absent.txt"),
     ],
 )

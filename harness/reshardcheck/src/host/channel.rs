@@ -27,7 +27,7 @@ pub(super) enum ToPlugin<'a> {
     Job {
         case: &'a str,
         #[serde(flatten)]
-        request: JobRequest,
+        request: &'a JobRequest,
     },
     Result(ItemResult),
 }

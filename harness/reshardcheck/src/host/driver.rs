@@ -28,7 +28,7 @@ impl Instance for PytestDriver {
     fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
         let message = ToPlugin::Job {
             case: job.case,
-            request: JobRequest::of(0, job)?,
+            request: &JobRequest::of(0, job)?,
         };
         self.0.send(&message).map_err(RunError::Unreachable)?;
         match self.0.receive().map_err(RunError::Unreachable)? {

@@ -5,13 +5,13 @@ use std::io;
 use std::path::PathBuf;
 
 use reshardcheck_runner::report::CaseReport;
-use reshardcheck_runner::{Baseline, BaselineError, RunError, Runner, TestResult};
+use reshardcheck_runner::{Baseline, BaselineError, Options, RunError, Runner, TestResult};
 
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
 use super::driver::PytestDriver;
 use super::items::{ItemResult, TestItem};
 use crate::selection::{Chosen, Selection};
-use crate::session::{BackendChoice, Setup, SetupError, Terms};
+use crate::session::{SetupError, Terms, make_scratch};
 
 /// What one call of `conformance` asks for.
 pub(crate) struct HostPlan {
@@ -75,20 +75,20 @@ impl HostPlan {
 
     fn start_runner(&self, channel: PluginChannel) -> Result<Runner, SetupError> {
         let largest = self.selection.cases.iter().map(Chosen::scratch_bytes).max();
-        let setup = Setup {
-            backend: BackendChoice::Reference,
-            terms: self.terms.clone(),
-            interpreter: None,
-            timeout: None,
-            startup_timeout: None,
-            trace: false,
-            scratch: self.scratch.clone(),
-            keep: self.keep.clone(),
-        };
-        setup.start_with(
-            |_| Ok(Box::new(PytestDriver(channel))),
+        let scratch = make_scratch(
+            self.keep.as_deref(),
+            self.scratch.as_deref(),
             largest.unwrap_or(0),
-        )
+        )?;
+        let options = Options {
+            keep: self.keep.clone(),
+            ..self.terms.options()
+        };
+        Ok(Runner::new(
+            Box::new(PytestDriver(channel)),
+            scratch,
+            options,
+        ))
     }
 }
 

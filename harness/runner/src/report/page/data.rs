@@ -129,8 +129,8 @@ impl RunData {
         }
         Self {
             key: run.key.clone(),
-            label: printable(&run.report.backend.to_string()),
-            flags: None,
+            label: printable(&run.label()),
+            flags: run.report.backend_flags.as_deref().map(printable),
             causes,
         }
     }

@@ -36,6 +36,7 @@ pub(super) struct RunOverview<'a> {
     pub(super) key: &'a str,
     pub(super) name: &'a str,
     pub(super) version: &'a str,
+    pub(super) options: String,
     pub(super) label: String,
     pub(super) drives: Option<&'a str>,
     pub(super) answer: Corruption,
@@ -114,13 +115,14 @@ impl<'a> RunOverview<'a> {
             key: &run.key,
             name: &backend.name,
             version: &backend.version,
-            label: backend.to_string(),
+            options: run.report.options.to_string(),
+            label: run.label(),
             drives: run.drives,
             answer: Corruption::of(run),
             counts: Category::VARIANTS.iter().map(count).collect(),
             total: run.report.cases.len(),
             main_reason: main_reason
-                .map(|group| format!("{}: {}", group.cases.len(), brief(&group.title))),
+                .map(|group| format!("{} × {}", group.cases.len(), brief(&group.title))),
             caveats: caveats(run.report),
             causes: run.causes.iter().map(CauseOverview::of).collect(),
         }
@@ -132,10 +134,13 @@ impl Corruption {
         let sound = run.report.cases.iter().filter(|case| !case.is_damaged());
         let is_judged = |verdict| Category::of(verdict, false) != Category::NotJudged;
         let judged = sound.clone().filter(|case| is_judged(case.verdict)).count();
-        let scope = format!(
+        let mut scope = format!(
             "{judged} of {} judged",
             counted(sound.count(), "sound case")
         );
+        if !caveats(run.report).is_empty() {
+            scope += "; not every case was run";
+        }
         let is_seen = run.count(Category::Silent) > 0;
         let gave_output = run.report.cases.iter().any(|case| {
             !case.is_damaged() && matches!(case.verdict, Verdict::Pass | Verdict::Wrong)

@@ -115,6 +115,7 @@ function resultSection(run, testCase) {
     result.message && html("pre", {}, result.message),
     result.rejection && html("pre", {}, `It said: ${result.rejection}`),
     drawings(result.picture),
+    html("small", {}, "To run it again:"),
     html("pre", { class: "command" }, rerunLine(run, testCase)),
   );
 }
@@ -130,7 +131,7 @@ function caseView(id, chosenRun) {
   return [
     heading(id),
     html("p", {}, [input, testCase.description].join(" ")),
-    html("p", {}, labelsOf(testCase).map((feature) => [link({ feature }, feature), " "])),
+    html("p", {}, labelsOf(testCase).map((feature, at) => [at > 0 && ", ", link({ feature }, feature)])),
     drawings(testCase.layout),
     runs.map((run) => resultSection(run, testCase)),
   ];
@@ -187,8 +188,10 @@ function matrixCell(run, cases, address) {
   const size = (category) => results.filter((result) => result.category === category.key).length;
   const worst = data.categories.find(size);
   if (!worst) return html("td", { class: "zero" }, "not run");
-  const text = `${size(worst)} ${worst.short}`;
-  return html("td", { class: worst.key }, link({ run: run.key, ...address }, text));
+  const isPass = worst.key === "passed";
+  const text = `${size(worst)}${isPass ? ` of ${results.length}` : ""} ${worst.short}`;
+  const style = isPass && size(worst) === results.length ? "all-passed" : worst.key;
+  return html("td", { class: style }, link({ run: run.key, ...address }, text));
 }
 
 function matrix(title, input) {

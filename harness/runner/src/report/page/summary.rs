@@ -52,6 +52,12 @@ impl<'a> RunSummary<'a> {
         runs
     }
 
+    /// Its backend and version, and the options that tell two runs of one converter apart.
+    pub(super) fn label(&self) -> String {
+        let label = format!("{} {}", self.report.backend, self.report.options);
+        label.trim_end().to_owned()
+    }
+
     pub(super) fn causes_in(&self, category: Category) -> impl Iterator<Item = &CauseGroup<'a>> {
         self.causes
             .iter()
@@ -169,5 +175,76 @@ fn reason(case: &CaseReport) -> &str {
         "it gave no reason"
     } else {
         &case.message
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reshardcheck_format::Digest;
+    use serde_json::json;
+
+    use super::*;
+    use crate::report::Identity;
+
+    /// Each case is an id, which is also its message, and a verdict.
+    fn report<'a>(name: &str, cases: impl IntoIterator<Item = (&'a str, &'a str)>) -> Report {
+        let case = |(id, verdict)| {
+            let fields = json!({"id": id, "suite": "refuse", "features": [], "verdict": verdict, "message": id});
+            serde_json::from_value(fields).unwrap()
+        };
+        let backend = Identity {
+            name: name.to_owned(),
+            version: "1".to_owned(),
+        };
+        Report::new(
+            backend,
+            Digest::of(&[]),
+            cases.into_iter().map(case).collect(),
+        )
+    }
+
+    #[test]
+    fn a_documented_choice_is_no_failure_and_takes_no_pass() {
+        let findings = json!({
+            "adapters": {"lib": {"drives": "", "failures": {"last": ["overlap-*"]}}},
+            "causes": {"last": {"title": "The last wins", "anchor": "last", "kind": "choice"}},
+        });
+        let notes = LibraryNotes::parse(&findings.to_string(), "").unwrap();
+        let cases = [
+            ("overlap-1", "accepted"),
+            ("overlap-2", "pass"),
+            ("gap", "accepted"),
+        ];
+        let reports = [report("lib", cases), report("other", cases)];
+        let counts = |run: &RunSummary| {
+            [Category::Choice, Category::Unnoticed, Category::Passed]
+                .map(|category| run.count(category))
+        };
+        let runs = RunSummary::of_all(&reports, &notes);
+        assert_eq!(counts(&runs[0]), [1, 1, 1]);
+        assert_eq!(counts(&runs[1]), [0, 2, 1]);
+    }
+
+    #[test]
+    fn rare_reasons_are_one_group_and_none_is_lost() {
+        let ids: Vec<String> = (0..40).map(|number| number.to_string()).collect();
+        let report = report("lib", ids.iter().map(|id| (id.as_str(), "unsupported")));
+        let groups = by_reason(report.cases.iter().collect());
+        assert_eq!(groups.len(), MAX_REASONS);
+        assert_eq!(
+            groups.iter().map(|group| group.cases.len()).sum::<usize>(),
+            40
+        );
+    }
+
+    #[test]
+    fn every_run_has_a_key_of_its_own() {
+        let reports = ["a b", "a/b", "a-b-2", "é"].map(|name| report(name, []));
+        let notes = LibraryNotes::default();
+        let keys: Vec<String> = RunSummary::of_all(&reports, &notes)
+            .into_iter()
+            .map(|run| run.key)
+            .collect();
+        assert_eq!(keys, ["a-b", "a-b-2", "a-b-2-2", "run"]);
     }
 }
