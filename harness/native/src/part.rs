@@ -10,6 +10,7 @@ use strum::Display;
 use crate::builder::Builder;
 use crate::error::{OpenError, some_of};
 use crate::folder::{Folder, NamedFile};
+use crate::model_view::join_ranks;
 use crate::opened::{Opened, ReadOptions};
 use crate::per_rank::PerRankFiles;
 use crate::ranks::RankSet;
@@ -163,13 +164,8 @@ impl Part {
             .transpose()?;
         join_ranks(&set, &mut builder)?;
         builder.opened.convention = Some(set.convention);
-        builder.opened.sizes = Some(set.sizes);
+        
         builder.opened.args = set.args;
         builder.finish(format)
     }
-}
-
-fn join_ranks(set: &RankSet, _: &mut Builder) -> Result<(), Refusal> {
-    Err(Detail::FormatUnsupported
-        .because(format!("{} rank files are not joined yet", set.convention)))
 }

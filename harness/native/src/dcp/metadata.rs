@@ -11,6 +11,8 @@ use crate::pickle::Pickled;
 use crate::torch::{dtype_of, sizes_of};
 
 const UNPLACED: u32 = u32::MAX;
+/// An item's name and place take more than this in any pickle.
+const LEAST_ITEM_BYTES: usize = 24;
 
 /// Kept small, because it is built while the pickle is still in memory.
 #[derive(Default)]
@@ -87,8 +89,7 @@ impl DcpMetadata {
             is_megatrons: is_megatrons.iter().any(Option::is_some),
             ..Self::default()
         };
-        // Tensors that share one list of chunks could make a small file take quadratic time.
-        let mut numbers_left = root.pickle_len().min(u64::from(u32::MAX));
+        let mut bytes_left = root.pickle_len().min(u64::from(u32::MAX));
         let mut items_by_name = HashMap::new();
         for (key, item) in items {
             let name = name_of(Some(key), "name in state_dict_metadata")?;
@@ -98,7 +99,7 @@ impl DcpMetadata {
                     Detail::ManifestMalformed.because("it is listed twice"),
                 ));
             }
-            let added = metadata.add_item(name, item, &mut numbers_left);
+            let added = metadata.add_item(name, item, &mut bytes_left);
             added.map_err(|fault| about(name, fault))?;
         }
         let mut files_by_name = HashMap::new();
@@ -125,15 +126,16 @@ impl DcpMetadata {
         &mut self,
         name: &str,
         item: Pickled,
-        numbers_left: &mut u64,
+        bytes_left: &mut u64,
     ) -> Result<(), Refusal> {
-        let first = self.records.len();
-        let kind = match item.class().map(|class| class.name) {
+        spend(bytes_left, LEAST_ITEM_BYTES)?;
+let first = self.records.len();
+let kind = match item.class().map(|class| class.name) {
             Some("BytesStorageMetadata") => {
                 self.add_record(0);
                 Ok(DcpItemKind::Bytes)
             }
-            Some("TensorStorageMetadata") => self.add_tensor(item, numbers_left),
+            Some("TensorStorageMetadata") => self.add_tensor(item, bytes_left),
             _ => Err(Detail::FormatUnsupported.because(format!("it is a {}", item.describe()))),
         };
         let kind = match kind {
@@ -165,7 +167,7 @@ impl DcpMetadata {
     fn add_tensor(
         &mut self,
         item: Pickled,
-        numbers_left: &mut u64,
+        bytes_left: &mut u64,
     ) -> Result<DcpItemKind, Refusal> {
         let properties = item.attribute("properties").ok_or_else(|| lacks("dtype"))?;
         let dtype = dtype_of(
@@ -176,10 +178,8 @@ impl DcpMetadata {
         let shape = sizes_of(item.attribute("size"), "size")?;
         let chunks = item.attribute("chunks").and_then(Pickled::items);
         let chunks = chunks.ok_or_else(|| lacks("chunks"))?;
-        let cost = chunks.len() * (4 + 2 * shape.len());
-        let why = "shared lists unfold to more chunks than the file could hold";
-        let left = numbers_left.checked_sub(cost as u64);
-        *numbers_left = left.ok_or_else(|| Detail::ResourceManifestBomb.because(why))?;
+        spend(bytes_left, (1 + chunks.len()) * (4 + 2 * shape.len()))?;
+        
 
         let first = self.records.len();
         for chunk in chunks {
@@ -298,6 +298,15 @@ impl DcpMetadata {
             _ => format!("the entry {name}"),
         }
     }
+}
+
+/// Shared references could make a small file take quadratic time and memory. So each item and each
+/// chunk is charged the least that it would take in the pickle by itself.
+fn spend(bytes_left: &mut u64, bytes: usize) -> Result<(), Refusal> {
+    let why = "shared references unfold to more than the file could hold";
+    let left = bytes_left.checked_sub(bytes as u64);
+    *bytes_left = left.ok_or_else(|| Detail::ResourceManifestBomb.because(why))?;
+    Ok(())
 }
 
 fn is_compressed(place: Pickled) -> Result<bool, Refusal> {

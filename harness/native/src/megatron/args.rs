@@ -1,12 +1,13 @@
 //! The `args` that Megatron saves with a model.
 
-use reshardcheck_format::Limits;
+
 use serde_json::{Map, Value};
 
 use crate::pickle::Pickled;
 
 /// Far more than Megatron has arguments, or a model has layers.
 const MOST_ITEMS: usize = 4096;
+const TEXT_BYTES: usize = 256;
 
 /// The numbers, words, flags and lists of them. Other arguments bear on no layout.
 pub(super) fn args_of(root: Pickled) -> Map<String, Value> {
@@ -32,7 +33,7 @@ pub(super) fn args_of(root: Pickled) -> Map<String, Value> {
 fn short_text(value: Pickled<'_>) -> Option<&str> {
     value
         .text()
-        .filter(|text| text.len() <= Limits::IDENTIFIER_BYTES)
+        .filter(|text| text.len() <= TEXT_BYTES)
 }
 
 fn number_of(value: Pickled) -> Option<Value> {

@@ -9,7 +9,7 @@ use super::value::Pickled;
 const SHOWN_CHARACTERS: usize = 100;
 /// Shared references let a small pickle describe a huge value. An honest one stays below this.
 const TEXT_PER_PICKLE_BYTE: u64 = 8;
-const LEAST_TEXT: u64 = 1 << 20;
+const LEAST_TEXT: u64 = 16 << 10;
 
 /// Prints values of one pickle, within one allowance for all of them.
 pub(crate) struct ValuePrinter {

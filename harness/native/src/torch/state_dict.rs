@@ -13,17 +13,17 @@ use crate::pickle::{Pickled, ValuePrinter};
 /// The name of a tensor or another value that was saved by itself.
 const BARE_NAME: &str = "tensor";
 /// A larger container without tensors is one value, and not one for each item.
-const LISTED_VALUES: usize = 1024;
+const LISTED_VALUES: usize = 2048;
 /// The attributes of a module whose items its `state_dict` names without them.
 const MODULE_TABLES: [&str; 3] = ["_parameters", "_buffers", "_modules"];
 
 /// Shared references let a small pickle describe a huge tree. So entries are charged with about the
 /// memory that they take here and in a checkpoint, against an allowance that grows with the pickle.
-const BYTES_PER_PICKLE_BYTE: u64 = 40;
-const LEAST_BYTES: u64 = 4 << 20;
-const PLAIN_BYTES: usize = 200;
+const BYTES_PER_PICKLE_BYTE: u64 = 44;
+const LEAST_BYTES: u64 = 64 << 10;
+const PLAIN_BYTES: usize = 320;
 const TENSOR_BYTES: usize = 500;
-const COPIES_OF_A_NAME: usize = 3;
+const COPIES_OF_A_NAME: usize = 2;
 
 /// Lists the entries of the values of one pickle.
 pub(crate) struct Flattener<'p> {
@@ -35,6 +35,8 @@ pub(crate) struct Flattener<'p> {
     /// Objects other than modules refer to each other in all directions, so each is unfolded once.
     unfolded: HashSet<usize>,
     bytes_left: u64,
+    /// Of the half of the allowance that may go to listing containers without tensors.
+    listing_bytes_left: u64,
 }
 
 /// Every entry of a saved object.
@@ -51,14 +53,13 @@ fn joined(prefix: &str, key: &str) -> String {
 
 impl<'p> Flattener<'p> {
     pub(crate) fn new(root: Pickled<'p>, archive: &'p Archive) -> Self {
-        Self {
-            archive,
-            holders: TensorHolders::find(root),
+        let allowance = LEAST_BYTES + root.pickle_len() * BYTES_PER_PICKLE_BYTE;
+Self { archive, holders: TensorHolders::find(root),
             printer: ValuePrinter::new(root),
             entries: Vec::new(),
             ancestors: Vec::new(),
             unfolded: HashSet::new(),
-            bytes_left: LEAST_BYTES + root.pickle_len() * BYTES_PER_PICKLE_BYTE,
+            bytes_left: allowance, listing_bytes_left: allowance / 2,
         }
     }
 
@@ -122,7 +123,7 @@ impl<'p> Flattener<'p> {
     }
 
     fn visit(&mut self, value: Pickled<'p>, name: &str) -> Result<(), Refusal> {
-        self.spend(1 + name.len() / 8)?;
+        self.spend(1 + name.len())?;
         if is_tensor_like(value) {
             return self.add_tensor(value, name);
         }
@@ -131,7 +132,7 @@ impl<'p> Flattener<'p> {
             return self.add(name, EntryContent::Plain(None));
         }
         let holds_tensors = self.holders.include(value);
-        if !holds_tensors && !self.is_worth_listing(value, name)? {
+        if !holds_tensors && !self.is_worth_listing(value, name) {
             let text = self.printer.print(value);
             return self.add(name, EntryContent::Plain(text));
         }
@@ -160,20 +161,22 @@ impl<'p> Flattener<'p> {
     }
 
     /// Whether a value without tensors is listed item by item, so that a changed setting has a name.
-    fn is_worth_listing(&mut self, value: Pickled, name: &str) -> Result<bool, Refusal> {
-        if self.ancestors.len() == Limits::NESTING {
-            return Ok(false);
-        }
-        if let Some(items) = value.items().filter(|items| items.len() <= LISTED_VALUES) {
-            self.spend(items.len())?;
-            return Ok({ items }.any(|item| item.entries().is_some()));
-        }
-        let is_namespace = value
-            .class()
-            .is_some_and(|class| class.name.ends_with("Namespace"));
+    fn is_worth_listing(&mut self, value: Pickled, name: &str) -> bool {
+        let is_namespace = value.class().is_some_and(|class| class.name.ends_with("Namespace"));
         let attributes = value.state().filter(|_| is_namespace || name.is_empty());
-        let entries = value.entries().or_else(|| attributes?.entries());
-        Ok(entries.is_some_and(|entries| entries.len() <= LISTED_VALUES))
+        let len = match value.entries().or_else(|| attributes?.entries()) {
+            Some(entries) => entries.len(),
+            None if value.item(0).is_some_and(|first| first.entries().is_some()) => {
+                value.items().map_or(0, |items| items.len())
+            }
+            None => return false,
+        };
+        let bytes = (len * (PLAIN_BYTES + (1 + COPIES_OF_A_NAME) * name.len())) as u64;
+        let fits = len <= LISTED_VALUES && self.ancestors.len() < Limits::NESTING && bytes <= self.listing_bytes_left;
+        if fits {
+            self.listing_bytes_left -= bytes;
+        }
+        fits
     }
 
     fn descend(&mut self, value: Pickled<'p>, name: &str) -> Result<(), Refusal> {

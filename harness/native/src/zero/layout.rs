@@ -22,7 +22,7 @@ pub(crate) struct Group {
 }
 
 /// A stretch of one flattened parameter that one rank holds.
-pub(crate) struct Run {
+pub(crate) struct ParameterRun {
     pub(crate) parameter: usize,
     pub(crate) elements: Range<u64>,
     /// Where it starts in the rank's buffer.
@@ -76,16 +76,16 @@ impl Group {
     }
 
     /// What `rank` holds, without the runs that are empty.
-    pub(crate) fn runs(&self, rank: u64) -> impl Iterator<Item = Run> {
+    pub(crate) fn runs(&self, rank: u64) -> impl Iterator<Item = ParameterRun> {
         let runs = (0..self.places.len()).map(move |parameter| self.run(parameter, rank));
         runs.filter(|run| !run.elements.is_empty())
     }
 
-    fn run(&self, parameter: usize, rank: u64) -> Run {
+    fn run(&self, parameter: usize, rank: u64) -> ParameterRun {
         let Range { start, end } = self.places[parameter];
         if self.stage == Stage::Three {
             let piece = (end - start).div_ceil(self.ranks);
-            return Run {
+            return ParameterRun {
                 parameter,
                 elements: rank * piece..(end - start).min((rank + 1) * piece),
                 stored_at: start,
@@ -93,7 +93,7 @@ impl Group {
         }
         let from = rank * self.partition();
         let to = from + self.partition();
-        Run {
+        ParameterRun {
             parameter,
             elements: from.saturating_sub(start)..to.min(end).saturating_sub(start),
             stored_at: start.saturating_sub(from),

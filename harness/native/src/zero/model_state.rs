@@ -19,6 +19,11 @@ const DESCRIPTIVE_KEYS: &[&str] = &[
     "shared_params",
 ];
 
+const TABLE_BYTES_PER_PICKLE_BYTE: u64 = 8;
+const LEAST_TABLE_BYTES: u64 = 64 << 10;
+/// What a name takes in memory beside its text.
+const NAME_BYTES: usize = 96;
+
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct ParameterShape {
     pub(super) name: String,
@@ -53,22 +58,27 @@ pub(super) fn name_of(value: Pickled, key: &str) -> Result<String, Refusal> {
     name.map(str::to_owned).ok_or_else(|| lacks(key))
 }
 
-/// The items of a list of lists or dicts, unless sharing makes them more than the pickle holds.
-pub(super) fn nested<'p>(list: Pickled<'p>, key: &str) -> Result<Vec<Pickled<'p>>, Refusal> {
-    let items: Vec<Pickled> = list.items().ok_or_else(|| lacks(key))?.collect();
-    let mut bytes = 0;
-    for item in &items {
-        bytes += item.items().map_or(0, |inner| inner.len()) as u64;
-        for (name, _) in item.entries().into_iter().flatten() {
-            // A name that is written once can be referred to in two bytes.
-            bytes += 2 + name.text().map_or(0, |name| name.len() / 32) as u64;
-        }
-        if bytes > list.pickle_len() {
-            let why = format!("{key} unfolds to more than the pickle holds");
-            return Err(Detail::ResourceManifestBomb.because(why));
+/// A table of names and numbers, up to two containers deep, unless shared references make it far
+/// larger than its pickle.
+pub(super) fn table<'p>(dict: Pickled<'p>, key: &str) -> Result<Option<Pickled<'p>>, Refusal> {
+    let Some(table) = dict.get(key) else {
+        return Ok(None);
+    };
+    let mut bytes_left = LEAST_TABLE_BYTES + table.pickle_len() * TABLE_BYTES_PER_PICKLE_BYTE;
+    let why = || Detail::ResourceManifestBomb.because(format!("{key} unfolds to more than the pickle holds"));
+    for outer in members(table) {
+        for member in members(outer).chain([outer]) {
+            let bytes = member.text().map_or(size_of::<u64>(), |name| NAME_BYTES + name.len());
+            bytes_left = bytes_left.checked_sub(bytes as u64).ok_or_else(why)?;
         }
     }
-    Ok(items)
+    Ok(Some(table))
+}
+
+/// The items of a list, or the keys and values of a dict.
+fn members(container: Pickled<'_>) -> impl Iterator<Item = Pickled<'_>> {
+    let entries = container.entries().into_iter().flatten().flat_map(<[Pickled; 2]>::from);
+    container.items().into_iter().flatten().chain(entries)
 }
 
 fn shapes_of(dict: Pickled, key: &str) -> Result<Vec<ParameterShape>, Refusal> {
@@ -111,15 +121,10 @@ fn variant_of(root: Pickled) -> Option<&'static str> {
 fn groups_of(shapes: Pickled) -> Result<Vec<Vec<ParameterShape>>, Refusal> {
     let key = "param_shapes";
     // Early releases had one dict, and not one for each group.
-    let groups = if shapes.entries().is_some() {
-        vec![shapes]
-    } else {
-        nested(shapes, key)?
-    };
-    groups
-        .into_iter()
-        .map(|group| shapes_of(group, key))
-        .collect()
+    match shapes.items() {
+        Some(groups) => groups.map(|group| shapes_of(group, key)).collect(),
+        None => Ok(vec![shapes_of(shapes, key)?]),
+    }
 }
 
 impl ModelState {
@@ -129,9 +134,7 @@ impl ModelState {
             variant: variant_of(root),
             module: BTreeMap::new(),
             buffer_names: Vec::new(),
-            groups: root
-                .get("param_shapes")
-                .map(groups_of)
+            groups: table(root, "param_shapes")?.map(groups_of)
                 .transpose()?
                 .unwrap_or_default(),
             frozen: None,
@@ -145,18 +148,18 @@ impl ModelState {
         }
         let module = root.get("module").ok_or_else(|| lacks("module"))?;
         state.module = dense_only(flattener.flatten(module, "")?, &mut state.others);
-        let names = root.get("buffer_names").and_then(Pickled::items);
+        let names = table(root, "buffer_names")?.and_then(Pickled::items);
         for name in names.ok_or_else(|| lacks("buffer_names"))? {
             state.buffer_names.push(name_of(name, "buffer_names")?);
         }
-        if let Some(shapes) = root.get("frozen_param_shapes") {
+        if let Some(shapes) = table(root, "frozen_param_shapes")? {
             state.frozen = Some(shapes_of(shapes, "frozen_param_shapes")?);
         }
         if let Some(fragments) = root.get("frozen_param_fragments") {
             state.frozen_fragments =
                 dense_only(flattener.flatten(fragments, "")?, &mut state.others);
         }
-        if let Some(aliases) = root.get("shared_params") {
+        if let Some(aliases) = table(root, "shared_params")? {
             let key = "shared_params";
             for (alias, source) in aliases.entries().ok_or_else(|| lacks(key))? {
                 state

@@ -4,7 +4,7 @@ use reshardcheck_format::{Error, Refusal};
 
 use super::files::unsupported;
 use super::layout::Stage;
-use super::model_state::{lacks, name_of, nested};
+use super::model_state::{lacks, name_of, table};
 use crate::folder::NamedFile;
 use crate::pickle::Pickled;
 use crate::stored::StoredTensor;
@@ -68,8 +68,7 @@ impl OptimizerState {
                 state.get("base_optimizer_state"),
             ),
         };
-        let buffers = state
-            .get(key)
+        let buffers = table(state, key)?
             .and_then(Pickled::items)
             .ok_or_else(|| lacks(key))?;
         let buffers: Vec<_> = buffers
@@ -93,12 +92,10 @@ impl OptimizerState {
                 .map(|group| MOMENTS.map(|name| moment(group, name)))
                 .collect(),
             buffers,
-            paddings: state
-                .get("param_alignment_paddings")
+            paddings: table(state, "param_alignment_paddings")?
                 .map(paddings_of)
                 .transpose()?,
-            slices: state
-                .get("param_slice_mappings")
+            slices: table(state, "param_slice_mappings")?
                 .map(slices_of)
                 .transpose()?,
             is_round_robin: round_robin.and_then(Pickled::bool) == Some(true),
@@ -166,16 +163,14 @@ fn partition_count(state: Pickled) -> Result<u64, Refusal> {
 fn paddings_of(groups: Pickled) -> Result<Vec<Vec<u64>>, Refusal> {
     let key = "param_alignment_paddings";
     let counts = |group: Pickled| group.items()?.map(Pickled::count).collect::<Option<_>>();
-    nested(groups, key)?
-        .into_iter()
-        .map(|group| counts(group).ok_or_else(|| lacks(key)))
-        .collect()
+    let paddings = groups.items().and_then(|groups| groups.map(counts).collect());
+paddings.ok_or_else(|| lacks(key))
 }
 
 fn slices_of(groups: Pickled) -> Result<Vec<MappedSlice>, Refusal> {
     let key = "param_slice_mappings";
     let mut slices = Vec::new();
-    for (group, mapping) in nested(groups, key)?.into_iter().enumerate() {
+    for (group, mapping) in groups.items().into_iter().flatten().enumerate() {
         for (name, address) in mapping.entries().into_iter().flatten() {
             let field = |name| address.attribute(name).and_then(Pickled::count);
             if let (Some(start), Some(len @ 1..)) = (field("start"), field("numel")) {
