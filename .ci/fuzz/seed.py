@@ -1,14 +1,22 @@
 """Fills corpus/TARGET with starting inputs, taken from the project's own cases and fixtures."""
 
 import hashlib
-import io
 import json
-import zipfile
+import re
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-LARGEST = 16384
+LARGEST = 65536
+# A fixture seeds the first target whose pattern one of its files has.
+READERS = {
+    "dcp": r"\.distcp$",
+    "universal": r"/zero/",
+    "zero": r"_optim_states\.pt$",
+    "megatron": r"/mp_rank_",
+    "meta": r"^consolidated\.",
+    "per_rank": r"_rank_?\d+\.",
+}
 
 
 def add(target: str, data: bytes) -> None:
@@ -32,28 +40,49 @@ def add_case(path: Path) -> None:
     add("safetensors_header", min(path.parent.glob("*.safetensors")).read_bytes())
 
 
-def add_zip(data: bytes) -> None:
-    add("zip", data)
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if not archive.infolist()[0].CRC:
+def without_crcs(data: bytes) -> bytes:
+    """Zeros are what PyTorch writes with CRCs off. They let a changed byte get past the check."""
+    for header in re.finditer(rb"PK\x01\x02.{12}(.{4})", data, re.DOTALL):
+        data = data.replace(header[1], bytes(4))
+    return data
+
+
+def add_folder(target: str, files: dict[str, bytes]) -> None:
+    """In the form that folder.rs reads."""
+    named = (name.encode() + b"\n" + without_crcs(data) for name, data in sorted(files.items()))
+    add(target, b"\n--file--".join(named))
+
+
+def add_fixture(checkpoint: Path) -> None:
+    paths = (path for path in checkpoint.rglob("*") if path.is_file())
+    files = {path.relative_to(checkpoint).as_posix(): path.read_bytes() for path in paths}
+    for target, pattern in READERS.items():
+        if any(re.search(pattern, name) for name in files):
+            add_folder(target, files)
             return
-        add("pickle", archive.read(archive.namelist()[0]))
-        # Zeros are what PyTorch writes with CRCs off. They let a changed byte get past the check.
-        for entry in archive.infolist():
-            data = data.replace(entry.CRC.to_bytes(4, "little"), bytes(4))
-    add("zip", data)
+    add_folder("weights", files)
+
+
+def add_vllm() -> None:
+    """A shard for each of two ranks, with its config."""
+    shapes = {"model.embed_tokens.weight": [32, 4], "model.layers.0.self_attn.qkv_proj.weight": [6, 4]}
+    header, end = {}, 0
+    for name, (rows, columns) in shapes.items():
+        header[name] = {"dtype": "U8", "shape": [rows, columns], "data_offsets": [end, end + rows * columns]}
+        end += rows * columns
+    shard = len(compact(header)).to_bytes(8, "little") + compact(header) + bytes(end)
+    config = {"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 4, "num_attention_heads": 2}
+    config |= {"intermediate_size": 4, "vocab_size": 8}
+    files = {f"model-rank-{rank}-part-0.safetensors": shard for rank in range(2)}
+    add_folder("vllm", files | {"config.json": compact(config)})
 
 
 def main() -> None:
     for path in ROOT.glob("cases/*/*/case.json"):
         add_case(path)
-    for path in (ROOT / "harness/native/tests/fixtures").rglob("*"):
-        if path.name == ".metadata":
-            add("pickle", path.read_bytes())
-        elif path.suffix == ".safetensors":
-            add("safetensors_header", path.read_bytes())
-        elif path.suffix != ".distcp" and zipfile.is_zipfile(path):
-            add_zip(path.read_bytes())
+    for checkpoint in ROOT.glob("harness/native/tests/fixtures/*/checkpoint"):
+        add_fixture(checkpoint)
+    add_vllm()
     add("baseline", b'# note\r\nsome-case wrong # why\r\n"odd id" unsupported\r\n@seen 0123abcd\r\n')
     add("worker_reply", compact({"protocol": 1, "name": "backend", "version": "1"}))
     add("worker_reply", compact({"id": 1, "status": "rejected", "message": "m", "code": "c", "detail": "d"}))

@@ -1,9 +1,9 @@
 #![no_main]
 
-use reshardcheck_format::{Limits, parse_job};
+use reshardcheck_format::{JobFile, Limits};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let Ok((job, _)) = parse_job(text, Limits::default()) else {
+    let Ok(JobFile { job, .. }) = JobFile::parse(text, Limits::default()) else {
         return;
     };
     for piece in job

@@ -164,7 +164,7 @@ impl Part {
             .transpose()?;
         join_ranks(&set, &mut builder)?;
         builder.opened.convention = Some(set.convention);
-        
+
         builder.opened.args = set.args;
         builder.finish(format)
     }

@@ -122,15 +122,10 @@ impl DcpMetadata {
         }
     }
 
-    fn add_item(
-        &mut self,
-        name: &str,
-        item: Pickled,
-        bytes_left: &mut u64,
-    ) -> Result<(), Refusal> {
+    fn add_item(&mut self, name: &str, item: Pickled, bytes_left: &mut u64) -> Result<(), Refusal> {
         spend(bytes_left, LEAST_ITEM_BYTES)?;
-let first = self.records.len();
-let kind = match item.class().map(|class| class.name) {
+        let first = self.records.len();
+        let kind = match item.class().map(|class| class.name) {
             Some("BytesStorageMetadata") => {
                 self.add_record(0);
                 Ok(DcpItemKind::Bytes)
@@ -164,11 +159,7 @@ let kind = match item.class().map(|class| class.name) {
         });
     }
 
-    fn add_tensor(
-        &mut self,
-        item: Pickled,
-        bytes_left: &mut u64,
-    ) -> Result<DcpItemKind, Refusal> {
+    fn add_tensor(&mut self, item: Pickled, bytes_left: &mut u64) -> Result<DcpItemKind, Refusal> {
         let properties = item.attribute("properties").ok_or_else(|| lacks("dtype"))?;
         let dtype = dtype_of(
             properties
@@ -179,7 +170,6 @@ let kind = match item.class().map(|class| class.name) {
         let chunks = item.attribute("chunks").and_then(Pickled::items);
         let chunks = chunks.ok_or_else(|| lacks("chunks"))?;
         spend(bytes_left, (1 + chunks.len()) * (4 + 2 * shape.len()))?;
-        
 
         let first = self.records.len();
         for chunk in chunks {

@@ -1,6 +1,5 @@
 //! The `args` that Megatron saves with a model.
 
-
 use serde_json::{Map, Value};
 
 use crate::pickle::Pickled;
@@ -31,9 +30,7 @@ pub(super) fn args_of(root: Pickled) -> Map<String, Value> {
 }
 
 fn short_text(value: Pickled<'_>) -> Option<&str> {
-    value
-        .text()
-        .filter(|text| text.len() <= TEXT_BYTES)
+    value.text().filter(|text| text.len() <= TEXT_BYTES)
 }
 
 fn number_of(value: Pickled) -> Option<Value> {

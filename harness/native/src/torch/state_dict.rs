@@ -54,12 +54,15 @@ fn joined(prefix: &str, key: &str) -> String {
 impl<'p> Flattener<'p> {
     pub(crate) fn new(root: Pickled<'p>, archive: &'p Archive) -> Self {
         let allowance = LEAST_BYTES + root.pickle_len() * BYTES_PER_PICKLE_BYTE;
-Self { archive, holders: TensorHolders::find(root),
+        Self {
+            archive,
+            holders: TensorHolders::find(root),
             printer: ValuePrinter::new(root),
             entries: Vec::new(),
             ancestors: Vec::new(),
             unfolded: HashSet::new(),
-            bytes_left: allowance, listing_bytes_left: allowance / 2,
+            bytes_left: allowance,
+            listing_bytes_left: allowance / 2,
         }
     }
 
@@ -162,7 +165,9 @@ Self { archive, holders: TensorHolders::find(root),
 
     /// Whether a value without tensors is listed item by item, so that a changed setting has a name.
     fn is_worth_listing(&mut self, value: Pickled, name: &str) -> bool {
-        let is_namespace = value.class().is_some_and(|class| class.name.ends_with("Namespace"));
+        let is_namespace = value
+            .class()
+            .is_some_and(|class| class.name.ends_with("Namespace"));
         let attributes = value.state().filter(|_| is_namespace || name.is_empty());
         let len = match value.entries().or_else(|| attributes?.entries()) {
             Some(entries) => entries.len(),
@@ -172,7 +177,9 @@ Self { archive, holders: TensorHolders::find(root),
             None => return false,
         };
         let bytes = (len * (PLAIN_BYTES + (1 + COPIES_OF_A_NAME) * name.len())) as u64;
-        let fits = len <= LISTED_VALUES && self.ancestors.len() < Limits::NESTING && bytes <= self.listing_bytes_left;
+        let fits = len <= LISTED_VALUES
+            && self.ancestors.len() < Limits::NESTING
+            && bytes <= self.listing_bytes_left;
         if fits {
             self.listing_bytes_left -= bytes;
         }

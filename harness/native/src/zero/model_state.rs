@@ -65,10 +65,14 @@ pub(super) fn table<'p>(dict: Pickled<'p>, key: &str) -> Result<Option<Pickled<'
         return Ok(None);
     };
     let mut bytes_left = LEAST_TABLE_BYTES + table.pickle_len() * TABLE_BYTES_PER_PICKLE_BYTE;
-    let why = || Detail::ResourceManifestBomb.because(format!("{key} unfolds to more than the pickle holds"));
+    let why = || {
+        Detail::ResourceManifestBomb.because(format!("{key} unfolds to more than the pickle holds"))
+    };
     for outer in members(table) {
         for member in members(outer).chain([outer]) {
-            let bytes = member.text().map_or(size_of::<u64>(), |name| NAME_BYTES + name.len());
+            let bytes = member
+                .text()
+                .map_or(size_of::<u64>(), |name| NAME_BYTES + name.len());
             bytes_left = bytes_left.checked_sub(bytes as u64).ok_or_else(why)?;
         }
     }
@@ -77,7 +81,11 @@ pub(super) fn table<'p>(dict: Pickled<'p>, key: &str) -> Result<Option<Pickled<'
 
 /// The items of a list, or the keys and values of a dict.
 fn members(container: Pickled<'_>) -> impl Iterator<Item = Pickled<'_>> {
-    let entries = container.entries().into_iter().flatten().flat_map(<[Pickled; 2]>::from);
+    let entries = container
+        .entries()
+        .into_iter()
+        .flatten()
+        .flat_map(<[Pickled; 2]>::from);
     container.items().into_iter().flatten().chain(entries)
 }
 
@@ -134,7 +142,8 @@ impl ModelState {
             variant: variant_of(root),
             module: BTreeMap::new(),
             buffer_names: Vec::new(),
-            groups: table(root, "param_shapes")?.map(groups_of)
+            groups: table(root, "param_shapes")?
+                .map(groups_of)
                 .transpose()?
                 .unwrap_or_default(),
             frozen: None,

@@ -163,8 +163,10 @@ fn partition_count(state: Pickled) -> Result<u64, Refusal> {
 fn paddings_of(groups: Pickled) -> Result<Vec<Vec<u64>>, Refusal> {
     let key = "param_alignment_paddings";
     let counts = |group: Pickled| group.items()?.map(Pickled::count).collect::<Option<_>>();
-    let paddings = groups.items().and_then(|groups| groups.map(counts).collect());
-paddings.ok_or_else(|| lacks(key))
+    let paddings = groups
+        .items()
+        .and_then(|groups| groups.map(counts).collect());
+    paddings.ok_or_else(|| lacks(key))
 }
 
 fn slices_of(groups: Pickled) -> Result<Vec<MappedSlice>, Refusal> {

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_format::{Detail, Error};
+use reshardcheck_format::Detail;
+use reshardcheck_native::OpenError;
 
 use crate::support::*;
 
@@ -28,6 +29,26 @@ const SHARDS: &[(&str, &str)] = &[
     (
         "zero3-bf16",
         "global_step2/zero_pp_rank_2_mp_rank_00_model_states.pt",
+    ),
+    ("ranks-fsdp2-tp", "model_world_size_4_rank_3.pt"),
+    ("ranks-placements", "pytorch_model_fsdp_0_rank3.bin"),
+    ("ranks-sharded-tensor", "model_world_size_3_rank_0.pt"),
+    ("torch2.4-placements", "pytorch_model_fsdp_0_rank3.bin"),
+    ("dcp-zstd", "__1_0.distcp"),
+    ("dcp-inner-safetensors", "__1_0.distcp"),
+    ("dcp-no-collectives", "__1_0.distcp"),
+    (
+        "megatron-ranks",
+        "iter_0000003/mp_rank_01/model_optim_rng.pt",
+    ),
+    ("meta", "consolidated.01.pth"),
+    (
+        "universal-zero2",
+        "global_step2_universal/zero/cube/fp32.pt",
+    ),
+    (
+        "universal-zero3",
+        "global_step2_universal/zero/cube/fp32.pt",
     ),
 ];
 
@@ -69,11 +90,6 @@ fn a_stale_file_is_named() {
             "model-00001-of-00002.safetensors",
         ),
         (
-            "hub-safetensors",
-            "model-00001-of-00003.safetensors",
-            "model.safetensors",
-        ),
-        (
             "dcp-safetensors",
             "shard-00001-model-00001-of-00002.safetensors",
             "shard-00001-model-00001-of-00001.safetensors",
@@ -106,8 +122,8 @@ fn no_flipped_bit_in_a_distcp_changes_a_value_unnoticed() {
         flipped[at] ^= 1 << (at % 8);
         fs::write(&path, flipped).unwrap();
         match digests(copy.path()) {
-            Err(Error::Refused(refusal)) => {
-                assert!(refusal.message.contains(file), "byte {at}: {refusal}")
+            Err(error @ (OpenError::Damaged(_) | OpenError::Unsupported(_))) => {
+                assert!(error.to_string().contains(file), "byte {at}: {error}")
             }
             outcome => {
                 assert_eq!(outcome.unwrap(), whole, "byte {at}");
@@ -304,7 +320,7 @@ fn a_fifo_is_refused_without_blocking() {
         assert_refused(copy.path(), Detail::SourceSpecialFile, file_name(file));
         assert!(matches!(
             digests(&copy.path().join(file)),
-            Err(Error::Failed(_))
+            Err(OpenError::NotACheckpoint { .. })
         ));
     }
 }

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_format::{Detail, Error};
+use reshardcheck_format::Detail;
+use reshardcheck_native::OpenError;
 
 use crate::support::*;
 
@@ -11,11 +12,9 @@ const INDEX: &str = "model.safetensors.index.json";
 
 #[track_caller]
 fn assert_not_a_checkpoint(path: &Path, mention: &str) {
-    let outcome = digests(path);
-    assert!(
-        matches!(&outcome, Err(Error::Failed(why)) if why.contains(mention)),
-        "{outcome:?}"
-    );
+    let error = digests(path).unwrap_err();
+    assert!(!matches!(error, OpenError::Damaged(_)), "{error}");
+    assert!(error.to_string().contains(mention), "{error}");
 }
 
 #[test]
@@ -50,10 +49,8 @@ fn a_lone_checkpoint_is_found_below_a_folder() {
 
 #[test]
 fn files_are_known_by_content() {
-    let (folder, part) = (
-        scratch(),
-        fixture("hub-safetensors").join("model-00003-of-00003.safetensors"),
-    );
+    let folder = scratch();
+    let part = fixture("hub-safetensors").join("model-00003-of-00003.safetensors");
     fs::copy(&part, folder.path().join("misnamed.pt")).unwrap();
     assert_eq!(opened(folder.path()).format, "safetensors");
     assert_eq!(digests(folder.path()).unwrap(), digests(&part).unwrap());
@@ -92,8 +89,13 @@ fn a_trainers_folder_gives_its_weights_and_mentions_the_rest() {
     copy_tree(&fixture("zero1-frozen"), folder.path());
     fs::write(folder.path().join("consolidated.safetensors"), "").unwrap();
     assert_eq!(digests(folder.path()).unwrap(), expected("hub-safetensors"));
-    assert_caveat(folder.path(), "DeepSpeed");
-    assert_caveat(folder.path(), "consolidated.safetensors");
+    let survey = surveyed(folder.path());
+    let unread: Vec<_> = survey
+        .unread(survey.model().unwrap())
+        .iter()
+        .map(|part| &part.name)
+        .collect();
+    assert_eq!(unread, ["consolidated.safetensors", "global_step2"]);
     assert_eq!(
         digests(&folder.path().join("latest")).unwrap(),
         expected("zero1-frozen")
@@ -169,10 +171,10 @@ fn what_is_no_checkpoint_or_several_is_not_a_finding() {
     for name in ["", "config.json", "other.zip"] {
         assert_not_a_checkpoint(&folder.path().join(name), "not a checkpoint");
     }
-    for name in ["step-1", "step-2"] {
+    for name in ["first", "second"] {
         copy_tree(&fixture("dcp-mesh"), &folder.path().join(name));
     }
-    assert_not_a_checkpoint(folder.path(), "\"step-1\", \"step-2\"");
+    assert_not_a_checkpoint(folder.path(), "\"first\", \"second\"");
     for name in ["a.safetensors", "b.safetensors"] {
         fs::copy(
             fixture("hub-safetensors").join("model-00001-of-00003.safetensors"),

@@ -1,14 +1,15 @@
 //! Small files that ask for much are refused quickly, and no pickle is ever run.
 
 use std::fs;
+use std::path::Path;
 
-use reshardcheck_format::{Detail, Error, Limits};
-use reshardcheck_native::{Opened, open};
+use reshardcheck_format::{Detail, Limits};
+use reshardcheck_native::{OpenError, Opened, ReadOptions};
 
 use crate::support::*;
 
 /// Reads a `torch.save` file with this pickle and one storage of four floats.
-fn read(pickle: &[u8]) -> Result<Opened, Error> {
+fn read(pickle: &[u8]) -> Result<Opened, OpenError> {
     let pickle = [b"\x80\x02", pickle, b"."].concat();
     let folder = scratch();
     let path = folder.path().join("a.pt");
@@ -20,11 +21,21 @@ fn read(pickle: &[u8]) -> Result<Opened, Error> {
     open(&path, Limits::default())
 }
 
-fn detail<T>(outcome: Result<T, Error>) -> Option<Detail> {
-    if let Err(Error::Refused(refusal)) = outcome {
-        Some(refusal.detail)
-    } else {
-        None
+fn open(path: &Path, limits: Limits) -> Result<Opened, OpenError> {
+    open_with(
+        path,
+        &ReadOptions {
+            limits,
+            ..ReadOptions::default()
+        },
+    )
+}
+
+fn detail<T>(outcome: Result<T, OpenError>) -> Option<Detail> {
+    match outcome {
+        Err(OpenError::Damaged(faults)) => Some(faults[0].detail),
+        Err(OpenError::Unsupported(variant)) => Some(variant.detail),
+        _ => None,
     }
 }
 
@@ -104,12 +115,19 @@ fn views_must_fit_their_storage() {
 fn shared_references_cannot_blow_up() {
     // Each level holds the one below twice: as a tuple, and as a dict.
     for level in [&b"2\x86"[..], b"q\x010}(K\x00h\x01K\x01h\x01u"] {
-        let tree = [b"N", &level.repeat(60)[..]].concat();
+        let tree = [tensor(0, 4, 1), level.repeat(60)].concat();
         assert_eq!(
             detail(read(&beside_a_tensor(&tree))),
             Some(Detail::ResourceManifestBomb)
         );
     }
+}
+
+#[test]
+fn a_huge_tree_without_tensors_is_only_not_compared() {
+    let opened = read(&beside_a_tensor(&[b"N", &b"2\x86".repeat(60)[..]].concat())).unwrap();
+    assert_eq!(opened.skipped, ["x"]);
+    assert!(opened.values.is_empty());
 }
 
 #[test]
@@ -122,13 +140,13 @@ fn a_cycle_is_skipped() {
     );
     assert_eq!(
         read(&beside_a_tensor(b"]q\x01h\x01a")).unwrap().skipped,
-        ["x.0"]
+        ["x"]
     );
 }
 
 #[test]
 fn depth_is_bounded_and_needs_no_stack() {
-    let deep = [&b"N"[..], &[0x85; 500_000]].concat();
+    let deep = [tensor(0, 4, 1), vec![0x85; 500_000]].concat();
     for value in [deep, vec![b'('; 20_000], vec![b'N'; 1_100_000]] {
         assert_eq!(
             detail(read(&beside_a_tensor(&value))),

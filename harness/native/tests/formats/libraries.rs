@@ -31,7 +31,7 @@ fn run(command: &mut Command) {
 fn a_wider_variety_of_real_checkpoints_is_read() {
     let folder = scratch();
     run(python("make_fixtures.py").arg(folder.path()).arg("--wide"));
-    assert_eq!(check_all(folder.path()), 9);
+    assert_eq!(check_all(folder.path()), 10);
     assert_caveat(
         &folder.path().join("zero3-adapter-only/checkpoint"),
         "head.weight",

@@ -4,5 +4,7 @@ mod damage;
 mod detection;
 mod hostile;
 mod libraries;
+mod parts;
+mod ranks;
 mod reading;
 mod support;

@@ -4,8 +4,8 @@ use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{Detail, Error, Limits};
-use reshardcheck_native::{Opened, open};
+use reshardcheck_format::{Detail, Limits};
+use reshardcheck_native::{OpenError, Opened, ReadOptions, Survey, survey};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use zip::write::SimpleFileOptions;
@@ -39,21 +39,41 @@ pub(crate) fn check_all(root: &Path) -> usize {
         .filter(|folder| folder.join("expected.json").exists())
         .collect();
     for folder in &folders {
-        let found = digests(&folder.join("checkpoint"))
-            .unwrap_or_else(|error| panic!("{folder:?}: {error}"));
-        assert_eq!(found, expected_in(folder), "{folder:?}");
+        let expected = expected_in(folder);
+        let options = ReadOptions {
+            optimizer: expected.keys().any(|name| name.ends_with(".exp_avg")),
+            ..ReadOptions::default()
+        };
+        let found = digests_with(&folder.join("checkpoint"), &options);
+        assert_eq!(
+            found.unwrap_or_else(|error| panic!("{folder:?}: {error}")),
+            expected,
+            "{folder:?}"
+        );
     }
     folders.len()
 }
 
+pub(crate) fn surveyed(path: &Path) -> Survey {
+    survey(path, Limits::default()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
+}
+
+pub(crate) fn open_with(path: &Path, options: &ReadOptions) -> Result<Opened, OpenError> {
+    survey(path, options.limits)?.model()?.open(options)
+}
+
 pub(crate) fn opened(path: &Path) -> Opened {
-    open(path, Limits::default()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
+    open_with(path, &ReadOptions::default()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
 }
 
 /// Opens and validates, as `reshardcheck digest` does.
-pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
-    let checkpoint = open(path, Limits::default())?.checkpoint;
-    let tensors = Source::of_checkpoint(path, checkpoint, Limits::default())?.validate(&|_| {})?;
+pub(crate) fn digests(path: &Path) -> Result<Digests, OpenError> {
+    digests_with(path, &ReadOptions::default())
+}
+
+fn digests_with(path: &Path, options: &ReadOptions) -> Result<Digests, OpenError> {
+    let checkpoint = open_with(path, options)?.checkpoint;
+    let tensors = Source::of_checkpoint(path, checkpoint, options.limits)?.validate(&|_| {})?;
     let described = tensors.into_iter().map(|(name, it)| {
         (
             name,
@@ -63,17 +83,31 @@ pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
     Ok(described.collect())
 }
 
+/// Some fault, or the variant that is not read, has this detail and mentions this.
 #[track_caller]
 pub(crate) fn assert_refused(path: &Path, detail: Detail, mention: &str) {
-    match digests(path) {
-        Err(Error::Refused(refusal)) => {
-            assert!(
-                refusal.detail == detail && refusal.message.contains(mention),
-                "{refusal}"
-            );
-        }
+    let refusals = match digests(path) {
+        Err(OpenError::Damaged(faults)) => faults,
+        Err(OpenError::Unsupported(variant)) => vec![variant],
         other => panic!("expected {detail}, got {other:?}"),
-    }
+    };
+    let found = refusals
+        .iter()
+        .any(|it| it.detail == detail && it.message.contains(mention));
+    assert!(found, "no {detail} mentions {mention}: {refusals:#?}");
+}
+
+pub(crate) fn swap(folder: &Path, first: &str, second: &str) {
+    let spare = folder.join("spare");
+    fs::rename(folder.join(first), &spare).unwrap();
+    fs::rename(folder.join(second), folder.join(first)).unwrap();
+    fs::rename(spare, folder.join(second)).unwrap();
+}
+
+/// Copies a file of a fixture, and makes the folders that it goes into.
+pub(crate) fn copy_file(from: &Path, to: &Path) {
+    fs::create_dir_all(to.parent().unwrap()).unwrap();
+    fs::copy(from, to).unwrap();
 }
 
 #[track_caller]
@@ -130,29 +164,35 @@ pub(crate) fn zip_of<'a>(entries: impl IntoIterator<Item = (&'a str, &'a [u8])>)
     zip.finish().unwrap().into_inner()
 }
 
-/// Changes the entry of a `torch.save` file whose name has this ending, and keeps the CRCs right.
-pub(crate) fn edit_entry(path: &Path, ending: &str, change: impl FnOnce(&mut Vec<u8>)) {
+/// The names and the contents of a zip's entries.
+fn zip_entries(path: &Path) -> Vec<(String, Vec<u8>)> {
     let mut zip = ZipArchive::new(fs::File::open(path).unwrap()).unwrap();
     let mut entries = Vec::new();
     for index in 0..zip.len() {
-        let (mut entry, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
+        let mut entry = zip.by_index(index).unwrap();
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).unwrap();
         entries.push((String::from_utf8(entry.name_raw().to_vec()).unwrap(), bytes));
     }
-    change(
-        &mut entries
-            .iter_mut()
-            .find(|(name, _)| name.ends_with(ending))
-            .unwrap()
-            .1,
-    );
-    fs::write(
-        path,
-        zip_of(
-            entries
-                .iter()
-                .map(|(name, bytes)| (name.as_str(), bytes.as_slice())),
-        ),
-    )
-    .unwrap();
+    entries
+}
+
+/// Changes the entry of a `torch.save` file whose name has this ending, and keeps the CRCs right.
+pub(crate) fn edit_entry(path: &Path, ending: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut entries = zip_entries(path);
+    let (_, bytes) = entries
+        .iter_mut()
+        .find(|(name, _)| name.ends_with(ending))
+        .unwrap();
+    change(bytes);
+    let entries = entries
+        .iter()
+        .map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
+    fs::write(path, zip_of(entries)).unwrap();
+}
+
+/// The name of the first entry of a `torch.save` file that has exactly these bytes.
+pub(crate) fn entry_holding(path: &Path, content: &[u8]) -> String {
+    let mut entries = zip_entries(path).into_iter();
+    entries.find(|(_, bytes)| bytes == content).unwrap().0
 }

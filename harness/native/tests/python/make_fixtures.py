@@ -8,33 +8,26 @@ in FOLDER/refused.
 """
 
 import argparse
-import hashlib
-import json
-import multiprocessing
 import os
-import shutil
-import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-os.environ.update(GLOO_SOCKET_IFNAME="lo", DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+os.environ.update(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
 
+import megatron_savers
+import rank_savers
 import savers
-import torch
-import torch._dynamo  # Optimizers import it on first use, which every forked rank would pay for.
-import torch.distributed as dist
 import zero_training
+from fixture_writer import Saver, make
 
-Saver = Callable[[], dict[str, torch.Tensor] | None]
 zero = partial(partial, zero_training.train_and_save)
 
 SMALL: dict[str, tuple[int, Saver]] = {
     "torch-dtypes": (1, savers.torch_dtypes),
     "torch-views": (1, savers.torch_views),
     "torch-no-crc": (1, savers.torch_without_crcs),
-    "hub-safetensors": (1, partial(savers.hub, safetensors=True)),
-    "hub-bin": (1, partial(savers.hub, safetensors=False)),
+    "hub-safetensors": (1, partial(savers.hub, safe=True)),
+    "hub-bin": (1, partial(savers.hub, safe=False)),
     "dcp-mesh": (4, savers.dcp_mesh),
     "dcp-views": (1, savers.dcp_views),
     "dcp-safetensors": (3, savers.dcp_safetensors),
@@ -42,6 +35,23 @@ SMALL: dict[str, tuple[int, Saver]] = {
     "zero1-bf16-optimizer": (2, zero(1, "bf16", fp32_gradients=True)),
     "zero2-bf16-aligned": (2, zero(2, "bf16", parameter_alignment=True)),
     "zero3-bf16": (3, zero(3, "bf16", sub_group_size=12)),
+    "zero2-round-robin": (2, zero(2, "fp32", round_robin_gradients=True)),
+    "moments-zero2": (3, zero(2, "fp32", moments=True)),
+    "moments-zero3": (2, zero(3, "fp32", moments=True, sub_group_size=12)),
+    "universal-zero2": (2, zero(2, "fp32", moments=True, universal=True)),
+    "universal-zero3": (2, zero(3, "fp32", moments=True, universal=True)),
+    "torch-containers": (1, partial(savers.torch_containers, protocol=2)),
+    "torch-containers-5": (1, partial(savers.torch_containers, protocol=5)),
+    "packed": (1, savers.packed_safetensors),
+    "dcp-zstd": (2, partial(savers.dcp_variant, "zstd")),
+    "dcp-inner-safetensors": (2, partial(savers.dcp_variant, "safetensors")),
+    "dcp-no-collectives": (2, partial(savers.dcp_variant, "no-collectives")),
+    "ranks-fsdp2-tp": (4, partial(rank_savers.fsdp2_over_tp, rows=10)),
+    "ranks-placements": (4, rank_savers.dtensor_placements),
+    "ranks-sharded-tensor": (3, rank_savers.sharded_tensors),
+    "megatron-ranks": (2, megatron_savers.rank_files),
+    "megatron-dist": (2, megatron_savers.torch_dist),
+    "meta": (2, megatron_savers.meta_files),
     "refused": (1, savers.refused),
 }
 WIDE: dict[str, tuple[int, Saver]] = {
@@ -50,6 +60,7 @@ WIDE: dict[str, tuple[int, Saver]] = {
     "dcp-safetensors-indexed": (1, savers.dcp_safetensors_indexed),
     "zero1-one-rank": (1, zero(1, "bf16")),
     "zero2-fp16": (2, zero(2, "fp16")),
+    "ranks-fsdp2-tp-uneven": (8, partial(rank_savers.fsdp2_over_tp, rows=9)),
     "zero2-round-robin": (5, zero(2, "fp32", round_robin_gradients=True, parameter_alignment=True)),
     "zero3-one-rank": (1, zero(3, "fp32")),
     "zero3-adapter-only": (2, zero(3, "bf16", adapter_only=True)),
@@ -57,51 +68,14 @@ WIDE: dict[str, tuple[int, Saver]] = {
 }
 
 
-def describe(tensor: torch.Tensor) -> dict[str, object]:
-    plain = tensor.detach().resolve_conj().resolve_neg()
-    plain = plain.clone(memory_format=torch.contiguous_format)
-    digest = hashlib.sha256(bytes(plain.untyped_storage().tolist())).hexdigest()
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return {"dtype": dtype, "shape": list(tensor.shape), "sha256": f"sha256:{digest}"}
-
-
-def run_rank(rank: int, ranks: int, store: str, folder: Path, save: Saver) -> None:
-    # Libraries record the path that they are given, so it is a relative one.
-    os.chdir(folder)
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=ranks)
-    torch.manual_seed(0)
-    tensors = save()
-    if rank == 0 and tensors is not None:
-        lines = [f"{json.dumps(name)}: {json.dumps(describe(tensors[name]))}" for name in sorted(tensors)]
-        Path("expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    dist.barrier()
-
-
-def make(folder: Path, ranks: int, save: Saver) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        start = partial(multiprocessing.get_context("fork").Process, target=run_rank)
-        processes = [start(args=(rank, ranks, f"{scratch}/store", folder, save)) for rank in range(ranks)]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join(timeout=300)
-            if process.exitcode != 0:
-                for other in processes:
-                    other.kill()
-                raise SystemExit(f"{folder.name} failed")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--wide", action="store_true")
-    parser.add_argument("--only", default="", help="make those whose names start with this")
+    parser.add_argument("--only", nargs="*", default=[""], help="make those whose names start with one of these")
     arguments = parser.parse_args()
     for name, (ranks, save) in (WIDE if arguments.wide else SMALL).items():
-        if name.startswith(arguments.only):
+        if name.startswith(tuple(arguments.only)):
             make(arguments.folder.resolve() / name, ranks, save)
 
 

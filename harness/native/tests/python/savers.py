@@ -5,12 +5,15 @@ import collections
 import os
 
 import huggingface_hub
+import numpy as np
+import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 Tensors = dict[str, torch.Tensor]
 
@@ -71,7 +74,27 @@ def torch_views() -> Tensors:
     save_file(state, "state.ckpt")
     flat = {f"views.{name}": tensor for name, tensor in tensors.items()}
     flat |= {f"pair.{outer}.{inner}": shared[inner] for outer in range(2) for inner in range(2)}
+    flat |= {"args.mask": state["args"].mask}
     return flat | {"layers.0.plain": plain, "layers.7.noted": noted, "layers.7.marked": marked}
+
+
+def torch_containers(protocol: int) -> Tensors:
+    module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
+    arrays = {"rows": np.arange(6, dtype=np.int16).reshape(2, 3) * 200, "none": np.zeros((0, 2))}
+    arrays["columns"] = np.asfortranarray(np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3))
+    state = {"model": module, "arrays": arrays, "best": np.float64(0.25), "words": np.array(["a"])}
+    state |= {"by_dtype": {(torch.bfloat16, 1): torch.ones(1)}, "momentum": torch.ones(2).to_sparse()}
+    save_file(state, "state.pt", pickle_protocol=protocol)
+    flat = {f"model.{name}": tensor for name, tensor in module.state_dict().items()}
+    flat |= {f"arrays.{name}": torch.from_numpy(array) for name, array in arrays.items()}
+    return flat | {"by_dtype.(torch.bfloat16, 1)": torch.ones(1)}
+
+
+def packed_safetensors() -> Tensors:
+    tensors = {"packed": torch.randint(0, 256, (2, 3), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}
+    os.mkdir("checkpoint")
+    safetensors.torch.save_file(tensors, "checkpoint/model.fp4.safetensors")
+    return tensors
 
 
 def torch_without_crcs() -> Tensors:
@@ -81,11 +104,11 @@ def torch_without_crcs() -> Tensors:
     return tensors
 
 
-def hub(safetensors: bool) -> Tensors:
+def hub(safe: bool) -> Tensors:
     tensors = {f"layer.{index}.weight": torch.randn(4, 4).to(torch.float16) for index in range(5)}
     os.mkdir("checkpoint")
     huggingface_hub.save_torch_state_dict(
-        dict(tensors), "checkpoint", max_shard_size=64, safe_serialization=safetensors
+        dict(tensors), "checkpoint", max_shard_size=64, safe_serialization=safe
     )
     return tensors
 
@@ -101,6 +124,22 @@ def dcp_mesh() -> Tensors:
     writer = dcp.FileSystemWriter("checkpoint", thread_count=2)
     dcp.save({"model": model, "trainer": {"epoch": 3}}, storage_writer=writer)
     return {f"model.{name}": whole for name, (whole, _) in cuts.items()}
+
+
+def dcp_variant(variant: str) -> Tensors:
+    """With a tuple of tensors, which DCP stores as bytes."""
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    tensors = {"rows": torch.randn(5, 2), "whole": torch.arange(3)}
+    pair = (torch.randn(2), torch.randn(1))
+    state = tensors | {"rows": distribute_tensor(tensors["rows"], mesh, [Shard(0)]), "ema": pair, "step": 7}
+    options = {
+        "zstd": {"_extensions": [ZStandard()]},
+        "safetensors": {"serialization_format": SerializationFormat.SAFETENSORS},
+        "no-collectives": {},
+    }
+    writer = dcp.FileSystemWriter("checkpoint", **options[variant])
+    dcp.save(state, storage_writer=writer, use_collectives=variant != "no-collectives")
+    return tensors | {"ema.0": pair[0], "ema.1": pair[1]}
 
 
 def dcp_views() -> Tensors:
@@ -156,12 +195,8 @@ def refused() -> None:
         "complex128": values.to(torch.complex128),
         "meta": values.to("meta"),
         "subclass": values.as_subclass(Tagged),
-        "DTensor": distribute_tensor(values, init_device_mesh("cpu", (1,)), [Shard(0)]),
+        "Partial": DTensor.from_local(values, init_device_mesh("cpu", (1,)), [Partial()]),
     }
     for name, tensor in tensors.items():
         torch.save({"w": tensor}, f"{name}.pt")
     torch.save({"w": values}, "legacy.pt", _use_new_zipfile_serialization=False)
-    torch.save(torch.nn.Linear(1, 1), "Linear.pt")
-    writer = dcp.FileSystemWriter("SAFETENSORS", serialization_format=SerializationFormat.SAFETENSORS)
-    dcp.save({"w": values}, storage_writer=writer)
-    dcp.save({"w": values}, checkpoint_id="use_collectives", use_collectives=False)

@@ -3,11 +3,13 @@
 import glob
 import importlib
 import os
+import shutil
+import sys
 
 import deepspeed
 import torch
 import torch.distributed as dist
-from deepspeed.utils import safe_get_full_fp32_param
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -31,8 +33,26 @@ class Model(torch.nn.Module):
         return self.head(hidden + self.shift.to(hidden.dtype)).float().square().mean()
 
 
+def make_universal() -> None:
+    """Leaves the universal checkpoint alone in the folder."""
+    from deepspeed.checkpoint import ds_to_universal
+
+    step = "checkpoint/global_step2"
+    sys.argv[1:] = ["--input_folder", step, "--output_folder", f"{step}_universal", "--inject_missing_state"]
+    sys.argv += ["--num_extract_workers", "1", "--num_merge_workers", "1"]
+    ds_to_universal.main(ds_to_universal.parse_arguments())
+    shutil.rmtree(step)
+    os.remove("checkpoint/latest")
+
+
 def train_and_save(
-    stage: int, precision: str, fp32_gradients: bool = False, adapter_only: bool = False, **options: object
+    stage: int,
+    precision: str,
+    fp32_gradients: bool = False,
+    adapter_only: bool = False,
+    moments: bool = False,
+    universal: bool = False,
+    **options: object,
 ) -> dict[str, torch.Tensor]:
     # An optional speed-up that would need a C++ compiler.
     vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
@@ -70,4 +90,13 @@ def train_and_save(
         for name, parameter in model.named_parameters(remove_duplicate=False)
         if parameter.requires_grad
     }
+    if moments and stage < 3:
+        # DeepSpeed links the moments to the parameters before the second group has any.
+        engine.optimizer._relink_hp_params_optimizer_state()
+    for name, parameter in model.named_parameters():
+        if moments and parameter.requires_grad:
+            for moment in ("exp_avg", "exp_avg_sq"):
+                trained[f"{name}.{moment}"] = safe_get_full_optimizer_state(parameter, moment)
+    if universal and dist.get_rank() == 0:
+        make_universal()
     return trained | ({} if adapter_only else {"frozen.weight": frozen}) | dict(model.named_buffers())
