@@ -5,8 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Detail, Error, Suite};
+use reshardcheck_format::{Detail, Suite};
 use reshardcheck_generators::{Recipe, catalog};
+use reshardcheck_native::OpenError;
 use reshardcheck_native::stage::SourceFormat::{self, Dcp, DcpSafetensors, Fsdp, Hf, Zero};
 use reshardcheck_native::stage::{NestError, Staging, StagingError, Unfit};
 
@@ -37,7 +38,7 @@ fn stage_and_read_back(recipe: &Recipe) -> Option<Holding> {
         assert!(is_admitted, "{what}");
         match (digests(staged.path()), damage) {
             (Ok(found), None) => assert_eq!(found, written.oracles(), "{what}"),
-            (Err(Error::Refused(_)), Some(_)) => {}
+            (Err(OpenError::Damaged(_)), Some(_)) => {}
             (outcome, _) => panic!("{what}: {outcome:?}"),
         }
         formats.push(format);

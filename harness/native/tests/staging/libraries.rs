@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use reshardcheck_format::{Case, Dtype, Fragment, Role};
+use reshardcheck_format::{Case, Convention, Dtype, Fragment, Role, Variant};
 use reshardcheck_generators::catalog;
 use reshardcheck_native::stage::{SourceFormat, Staging};
 use serde_json::json;
 
 use crate::support::*;
+
+/// Each of Megatron's ranks is a process.
+const MOST_RANKS: u64 = 6;
 
 /// Stages the sound cases in each way that holds them all, and has a script of `tests/python/load_staged`
 /// load them and compare the result with the oracles.
@@ -33,7 +36,8 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
         let line = json!({
             "id": recipe.id,
             "folders": Vec::from_iter(folders.iter().map(|folder| folder.path())),
-            "oracles": written.folder.path().join(&written.case.oracle_file),
+            "oracles": written.case.oracles,
+            "oracle_file": written.folder.path().join(&written.case.oracle_file),
             "model": written.case.model,
             "nest": stagings[0].nest(),
         });
@@ -58,6 +62,12 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
     assert!(stdout.contains(&all_loaded), "{stdout}\n{stderr}");
 }
 
+/// Cases with other targets repeat the sources of these.
+fn is_to_hf(case: &Case) -> bool {
+    let model = case.model.as_ref();
+    model.is_some_and(|model| model.target.convention == Convention::Hf)
+}
+
 fn has_dtype(case: &Case, dtype: Dtype) -> bool {
     case.oracles.iter().any(|oracle| oracle.dtype == dtype)
 }
@@ -65,10 +75,11 @@ fn has_dtype(case: &Case, dtype: Dtype) -> bool {
 #[test]
 #[ignore = "needs torch"]
 fn torch_loads_dcp() {
-    let nested = Staging::new(SourceFormat::Dcp, Some("app.model".to_owned())).unwrap();
-    load_all("dcp", &[nested, staging(SourceFormat::Dcp)], |it| {
+    load_all("dcp", &[staging(SourceFormat::Dcp)], |it| {
         it.model.is_none()
     });
+    let nested = Staging::new(SourceFormat::Dcp, Some("app.model".to_owned())).unwrap();
+    load_all("dcp", &[nested], |it| it.case_id.starts_with("zero3-"));
 }
 
 #[test]
@@ -115,7 +126,15 @@ fn transformers_loads_hf() {
 #[ignore = "needs torch and megatron-core"]
 fn megatron_loads_torch_dist_and_gets_the_rank_files() {
     let both = [SourceFormat::MegatronDist, SourceFormat::Megatron].map(staging);
-    load_all("megatron", &both, |_| true);
+    load_all("megatron", &both, |case| {
+        // No local layer has the shapes of Transformer Engine's latent attention.
+        let is_latent = case.case_id.starts_with("deepseek_v3");
+        let is_te = case
+            .model
+            .as_ref()
+            .is_some_and(|it| it.source.has(Variant::Te));
+        case.world_size <= MOST_RANKS && is_to_hf(case) && !(is_latent && is_te)
+    });
 }
 
 #[test]

@@ -3,9 +3,10 @@ use std::fs;
 use std::path::Path;
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{Case, Error, Limits, StageAction};
+use reshardcheck_format::{Case, Limits, StageAction};
 use reshardcheck_generators::Recipe;
 use reshardcheck_native::stage::{SourceFormat, Staging, StagingError};
+use reshardcheck_native::{OpenError, ReadOptions, survey};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -64,9 +65,12 @@ impl WrittenCase {
 }
 
 /// Opens and validates, as `reshardcheck digest` does.
-pub(crate) fn digests(path: &Path) -> Result<Digests, Error> {
-    let checkpoint = reshardcheck_native::open(path, Limits::default())?.checkpoint;
-    let tensors = Source::of_checkpoint(path, checkpoint, Limits::default())?.validate(&|_| {})?;
+pub(crate) fn digests(path: &Path) -> Result<Digests, OpenError> {
+    let limits = Limits::default();
+    let opened = survey(path, limits)?
+        .model()?
+        .open(&ReadOptions::default())?;
+    let tensors = Source::of_checkpoint(path, opened.checkpoint, limits)?.validate(&|_| {})?;
     let described = tensors.into_iter();
     Ok(described
         .map(|(name, it)| (name, json!([it.dtype, it.shape, it.sha256])))

@@ -1,1 +1,365 @@
-//! `check`, on healthy and damaged folders.
+//! `check`, on a tiny Llama that each test spoils in its own way.
+
+use std::collections::BTreeMap;
+
+use reshardcheck_format::Digest;
+use reshardcheck_models::ModelConfig;
+use safetensors::tensor::TensorView;
+use serde_json::{Value, json};
+
+use super::{Desk, repository};
+
+struct Export {
+    config: Value,
+    tensors: BTreeMap<String, Filled>,
+}
+
+#[derive(Clone)]
+struct Filled {
+    shape: Vec<usize>,
+    value: f32,
+}
+
+impl Export {
+    fn llama() -> Self {
+        Self::of(json!({
+            "model_type": "llama",
+            "architectures": ["LlamaForCausalLM"],
+            "hidden_size": 8,
+            "intermediate_size": 12,
+            "num_attention_heads": 2,
+            "num_hidden_layers": 3,
+            "vocab_size": 10,
+        }))
+    }
+
+    fn of(config: Value) -> Self {
+        let model = ModelConfig::parse(config.as_object().unwrap()).unwrap();
+        let mut tensors = BTreeMap::new();
+        for (weight, number) in model.weights().iter().zip(1u16..) {
+            let shape = weight.shape.iter().map(|&len| len as usize).collect();
+            let value = number.into();
+            tensors.insert(weight.name.clone(), Filled { shape, value });
+        }
+        Self { config, tensors }
+    }
+
+    fn tensor(&mut self, name: &str) -> &mut Filled {
+        self.tensors.get_mut(name).unwrap()
+    }
+
+    fn remove(&mut self, part_of_name: &str) {
+        self.tensors.retain(|name, _| !name.contains(part_of_name));
+    }
+
+    fn rename(&mut self, rename: impl Fn(&str) -> String) {
+        let renamed = self
+            .tensors
+            .iter()
+            .map(|(name, it)| (rename(name), it.clone()));
+        self.tensors = renamed.collect();
+    }
+
+    fn bytes_of(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u8> {
+        let data = |it: &Filled| it.value.to_le_bytes().repeat(it.shape.iter().product());
+        let wanted = self.tensors.iter().filter(|(name, _)| is_wanted(name));
+        let wanted: Vec<_> = wanted.map(|(name, it)| (name, it, data(it))).collect();
+        let views = wanted.iter().map(|(name, it, bytes)| {
+            (
+                name,
+                TensorView::new(safetensors::Dtype::F32, it.shape.clone(), bytes).unwrap(),
+            )
+        });
+        safetensors::serialize(views, None).unwrap()
+    }
+
+    fn save(&self, desk: &Desk, folder: &str) {
+        desk.write(&format!("{folder}/config.json"), self.config.to_string());
+        desk.write(
+            &format!("{folder}/model.safetensors"),
+            self.bytes_of(|_| true),
+        );
+    }
+
+    /// Each layer in a file of its own, the first with the rest.
+    fn save_sharded(&self, desk: &Desk) {
+        let file_of = |name: &str| {
+            let layer: u8 = name
+                .split('.')
+                .nth(2)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0);
+            format!("model-0000{}-of-00003.safetensors", layer + 1)
+        };
+        let map: BTreeMap<_, _> = self.tensors.keys().map(|it| (it, file_of(it))).collect();
+        for file in map.values() {
+            desk.write(
+                &format!("m/{file}"),
+                self.bytes_of(|name| file_of(name) == *file),
+            );
+        }
+        desk.write(
+            "m/model.safetensors.index.json",
+            json!({"weight_map": map}).to_string(),
+        );
+        desk.write("m/config.json", self.config.to_string());
+    }
+}
+
+fn kinds(desk: &Desk, path: &str) -> Vec<String> {
+    let report = desk.sh(&format!("rc check {path} --json")).json();
+    let findings = report["findings"].as_array().unwrap().iter();
+    findings
+        .map(|it| it["kind"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+#[track_caller]
+fn assert_finds(expected: &[&str], change: impl FnOnce(&mut Export)) {
+    let mut export = Export::llama();
+    change(&mut export);
+    let desk = Desk::new();
+    export.save(&desk, "m");
+    assert_eq!(kinds(&desk, "m"), expected);
+}
+
+#[test]
+fn healthy_variations_raise_nothing() {
+    assert_finds(&[], |_| {});
+    assert_finds(&[], |base_model| {
+        base_model.remove("lm_head");
+        base_model.rename(|name| name.replacen("model.", "", 1));
+    });
+    assert_finds(&[], |classifier| {
+        classifier.config["architectures"] = json!(["LlamaForSequenceClassification"]);
+        classifier.rename(|name| name.replace("lm_head", "score"));
+    });
+    for unsaved in ["lm_head", "embed_tokens"] {
+        assert_finds(&[], |tied| {
+            tied.config["tie_word_embeddings"] = json!(true);
+            tied.remove(unsaved);
+        });
+    }
+    assert_finds(&[], |with_buffers| {
+        let shape = vec![4, 4];
+        let value = f32::NEG_INFINITY;
+        with_buffers
+            .tensors
+            .insert("model.causal_mask".into(), Filled { shape, value });
+        with_buffers.tensor("model.norm.weight").value = 0.0;
+    });
+    assert_finds(&[], |gptq| {
+        let scales = gptq.tensor("model.layers.0.mlp.up_proj.weight").clone();
+        gptq.rename(|name| name.replace("0.mlp.up_proj.weight", "0.mlp.up_proj.qweight"));
+        gptq.tensors
+            .insert("model.layers.0.mlp.up_proj.scales".into(), scales);
+    });
+}
+
+#[test]
+fn a_known_architecture_is_held_to_its_config() {
+    assert_finds(&["missing_tensors"], |it| it.remove("layers.2."));
+    assert_finds(&["missing_tensors"], |it| it.remove("lm_head"));
+    assert_finds(&["missing_tensors"], |it| {
+        it.config["attention_bias"] = json!(true)
+    });
+    assert_finds(&["shape_mismatch"], |it| it.config["vocab_size"] = json!(8));
+    assert_finds(&["spare_layers"], |it| {
+        it.config["num_hidden_layers"] = json!(2)
+    });
+    assert_finds(&["prefixed_names"], |it| {
+        it.rename(|name| format!("_orig_mod.{name}"))
+    });
+    assert_finds(&["tied_head_differs"], |it| {
+        it.config["tie_word_embeddings"] = json!(true)
+    });
+    for shape in [vec![0], vec![40]] {
+        assert_finds(&["ungathered_tensors"], |it| {
+            it.tensor("lm_head.weight").shape = shape
+        });
+    }
+}
+
+#[test]
+fn experts_may_be_stacked_but_not_lost() {
+    let mut config = Export::llama().config;
+    config["model_type"] = json!("mixtral");
+    config["architectures"] = json!(["MixtralForCausalLM"]);
+    config["num_key_value_heads"] = json!(2);
+    config["num_local_experts"] = json!(2);
+    assert_finds(&["missing_tensors"], |it| {
+        *it = Export::of(config.clone());
+        it.remove("2.block_sparse_moe.experts.1.");
+    });
+    assert_finds(&[], |it| {
+        *it = Export::of(config);
+        it.remove("experts");
+        it.rename(|name| name.replace("block_sparse_moe", "mlp"));
+        for layer in 0..3 {
+            for (name, shape) in [
+                ("gate_up_proj", vec![2, 24, 8]),
+                ("down_proj", vec![2, 8, 12]),
+            ] {
+                let name = format!("model.layers.{layer}.mlp.experts.{name}");
+                it.tensors.insert(name, Filled { shape, value: 1.0 });
+            }
+        }
+    });
+}
+
+#[test]
+fn an_unknown_architecture_gets_warnings() {
+    assert_finds(
+        &["empty_tensors", "numbering_gap", "incomplete_layer"],
+        |it| {
+            it.config["model_type"] = json!("novel");
+            it.tensor("lm_head.weight").shape = vec![0];
+            it.remove("layers.1.");
+            it.remove("layers.2.mlp.up_proj");
+        },
+    );
+}
+
+#[test]
+fn a_warning_fails_only_a_strict_check_and_names_its_tensors() {
+    let desk = Desk::new();
+    let mut export = Export::llama();
+    export.tensor("model.layers.1.mlp.up_proj.weight").value = f32::NAN;
+    export.tensor("model.layers.2.mlp.up_proj.weight").value = 0.0;
+    export.save_sharded(&desk);
+    desk.sh("rc check m")
+        .exits(0)
+        .prints("96 NaN values in 1 tensor")
+        .prints("0 errors and 2 warnings");
+    let report = desk.sh("rc check m --strict --json").exits(1).json();
+    assert_eq!(report["sound"], false);
+    assert_eq!(report["unread"], json!([]));
+    assert_eq!(report["parts"][0]["architecture"], "llama");
+    let zeros = &report["findings"][1];
+    assert_eq!(
+        [&zeros["kind"], &zeros["severity"]],
+        ["zero_matrices", "warning"]
+    );
+    assert_eq!(
+        zeros["tensors"],
+        json!(["model.layers.2.mlp.up_proj.weight"])
+    );
+    assert_eq!(zeros["files"], json!(["model-00003-of-00003.safetensors"]));
+}
+
+#[test]
+fn a_damaged_shard_hides_nothing_in_the_others() {
+    let desk = Desk::new();
+    let mut export = Export::llama();
+    export.tensor("lm_head.weight").value = f32::INFINITY;
+    export.save_sharded(&desk);
+    desk.sh("truncate -s -4 m/model-00002* m/config.json && rm m/model-00003*")
+        .exits(0);
+    let expected = [
+        "missing_shard",
+        "truncated_shard",
+        "json_malformed",
+        "not_finite",
+    ];
+    assert_eq!(kinds(&desk, "m"), expected);
+    assert_eq!(
+        kinds(&desk, "m/model-00001-of-00003.safetensors"),
+        ["not_finite"]
+    );
+}
+
+#[test]
+fn a_file_of_zeros_is_named() {
+    let desk = Desk::new();
+    let mut export = Export::llama();
+    for (name, tensor) in &mut export.tensors {
+        if name.contains("layers.1.") {
+            tensor.value = 0.0;
+        }
+    }
+    export.save_sharded(&desk);
+    assert_eq!(kinds(&desk, "m"), ["zero_file"]);
+    desk.sh("rc check m")
+        .prints("model-00002-of-00003.safetensors");
+}
+
+#[test]
+fn a_config_is_read_as_python_and_editors_write_it() {
+    let desk = Desk::new();
+    let mut export = Export::llama();
+    export.config["vocab_size"] = json!(8);
+    export.save(&desk, "m");
+    let config = desk
+        .read("m/config.json")
+        .replacen('{', "{\r\n\"limit\": [0, Infinity],", 1);
+    desk.write("m/config.json", format!("\u{feff}{config}"));
+    assert_eq!(kinds(&desk, "m"), ["shape_mismatch"]);
+}
+
+#[test]
+fn every_step_and_every_part_of_a_run_is_checked() {
+    let desk = Desk::new();
+    let state = repository("harness/native/tests/fixtures/torch-views/checkpoint/state.ckpt");
+    for step in ["run/checkpoint-1", "run/checkpoint-2"] {
+        Export::llama().save(&desk, step);
+        desk.write(
+            &format!("{step}/optimizer.pt"),
+            std::fs::read(&state).unwrap(),
+        );
+    }
+    desk.sh("rc check run").exits(0).prints("in 4 parts");
+    desk.sh("truncate -s 900 run/checkpoint-1/optimizer.pt; rm run/checkpoint-2/model.safetensors")
+        .exits(0);
+    desk.sh("rc check run")
+        .exits(1)
+        .prints("checkpoint-1/optimizer.pt")
+        .prints("checkpoint-2");
+    desk.sh("rc check run/checkpoint-2")
+        .exits(1)
+        .prints("no weights");
+    desk.sh("rc check run/checkpoint-2/optimizer.pt").exits(0);
+    desk.sh("rc check tmp").exits(2);
+}
+
+#[test]
+fn a_blob_of_the_hub_cache_is_held_to_its_name() {
+    let desk = Desk::new();
+    let weights = Export::llama().bytes_of(|_| true);
+    let large = format!(
+        "models--a--b/blobs/{}",
+        hex::encode(Digest::of(&weights).bytes())
+    );
+    // What `git hash-object` gives for these bytes.
+    let small = "models--a--b/blobs/0967ef424bce6791893e9a57bb952f80fd536e93";
+    desk.write(&large, weights);
+    desk.write(small, "{}\n");
+    desk.write("models--a--b/refs/main", "c0ffee");
+    let snapshot = "models--a--b/snapshots/c0ffee";
+    desk.sh(&format!(
+        "mkdir -p {snapshot} && cd {snapshot} && ln -s ../../../{large} model.safetensors \
+         && ln -s ../../../{small} config.json"
+    ))
+    .exits(0);
+    desk.sh("rc check models--a--b --strict").exits(0);
+    desk.flip(&large, 4);
+    desk.write(small, "{ }");
+    desk.sh("rc check models--a--b")
+        .exits(1)
+        .prints("SHA-256")
+        .prints("Git SHA-1");
+}
+
+#[test]
+#[ignore = "needs huggingface_hub and the network"]
+fn a_public_model_is_sound() {
+    let desk = Desk::new();
+    let download = "import huggingface_hub as hub; \
+        hub.snapshot_download('timm/resnet18.a1_in1k', cache_dir='hub', allow_patterns=['*.json', '*.safetensors'])";
+    desk.sh(&format!("\"$RESHARDCHECK_PYTHON\" -c \"{download}\""))
+        .exits(0);
+    let report = desk
+        .sh("rc check hub/models--timm--resnet18.a1_in1k --strict --json")
+        .exits(0)
+        .json();
+    assert_eq!(report["parts"][0]["tensors"], 122);
+}

@@ -1,1 +1,27 @@
-//! Cases staged in real formats.
+//! Model cases staged as each format, with our own `reshard --model` as the converter.
+
+use super::Desk;
+
+#[test]
+fn a_right_converter_passes_every_model_case_that_a_format_holds() {
+    for format in [
+        "hf",
+        "fsdp",
+        "zero",
+        "dcp",
+        "megatron",
+        "megatron-dist",
+        "meta",
+    ] {
+        let desk = Desk::new();
+        let verdicts = desk.verdicts(&format!(
+            "--suite models --source-format {format} -- \"$RESHARDCHECK\" reshard --model {{source}} {{output}}"
+        ));
+        let passed = verdicts.iter().filter(|it| *it == "pass").count();
+        let failed = verdicts
+            .iter()
+            .filter(|it| *it != "pass" && *it != "unsupported");
+        assert_eq!(failed.count(), 0, "{format}: {}", desk.read("report.json"));
+        assert!(passed >= 2, "{format}");
+    }
+}

@@ -82,10 +82,12 @@ pub(super) fn device_mesh(mesh: FsdpMesh, rank: u64, saver: &mut Saver) -> Liter
     Literal::Shared(0, Rc::new(mesh))
 }
 
+/// torch spells an axis of one rank with no sizes at all, and compares meshes by their spelling.
 fn flat_layout(axis: &MeshAxis) -> Literal {
+    let len = usize::from(axis.size > 1);
     let attributes = [
-        ("shape", Literal::counts(&[axis.size])),
-        ("stride", Literal::counts(&[axis.stride])),
+        ("shape", Literal::counts(&[axis.size][..len])),
+        ("stride", Literal::counts(&[axis.stride][..len])),
     ];
     Literal::object(LAYOUT, "_FlatLayout", attributes)
 }

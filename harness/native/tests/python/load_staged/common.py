@@ -7,7 +7,8 @@ from safetensors.torch import load_file
 
 
 def oracles(case):
-    return load_file(case["oracles"])
+    stored = load_file(case["oracle_file"])
+    return {oracle["logical_tensor_id"]: stored[oracle["payload_key"]] for oracle in case["oracles"]}
 
 
 def bits(tensor):

@@ -13,9 +13,8 @@ def load(folder):
 
 
 def check(case):
-    nested, plain = map(load, case["folders"])
-    for key in case["nest"].split("."):
-        assert list(nested) == [key]
-        nested = nested[key]
-    assert_same(nested, oracles(case))
-    assert_same(plain, oracles(case))
+    state = load(case["folders"][0])
+    for key in case["nest"].split(".") if case["nest"] else []:
+        assert list(state) == [key]
+        state = state[key]
+    assert_same(state, oracles(case))

@@ -1,17 +1,17 @@
 import json
-import shutil
-import tempfile
+import logging
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from load_staged.common import assert_same, on_ranks, oracles
-from load_staged.hf import check_model
+from load_staged.hf import assert_is_model, state_of
 
+# It warns of each mesh that is loaded outside its ranks.
+logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
 meshes_gathered = set()
 
 
@@ -50,10 +50,7 @@ def check(case):
     states = [torch.load(path, weights_only=False) for path in paths]
     wholes = merged(states)
     if case["model"]:
-        with tempfile.TemporaryDirectory() as export:
-            shutil.copy(folder / "huggingface/config.json", export)
-            save_file(wholes, Path(export, "model.safetensors"), {"format": "pt"})
-            check_model(export, case)
+        assert_is_model(state_of(wholes, folder / "huggingface/config.json"), case)
     else:
         assert_same(wholes, oracles(case))
     mesh = next((value.device_mesh for value in states[0].values() if isinstance(value, DTensor)), None)

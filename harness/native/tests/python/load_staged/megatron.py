@@ -6,22 +6,27 @@ import re
 from pathlib import Path
 
 import torch
+from torch.distributed.checkpoint import FileSystemReader
 
 from load_staged.common import assert_same, on_ranks
 
 # Stand-ins for a GPU and its compiler.
 torch.jit.script = lambda function, *_, **__: function
+torch.Tensor.cuda = lambda tensor, *_, **__: tensor
 torch.cuda.synchronize = lambda *_: None
 torch.cuda.current_device = lambda: "cpu"
 
 from megatron.core import dist_checkpointing, parallel_state  # noqa: E402 - it scripts functions as it is imported
 from megatron.core.models.gpt import GPTModel  # noqa: E402
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec  # noqa: E402
+from megatron.core.transformer import multi_latent_attention  # noqa: E402
+from megatron.core.transformer.identity_op import IdentityOp  # noqa: E402
 from megatron.core.transformer.moe import grouped_gemm_util  # noqa: E402
 from megatron.core.transformer.transformer_config import MLATransformerConfig, TransformerConfig  # noqa: E402
 
 importlib.import_module("megatron.core.dist_checkpointing.strategies.torch")
 grouped_gemm_util.assert_grouped_gemm_is_available = lambda: None
+multi_latent_attention.TELinear = type("Absent", (), {})
 
 # Transformer Engine needs a GPU, so local layers stand in for its own.
 LOCAL_NAMES = [
@@ -50,10 +55,11 @@ def build(args, stage):
     config = kind(**settings)
     stage = stage if args.virtual_pipeline_model_parallel_size else None
     block = get_gpt_decoder_block_spec(config, use_transformer_engine=False, normalization=args.normalization, vp_stage=stage)
-    if args.transformer_impl != "local":
-        for layer in block.layer_specs:
-            if hasattr(layer.submodules.mlp.submodules, "experts"):
-                layer.submodules.sharded_state_dict_keys_map.pop("pre_mlp_layernorm.", None)
+    for layer in block.layer_specs:
+        # It has no weights, and the local one does not take latent attention.
+        layer.submodules.self_attention.submodules.core_attention = IdentityOp
+        if args.transformer_impl != "local" and hasattr(layer.submodules.mlp.submodules, "experts"):
+            layer.submodules.sharded_state_dict_keys_map.pop("pre_mlp_layernorm.", None)
     return GPTModel(
         config,
         block,
@@ -87,13 +93,18 @@ def weights(state):
     return renamed
 
 
+def keys_of_all_ranks(sharded):
+    """Megatron's own strict load cannot read the metadata of this release of torch."""
+    values = [value for state in sharded.values() for value in state.values()]
+    keys = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(keys, {getattr(value, "unique_key", value.key) for value in values})
+    return set().union(*keys)
+
+
 def check(case):
     distributed, by_rank = (Path(folder, "iter_0000001") for folder in case["folders"])
     args = dist_checkpointing.load_common_state_dict(str(distributed))["args"]
-    if args.multi_latent_attention and args.transformer_impl != "local":
-        # No local layer has the shapes of this one, so only its tensors are listed.
-        assert dist_checkpointing.load_tensors_metadata(str(distributed))
-        return
+    stored = set(FileSystemReader(distributed).read_metadata().state_dict_metadata)
     stages = args.virtual_pipeline_model_parallel_size
 
     def load(_):
@@ -107,7 +118,8 @@ def check(case):
         )
         models = {f"model{stage if stages else ''}": build(args, stage) for stage in range(stages or 1)}
         sharded = {entry: model.sharded_state_dict() for entry, model in models.items()}
-        loaded = dist_checkpointing.load(sharded, str(distributed), strict="raise_all")
+        assert keys_of_all_ranks(sharded) == stored
+        loaded = dist_checkpointing.load(sharded, str(distributed))
         staged = torch.load(by_rank / rank_folder(args) / "model_optim_rng.pt", weights_only=False)
         for entry, model in models.items():
             missing = model.load_state_dict(loaded[entry], strict=False).missing_keys

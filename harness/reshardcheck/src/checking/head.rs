@@ -1,0 +1,54 @@
+//! A head that the config ties to the embedding, and that is stored with other values.
+
+use reshardcheck_compare::CheckpointReader;
+use reshardcheck_support::SystemError;
+use reshardcheck_support::text::quoted;
+
+use super::finding::{CheckCause, CheckFinding};
+use super::names;
+use super::values::ValueTally;
+
+/// A model of several towers has several embeddings, and the head may be any one's.
+pub(super) fn differing_head(
+    reader: &CheckpointReader,
+    tallies: &[ValueTally],
+) -> Result<Option<CheckFinding>, SystemError> {
+    let tensors = &reader.checkpoint().tensors;
+    let is_weight = |&index: &usize| {
+        let tensor = &tensors[index];
+        tallies[index].is_read()
+            && tensor.dtype.is_float()
+            && !names::is_optimizer_state(&tensor.name)
+    };
+    let weights = (0..tensors.len()).filter(is_weight);
+    let Some(head) = weights
+        .clone()
+        .find(|&it| names::is_head(&tensors[it].name))
+    else {
+        return Ok(None);
+    };
+    let mut differing = None;
+    for embedding in weights.filter(|&it| names::is_embedding(&tensors[it].name)) {
+        // One of the two may be quantised, or kept in a wider dtype.
+        let is_alike = tensors[embedding].dtype == tensors[head].dtype
+            && tensors[embedding].shape == tensors[head].shape;
+        if !is_alike {
+            continue;
+        }
+        if reader.values(head).equals(&reader.values(embedding))? {
+            return Ok(None);
+        }
+        differing.get_or_insert(embedding);
+    }
+    Ok(differing.map(|embedding| {
+        let pair = [&tensors[head].name, &tensors[embedding].name];
+        let message = format!(
+            "the config ties the head to the embedding, but {} differs from {}",
+            quoted(pair[0]),
+            quoted(pair[1])
+        );
+        CheckCause::TiedHeadDiffers
+            .because(message)
+            .of_tensors(&pair)
+    }))
+}
