@@ -13,13 +13,13 @@ use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
 
 #[derive(Clone, Debug)]
-pub struct Conversion {
+pub struct ModelConversion {
     pub(super) config: Arc<ModelConfig>,
     pub(super) source: Arrangement,
     pub(super) target: Arrangement,
 }
 
-impl Conversion {
+impl ModelConversion {
     /// Fails if either side cannot hold the model.
     pub fn new(
         config: ModelConfig,

@@ -8,7 +8,7 @@ mod shrink;
 mod sketch;
 mod specimen;
 
-pub use conversion::Conversion;
+pub use conversion::ModelConversion;
 pub use sketch::{ModelDraw, ModelDraws, ModelSketch};
 
 use crate::recipe::Recipe;

@@ -4,7 +4,7 @@ use reshardcheck_format::{Arrangement, Convention};
 use reshardcheck_models::Size::{self, *};
 use reshardcheck_models::{ModelError, Sizes, vocabulary_step};
 
-use super::conversion::Conversion;
+use super::conversion::ModelConversion;
 
 /// Each is chosen in turn, as small as those before it allow.
 const ORDER: [Size; 15] = [
@@ -64,7 +64,7 @@ struct Search {
     attempts: u64,
 }
 
-impl Conversion {
+impl ModelConversion {
     /// The same conversion of a model of a few thousand elements.
     pub fn shrunk(&self) -> Result<Self, ModelError> {
         let real = *self.config.sizes();
@@ -241,7 +241,8 @@ mod tests {
 
     fn shrunk(config: Value, source: &str, target: &str) -> Sizes {
         let config = ModelConfig::parse(config.as_object().unwrap()).unwrap();
-        let conversion = Conversion::new(config, source.parse().unwrap(), target.parse().unwrap());
+        let conversion =
+            ModelConversion::new(config, source.parse().unwrap(), target.parse().unwrap());
         let tiny = conversion.unwrap().shrunk().unwrap();
         assert!(tiny.recipe("tiny", "").elements() < 200_000);
         *tiny.config.sizes()

@@ -11,7 +11,7 @@ use reshardcheck_models::{ModelConfig, Size, Sizes, model_types};
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
-use super::conversion::Conversion;
+use super::conversion::ModelConversion;
 use super::damage::KINDS;
 use crate::recipe::Recipe;
 use crate::sketch::simpler_values;
@@ -187,7 +187,7 @@ impl ModelSketch {
     }
 
     /// `None` if a convention lacks the architecture, or cannot hold these sizes.
-    fn conversion(&self) -> Option<Conversion> {
+    fn conversion(&self) -> Option<ModelConversion> {
         let model_type = model_types()[self.architecture];
         let mut source = self.source.arrangement(true);
         let mut target = self.target.arrangement(false);
@@ -203,7 +203,7 @@ impl ModelSketch {
         }
         self.source
             .lengthen_first_stage(&mut source, sizes[Size::Layers]);
-        Conversion::new(config, source, target).ok()
+        ModelConversion::new(config, source, target).ok()
     }
 
     fn flags(&self, plain: &ModelConfig) -> Map<String, serde_json::Value> {

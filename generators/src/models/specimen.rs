@@ -6,7 +6,7 @@ use reshardcheck_format::{Arrangement, Convention};
 use reshardcheck_models::{ModelConfig, Size, Sizes, Weight};
 use serde_json::{Map, Value};
 
-use super::conversion::Conversion;
+use super::conversion::ModelConversion;
 use crate::recipe::Recipe;
 use crate::values::Values;
 
@@ -30,16 +30,12 @@ struct Route {
 }
 
 /// No two of its sizes are equal unless they must be, so that a mix-up shows.
-pub(super) fn specimen(
-    model_type: &'static str,
-    tag: &'static str,
-    purpose: &'static str,
-) -> Specimen {
+pub(super) fn specimen(model_type: &'static str, tag: &'static str) -> Specimen {
     use Size::*;
     let plain = Specimen {
         model_type,
         tag,
-        purpose,
+        purpose: "",
         sizes: Sizes::default(),
         flags: Map::new(),
         values: |_, _| Values::Weights,
@@ -64,6 +60,11 @@ pub(super) fn specimen(
 }
 
 impl Specimen {
+    /// What about it a converter can get wrong.
+    pub(super) fn because(self, purpose: &'static str) -> Self {
+        Self { purpose, ..self }
+    }
+
     pub(super) fn sized(mut self, sizes: &[(Size, u64)]) -> Self {
         for &(size, value) in sizes {
             self.sizes[size] = value;
@@ -128,8 +129,11 @@ impl Specimen {
         let config = ModelConfig::new(self.model_type, &self.sizes, &self.flags);
         let config = Arc::new(config.expect("a specimen's config is sound"));
         let recipe = |route: &Route| {
-            let conversion =
-                Conversion::unchecked(Arc::clone(&config), side(route.source), side(route.target));
+            let conversion = ModelConversion::unchecked(
+                Arc::clone(&config),
+                side(route.source),
+                side(route.target),
+            );
             let description = format!("{}: {}.", conversion.summary(), self.purpose);
             let id = conversion.tagged_id(self.tag);
             (conversion.recipe_holding(&id, &description, self.values)).filed(family(&conversion))
@@ -147,7 +151,7 @@ fn side(text: &str) -> Arrangement {
 }
 
 /// Named for the side that is not `hf`, or for the source.
-fn family(conversion: &Conversion) -> &'static str {
+fn family(conversion: &ModelConversion) -> &'static str {
     let convention = match conversion.source.convention {
         Convention::Hf => conversion.target.convention,
         other => other,

@@ -12,13 +12,14 @@ use crate::error::ModelError;
 use crate::fields;
 use crate::module::{Module, Parameter, Scope};
 use crate::packing::packed_shape;
-use crate::rule::{Address, KeyRule};
+use crate::rule::{KeyAddress, KeyRule};
 use crate::size::{Size, Sizes};
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// Layers times experts. The largest open models have under 25,000.
 const MOST_EXPERTS: u64 = 1 << 18;
 const MOST_HEAD_ROWS: u64 = 1 << 24;
+const MOST_HEADS: u64 = 1 << 10;
 const MOST_LAYERS: u64 = 1 << 14;
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ pub struct ModelConfig {
     /// The rule by which transformers saves each module of this model.
     saved_by: HashMap<Module, KeyRule>,
     weights: Vec<Weight>,
-    weight_of: HashMap<(Module, Address), usize>,
+    weight_of: HashMap<(Module, KeyAddress), usize>,
 }
 
 /// One tensor that transformers saves. A tied model has none for its head.
@@ -139,12 +140,12 @@ impl ModelConfig {
     }
 
     pub fn embedding_name(&self) -> String {
-        self.saved_by[&Module::Embedding].key_at(Address::TOP)
+        self.saved_by[&Module::Embedding].key_at(KeyAddress::TOP)
     }
 
     /// The name that the head has, or would have if it were not tied.
     pub fn head_name(&self) -> String {
-        self.saved_by[&Module::Head].key_at(Address::TOP)
+        self.saved_by[&Module::Head].key_at(KeyAddress::TOP)
     }
 
     /// Whether any layer of the model can have the module.
@@ -157,7 +158,7 @@ impl ModelConfig {
     }
 
     /// The index of the weight that holds a module. That of a tied head is the embedding's.
-    pub(crate) fn weight_of(&self, module: Module, address: Address) -> Option<usize> {
+    pub(crate) fn weight_of(&self, module: Module, address: KeyAddress) -> Option<usize> {
         let module = match module {
             Module::Head if self.is_tied => Module::Embedding,
             other => other,
@@ -207,7 +208,7 @@ impl ModelConfig {
                 if parameter == Parameter::Bias && !self.has_bias(rule.modules[0]) {
                     continue;
                 }
-                let address = Address {
+                let address = KeyAddress {
                     layer,
                     expert,
                     parameter,
@@ -234,6 +235,7 @@ fn check_sizes(sizes: &Sizes) -> Result<(), ModelError> {
     let layers = sizes[Size::Layers];
     for (what, count, limit) in [
         ("the number of layers", layers, MOST_LAYERS),
+        ("the number of heads", heads, MOST_HEADS),
         (
             "layers times experts",
             layers * sizes[Size::Experts],

@@ -47,7 +47,7 @@ impl AxisCut {
     #[must_use]
     pub fn and(mut self, start: u64, len: u64, share: Share) -> Self {
         let each = len.div_ceil(share.of);
-        let edge = |index: u64| start + (index * each).min(len);
+        let edge = |index: u64| start + index.saturating_mul(each).min(len);
         self.stretches
             .push(edge(share.index)..edge(share.index + 1));
         self

@@ -38,7 +38,7 @@ pub use module::{Module, Parameter};
 pub use pieces::pieces;
 pub use rank_file::{RankFile, RankPlace, RankTensor, world_size};
 pub use ranks::arrange;
-pub use rule::{Address, KeyRule};
+pub use rule::{KeyAddress, KeyRule};
 pub use settings::{megatron_args, meta_params};
 pub use size::{Size, Sizes};
 pub use whole::{WholeTensor, tensor_parallel_cut};

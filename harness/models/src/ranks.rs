@@ -13,7 +13,7 @@ use crate::error::ModelError;
 use crate::fit::{check_fit, padded_vocabulary, stage_layers};
 use crate::module::{Division, Module, Parameter, Scope};
 use crate::rank_file::{RankFile, RankPlace, RankTensor, places};
-use crate::rule::{Address, KeyRule, Packing};
+use crate::rule::{KeyAddress, KeyRule, Packing};
 use crate::size::Size;
 use crate::whole::{WholeTensor, tensor_parallel_cut};
 
@@ -104,10 +104,10 @@ impl RankWriter<'_> {
     fn rules_for(&self, layer: Option<u64>, is_wanted: impl Fn(Module) -> bool) -> Vec<&KeyRule> {
         let is_there = |module: Module| {
             let expert = module.is_expert().then_some(0);
-            let address = Address {
+            let address = KeyAddress {
                 layer,
                 expert,
-                ..Address::TOP
+                ..KeyAddress::TOP
             };
             self.config.weight_of(module, address).is_some()
         };
@@ -166,7 +166,7 @@ impl RankWriter<'_> {
         tensors
     }
 
-    fn addresses(&self, rule: &KeyRule, layer: Option<u64>) -> Vec<Address> {
+    fn addresses(&self, rule: &KeyRule, layer: Option<u64>) -> Vec<KeyAddress> {
         let experts = match rule.modules[0].is_expert() && !rule.has_expert_axis() {
             true => self.experts().map(Some).collect(),
             false => vec![None],
@@ -176,7 +176,7 @@ impl RankWriter<'_> {
             let parameters = Parameter::BOTH
                 .into_iter()
                 .filter(|&parameter| rule.can_hold(parameter));
-            addresses.extend(parameters.map(|parameter| Address {
+            addresses.extend(parameters.map(|parameter| KeyAddress {
                 layer,
                 expert,
                 parameter,
@@ -185,7 +185,7 @@ impl RankWriter<'_> {
         addresses
     }
 
-    fn key(&self, rule: &KeyRule, mut address: Address, virtual_stage: u64) -> String {
+    fn key(&self, rule: &KeyRule, mut address: KeyAddress, virtual_stage: u64) -> String {
         if self.arrangement.convention == Convention::Megatron {
             address.layer = address
                 .layer
@@ -239,7 +239,12 @@ impl RankWriter<'_> {
     }
 
     /// `None` for a bias that the model lacks.
-    fn tensor(&self, rule: &KeyRule, address: Address, virtual_stage: u64) -> Option<RankTensor> {
+    fn tensor(
+        &self,
+        rule: &KeyRule,
+        address: KeyAddress,
+        virtual_stage: u64,
+    ) -> Option<RankTensor> {
         let Self {
             config,
             arrangement,

@@ -42,13 +42,13 @@ pub(crate) enum Packing {
 
 /// What fills the placeholders of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
+pub struct KeyAddress {
     pub layer: Option<u64>,
     pub expert: Option<u64>,
     pub parameter: Parameter,
 }
 
-impl Address {
+impl KeyAddress {
     /// That of a weight outside the layers.
     pub(crate) const TOP: Self = Self {
         layer: None,
@@ -159,7 +159,7 @@ impl KeyRule {
         axes.checked_sub(from_the_end)
     }
 
-    pub fn key_at(&self, address: Address) -> String {
+    pub fn key_at(&self, address: KeyAddress) -> String {
         let number = |number: Option<u64>| number.unwrap_or_default().to_string();
         (self.key.replace("{L}", &number(address.layer)))
             .replace("{E}", &number(address.expert))
@@ -167,8 +167,8 @@ impl KeyRule {
     }
 
     /// The inverse of [`Self::key_at`].
-    pub fn address_of(&self, key: &str) -> Option<Address> {
-        let mut address = Address::TOP;
+    pub fn address_of(&self, key: &str) -> Option<KeyAddress> {
+        let mut address = KeyAddress::TOP;
         let mut template = &*self.key;
         let mut rest = key;
         while let Some((literal, after)) = template.split_once('{') {
@@ -208,7 +208,7 @@ mod tests {
     #[test]
     fn a_key_gives_its_address_back() {
         let rule = rule("layers.{L}.fc2.{P}{E}", &[Module::ExpertDown]);
-        let address = Address {
+        let address = KeyAddress {
             layer: Some(10),
             expert: Some(0),
             parameter: Parameter::Bias,

@@ -7,7 +7,7 @@ use crate::config::ModelConfig;
 use crate::cut::{AxisCut, Share};
 use crate::module::{Module, Parameter};
 use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
-use crate::rule::{Address, KeyRule, Packing};
+use crate::rule::{KeyAddress, KeyRule, Packing};
 use crate::size::Size;
 
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct WholeTensor {
 /// One layer's or one expert's place along the leading axes of a tensor.
 struct Slab {
     index: Vec<u64>,
-    address: Address,
+    address: KeyAddress,
 }
 
 impl WholeTensor {
@@ -32,7 +32,7 @@ impl WholeTensor {
     pub fn new(
         config: &ModelConfig,
         rule: &KeyRule,
-        address: Address,
+        address: KeyAddress,
         pairs_rotary_rows: bool,
     ) -> Option<Self> {
         let mut modules = rule.modules.to_vec();
@@ -170,7 +170,7 @@ pub fn tensor_parallel_cut(
     Some(cut)
 }
 
-fn slabs(config: &ModelConfig, rule: &KeyRule, address: Address) -> Vec<Slab> {
+fn slabs(config: &ModelConfig, rule: &KeyRule, address: KeyAddress) -> Vec<Slab> {
     let along = |has_axis: bool, size: Size| -> Vec<Option<u64>> {
         match has_axis {
             true => (0..config.size(size)).map(Some).collect(),
@@ -182,7 +182,7 @@ fn slabs(config: &ModelConfig, rule: &KeyRule, address: Address) -> Vec<Slab> {
         for expert in along(rule.has_expert_axis(), Size::Experts) {
             slabs.push(Slab {
                 index: layer.into_iter().chain(expert).collect(),
-                address: Address {
+                address: KeyAddress {
                     layer: layer.or(address.layer),
                     expert: expert.or(address.expert),
                     ..address

@@ -7,7 +7,7 @@ mod vllm;
 use reshardcheck_format::Convention;
 
 use crate::config::ModelConfig;
-use crate::rule::{Address, KeyRule};
+use crate::rule::{KeyAddress, KeyRule};
 
 /// A convention's rules.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ impl KeyRules {
     }
 
     /// The rules that have this key, in any variant.
-    pub fn matching(&self, key: &str) -> impl Iterator<Item = (&KeyRule, Address)> {
+    pub fn matching(&self, key: &str) -> impl Iterator<Item = (&KeyRule, KeyAddress)> {
         let rules = self.rules.iter();
         rules.filter_map(move |rule| Some((rule, rule.address_of(key)?)))
     }

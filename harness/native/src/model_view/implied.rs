@@ -1,11 +1,12 @@
-//! The config that Megatron's `args` or Meta's `params.json` amount to, for when there is no `config.json`.
+//! What Megatron's `args` and Meta's `params.json` say of the model.
 
-use reshardcheck_models::{ModelConfig, Size, Sizes};
+use reshardcheck_models::{ModelConfig, Module, Size, Sizes};
 use serde_json::{Map, Value};
 
+use super::findings::ViewError;
 use crate::opened::Opened;
 
-/// `None` if the part has neither, or if they lack a size.
+/// The config that they amount to. `None` if the part has neither, or if they lack a size.
 pub fn implied_config(opened: &Opened) -> Option<ModelConfig> {
     from_megatron(&opened.args).or_else(|| from_meta(opened))
 }
@@ -116,4 +117,29 @@ fn from_meta(opened: &Opened) -> Option<ModelConfig> {
         .with(Size::Intermediate, rows("layers.0.feed_forward.w1.weight")?)
         .with(Size::Vocabulary, rows("tok_embeddings.weight")?);
     ModelConfig::new("llama", &sizes, &Map::new()).ok()
+}
+
+/// Fails on the flags under which Megatron's numbers are not Hugging Face's.
+pub(super) fn megatron_pairs_rotary_rows(
+    opened: &Opened,
+    config: &ModelConfig,
+) -> Result<bool, ViewError> {
+    let is_set = |flag: &str| opened.args.get(flag) == Some(&Value::Bool(true));
+    let mut shifted_norms = ["apply_layernorm_1p", "layernorm_zero_centered_gamma"].into_iter();
+    if let Some(flag) = shifted_norms.find(|flag| is_set(flag)) {
+        return Err(ViewError::OtherMeaning { flag });
+    }
+    let flag = "rotary_interleaved";
+    let rotated = opened
+        .args
+        .get("rotary_percent")
+        .and_then(Value::as_f64)
+        .unwrap_or(1.0);
+    let rotates_whole_heads = rotated >= 1.0
+        && config.has_module(Module::Key)
+        && config.size(Size::HeadDim).is_multiple_of(2);
+    if is_set(flag) && !rotates_whole_heads {
+        return Err(ViewError::OtherMeaning { flag });
+    }
+    Ok(is_set(flag))
 }

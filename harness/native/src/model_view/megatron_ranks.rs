@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_format::{Detail, Refusal, row_major_strides};
-use reshardcheck_models::{Address, AxisCut, KeyRule, KeyRules, Module, Share};
+use reshardcheck_models::{AxisCut, KeyAddress, KeyRule, KeyRules, Module, Share};
 use serde_json::Value;
 
 use super::rank_tensor::{Joiner, Origin};
@@ -148,7 +148,7 @@ impl RankReader<'_> {
         rules: &'r KeyRules,
         key: &str,
         held: &Held,
-    ) -> Option<(&'r KeyRule, Address)> {
+    ) -> Option<(&'r KeyRule, KeyAddress)> {
         let (first, address) = rules.matching(key).next()?;
         let latent_width = || {
             let up = self.rank.tensors.get(&key.replace("_down_", "_up_"))?;
@@ -187,7 +187,7 @@ impl RankReader<'_> {
         (is_plain && stored.elements() == elements).then_some(held)
     }
 
-    fn origin(&self, rule: &KeyRule, address: Address, held: &Held) -> Origin {
+    fn origin(&self, rule: &KeyRule, address: KeyAddress, held: &Held) -> Origin {
         let sizes = &self.set.sizes;
         let mut origin = Origin::copy_of(held);
         if rule.has_expert_axis() && !origin.shape.is_empty() {

@@ -9,6 +9,7 @@ mod join;
 mod megatron_ranks;
 mod names;
 mod rank_tensor;
+mod tied_head;
 mod view;
 
 pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError, WrongSize, wrong_sizes};

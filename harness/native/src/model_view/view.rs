@@ -1,13 +1,15 @@
 //! From a convention's whole tensors to those that transformers saves.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use reshardcheck_format::{Checkpoint, Chunk, Convention, LogicalTensor, Region};
-use reshardcheck_models::{KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention};
-use serde_json::Value;
+use reshardcheck_format::{Checkpoint, Chunk, Convention, LogicalTensor};
+use reshardcheck_models::{KeyRules, ModelConfig, Module, WholeTensor, check_convention};
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
+use super::implied::megatron_pairs_rotary_rows;
 use super::names::{Naming, is_no_weight, unwrapped};
+use super::tied_head::add_tied_head;
+use crate::builder::mark_replicas;
 use crate::opened::Opened;
 
 #[derive(Clone, Debug)]
@@ -120,7 +122,7 @@ impl<'a> Viewer<'a> {
         }
         match self.place(tensor, unwrapped, chunks) {
             Ok(()) if unwrapped == tensor.name && self.naming.prefix.is_empty() => {}
-            Ok(()) => drop(self.view.wrapped.get_or_insert_with(|| tensor.name.clone())),
+            Ok(()) => self.view.wrapped = Some(tensor.name.clone()),
             Err(reason) => {
                 let name = tensor.name.clone();
                 self.pass_through(&name, tensor, chunks);
@@ -140,19 +142,7 @@ impl<'a> Viewer<'a> {
             return self.place_misshapen(&whole, tensor, chunks);
         }
         let weights = self.config.weights();
-        for known in whole
-            .blocks
-            .iter()
-            .filter_map(|block| self.tensor_of[block.weight].map(|index| (block.weight, index)))
-        {
-            let LogicalTensor { dtype, shape, .. } = &self.view.checkpoint.tensors[known.1];
-            if *dtype != tensor.dtype {
-                return Err(UnaccountedReason::OtherDtype(*dtype));
-            }
-            if *shape != weights[known.0].shape {
-                return Err(other_shape(&tensor.shape, shape));
-            }
-        }
+        self.check_against_earlier(&whole, tensor)?;
         let tensors = &mut self.view.checkpoint.tensors;
         for block in &whole.blocks {
             self.tensor_of[block.weight].get_or_insert_with(|| {
@@ -180,6 +170,27 @@ impl<'a> Viewer<'a> {
                     region: block.region,
                     ..chunk.clone()
                 }));
+            }
+        }
+        Ok(())
+    }
+
+    /// A tied head, or a second half, must be of the same kind as what already holds its weight.
+    fn check_against_earlier(
+        &self,
+        whole: &WholeTensor,
+        tensor: &LogicalTensor,
+    ) -> Result<(), UnaccountedReason> {
+        for block in &whole.blocks {
+            let Some(index) = self.tensor_of[block.weight] else {
+                continue;
+            };
+            let earlier = &self.view.checkpoint.tensors[index];
+            if earlier.dtype != tensor.dtype {
+                return Err(UnaccountedReason::OtherDtype(earlier.dtype));
+            }
+            if earlier.shape != self.config.weights()[block.weight].shape {
+                return Err(other_shape(&tensor.shape, &earlier.shape));
             }
         }
         Ok(())
@@ -252,7 +263,7 @@ impl<'a> Viewer<'a> {
         self.view.missing = absent.map(|(weight, _)| weight.name.clone()).collect();
         add_tied_head(&mut self.view.checkpoint, self.head_chunks);
         keep_names_apart(&mut self.view.checkpoint.tensors, &self.tensor_of);
-        crate::builder::mark_replicas(&mut self.view.checkpoint.chunks);
+        mark_replicas(&mut self.view.checkpoint.chunks);
         self.view
     }
 }
@@ -262,66 +273,6 @@ fn other_shape(shape: &[u64], expected: &[u64]) -> UnaccountedReason {
         shape: shape.to_vec(),
         expected: expected.to_vec(),
     }
-}
-
-/// Fails on the flags under which Megatron's numbers are not Hugging Face's.
-fn megatron_pairs_rotary_rows(opened: &Opened, config: &ModelConfig) -> Result<bool, ViewError> {
-    let is_set = |flag: &str| opened.args.get(flag) == Some(&Value::Bool(true));
-    let mut shifted_norms = ["apply_layernorm_1p", "layernorm_zero_centered_gamma"].into_iter();
-    if let Some(flag) = shifted_norms.find(|flag| is_set(flag)) {
-        return Err(ViewError::OtherMeaning { flag });
-    }
-    let flag = "rotary_interleaved";
-    let rotated = opened
-        .args
-        .get("rotary_percent")
-        .and_then(Value::as_f64)
-        .unwrap_or(1.0);
-    let rotates_whole_heads = rotated >= 1.0
-        && config.has_module(Module::Key)
-        && config.size(Size::HeadDim).is_multiple_of(2);
-    if is_set(flag) && !rotates_whole_heads {
-        return Err(ViewError::OtherMeaning { flag });
-    }
-    Ok(is_set(flag))
-}
-
-/// Copies must have equal regions, so where head and embedding are cut apart, each is cut as the other too.
-fn add_tied_head(checkpoint: &mut Checkpoint, head: Vec<Chunk>) {
-    let Some(tensor) = head.first().map(|chunk| chunk.tensor) else {
-        return;
-    };
-    let embedding: Vec<Chunk> = checkpoint
-        .chunks
-        .extract_if(.., |chunk| chunk.tensor == tensor)
-        .collect();
-    let width = checkpoint.tensors[tensor].dtype.width() as u64;
-    if embedding.is_empty() {
-        checkpoint.chunks.extend(head);
-        return;
-    }
-    for (own, other) in [(&embedding, &head), (&head, &embedding)] {
-        let regions: BTreeSet<&Region> = other.iter().map(|chunk| &chunk.region).collect();
-        for chunk in own {
-            checkpoint.chunks.extend(
-                regions
-                    .iter()
-                    .filter_map(|region| narrowed(chunk, region, width)),
-            );
-        }
-    }
-}
-
-fn narrowed(chunk: &Chunk, region: &Region, width: u64) -> Option<Chunk> {
-    let mut part = chunk.clone();
-    for axis in 0..region.axes() {
-        let first = chunk.region.offset[axis].max(region.offset[axis]);
-        let end = chunk.region.end(axis).min(region.end(axis));
-        part.region.offset[axis] = first;
-        part.region.extent[axis] = end.checked_sub(first).filter(|&len| len > 0)?;
-        part.start += (first - chunk.region.offset[axis]) * chunk.strides[axis] * width;
-    }
-    Some(part)
 }
 
 /// A tensor that is no weight may still be stored under a weight's name.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use reshardcheck_format::Arrangement;
 use reshardcheck_generators::Recipe;
-use reshardcheck_generators::models::Conversion;
+use reshardcheck_generators::models::ModelConversion;
 use reshardcheck_models::ModelConfig;
 
 /// A side that is not given is `hf`, whole.
@@ -22,7 +22,7 @@ pub(crate) fn recipe(
     } else {
         ModelConfig::read(config)?
     };
-    let real = Conversion::new(config, source, target)?;
+    let real = ModelConversion::new(config, source, target)?;
     let description = format!("{}, shrunk from a real config.", real.summary());
     Ok(real
         .shrunk()?

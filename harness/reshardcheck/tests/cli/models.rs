@@ -1,1 +1,327 @@
-//! The `models` suite, and the commands that know an architecture.
+//! The `models` suite, `generate --config`, and checkpoints read as models.
+
+use std::collections::{BTreeSet, HashSet};
+
+use reshardcheck_format::{Convention, Suite};
+use reshardcheck_generators::{Recipe, catalog};
+use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+use serde_json::{Value, json};
+
+use crate::Desk;
+
+/// The reference resharder as a converter to `hf`.
+const EXPORT: &str = r#"-- "$RESHARDCHECK" reshard --model {source} {output}"#;
+
+fn suite() -> Vec<Recipe> {
+    let mut recipes = catalog();
+    recipes.retain(|recipe| recipe.suite() == Suite::Models);
+    recipes
+}
+
+fn file_of(id: &str, name: &str) -> Vec<u8> {
+    let recipe = suite().into_iter().find(|recipe| recipe.id == id);
+    recipe.unwrap().build().unwrap().remove(name).unwrap()
+}
+
+/// Writes a case's source as vLLM or transformers would have named its files.
+fn write_source(desk: &Desk, folder: &str, recipe: &Recipe) {
+    let model = recipe.model().unwrap();
+    let tp = model.source.tp;
+    let mut files = recipe.build().unwrap();
+    for rank in 0..tp * model.source.pp {
+        let name = match (model.source.convention, model.source.pp) {
+            (Convention::Hf, _) => "model".to_owned(),
+            (_, 1) => format!("model-rank-{rank}-part-0"),
+            _ => format!("model-pp-{}-tp-{}-part-0", rank / tp, rank % tp),
+        };
+        let bytes = files.remove(&format!("rank-{rank:05}.safetensors"));
+        desk.write(&format!("{folder}/{name}.safetensors"), bytes.unwrap());
+    }
+    desk.write(
+        &format!("{folder}/config.json"),
+        json!(model.config).to_string(),
+    );
+}
+
+/// A desk with the source of a whole `hf` case in `a`, and in `b` with its tensors edited.
+fn edited(id: &str, edit: impl for<'a> Fn(&mut Vec<(String, TensorView<'a>)>)) -> Desk {
+    let desk = Desk::new();
+    let recipe = suite().into_iter().find(|recipe| recipe.id == id).unwrap();
+    write_source(&desk, "a", &recipe);
+    write_source(&desk, "b", &recipe);
+    let bytes = file_of(id, "rank-00000.safetensors");
+    let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
+    edit(&mut tensors);
+    desk.write(
+        "b/model.safetensors",
+        safetensors::serialize(tensors, None).unwrap(),
+    );
+    desk
+}
+
+fn copy_of<'a>(tensors: &[(String, TensorView<'a>)], name: &str) -> TensorView<'a> {
+    tensors
+        .iter()
+        .find(|(key, _)| key == name)
+        .unwrap()
+        .1
+        .clone()
+}
+
+fn llama_8b() -> Value {
+    json!({
+        "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "eos_token_id": [128001, 128008],
+    })
+}
+
+#[test]
+fn each_architecture_goes_to_and_from_each_of_its_conventions() {
+    let mut routes = BTreeSet::new();
+    let sound: Vec<Recipe> = suite()
+        .into_iter()
+        .filter(|recipe| recipe.control().is_none())
+        .collect();
+    for recipe in &sound {
+        let model = recipe.model().unwrap();
+        let model_type = model.config["model_type"].as_str().unwrap();
+        assert!(
+            recipe.id.starts_with(&format!("{model_type}-")),
+            "{}",
+            recipe.id
+        );
+        routes.insert((model_type, model.source.convention, model.target.convention));
+    }
+    assert!(sound.len() >= 150);
+    for recipe in &sound {
+        let config =
+            reshardcheck_models::ModelConfig::parse(&recipe.model().unwrap().config).unwrap();
+        for &other in config.conventions() {
+            assert!(
+                routes.contains(&(config.model_type(), other, Convention::Hf)),
+                "{} {other}",
+                recipe.id
+            );
+            assert!(
+                routes.contains(&(config.model_type(), Convention::Hf, other)),
+                "{} {other}",
+                recipe.id
+            );
+        }
+    }
+}
+
+#[test]
+fn no_two_rows_of_a_model_are_equal_in_bfloat16() {
+    let bytes = file_of("qwen3_moe-hf-stacked-many-to-hf", "oracles.safetensors");
+    let mut rows = HashSet::new();
+    for (name, tensor) in SafeTensors::deserialize(&bytes).unwrap().tensors() {
+        for row in tensor.data().chunks(4 * tensor.shape().last().unwrap()) {
+            let high_halves: Vec<&[u8]> = row.chunks(4).map(|element| &element[2..]).collect();
+            assert!(rows.insert(high_halves.concat()), "{name}");
+        }
+    }
+}
+
+#[test]
+fn staged_checkpoints_read_back_as_the_model() {
+    let filters = "--filter 'deepseek_v3-*-ep2-*to-hf' --filter 'gpt2-*-pp2-*' --filter '*-layers4-8-*' \
+        --filter 'mixtral-*-ep4-etp1-to-hf' --filter 'llama-meta-*-llama2-*to-hf' --filter 'llama-meta-tp2-tied-*' \
+        --filter 'qwen3_moe-torchtitan-dp5-*' --filter 'qwen3-torchtitan-dp3-tied-*' --filter '*-hf-dp3-stacked-*' \
+        --filter 'llama-hf-dp3-tied-*' --filter 'phi3-megatron-tp4-*'";
+    for format in ["megatron", "megatron-dist", "meta", "fsdp", "dcp"] {
+        let verdicts = Desk::new().verdicts(&format!(
+            "--suite models --source-format {format} {filters} {EXPORT}"
+        ));
+        let judged: Vec<&String> = verdicts
+            .iter()
+            .filter(|verdict| *verdict != "unsupported")
+            .collect();
+        assert!(
+            judged.len() >= 2 && judged.iter().all(|verdict| *verdict == "pass"),
+            "{format}: {verdicts:?}"
+        );
+    }
+}
+
+#[test]
+fn the_sharded_state_of_vllm_reads_back_as_the_model() {
+    let desk = Desk::new();
+    let is_sharded_state = |recipe: &Recipe| {
+        let source = &recipe.model().unwrap().source;
+        source.convention == Convention::Vllm && source.tp > 1 && recipe.control().is_none()
+    };
+    for recipe in suite().into_iter().filter(is_sharded_state) {
+        write_source(&desk, &recipe.id, &recipe);
+        let case: Value = serde_json::from_slice(&recipe.build().unwrap()["case.json"]).unwrap();
+        let digests = desk
+            .sh(&format!("rc digest --model --json {}", recipe.id))
+            .exits(0)
+            .json();
+        let oracles = case["oracles"].as_array().unwrap();
+        assert_eq!(
+            digests["tensors"].as_object().unwrap().len(),
+            oracles.len(),
+            "{}",
+            recipe.id
+        );
+        for oracle in oracles {
+            let name = oracle["logical_tensor_id"].as_str().unwrap();
+            assert_eq!(
+                digests["tensors"][name]["sha256"], oracle["sha256"],
+                "{} {name}",
+                recipe.id
+            );
+        }
+    }
+}
+
+#[test]
+fn variants_that_the_suite_lacks_read_back_too() {
+    let desk = Desk::new();
+    let mut config = llama_8b();
+    config["model_type"] = "qwen3_moe".into();
+    config["num_experts"] = 16.into();
+    config["moe_intermediate_size"] = 768.into();
+    desk.write("config.json", config.to_string());
+    for (format, source) in [
+        ("megatron", "megatron:tp=2,ep=2,legacy_grouped"),
+        ("dcp", "torchtitan:dp=2,unfused"),
+    ] {
+        desk.sh(&format!(
+            "rc generate {format} --config config.json --source {source}"
+        ))
+        .exits(0);
+        let verdicts = desk.verdicts(&format!(
+            "--cases {format} --source-format {format} {EXPORT}"
+        ));
+        assert_eq!(verdicts, ["pass"], "{}", desk.read("report.json"));
+    }
+}
+
+#[test]
+fn wrappers_and_training_state_are_no_difference() {
+    let desk = edited("llama-hf-tied-to-hf", |tensors| {
+        let embedding = copy_of(tensors, "model.embed_tokens.weight");
+        tensors.push(("lm_head.weight".to_owned(), embedding.clone()));
+        for (name, _) in tensors.iter_mut() {
+            *name = format!("module._orig_mod.{name}");
+        }
+        tensors.push((
+            "optimizer.state.model.embed_tokens.weight.exp_avg".to_owned(),
+            embedding,
+        ));
+    });
+    desk.sh("rc diff a b").exits(1);
+    desk.sh("rm b/config.json; rc diff --model a b").exits(0);
+}
+
+#[test]
+fn a_tensor_that_no_rule_accounts_for_is_a_finding() {
+    for name in ["v_head.weight", "model.layers.2.input_layernorm.weight"] {
+        let desk = edited("llama-hf-to-hf", |tensors| {
+            tensors.push((name.to_owned(), copy_of(tensors, "model.norm.weight")))
+        });
+        desk.sh("rc diff --model a b 2>&1").exits(1).prints(name);
+    }
+}
+
+#[test]
+fn a_head_that_the_config_wrongly_calls_tied_is_not_dropped() {
+    let desk = edited("llama-hf-to-hf", |_| {});
+    desk.edit_json("b/config.json", |config| {
+        config["tie_word_embeddings"] = true.into()
+    });
+    desk.sh("rc digest --model b").exits(1);
+}
+
+#[test]
+fn a_real_config_becomes_a_small_case() {
+    let desk = Desk::new();
+    desk.write(
+        "config.json",
+        format!("\u{feff}{:#}", llama_8b()).replace('\n', "\r\n"),
+    );
+    desk.sh("rc generate mine --config config.json --source megatron:tp=4,pp=2 --target hf")
+        .exits(0);
+    let model = &desk.json("mine/case.json")["model"];
+    assert_eq!(model["source"]["pp"], 2);
+    assert_eq!(model["config"]["num_key_value_heads"], 8);
+    assert_eq!(model["config"]["eos_token_id"], 2);
+    assert!(
+        desk.path("mine/oracles.safetensors")
+            .metadata()
+            .unwrap()
+            .len()
+            < 100_000
+    );
+    assert_eq!(desk.verdicts("--cases mine"), ["pass"]);
+}
+
+#[test]
+fn a_bad_config_or_size_is_named_with_what_is_supported() {
+    let desk = Desk::new();
+    for (field, value, source, message) in [
+        (
+            "model_type",
+            json!("bert"),
+            "hf",
+            "\"bert\" is unknown; supported are llama, qwen2",
+        ),
+        (
+            "hidden_size",
+            Value::Null,
+            "hf",
+            "lacks \"hidden_size\"; one of llama needs",
+        ),
+        (
+            "vocab_size",
+            json!("big"),
+            "hf",
+            "\"vocab_size\" is \"big\", but must be a whole number",
+        ),
+        ("num_hidden_layers", json!(1u64 << 40), "hf", "at most"),
+        (
+            "use_cache",
+            json!(true),
+            "megatron:tp=3",
+            "tp (3) does not divide num_attention_heads (32)",
+        ),
+        (
+            "use_cache",
+            json!(true),
+            "megatron:pp=5",
+            "pp (5) does not divide num_hidden_layers (32)",
+        ),
+        (
+            "use_cache",
+            json!(true),
+            "meta:pp=2",
+            "meta is not cut by pp; supported are tp",
+        ),
+        (
+            "model_type",
+            json!("qwen2"),
+            "meta",
+            "meta has no qwen2; supported are hf, megatron, vllm",
+        ),
+    ] {
+        let mut config = llama_8b();
+        config[field] = value;
+        desk.write("config.json", config.to_string());
+        desk.sh(&format!(
+            "rc generate mine --config config.json --source {source}"
+        ))
+        .exits(2)
+        .complains(message);
+        assert!(!desk.path("mine").exists());
+    }
+}
+
+#[test]
+fn the_reference_passes_drawn_models() {
+    Desk::new()
+        .sh("rc fuzz --suite models --seed 1 --count 30")
+        .exits(0);
+}

@@ -8,10 +8,10 @@ use safetensors::{Dtype, SafeTensors};
 /// A converter gives up with a message, as a script would with an exception.
 pub(crate) type Attempt<T> = Result<T, String>;
 
-pub(crate) type StateDict = BTreeMap<String, Array>;
+pub(crate) type StateDict = BTreeMap<String, NdArray>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Array {
+pub(crate) struct NdArray {
     pub(crate) dtype: Dtype,
     pub(crate) shape: Vec<usize>,
     pub(crate) bytes: Vec<u8>,
@@ -19,7 +19,7 @@ pub(crate) struct Array {
 
 pub(crate) fn load(bytes: &[u8]) -> StateDict {
     let entry = |(key, view): (String, TensorView<'_>)| {
-        let array = Array {
+        let array = NdArray {
             dtype: view.dtype(),
             shape: view.shape().to_vec(),
             bytes: view.data().to_vec(),
@@ -38,11 +38,11 @@ pub(crate) fn save(state: &StateDict) -> Vec<u8> {
     safetensors::serialize(views, None).unwrap()
 }
 
-pub(crate) fn get<'a>(state: &'a StateDict, key: &str) -> Attempt<&'a Array> {
+pub(crate) fn get<'a>(state: &'a StateDict, key: &str) -> Attempt<&'a NdArray> {
     state.get(key).ok_or_else(|| format!("no tensor {key}"))
 }
 
-impl Array {
+impl NdArray {
     pub(crate) fn rows(&self) -> usize {
         self.shape[0]
     }

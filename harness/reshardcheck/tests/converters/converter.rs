@@ -4,7 +4,7 @@
 
 use reshardcheck_format::Model;
 
-use crate::array::{Array, Attempt, StateDict};
+use crate::array::{Attempt, NdArray, StateDict};
 use crate::faults::ConverterFault::{self, *};
 
 pub(crate) struct Converter<'a> {
@@ -97,7 +97,7 @@ impl Converter<'_> {
         Ok(ranks)
     }
 
-    pub(crate) fn one_of(&self, copies: &[Array]) -> Attempt<Array> {
+    pub(crate) fn one_of(&self, copies: &[NdArray]) -> Attempt<NdArray> {
         let are_checked = !self.has(DivergentReplicasIgnored) && !self.has(MissingDataFilled);
         if are_checked && copies.iter().any(|copy| *copy != copies[0]) {
             return Err("the ranks' copies differ".to_owned());

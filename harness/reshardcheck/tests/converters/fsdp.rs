@@ -1,6 +1,6 @@
 //! Merges FSDP's ranks, and gives stacked experts a tensor each.
 
-use crate::array::{Array, Attempt, StateDict, get};
+use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
@@ -22,7 +22,7 @@ pub(crate) fn merge(converter: &Converter) -> Attempt<StateDict> {
     converter.without_tied_head(model)
 }
 
-fn join(converter: &Converter, key: &str, shards: &[Array]) -> Attempt<Array> {
+fn join(converter: &Converter, key: &str, shards: &[NdArray]) -> Attempt<NdArray> {
     let is_buffer =
         key.ends_with("e_score_correction_bias") && !converter.has(ReplicasConcatenated);
     let are_equal = shards.iter().all(|shard| *shard == shards[0]);
@@ -34,7 +34,7 @@ fn join(converter: &Converter, key: &str, shards: &[Array]) -> Attempt<Array> {
     }
     let rows = match converter.has(GlobalShapeFromLocal) {
         true => shards[0].rows() * shards.len(),
-        false => shards.iter().map(Array::rows).sum(),
+        false => shards.iter().map(NdArray::rows).sum(),
     };
     let mut whole = shards[0].with_rows(0).with_rows(rows);
     let mut start = 0;
@@ -49,7 +49,7 @@ fn join(converter: &Converter, key: &str, shards: &[Array]) -> Attempt<Array> {
     Ok(whole)
 }
 
-fn unstack(converter: &Converter, key: &str, whole: Array, model: &mut StateDict) {
+fn unstack(converter: &Converter, key: &str, whole: NdArray, model: &mut StateDict) {
     let key = match key.contains(".mlp.experts.") || key.contains(".mlp.gate.") {
         true => key.replace(".mlp.", &format!(".{}.", converter.expert_block())),
         false => key.to_owned(),

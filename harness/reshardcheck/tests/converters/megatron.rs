@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::array::{Array, Attempt, StateDict, get};
+use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
@@ -14,16 +14,16 @@ const NORMS: [[&str; 3]; 4] = [
     ["self_attention.k_layernorm", "self_attn.k_norm", ""],
 ];
 
-struct Export<'a> {
+struct MegatronExport<'a> {
     converter: &'a Converter<'a>,
     model: StateDict,
 }
 
 /// The ranks of one pipeline rank, with the keys of one of its virtual stages.
-type Stage = Vec<StateDict>;
+type StageRanks = Vec<StateDict>;
 
 pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
-    let mut export = Export {
+    let mut export = MegatronExport {
         converter,
         model: StateDict::new(),
     };
@@ -69,7 +69,7 @@ pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
 }
 
 /// In the order of their layers.
-fn stages(converter: &Converter) -> Attempt<Vec<Stage>> {
+fn stages(converter: &Converter) -> Attempt<Vec<StageRanks>> {
     let sizes = &converter.model.source;
     let ranks = converter.ranks()?;
     let mut stages = BTreeMap::new();
@@ -80,10 +80,10 @@ fn stages(converter: &Converter) -> Attempt<Vec<Stage>> {
             } else {
                 String::new()
             };
-            let own = |(key, array): (&String, &Array)| {
+            let own = |(key, array): (&String, &NdArray)| {
                 Some((key.strip_prefix(&entry)?.to_owned(), array.clone()))
             };
-            let stage: Stage = ranks
+            let stage: StageRanks = ranks
                 .iter()
                 .map(|rank| rank.iter().filter_map(own).collect())
                 .collect();
@@ -111,7 +111,7 @@ fn local_layers<'a>(converter: &Converter, rank: &'a StateDict) -> BTreeMap<&'a 
     numbers.into_iter().enumerate().map(place).collect()
 }
 
-impl Export<'_> {
+impl MegatronExport<'_> {
     fn tp(&self) -> usize {
         self.converter.model.source.tp as usize
     }
@@ -124,7 +124,7 @@ impl Export<'_> {
         }
     }
 
-    fn outer(&mut self, key: &str, shards: &[Array]) -> Attempt<()> {
+    fn outer(&mut self, key: &str, shards: &[NdArray]) -> Attempt<()> {
         let (module, parameter) = key.rsplit_once('.').unwrap();
         let (name, whole) = match module {
             "embedding.word_embeddings" => (
@@ -142,7 +142,7 @@ impl Export<'_> {
         Ok(())
     }
 
-    fn vocabulary(&self, shards: &[Array]) -> Attempt<Array> {
+    fn vocabulary(&self, shards: &[NdArray]) -> Attempt<NdArray> {
         let converter = self.converter;
         let rows = converter.vocabulary();
         let mut shards = shards[..self.tp()].to_vec();
@@ -156,10 +156,10 @@ impl Export<'_> {
             };
             *shard = shard.slice(0, 0, kept);
         }
-        Array::cat(&shards, 0)
+        NdArray::cat(&shards, 0)
     }
 
-    fn layer(&mut self, layer: usize, key: &str, shards: &[Array]) -> Attempt<()> {
+    fn layer(&mut self, layer: usize, key: &str, shards: &[NdArray]) -> Attempt<()> {
         let converter = self.converter;
         if converter.has(TransformerEngineNormsDropped) && key.contains("layer_norm_") {
             return Ok(());
@@ -172,9 +172,9 @@ impl Export<'_> {
         let (module, parameter) = key.rsplit_once('.').unwrap();
         let own = &shards[..self.tp()];
         let by_columns = || match parameter {
-            "bias" if converter.has(RowBiasJoined) => Array::cat(own, 0),
+            "bias" if converter.has(RowBiasJoined) => NdArray::cat(own, 0),
             "bias" => converter.one_of(shards),
-            _ => Array::cat(own, 1),
+            _ => NdArray::cat(own, 1),
         };
         let router = format!("{}.gate", converter.expert_block());
         let tensors = match module {
@@ -182,7 +182,7 @@ impl Export<'_> {
             "self_attention.linear_proj" => {
                 vec![(self.named("self_attn.o_proj", "attn.c_proj"), by_columns()?)]
             }
-            "mlp.linear_fc1" if converter.is("gpt2") => vec![("mlp.c_fc", Array::cat(own, 0)?)],
+            "mlp.linear_fc1" if converter.is("gpt2") => vec![("mlp.c_fc", NdArray::cat(own, 0)?)],
             "mlp.linear_fc1" => ["mlp.gate_proj", "mlp.up_proj"]
                 .into_iter()
                 .zip(self.halves(own)?)
@@ -212,7 +212,11 @@ impl Export<'_> {
         Ok(())
     }
 
-    fn ungrouped(&self, shards: &[Array], parameter: &str) -> Attempt<Vec<(&'static str, Array)>> {
+    fn ungrouped(
+        &self,
+        shards: &[NdArray],
+        parameter: &str,
+    ) -> Attempt<Vec<(&'static str, NdArray)>> {
         let converter = self.converter;
         let groups = match converter.fault {
             Some(QkvGroupInterleaveIgnored) => 1,
@@ -220,7 +224,7 @@ impl Export<'_> {
             Some(OneQkvGroupOnEachRank) => self.tp().min(converter.kv_heads()),
             _ => converter.kv_heads(),
         };
-        let whole = Array::cat(shards, 0)?;
+        let whole = NdArray::cat(shards, 0)?;
         let mut start = 0;
         let mut parts = Vec::new();
         for heads in [
@@ -230,14 +234,14 @@ impl Export<'_> {
         ] {
             let len = heads * converter.head_dim() / groups;
             let in_group = |group| whole.chunk(0, group, groups).slice(0, start, len);
-            parts.push(Array::cat(
+            parts.push(NdArray::cat(
                 &(0..groups).map(in_group).collect::<Vec<_>>(),
                 0,
             )?);
             start += len;
         }
         if converter.is("gpt2") {
-            return Ok(vec![("attn.c_attn", Array::cat(&parts, 0)?)]);
+            return Ok(vec![("attn.c_attn", NdArray::cat(&parts, 0)?)]);
         }
         Ok(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]
             .into_iter()
@@ -245,10 +249,10 @@ impl Export<'_> {
             .collect())
     }
 
-    fn halves(&self, shards: &[Array]) -> Attempt<Vec<Array>> {
+    fn halves(&self, shards: &[NdArray]) -> Attempt<Vec<NdArray>> {
         let half = |half: usize| match self.converter.has(FusedJoinedAsOneBlock) {
-            true => Ok(Array::cat(shards, 0)?.chunk(0, half, 2)),
-            false => Array::cat(
+            true => Ok(NdArray::cat(shards, 0)?.chunk(0, half, 2)),
+            false => NdArray::cat(
                 &shards
                     .iter()
                     .map(|shard| shard.chunk(0, half, 2))
@@ -259,7 +263,7 @@ impl Export<'_> {
         (0..2).map(half).collect()
     }
 
-    fn experts(&mut self, layer: usize, key: &str, shards: &[Array]) -> Attempt<()> {
+    fn experts(&mut self, layer: usize, key: &str, shards: &[NdArray]) -> Attempt<()> {
         let converter = self.converter;
         let sizes = &converter.model.source;
         let ep = sizes.ep as usize;
@@ -279,9 +283,9 @@ impl Export<'_> {
                 Some(ExpertsRoundRobin) => local * ep + rank,
                 _ => rank * converter.experts() / ep + local,
             };
-            let tensors: Vec<(&str, Array)> = match key.contains("linear_fc1") {
+            let tensors: Vec<(&str, NdArray)> = match key.contains("linear_fc1") {
                 true => [gate, up].into_iter().zip(self.halves(shards)?).collect(),
-                false => vec![(down, Array::cat(shards, 1)?)],
+                false => vec![(down, NdArray::cat(shards, 1)?)],
             };
             for (name, whole) in tensors {
                 let block = converter.expert_block();

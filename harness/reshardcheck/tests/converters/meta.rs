@@ -1,6 +1,6 @@
 //! Exports Meta's `consolidated` files.
 
-use crate::array::{Array, Attempt, StateDict, get};
+use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
@@ -26,7 +26,7 @@ pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
         let shards = shards.collect::<Attempt<Vec<_>>>()?;
         axis.map_or_else(
             || converter.one_of(&shards),
-            |axis| Array::cat(&shards, axis),
+            |axis| NdArray::cat(&shards, axis),
         )
     };
     let is_narrow = get(&ranks[0], "tok_embeddings.weight")?.shape[1] < converter.hidden();
@@ -56,7 +56,7 @@ pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
 }
 
 /// Within each head, the even rows and then the odd ones.
-fn unpaired(converter: &Converter, weight: Array, heads: usize) -> Array {
+fn unpaired(converter: &Converter, weight: NdArray, heads: usize) -> NdArray {
     let width = weight.rows() / heads;
     let half = width / 2;
     if converter.has(RotaryOrderKept) || width % 2 == 1 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::array::{Array, Attempt, StateDict, get};
+use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
@@ -86,7 +86,7 @@ impl Loader<'_> {
         Ok(state)
     }
 
-    fn vocabulary(&self, key: &str) -> Attempt<Array> {
+    fn vocabulary(&self, key: &str) -> Attempt<NdArray> {
         let whole = get(self.model, key)?;
         let each = whole.rows().next_multiple_of(64) / self.tp;
         let stride = if self.converter.has(VocabularyStrideConfused) {
@@ -108,7 +108,7 @@ impl Loader<'_> {
             "q_proj" => {
                 let keys = self.kv_heads(sibling("q_proj", "k_proj")?);
                 let values = self.kv_heads(sibling("q_proj", "v_proj")?);
-                let fused = Array::cat(&[whole.chunk(0, self.rank, self.tp), keys, values], 0)?;
+                let fused = NdArray::cat(&[whole.chunk(0, self.rank, self.tp), keys, values], 0)?;
                 (key.replace("q_proj", "qkv_proj"), fused)
             }
             "gate_proj" => (
@@ -129,7 +129,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn kv_heads(&self, whole: &Array) -> Array {
+    fn kv_heads(&self, whole: &NdArray) -> NdArray {
         let heads = self.converter.kv_heads();
         match self.converter.fault {
             _ if heads >= self.tp => whole.chunk(0, self.rank, self.tp),
@@ -141,11 +141,11 @@ impl Loader<'_> {
         }
     }
 
-    fn gate_up(&self, gate: &Array, up: &Array, rank: usize, of: usize) -> Attempt<Array> {
+    fn gate_up(&self, gate: &NdArray, up: &NdArray, rank: usize, of: usize) -> Attempt<NdArray> {
         if self.converter.has(FusedSplitAsOneBlock) {
-            return Ok(Array::cat(&[gate.clone(), up.clone()], 0)?.chunk(0, rank, of));
+            return Ok(NdArray::cat(&[gate.clone(), up.clone()], 0)?.chunk(0, rank, of));
         }
-        Array::cat(&[gate.chunk(0, rank, of), up.chunk(0, rank, of)], 0)
+        NdArray::cat(&[gate.chunk(0, rank, of), up.chunk(0, rank, of)], 0)
     }
 
     fn add_experts(&self, block: &str, state: &mut StateDict) -> Attempt<()> {
@@ -189,11 +189,11 @@ impl Loader<'_> {
         }
         state.insert(
             format!("{block}experts.routed_experts.w13_weight"),
-            Array::stack(&first)?,
+            NdArray::stack(&first)?,
         );
         state.insert(
             format!("{block}experts.routed_experts.w2_weight"),
-            Array::stack(&second)?,
+            NdArray::stack(&second)?,
         );
         Ok(())
     }
