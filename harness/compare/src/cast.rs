@@ -49,7 +49,7 @@ impl Cast {
     pub(crate) fn round(self, from: Dtype, stored: &[u8]) -> Vec<u8> {
         let width = self.0.width();
         let mut out = vec![0; stored.len() / from.width() * width];
-        let layout = Layout::of(self.0);
+        let layout = FloatFormat::of(self.0);
         if (from, self.0) == (Dtype::Float32, Dtype::Bfloat16) {
             let pairs = stored.as_chunks().0.iter().zip(out.as_chunks_mut().0);
             for (wide, narrow) in pairs {
@@ -82,7 +82,7 @@ impl Cast {
 }
 
 /// How a float dtype spends its bits.
-struct Layout {
+struct FloatFormat {
     bits: u32,
     mantissa_bits: u32,
     bias: i32,
@@ -92,7 +92,7 @@ struct Layout {
     has_infinity: bool,
 }
 
-impl Layout {
+impl FloatFormat {
     fn of(dtype: Dtype) -> Self {
         let (mantissa_bits, bias, largest, nan) = match dtype {
             Dtype::Float8E4m3fn => (3, 7, 0x7e, 0x7f),
@@ -181,7 +181,7 @@ mod tests {
             if value.is_nan() {
                 continue;
             }
-            let by_layout = |to| Layout::of(to).nearest(value.into());
+            let by_layout = |to| FloatFormat::of(to).nearest(value.into());
             assert_eq!(
                 by_layout(Dtype::Float16),
                 u64::from(f16::from_f32(value).to_bits())
@@ -200,7 +200,7 @@ mod tests {
             for bits in (0..256).filter(|&bits| dtype.number(bits).is_finite()) {
                 assert_eq!(rounded(dtype.number(bits) as f32, dtype), bits, "{dtype}");
             }
-            for bits in 0..Layout::of(dtype).largest {
+            for bits in 0..FloatFormat::of(dtype).largest {
                 let middle = (dtype.number(bits) + dtype.number(bits + 1)) / 2.0;
                 assert_eq!(rounded(middle as f32, dtype), bits + bits % 2, "{dtype}");
             }

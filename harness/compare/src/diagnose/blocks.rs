@@ -10,7 +10,7 @@ use super::chance::Chance;
 use super::elements::{common_len, patterns};
 use super::fills::FillValues;
 use super::grid::{Grid, Patch};
-use super::moves::{Move, Traced};
+use super::moves::{Traced, Transplant};
 use crate::TensorValues;
 use crate::read::geometry::steps;
 
@@ -63,7 +63,11 @@ impl<'a> BlockSearch<'_, 'a> {
         })
     }
 
-    fn next_unexplained(&self, from: u64, moves: &[Move]) -> Result<Option<u64>, SystemError> {
+    fn next_unexplained(
+        &self,
+        from: u64,
+        moves: &[Transplant],
+    ) -> Result<Option<u64>, SystemError> {
         let grid = Grid::of(self.actual);
         for block in steps(from..self.actual.elements(), self.actual.block_len()) {
             let actual = read(self.actual, block.clone())?;
@@ -94,7 +98,7 @@ impl<'a> BlockSearch<'_, 'a> {
     }
 
     /// The largest block around `here` that the first donor with a telling one has.
-    fn find(&mut self, here: u64) -> Result<Option<Move<'a>>, SystemError> {
+    fn find(&mut self, here: u64) -> Result<Option<Transplant<'a>>, SystemError> {
         let probe = read(
             self.actual,
             here..self.actual.elements().min(here + PROBE_LEN),
@@ -194,12 +198,12 @@ fn grow_run<'a>(
     actual: &TensorValues,
     donor: &TensorValues<'a>,
     anchor: Anchor,
-) -> Result<Move<'a>, SystemError> {
+) -> Result<Transplant<'a>, SystemError> {
     let room = (actual.elements() - anchor.here).min(donor.elements() - anchor.there);
     let after = equal_after(actual, donor, anchor, room)?;
     let before = equal_before(actual, donor, anchor, anchor.here.min(anchor.there))?;
     let run = |position: u64| Patch::Run(position - before..position + after);
-    Ok(Move {
+    Ok(Transplant {
         here: run(anchor.here),
         donor: donor.clone(),
         there: run(anchor.there),
@@ -211,7 +215,7 @@ fn grow_block<'a>(
     actual: &TensorValues,
     donor: &TensorValues<'a>,
     anchor: Anchor,
-) -> Result<Option<Move<'a>>, SystemError> {
+) -> Result<Option<Transplant<'a>>, SystemError> {
     let Some((ours, theirs)) = Grid::of(actual).zip(Grid::of(donor)) else {
         return Ok(None);
     };
@@ -219,7 +223,7 @@ fn grow_block<'a>(
     let their_column = anchor.there % theirs.columns;
     let mut before = our_column.min(their_column);
     let mut after = (ours.columns - our_column).min(theirs.columns - their_column);
-    let mut best: Option<Move> = None;
+    let mut best: Option<Transplant> = None;
     let mut row_anchor = anchor;
     let mut rows = 0;
     while row_anchor.here < actual.elements() && row_anchor.there < donor.elements() {
@@ -237,7 +241,7 @@ fn grow_block<'a>(
                 rows: position / grid.columns..position / grid.columns + rows,
                 columns: position % grid.columns - before..position % grid.columns + after,
             };
-            best = Some(Move {
+            best = Some(Transplant {
                 here: block(anchor.here, ours),
                 donor: donor.clone(),
                 there: block(anchor.there, theirs),

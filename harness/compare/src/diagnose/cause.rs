@@ -5,7 +5,7 @@ use std::fmt;
 use reshardcheck_support::text::{counted, quoted};
 
 use super::arithmetic::Mistake;
-use super::fills::Fill;
+use super::fills::Filler;
 use super::grid::Direction;
 use super::spot::Spot;
 
@@ -13,7 +13,7 @@ use super::spot::Spot;
 pub enum Cause {
     Arithmetic(&'static Mistake),
     Filled {
-        fill: Fill,
+        fill: Filler,
         spot: Spot,
         /// How many elements, if not all of the spot.
         count: Option<u64>,
@@ -169,15 +169,15 @@ impl fmt::Display for Cause {
     }
 }
 
-fn filled(fill: Fill, spot: &Spot, count: Option<u64>) -> String {
+fn filled(fill: Filler, spot: &Spot, count: Option<u64>) -> String {
     let spot = match count {
         Some(count) => format!("{} within {spot}", counted(count, "element")),
         None => spot.to_string(),
     };
     match fill {
-        Fill::SourcePadding => format!("source padding leaked into {spot}"),
-        Fill::Zero => format!("{spot} left as zeros"),
-        Fill::Poison => format!("{spot} never written, and still holding the kit's poison"),
+        Filler::SourcePadding => format!("source padding leaked into {spot}"),
+        Filler::Zero => format!("{spot} left as zeros"),
+        Filler::Poison => format!("{spot} never written, and still holding the kit's poison"),
     }
 }
 

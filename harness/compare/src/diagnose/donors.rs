@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use reshardcheck_support::SystemError;
 
 use super::elements::hash_bytes;
-use super::fingerprints::{Fingerprints, LineIndex};
+use super::fingerprints::{Fingerprints, Indexed, LineIndex};
 use super::grid::Grid;
 use crate::TensorValues;
 
@@ -73,13 +73,15 @@ impl<'a> Donors<'a> {
         Ok(None)
     }
 
-    /// The index of their lines, which numbers the tensors as the slice does.
-    pub(super) fn indexed(&mut self) -> Result<(&LineIndex, &[TensorValues<'a>]), SystemError> {
+    pub(super) fn indexed(&mut self) -> Result<Indexed<'_, 'a>, SystemError> {
         let index = match &mut self.lines {
             Some(made) => made,
             empty => empty.insert(index_lines(&self.tensors)?),
         };
-        Ok((index, &self.tensors))
+        Ok(Indexed {
+            index,
+            tensors: &self.tensors,
+        })
     }
 
     /// All of them, those first whose names sort nearest to `name`.

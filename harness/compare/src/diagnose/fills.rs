@@ -11,7 +11,7 @@ use crate::read::geometry::{hull, regions_of};
 pub const POISON: u8 = 0xCD;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fill {
+pub enum Filler {
     SourcePadding,
     Zero,
     Poison,
@@ -26,14 +26,14 @@ pub(super) struct FillValues<'a> {
 
 /// The wrong elements with one fill.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Filled {
+pub(super) struct FilledElements {
     pub(super) count: u64,
     /// Around all but `run`.
     hull: Option<Region>,
     run: Range<u64>,
 }
 
-impl Fill {
+impl Filler {
     pub(super) const ALL: [Self; 3] = [Self::SourcePadding, Self::Zero, Self::Poison];
 }
 
@@ -42,19 +42,19 @@ impl FillValues<'_> {
         u64::from_le_bytes([POISON; 8]) >> (64 - 8 * self.dtype.width())
     }
 
-    pub(super) fn fill_of(self, bits: u64) -> Option<Fill> {
+    pub(super) fn fill_of(self, bits: u64) -> Option<Filler> {
         if bits == 0 {
-            (self.dtype != Dtype::Bool).then_some(Fill::Zero)
+            (self.dtype != Dtype::Bool).then_some(Filler::Zero)
         } else if bits == self.poison() {
-            Some(Fill::Poison)
+            Some(Filler::Poison)
         } else {
             let is_padding = !self.padding.is_empty() && self.padding.contains(&bits);
-            is_padding.then_some(Fill::SourcePadding)
+            is_padding.then_some(Filler::SourcePadding)
         }
     }
 }
 
-impl Filled {
+impl FilledElements {
     pub(super) fn add(&mut self, position: u64, shape: &[u64]) {
         if position != self.run.end {
             self.hull = self.region(shape);

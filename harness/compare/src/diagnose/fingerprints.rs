@@ -74,6 +74,12 @@ struct Line {
     number: u32,
 }
 
+/// An index, and the tensors that it numbers.
+pub(super) struct Indexed<'s, 'a> {
+    pub(super) index: &'s LineIndex,
+    pub(super) tensors: &'s [TensorValues<'a>],
+}
+
 /// Consecutive lines of one of an index's tensors.
 pub(super) struct LineMatch {
     pub(super) tensor: usize,

@@ -2,9 +2,9 @@
 
 use super::chance::Chance;
 use super::fills::POISON;
-use super::fingerprints::{Fingerprints, LineIndex, LineMatch};
+use super::fingerprints::{Fingerprints, Indexed, LineMatch};
 use super::grid::{Direction, Grid};
-use super::moves::{Move, Traced};
+use super::moves::{Traced, Transplant};
 use crate::TensorValues;
 
 /// A wrong tensor that has a grid.
@@ -15,12 +15,6 @@ pub(super) struct LineSearch<'s> {
     pub(super) grid: Grid,
     pub(super) width: usize,
     pub(super) chance: Chance,
-}
-
-/// An index, and the tensors that it numbers.
-pub(super) struct Indexed<'s, 'a> {
-    pub(super) index: &'s LineIndex,
-    pub(super) tensors: &'s [TensorValues<'a>],
 }
 
 impl LineSearch<'_> {
@@ -63,7 +57,7 @@ impl LineSearch<'_> {
                 Some((donor, found)) if self.chance.is_telling(here.elements(), tries) => {
                     let grid = Grid::of(donor).expect("an indexed tensor has a grid");
                     let there = grid.lines(direction, found.first..found.first + len);
-                    traced.moves.push(Move {
+                    traced.moves.push(Transplant {
                         here,
                         donor: donor.clone(),
                         there,

@@ -170,6 +170,6 @@ fn of_move(name: &str, moved: &Displacement) -> Option<ModelMistake> {
     } else if change.is_between(ModuleRole::GateOrUp) {
         Some(ModelMistake::GateAndUpMixed)
     } else {
-        change.renumbering()
+        change.renumbering().filter(|_| moved.here == moved.there)
     }
 }

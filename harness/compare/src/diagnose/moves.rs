@@ -12,7 +12,7 @@ const LISTED: usize = 4;
 
 /// `here` holds what `donor` should have `there`.
 #[derive(Clone)]
-pub(super) struct Move<'a> {
+pub(super) struct Transplant<'a> {
     pub(super) here: Patch,
     pub(super) donor: TensorValues<'a>,
     pub(super) there: Patch,
@@ -20,7 +20,7 @@ pub(super) struct Move<'a> {
 
 #[derive(Default)]
 pub(super) struct Traced<'a> {
-    pub(super) moves: Vec<Move<'a>>,
+    pub(super) moves: Vec<Transplant<'a>>,
     /// Whether every wrong element is moved or is a fill.
     pub(super) is_complete: bool,
 }
@@ -59,7 +59,7 @@ impl<'a> Traced<'a> {
             moves = &moves[..moves.len() / count as usize];
             slices = count;
         }
-        let displacement = |found: &Move| {
+        let displacement = |found: &Transplant| {
             let is_own = is_own(found, actual);
             let theirs = if is_own {
                 frame
@@ -76,11 +76,11 @@ impl<'a> Traced<'a> {
         if moves.len() <= LISTED {
             return listed(moves.iter().map(displacement).collect());
         }
-        let mut by_donor: BTreeMap<&str, Vec<&Move>> = BTreeMap::new();
+        let mut by_donor: BTreeMap<&str, Vec<&Transplant>> = BTreeMap::new();
         for found in moves {
             by_donor.entry(found.donor.name()).or_default().push(found);
         }
-        let counted = |moves: Vec<&Move>| match moves[..] {
+        let counted = |moves: Vec<&Transplant>| match moves[..] {
             [only] => Cause::Moved(displacement(only)),
             _ => Cause::ManyMoved {
                 first: moves
@@ -129,7 +129,7 @@ impl<'a> Traced<'a> {
     }
 }
 
-fn is_own(found: &Move, actual: &TensorValues) -> bool {
+fn is_own(found: &Transplant, actual: &TensorValues) -> bool {
     found.donor.name() == actual.name() && found.donor.shape() == actual.shape()
 }
 

@@ -5,7 +5,7 @@ use reshardcheck_support::SystemError;
 
 use super::cause::Cause;
 use super::elements::patterns;
-use super::fills::{Fill, FillValues};
+use super::fills::{FillValues, Filler};
 use super::orders::is_transposed;
 use super::spot::Spot;
 use crate::TensorValues;
@@ -51,7 +51,7 @@ fn holds_padding(actual: &TensorValues, fills: FillValues) -> Result<bool, Syste
     let mut is_found = false;
     // One byte is padding by chance too often.
     if width > 1 && !fills.padding.is_empty() {
-        let is_padding = |bits| fills.fill_of(bits) == Some(Fill::SourcePadding);
+        let is_padding = |bits| fills.fill_of(bits) == Some(Filler::SourcePadding);
         actual.scan(|_, bytes| is_found |= patterns(bytes, width).into_iter().any(is_padding))?;
     }
     Ok(is_found)

@@ -9,7 +9,7 @@ use reshardcheck_support::SystemError;
 use super::arithmetic::{MISTAKES, Mistake};
 use super::cause::Cause;
 use super::elements::{mix, patterns};
-use super::fills::{Fill, FillValues, Filled};
+use super::fills::{FillValues, FilledElements, Filler};
 use super::spot::Spot;
 use crate::TensorValues;
 
@@ -26,8 +26,8 @@ pub struct Tally {
     pub examples: Vec<WrongElement>,
     /// The largest difference between two finite values.
     pub largest: Option<f64>,
-    /// By [`Fill`].
-    fills: [Filled; 3],
+    /// By [`Filler`].
+    fills: [FilledElements; 3],
     /// The first wrong values that are no fill.
     pub(super) sample: Vec<u64>,
     /// The mistakes that explain every element so far.
@@ -139,7 +139,7 @@ impl Tally {
     /// The one mistake in arithmetic that explains every element, if there is one.
     pub(super) fn mistake(&self) -> Option<&'static Mistake> {
         let width = self.examples.first()?.dtype.width() as u64;
-        let is_all_zeros = self.fills[Fill::Zero as usize].count == self.wrong;
+        let is_all_zeros = self.fills[Filler::Zero as usize].count == self.wrong;
         // One byte can match by chance.
         let is_one_byte = self.wrong * width == 1;
         // So can a few small integers.
@@ -161,13 +161,13 @@ impl Tally {
     /// A cause for each fill. Unless `trusts_few`, only for one that is too solid to be an accident.
     pub(super) fn fill_causes(&self, actual: &TensorValues, trusts_few: bool) -> Vec<Cause> {
         let mut causes = Vec::new();
-        for (fill, filled) in Fill::ALL.into_iter().zip(&self.fills) {
+        for (fill, filled) in Filler::ALL.into_iter().zip(&self.fills) {
             let Some(region) = filled.region(actual.shape()) else {
                 continue;
             };
             let bytes = filled.count * actual.dtype().width() as u64;
             let is_solid = 10 * filled.count >= 9 * region.elements();
-            let is_rare_value = fill != Fill::Zero && actual.dtype().width() >= 4;
+            let is_rare_value = fill != Filler::Zero && actual.dtype().width() >= 4;
             let is_stray = !is_solid && 8 * filled.count < self.wrong;
             if is_solid && bytes >= 16 || is_rare_value || trusts_few && !is_stray {
                 causes.push(Cause::Filled {

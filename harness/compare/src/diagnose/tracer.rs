@@ -12,9 +12,9 @@ use super::chance::Chance;
 use super::donors::Donors;
 use super::elements::patterns;
 use super::fills::FillValues;
-use super::fingerprints::{Fingerprints, LineIndex};
+use super::fingerprints::{Fingerprints, Indexed, LineIndex};
 use super::grid::Grid;
-use super::lines::{Indexed, LineSearch};
+use super::lines::LineSearch;
 use super::model_terms::in_model_terms;
 use super::moves::Traced;
 use super::orders::{interleaving, is_transposed_in_any};
@@ -50,7 +50,7 @@ pub struct Tracer<'a> {
 
 /// One wrong tensor.
 #[derive(Clone, Copy)]
-struct Suspect<'s, 'a> {
+struct WrongTensor<'s, 'a> {
     actual: &'s TensorValues<'a>,
     /// `None` if no tensor of its shape was expected.
     expected: Option<&'s TensorValues<'a>>,
@@ -86,7 +86,7 @@ impl<'a> Tracer<'a> {
         if let Some(mistake) = tally.mistake() {
             return Ok(vec![Cause::Arithmetic(mistake)]);
         }
-        let suspect = Suspect {
+        let suspect = WrongTensor {
             actual,
             expected: Some(expected),
             fills: FillValues {
@@ -154,7 +154,7 @@ impl<'a> Tracer<'a> {
     ) -> Result<Vec<Cause>, SystemError> {
         let dtype = actual.dtype();
         let opening = actual.to_vec(0..actual.elements().min(SAMPLE_LEN as u64))?;
-        let suspect = Suspect {
+        let suspect = WrongTensor {
             actual,
             expected: None,
             fills: FillValues {
@@ -183,7 +183,7 @@ impl<'a> Tracer<'a> {
         Ok(self.donors(values.dtype()).twin_of(values)?.cloned())
     }
 
-    fn as_twin(&mut self, suspect: Suspect<'_, 'a>) -> Result<Option<Vec<Cause>>, SystemError> {
+    fn as_twin(&mut self, suspect: WrongTensor<'_, 'a>) -> Result<Option<Vec<Cause>>, SystemError> {
         let actual = suspect.actual;
         if !suspect
             .chance
@@ -205,7 +205,7 @@ impl<'a> Tracer<'a> {
     /// The cheapest search first, until one explains everything.
     fn trace(
         &mut self,
-        suspect: Suspect<'_, 'a>,
+        suspect: WrongTensor<'_, 'a>,
         prints: &Fingerprints,
         right_prints: Option<Fingerprints>,
     ) -> Result<Traced<'a>, SystemError> {
@@ -226,8 +226,7 @@ impl<'a> Tracer<'a> {
             };
             by_lines = search.trace(slice::from_ref(&own));
             if !by_lines.is_complete {
-                let (index, tensors) = self.donors(actual.dtype()).indexed()?;
-                by_lines = search.trace(&[own, Indexed { index, tensors }]);
+                by_lines = search.trace(&[own, self.donors(actual.dtype()).indexed()?]);
             }
         }
         if by_lines.is_complete {
@@ -244,7 +243,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The tensors to search for blocks, the right one first.
-    fn neighbours(&mut self, suspect: Suspect<'_, 'a>) -> Vec<TensorValues<'a>> {
+    fn neighbours(&mut self, suspect: WrongTensor<'_, 'a>) -> Vec<TensorValues<'a>> {
         let actual = suspect.actual;
         let own_share = NEIGHBOURHOOD * actual.bytes();
         let allowed = own_share + self.spare_bytes;

@@ -7,7 +7,7 @@ use reshardcheck_support::SystemError;
 
 use super::coverage::find_fault;
 use super::files::OpenFiles;
-use super::stored::StoredRegion;
+use super::stored::ChunkSource;
 use super::values::TensorValues;
 
 pub struct CheckpointReader<'a> {
@@ -66,7 +66,7 @@ impl<'a> CheckpointReader<'a> {
         let tensor = &self.checkpoint.tensors[tensor];
         let regions = chunks
             .iter()
-            .map(|&chunk| StoredRegion::new(&self.files, self.chunk(chunk), tensor.dtype));
+            .map(|&chunk| ChunkSource::new(&self.files, self.chunk(chunk), tensor.dtype));
         TensorValues::new(&tensor.name, tensor.dtype, &tensor.shape, regions.collect())
     }
 

@@ -12,7 +12,7 @@ const BYTES_PER_CALL: u64 = 8192;
 
 /// A chunk, with all that is needed to read it.
 #[derive(Clone)]
-pub(super) struct StoredRegion<'a> {
+pub(super) struct ChunkSource<'a> {
     files: &'a OpenFiles<'a>,
     file: usize,
     start: u64,
@@ -26,13 +26,13 @@ pub(super) struct StoredRegion<'a> {
 
 /// One axis of a copy, in elements.
 #[derive(Clone, Copy)]
-struct CopyAxis {
+struct TransferAxis {
     len: u64,
     from_stride: u64,
     to_stride: u64,
 }
 
-impl<'a> StoredRegion<'a> {
+impl<'a> ChunkSource<'a> {
     pub(super) fn new(files: &'a OpenFiles<'a>, chunk: &Chunk, dtype: Dtype) -> Self {
         Self {
             files,
@@ -109,16 +109,16 @@ impl<'a> StoredRegion<'a> {
     fn fetch(
         &self,
         start: u64,
-        axes: &mut [CopyAxis],
+        axes: &mut [TransferAxis],
         out: &mut [u8],
         scratch: &mut Vec<u8>,
     ) -> Result<(), SystemError> {
         let width = self.dtype.width() as u64;
-        let reach = |axis: &CopyAxis| (axis.len - 1) * axis.from_stride;
+        let reach = |axis: &TransferAxis| (axis.len - 1) * axis.from_stride;
         let needed = width * axes.iter().map(|axis| axis.len).product::<u64>();
         let span = width * (1 + axes.iter().map(reach).sum::<u64>());
         let is_one_run =
-            |axis: &CopyAxis| axis.len == 1 || axis.from_stride == 1 && axis.to_stride == 1;
+            |axis: &TransferAxis| axis.len == 1 || axis.from_stride == 1 && axis.to_stride == 1;
         if axes.iter().all(is_one_run) {
             return self
                 .files
@@ -153,15 +153,15 @@ impl<'a> StoredRegion<'a> {
 }
 
 /// The axes of a copy, with those that run on into each other on both sides merged.
-fn copy_axes(extent: &[u64], from_strides: &[u64], to_strides: &[u64]) -> Vec<CopyAxis> {
-    let mut axes: Vec<CopyAxis> = Vec::new();
+fn copy_axes(extent: &[u64], from_strides: &[u64], to_strides: &[u64]) -> Vec<TransferAxis> {
+    let mut axes: Vec<TransferAxis> = Vec::new();
     for at in (0..extent.len()).filter(|&at| extent[at] > 1) {
-        let mut axis = CopyAxis {
+        let mut axis = TransferAxis {
             len: extent[at],
             from_stride: from_strides[at],
             to_stride: to_strides[at],
         };
-        let runs_on = |outer: &mut CopyAxis| {
+        let runs_on = |outer: &mut TransferAxis| {
             outer.from_stride == axis.len * axis.from_stride
                 && outer.to_stride == axis.len * axis.to_stride
         };
@@ -173,7 +173,7 @@ fn copy_axes(extent: &[u64], from_strides: &[u64], to_strides: &[u64]) -> Vec<Co
     axes
 }
 
-fn copy(axes: &[CopyAxis], width: usize, from: &[u8], to: &mut [u8]) {
+fn copy(axes: &[TransferAxis], width: usize, from: &[u8], to: &mut [u8]) {
     match width {
         1 => copy_elements::<1>(axes, from.as_chunks().0, to.as_chunks_mut().0),
         2 => copy_elements::<2>(axes, from.as_chunks().0, to.as_chunks_mut().0),
@@ -183,7 +183,7 @@ fn copy(axes: &[CopyAxis], width: usize, from: &[u8], to: &mut [u8]) {
 }
 
 fn copy_elements<const WIDTH: usize>(
-    axes: &[CopyAxis],
+    axes: &[TransferAxis],
     from: &[[u8; WIDTH]],
     to: &mut [[u8; WIDTH]],
 ) {

@@ -8,7 +8,7 @@ use reshardcheck_format::{Digest, Dtype, Hasher, Region, element_count};
 use reshardcheck_support::SystemError;
 
 use super::geometry::{dense_strides, flat_bounds, regions_of, steps};
-use super::stored::StoredRegion;
+use super::stored::ChunkSource;
 use crate::Cast;
 
 /// Two blocks of this size stay in a core's cache.
@@ -33,14 +33,14 @@ pub struct TensorValues<'a> {
 
 /// Regions by their first flat position.
 struct RegionIndex<'a> {
-    regions: Vec<StoredRegion<'a>>,
+    regions: Vec<ChunkSource<'a>>,
     /// Each region's first position, and the end of all regions up to it.
     bounds: Vec<Range<u64>>,
     is_scattered: bool,
 }
 
 impl<'a> RegionIndex<'a> {
-    fn new(shape: &[u64], mut regions: Vec<StoredRegion<'a>>) -> Self {
+    fn new(shape: &[u64], mut regions: Vec<ChunkSource<'a>>) -> Self {
         let strides = dense_strides(shape);
         regions.retain(|stored| !stored.region.is_empty());
         regions.sort_by(|a, b| a.region.offset.cmp(&b.region.offset));
@@ -68,7 +68,7 @@ impl<'a> RegionIndex<'a> {
     }
 
     /// All that have elements in the range, and perhaps more.
-    fn near(&self, range: &Range<u64>) -> &[StoredRegion<'a>] {
+    fn near(&self, range: &Range<u64>) -> &[ChunkSource<'a>] {
         let first = self
             .bounds
             .partition_point(|bounds| bounds.end <= range.start);
@@ -84,7 +84,7 @@ impl<'a> TensorValues<'a> {
         name: &str,
         dtype: Dtype,
         shape: &[u64],
-        regions: Vec<StoredRegion<'a>>,
+        regions: Vec<ChunkSource<'a>>,
     ) -> Self {
         Self {
             name: name.into(),
@@ -176,7 +176,7 @@ impl<'a> TensorValues<'a> {
         dtype: Dtype,
         shape: &[u64],
         range: &Range<u64>,
-        change: impl Fn(&StoredRegion<'a>) -> Option<StoredRegion<'a>>,
+        change: impl Fn(&ChunkSource<'a>) -> Option<ChunkSource<'a>>,
     ) -> Self {
         let layers = self.layers.iter().map(|layer| {
             let regions = layer.near(range).iter().filter_map(&change);

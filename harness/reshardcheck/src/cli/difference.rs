@@ -6,11 +6,11 @@ use reshardcheck_support::text::{counted, one_line, shortened};
 
 use super::console::{BAD, GOOD, NOTICE};
 use super::weight_flags::some_names;
-use crate::weights::{DiffReport, Side};
+use crate::weights::{DiffReport, DiffSide};
 
 pub(super) fn print(report: &DiffReport) {
-    print_unmatched(report, Side::A, &report.only_in_a);
-    print_unmatched(report, Side::B, &report.only_in_b);
+    print_unmatched(report, DiffSide::A, &report.only_in_a);
+    print_unmatched(report, DiffSide::B, &report.only_in_b);
     for difference in &report.different {
         say!(
             "{BAD}differs{BAD:#} {}: {}",
@@ -40,7 +40,7 @@ pub(super) fn print(report: &DiffReport) {
     print_summary(report);
 }
 
-fn print_unmatched(report: &DiffReport, side: Side, names: &[String]) {
+fn print_unmatched(report: &DiffReport, side: DiffSide, names: &[String]) {
     let traced = report.traced.iter().filter(|traced| traced.side == side);
     let traced: HashMap<_, _> = traced.map(|traced| (&traced.name, traced)).collect();
     for name in names {

@@ -8,7 +8,7 @@ use reshardcheck_support::text::{counted, one_line};
 
 use super::weight_flags::{WeightFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console};
-use crate::weights::{self, Weights};
+use crate::weights::{CheckpointDigests, Weights};
 
 /// Check that a checkpoint is complete, and print digests that do not depend on its format or sharding
 #[derive(Args)]
@@ -32,7 +32,7 @@ impl DigestCommand {
         let reading = self.weights.reading(self.limits.limits())?;
         let weights = Weights::open(&self.checkpoint, &reading).map_err(to_failure)?;
         print_notes(&self.checkpoint, &weights.contents);
-        let digests = weights::Digests::of(&weights, &console::byte_bar(0)).map_err(to_failure)?;
+        let digests = CheckpointDigests::of(&weights, &console::byte_bar(0)).map_err(to_failure)?;
         if self.json {
             console::print_json(&digests);
         } else {
@@ -42,7 +42,7 @@ impl DigestCommand {
     }
 }
 
-fn print(digests: &weights::Digests) {
+fn print(digests: &CheckpointDigests) {
     for (name, tensor) in &digests.tensors {
         say!(
             "{}  {}  {} {:?}",
@@ -61,20 +61,4 @@ fn print(digests: &weights::Digests) {
         counted(digests.tensors.len(), "tensor"),
         digests.contents.format.as_deref().unwrap_or_default()
     );
-}
-
-pub(super) fn open(path: &std::path::Path, limits: reshardcheck_format::Limits) -> Result<Weights> {
-    let reading = weights::Reading {
-        limits,
-        ..Default::default()
-    };
-    Weights::open(path, &reading).map_err(to_failure)
-}
-
-pub(super) struct Digests;
-
-impl Digests {
-    pub(super) fn of(weights: &Weights, _: &std::path::Path) -> Result<()> {
-        weights.check(&console::byte_bar(0)).map_err(to_failure)
-    }
 }

@@ -8,9 +8,10 @@ use indicatif::ProgressBar;
 use reshardcheck_compare::Rename;
 use reshardcheck_format::{Convention, Error, Limits};
 use reshardcheck_support::text::{one_line, printable, quoted};
+use strum::VariantArray;
 
 use super::console;
-use crate::weights::{Contents, Meter, ModelChoice, NameChoice, Reading, WeightsError};
+use crate::weights::{AsModel, Contents, Meter, NameChoice, Reading, WeightsError};
 
 /// A note names this many entries, and `--json` all.
 const NAMED: usize = 12;
@@ -37,13 +38,13 @@ pub(super) struct WeightFlags {
     #[command(flatten)]
     names: NameFlags,
     /// Add the moments of ZeRO and universal checkpoints, as NAME.exp_avg and NAME.exp_avg_sq
-    #[arg(long, conflicts_with = "model")]
+    #[arg(long)]
     optimizer: bool,
     /// Read the model that is stored, in Hugging Face's names and shapes, whatever the framework
     #[arg(long)]
     model: bool,
     /// The model's config.json [default: the checkpoint's own]
-    #[arg(long, value_name = "FILE", requires = "model")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// hf, megatron, vllm, torchtitan or meta (for `diff`, A's) [default: as the names show]
     #[arg(long, value_name = "NAME", requires = "model", value_parser = convention)]
@@ -51,7 +52,7 @@ pub(super) struct WeightFlags {
 }
 
 fn convention(name: &str) -> Result<Convention, String> {
-    let known: Vec<String> = <Convention as strum::VariantArray>::VARIANTS
+    let known: Vec<String> = Convention::VARIANTS
         .iter()
         .map(ToString::to_string)
         .collect();
@@ -77,12 +78,12 @@ impl NameFlags {
 
 impl WeightFlags {
     pub(super) fn reading(&self, limits: Limits) -> Result<Reading, globset::Error> {
-        let model = ModelChoice {
-            config: self.config.clone(),
+        let model = AsModel {
             convention: self.convention,
         };
         Ok(Reading {
             optimizer: self.optimizer,
+            config: self.config.clone(),
             model: self.model.then_some(model),
             ..self.names.reading(limits)?
         })
@@ -113,14 +114,14 @@ pub(super) fn to_failure(error: WeightsError) -> anyhow::Error {
     Error::Refused(last).into()
 }
 
-/// The first few names, and how many more there are.
 pub(super) fn some_names<'n>(names: impl ExactSizeIterator<Item = &'n String>) -> String {
-    let more = names.len().saturating_sub(NAMED);
-    let listed = names
-        .take(NAMED)
-        .map(|name| quoted(name))
-        .collect::<Vec<_>>()
-        .join(", ");
+    some_of(names.map(|name| quoted(name)))
+}
+
+/// The first few, and how many more there are.
+fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().saturating_sub(NAMED);
+    let listed = items.take(NAMED).collect::<Vec<_>>().join(", ");
     match more {
         0 => listed,
         more => format!("{listed} and {more} more"),
@@ -133,7 +134,8 @@ pub(super) fn print_notes(path: &Path, contents: &Contents) {
         console::print_notice(kind, &format!("{}: {text}", path.display()))
     };
     let part = contents.part.as_deref().unwrap_or(".");
-    if !contents.unread.is_empty() || part != "." && path.is_dir() {
+    let is_in_subfolder = part != "." && (part.contains('/') || path.join(part).is_dir());
+    if !contents.unread.is_empty() || is_in_subfolder {
         let format = contents.format.as_deref().unwrap_or_default();
         note("note", &format!("read {} ({format})", quoted(part)));
     }
@@ -142,7 +144,7 @@ pub(super) fn print_notes(path: &Path, contents: &Contents) {
         .iter()
         .map(|part| format!("{} ({})", quoted(&part.name), part.kind));
     if !contents.unread.is_empty() {
-        let unread = unread.collect::<Vec<_>>().join(", ");
+        let unread = some_of(unread);
         note(
             "note",
             &format!("left unread: {unread}; give a part's path to read it"),
@@ -181,6 +183,9 @@ pub(super) fn print_notes(path: &Path, contents: &Contents) {
                 some_names(model.missing.iter())
             ),
         );
+    }
+    for shapes in model.misshapen.values() {
+        note("warning", shapes);
     }
     for reason in model.unaccounted.values() {
         console::print_error(&printable(&format!("{}: {reason}", path.display())));

@@ -16,12 +16,13 @@ pub(crate) struct Reading {
     /// Whether to add the moments of ZeRO and universal checkpoints.
     pub(crate) optimizer: bool,
     pub(crate) names: NameChoice,
-    pub(crate) model: Option<ModelChoice>,
+    /// To use in place of the checkpoint's own.
+    pub(crate) config: Option<PathBuf>,
+    pub(crate) model: Option<AsModel>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct ModelChoice {
-    pub(crate) config: Option<PathBuf>,
+pub(crate) struct AsModel {
     pub(crate) convention: Option<Convention>,
 }
 
@@ -56,6 +57,13 @@ impl NameChoice {
     /// The new name of an entry that is selected.
     pub(super) fn chosen(&self, name: &str) -> Option<String> {
         Some(self.renamed(name)).filter(|name| self.selects(name))
+    }
+
+    pub(super) fn choose_among<T>(&self, entries: BTreeMap<String, T>) -> BTreeMap<String, T> {
+        let entries = entries.into_iter();
+        entries
+            .filter_map(|(name, entry)| Some((self.chosen(&name)?, entry)))
+            .collect()
     }
 
     /// Fails if two of `names` that are selected would become one.

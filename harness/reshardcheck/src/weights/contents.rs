@@ -2,8 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_native::Part;
+use reshardcheck_format::Convention;
+use reshardcheck_models::ModelConfig;
+use reshardcheck_native::model_view::ModelView;
+use reshardcheck_native::{Opened, Part};
 use serde::{Deserialize, Serialize};
+
+use super::choice::NameChoice;
 
 /// All but the tensors. A digest that was saved before a field existed lacks it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,9 +46,11 @@ pub(crate) struct UnreadPart {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ModelContents {
     pub(crate) model_type: String,
-    pub(crate) convention: reshardcheck_format::Convention,
+    pub(crate) convention: Convention,
     /// Tensors that no rule accounts for, each with the reason.
     pub(crate) unaccounted: BTreeMap<String, String>,
+    /// Tensors of another shape than the config implies, each with the two shapes.
+    pub(crate) misshapen: BTreeMap<String, String>,
     /// Implied by the config, and not stored.
     pub(crate) missing: Vec<String>,
     /// Optimizer state, and buffers that loaders ignore.
@@ -60,7 +67,51 @@ impl UnreadPart {
     }
 }
 
+impl ModelContents {
+    pub(super) fn of(view: &ModelView, config: &ModelConfig, names: &NameChoice) -> Self {
+        let unaccounted = view
+            .unaccounted
+            .iter()
+            .filter(|tensor| names.selects(&tensor.name));
+        let misshapen = view
+            .misshapen
+            .iter()
+            .filter(|tensor| names.selects(&tensor.name));
+        Self {
+            model_type: config.model_type().to_owned(),
+            convention: view.convention,
+            unaccounted: unaccounted
+                .map(|tensor| (tensor.name.clone(), tensor.to_string()))
+                .collect(),
+            misshapen: misshapen
+                .map(|tensor| (tensor.name.clone(), tensor.to_string()))
+                .collect(),
+            missing: view
+                .missing
+                .iter()
+                .filter(|name| names.selects(name))
+                .cloned()
+                .collect(),
+            left_out: view.left_out.clone(),
+        }
+    }
+}
+
 impl Contents {
+    /// Takes what a reader has to say of the entries that are selected.
+    pub(super) fn describe(&mut self, opened: &Opened, names: &NameChoice) {
+        self.format = Some(opened.format.to_owned());
+        self.skipped = opened
+            .skipped
+            .iter()
+            .filter_map(|name| names.chosen(name))
+            .collect();
+        self.values = names.choose_among(opened.values.clone());
+        self.caveats = opened.caveats.clone();
+        self.warnings
+            .extend(opened.flaws.iter().map(|flaw| flaw.message.clone()));
+    }
+
     pub(crate) fn has_unaccounted(&self) -> bool {
         self.model
             .as_ref()
@@ -73,6 +124,6 @@ impl Contents {
             || self
                 .model
                 .as_ref()
-                .is_some_and(|model| !model.missing.is_empty())
+                .is_some_and(|model| !model.missing.is_empty() || !model.misshapen.is_empty())
     }
 }

@@ -18,7 +18,7 @@ const SAVED_BYTES: u64 = 256 << 20;
 
 /// What `digest --json` prints.
 #[derive(Serialize)]
-pub(crate) struct Digests {
+pub(crate) struct CheckpointDigests {
     /// Of `tensors` alone.
     pub(crate) digest: Digest,
     pub(crate) tensors: BTreeMap<String, TensorSummary>,
@@ -43,7 +43,7 @@ struct SavedTensors {
     tensors: BTreeMap<String, TensorSummary>,
 }
 
-impl Digests {
+impl CheckpointDigests {
     /// Reads all of the weights, and checks them on the way.
     pub(crate) fn of(weights: &Weights, meter: &dyn Meter) -> Result<Self, WeightsError> {
         meter.begin(&weights.path.to_string_lossy(), weights.source.bytes());
@@ -93,10 +93,10 @@ impl Digests {
             .iter()
             .filter_map(|name| names.chosen(name))
             .collect();
-        contents.values = chosen(contents.values, names);
+        contents.values = names.choose_among(contents.values);
         Ok(Self {
             digest: saved.digest,
-            tensors: chosen(saved.tensors, names),
+            tensors: names.choose_among(saved.tensors),
             contents,
             in_common_file: HashSet::new(),
         })
@@ -113,11 +113,4 @@ impl Digests {
         self.contents.format.is_none()
             && (other.in_common_file.contains(tensor) || self.contents.skipped.iter().any(lies_in))
     }
-}
-
-fn chosen<T>(entries: BTreeMap<String, T>, names: &NameChoice) -> BTreeMap<String, T> {
-    let entries = entries.into_iter();
-    entries
-        .filter_map(|(name, entry)| Some((names.chosen(&name)?, entry)))
-        .collect()
 }

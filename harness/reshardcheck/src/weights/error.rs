@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::plain_view::ViewError;
 use reshardcheck_format::{Error, Refusal};
 use reshardcheck_models::ModelError;
 use reshardcheck_native::OpenError;
+use reshardcheck_native::model_view::ViewError;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

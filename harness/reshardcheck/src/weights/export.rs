@@ -29,7 +29,7 @@ const COMPANION_BYTES: u64 = 256 << 20;
 
 /// What `reshard --json` prints.
 #[derive(Serialize)]
-pub(crate) struct Export {
+pub(crate) struct ExportReport {
     pub(crate) written: BTreeSet<String>,
     /// Other safetensors files in the output folder.
     pub(crate) stale: BTreeSet<String>,
@@ -43,7 +43,7 @@ impl Weights {
         output: &Path,
         checks_digests: bool,
         meter: &dyn Meter,
-    ) -> Result<Export, WeightsError> {
+    ) -> Result<ExportReport, WeightsError> {
         if let Some(found) = &self.config {
             self.source.companions = companions(found)?;
         }
@@ -53,7 +53,7 @@ impl Weights {
             .reshard(output, checks_digests, &|bytes| meter.advance(bytes))?;
         let present = shards_in(output).map_err(SystemError::io("list", output))?;
         let stale = present.filter(|name| !written.contains(name)).collect();
-        Ok(Export {
+        Ok(ExportReport {
             written,
             stale,
             contents: self.contents,

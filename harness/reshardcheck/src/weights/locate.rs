@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use reshardcheck_format::{CASE_FILE, JOB_FILE, Limits};
 use reshardcheck_native::{self as native, Part};
-use reshardcheck_support::SystemError;
+
 use reshardcheck_support::files::{folder_of, read_text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -32,8 +32,6 @@ struct ManifestMarks {
 
 impl Location {
     pub(super) fn of(path: &Path, limits: Limits) -> Result<Self, WeightsError> {
-        path.symlink_metadata()
-            .map_err(SystemError::io("read", path))?;
         let is_ours = |name: &str| match path.is_dir() {
             true => is_manifest(&path.join(name), limits).then(|| path.to_owned()),
             false => path.ends_with(name).then(|| folder_of(path).to_owned()),
@@ -91,7 +89,7 @@ fn has_rank_files(folder: &Path) -> bool {
         let number = name
             .strip_prefix("rank-")
             .and_then(|rest| rest.strip_suffix(".safetensors"));
-        number.is_some_and(|number| number.parse::<u64>().is_ok())
+        number.is_some_and(|number| number.len() == 5 && number.parse::<u64>().is_ok())
     };
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.any(|entry| entry.file_name().to_str().is_some_and(is_rank_file))

@@ -10,12 +10,11 @@ mod locate;
 mod meter;
 mod open;
 mod output;
-mod plain_view;
 
-pub(crate) use choice::{ModelChoice, NameChoice, Reading};
+pub(crate) use choice::{AsModel, NameChoice, Reading};
 pub(crate) use contents::Contents;
-pub(crate) use diff::{DiffReport, DiffRequest, Side};
-pub(crate) use digests::Digests;
+pub(crate) use diff::{DiffReport, DiffRequest, DiffSide};
+pub(crate) use digests::CheckpointDigests;
 pub(crate) use error::WeightsError;
 pub(crate) use meter::Meter;
 pub(crate) use open::Weights;

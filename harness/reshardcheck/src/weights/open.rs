@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::plain_view::{ModelView, implied_config};
 use reshardcheck_engine::Source;
-use reshardcheck_format::Checkpoint;
+use reshardcheck_format::{Checkpoint, Error};
 use reshardcheck_models::ModelConfig;
+use reshardcheck_native::model_view::{ModelView, implied_config};
 use reshardcheck_native::{Opened, ReadOptions};
 use reshardcheck_support::text::quoted;
 
-use super::choice::{ModelChoice, NameChoice, Reading};
+use super::choice::Reading;
 use super::contents::{Contents, ModelContents};
 use super::error::WeightsError;
 use super::locate::Location;
@@ -23,7 +23,7 @@ pub(crate) struct Weights {
     /// Under `--model`.
     pub(super) config: Option<FoundConfig>,
     /// Whether `source` is a case or a job, which has digests of its own to check.
-    pub(super) has_manifest: bool,
+    has_manifest: bool,
 }
 
 #[derive(Clone)]
@@ -33,120 +33,29 @@ pub(super) struct FoundConfig {
     pub(super) file: Option<PathBuf>,
 }
 
+/// A path that has been located, and how to read it.
+pub(super) struct Opener<'a> {
+    pub(super) path: &'a Path,
+    pub(super) location: &'a Location,
+    pub(super) reading: &'a Reading,
+    /// The config to use if neither the user nor the checkpoint has one.
+    pub(super) spare: Option<&'a FoundConfig>,
+}
+
 impl Weights {
     pub(crate) fn open(path: &Path, reading: &Reading) -> Result<Self, WeightsError> {
-        let weights = Self::open_at(path, &Location::of(path, reading.limits)?, reading, None)?;
+        let location = &Location::of(path, reading.limits)?;
+        let weights = Opener {
+            path,
+            location,
+            reading,
+            spare: None,
+        }
+        .open()?;
         if !reading.names.changes_nothing() && weights.source.checkpoint().tensors.is_empty() {
             return Err(WeightsError::NothingSelected);
         }
         Ok(weights)
-    }
-
-    /// `spare` is the config to use if neither the user nor the checkpoint has one.
-    pub(super) fn open_at(
-        path: &Path,
-        location: &Location,
-        reading: &Reading,
-        spare: Option<&FoundConfig>,
-    ) -> Result<Self, WeightsError> {
-        let given = reading
-            .model
-            .as_ref()
-            .and_then(|model| model.config.as_deref());
-        let file = given.or(location.config_file());
-        let limits = reading.limits;
-        let mut contents = Contents::default();
-        let mut config = None;
-        let opened = match location {
-            Location::Part { part, unread } => {
-                contents.part = Some(part.name.clone());
-                contents.unread = unread.clone();
-                let config = file
-                    .or(spare.and_then(|spare| spare.file.as_deref()))
-                    .map(Path::to_owned);
-                let options = ReadOptions {
-                    limits,
-                    optimizer: reading.optimizer,
-                    config,
-                };
-                part.open(&options).map_err(WeightsError::at(path))?
-            }
-            Location::Job(folder) | Location::Case(folder) => {
-                let (format, source) = match location {
-                    Location::Job(_) => ("reshardcheck job", Source::open_job(folder, limits)),
-                    _ => ("reshardcheck case", Source::open_case(folder, limits)),
-                };
-                let source = source.map_err(WeightsError::at(path))?;
-                contents.warnings.extend(source.warnings.iter().cloned());
-                if reading.model.is_none() && reading.names.changes_nothing() {
-                    contents.format = Some(format.to_owned());
-                    return Ok(Self {
-                        path: path.to_owned(),
-                        source,
-                        contents,
-                        config: None,
-                        has_manifest: true,
-                    });
-                }
-                // Its records do not survive a change of names, so they are checked now.
-                source
-                    .check_stored(&|_| ())
-                    .map_err(WeightsError::at(path))?;
-                let own = source.model.as_ref().filter(|_| reading.model.is_some());
-                config = own
-                    .map(|model| ModelConfig::parse(&model.config))
-                    .transpose()?;
-                Opened {
-                    format,
-                    checkpoint: source.into_checkpoint(),
-                    ..Opened::default()
-                }
-            }
-        };
-        let config = match (&reading.model, file) {
-            (None, _) => None,
-            (_, Some(file)) => Some(FoundConfig::read(file)?),
-            (_, None) => {
-                let unfiled = |config| FoundConfig { config, file: None };
-                let found = config
-                    .map(unfiled)
-                    .or(spare.cloned())
-                    .or_else(|| implied_config(&opened).map(unfiled));
-                Some(found.ok_or_else(|| WeightsError::NoConfig(path.to_owned()))?)
-            }
-        };
-        Self::choose_from(path, opened, contents, config, reading)
-    }
-
-    fn choose_from(
-        path: &Path,
-        mut opened: Opened,
-        mut contents: Contents,
-        config: Option<FoundConfig>,
-        reading: &Reading,
-    ) -> Result<Self, WeightsError> {
-        let names = &reading.names;
-        refuse_unreadable(&opened, reading).map_err(WeightsError::at(path))?;
-        contents.describe(&opened, names);
-        names.rename_tensors(path, &mut opened.checkpoint)?;
-        let mut checkpoint = match reading.model.as_ref().zip(config.as_ref()) {
-            Some((choice, found)) => {
-                let (checkpoint, model) = as_model(path, &opened, &found.config, choice, names)?;
-                contents.model = Some(model);
-                checkpoint
-            }
-            None => opened.checkpoint,
-        };
-        names.select_tensors(&mut checkpoint);
-        let source = Source::of_checkpoint(path, checkpoint, reading.limits)
-            .map_err(WeightsError::at(path))?;
-        Ok(Self {
-            path: path.to_owned(),
-            source,
-            contents,
-            config,
-            has_manifest: false,
-        })
     }
 
     /// Makes every check that `digest` makes, and hashes no more than those need.
@@ -164,76 +73,159 @@ impl Weights {
     }
 }
 
-impl FoundConfig {
-    pub(super) fn read(file: &Path) -> Result<Self, WeightsError> {
-        Ok(Self {
-            config: ModelConfig::read(file)?,
-            file: Some(file.to_owned()),
+impl Opener<'_> {
+    pub(super) fn open(&self) -> Result<Weights, WeightsError> {
+        let limits = self.reading.limits;
+        let (part, unread) = match self.location {
+            Location::Job(folder) => {
+                return self.open_manifest("reshardcheck job", Source::open_job(folder, limits));
+            }
+            Location::Case(folder) => {
+                return self.open_manifest("reshardcheck case", Source::open_case(folder, limits));
+            }
+            Location::Part { part, unread } => (part, unread),
+        };
+        let spare_file = self.spare.and_then(|spare| spare.file.as_deref());
+        let options = ReadOptions {
+            limits,
+            optimizer: self.reading.optimizer,
+            config: self.config_file().or(spare_file).map(Path::to_owned),
+        };
+        let opened = part.open(&options).map_err(WeightsError::at(self.path))?;
+        let contents = Contents {
+            part: Some(part.name.clone()),
+            unread: unread.clone(),
+            ..Contents::default()
+        };
+        self.choose_from(opened, contents, None)
+    }
+
+    fn open_manifest(
+        &self,
+        format: &'static str,
+        source: Result<Source<'static>, Error>,
+    ) -> Result<Weights, WeightsError> {
+        let source = source.map_err(WeightsError::at(self.path))?;
+        let contents = Contents {
+            format: Some(format.to_owned()),
+            warnings: source.warnings.iter().cloned().collect(),
+            ..Contents::default()
+        };
+        if self.reading.model.is_none() && self.reading.names.changes_nothing() {
+            return Ok(Weights {
+                path: self.path.to_owned(),
+                source,
+                contents,
+                config: None,
+                has_manifest: true,
+            });
+        }
+        // Its records do not survive a change of names, so they are checked now.
+        source
+            .check_stored(&|_| ())
+            .map_err(WeightsError::at(self.path))?;
+        let model = source
+            .model
+            .as_ref()
+            .filter(|_| self.reading.model.is_some());
+        let own_config = model
+            .map(|model| ModelConfig::parse(&model.config))
+            .transpose()?;
+        let opened = Opened {
+            format,
+            checkpoint: source.into_checkpoint(),
+            ..Opened::default()
+        };
+        self.choose_from(opened, contents, own_config)
+    }
+
+    fn choose_from(
+        &self,
+        mut opened: Opened,
+        mut contents: Contents,
+        own_config: Option<ModelConfig>,
+    ) -> Result<Weights, WeightsError> {
+        let names = &self.reading.names;
+        self.refuse_unreadable(&opened)
+            .map_err(WeightsError::at(self.path))?;
+        contents.describe(&opened, names);
+        names.rename_tensors(self.path, &mut opened.checkpoint)?;
+        let mut config = None;
+        if self.reading.model.is_some() {
+            let found = config.insert(self.find_config(&opened, own_config)?);
+            opened.checkpoint = self.view(&opened, &found.config, &mut contents)?;
+        }
+        names.select_tensors(&mut opened.checkpoint);
+        let source = Source::of_checkpoint(self.path, opened.checkpoint, self.reading.limits);
+        Ok(Weights {
+            path: self.path.to_owned(),
+            source: source.map_err(WeightsError::at(self.path))?,
+            contents,
+            config,
+            has_manifest: false,
         })
     }
-}
 
-impl Contents {
-    fn describe(&mut self, opened: &Opened, names: &NameChoice) {
-        self.format = Some(opened.format.to_owned());
-        self.skipped = opened
-            .skipped
-            .iter()
-            .filter_map(|name| names.chosen(name))
-            .collect();
-        let values = opened.values.iter();
-        self.values = values
-            .filter_map(|(name, value)| Some((names.chosen(name)?, value.clone())))
-            .collect();
-        self.caveats = opened.caveats.clone();
-        self.warnings
-            .extend(opened.flaws.iter().map(|flaw| flaw.message.clone()));
-    }
-}
-
-/// A tensor that cannot be read blocks nothing unless it is wanted.
-fn refuse_unreadable(opened: &Opened, reading: &Reading) -> Result<(), WeightsError> {
-    for entry in &opened.unreadable {
-        let Some(name) = reading.names.chosen(&entry.name) else {
-            continue;
-        };
-        if reading.model.is_none() || !name.starts_with("optim") {
-            let mut refusal = entry.refusal.clone();
-            refusal.message += &format!(
-                "; --exclude {} leaves it out",
-                quoted(&globset::escape(&name))
-            );
-            return Err(WeightsError::Refused(vec![refusal]));
+    /// A tensor that cannot be read blocks nothing unless it is wanted.
+    fn refuse_unreadable(&self, opened: &Opened) -> Result<(), WeightsError> {
+        for entry in &opened.unreadable {
+            let Some(name) = self.reading.names.chosen(&entry.name) else {
+                continue;
+            };
+            if self.reading.model.is_none() || !name.starts_with("optim") {
+                let mut refusal = entry.refusal.clone();
+                refusal.message += &format!(
+                    "; --exclude {} leaves it out",
+                    quoted(&globset::escape(&name))
+                );
+                return Err(WeightsError::Refused(vec![refusal]));
+            }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-fn as_model(
-    path: &Path,
-    opened: &Opened,
-    config: &ModelConfig,
-    choice: &ModelChoice,
-    names: &NameChoice,
-) -> Result<(Checkpoint, ModelContents), WeightsError> {
-    let view = ModelView::of(opened, config, choice.convention);
-    let mut view = view.map_err(|reason| WeightsError::View {
-        path: path.to_owned(),
-        reason,
-    })?;
-    view.unaccounted
-        .retain(|tensor| names.selects(&tensor.name));
-    view.missing.retain(|name| names.selects(name));
-    let unaccounted = view
-        .unaccounted
-        .iter()
-        .map(|tensor| (tensor.name.clone(), tensor.to_string()));
-    let model = ModelContents {
-        model_type: config.model_type().to_owned(),
-        convention: view.convention,
-        unaccounted: unaccounted.collect(),
-        missing: view.missing,
-        left_out: view.left_out,
-    };
-    Ok((view.checkpoint, model))
+    fn config_file(&self) -> Option<&Path> {
+        self.reading
+            .config
+            .as_deref()
+            .or(self.location.config_file())
+    }
+
+    fn find_config(
+        &self,
+        opened: &Opened,
+        own: Option<ModelConfig>,
+    ) -> Result<FoundConfig, WeightsError> {
+        if let Some(file) = self.config_file() {
+            let config = ModelConfig::read(file)?;
+            return Ok(FoundConfig {
+                config,
+                file: Some(file.to_owned()),
+            });
+        }
+        let unfiled = |config| FoundConfig { config, file: None };
+        let found = own.map(unfiled).or(self.spare.cloned());
+        let found = found.or_else(|| implied_config(opened).map(unfiled));
+        found.ok_or_else(|| WeightsError::NoConfig(self.path.to_owned()))
+    }
+
+    fn view(
+        &self,
+        opened: &Opened,
+        config: &ModelConfig,
+        contents: &mut Contents,
+    ) -> Result<Checkpoint, WeightsError> {
+        let convention = self
+            .reading
+            .model
+            .as_ref()
+            .and_then(|model| model.convention);
+        let view = ModelView::of(opened, config, convention);
+        let view = view.map_err(|reason| WeightsError::View {
+            path: self.path.to_owned(),
+            reason,
+        })?;
+        contents.model = Some(ModelContents::of(&view, config, &self.reading.names));
+        Ok(view.checkpoint)
+    }
 }

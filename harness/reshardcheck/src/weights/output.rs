@@ -1,12 +1,12 @@
 //! Finds the weights that a converter wrote, for the judge. It locates bytes, and checks none.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::plain_view::{ModelView, wrong_sizes};
 use reshardcheck_format::{Case, Checkpoint, Convention, Digest, Hasher, Limits, Model};
 use reshardcheck_models::ModelConfig;
+use reshardcheck_native::model_view::{ModelView, wrong_sizes};
 use reshardcheck_native::{
     self as native, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
 };
@@ -105,6 +105,7 @@ fn weights_of(
     if let Some(entry) = opened.unreadable.first() {
         return Err(unreadable(entry.refusal.clone()));
     }
+    // Safetensors files are those of ranks only if they hold pieces.
     let has_ranks = !matches!(
         part.format,
         StoredFormat::Safetensors | StoredFormat::TorchSave
@@ -175,20 +176,12 @@ fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault>
         .iter()
         .map(|size| OutputFault::OtherModel(size.to_string()))
         .collect();
-    let view = ModelView::of(&opened, &config, None);
-    if let Some(found) = view
-        .as_ref()
-        .ok()
-        .map(|view| view.convention)
-        .filter(|&found| found != expected)
-    {
-        return Err(OutputFault::WrongConvention { found, expected });
-    }
+    let view = view_as(&opened, &config, expected)?;
     let is_view = expected != Convention::Hf;
-    let checkpoint = match view {
-        Ok(view) if is_view || keeps_names(&view, &opened, &config.head_name()) => view.checkpoint,
-        Err(error) if is_view => return Err(unreadable(error)),
-        _ => opened.checkpoint,
+    // A view sees through wrappers' prefixes, and transformers does not.
+    let checkpoint = match view.wrapped {
+        Some(_) if !is_view => opened.checkpoint,
+        _ => view.checkpoint,
     };
     Ok(OutputWeights {
         checkpoint,
@@ -199,24 +192,22 @@ fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault>
     })
 }
 
-/// Whether transformers would find each tensor of the view where it is stored. A view also sees
-/// through wrappers' prefixes, which a converter must have removed.
-fn keeps_names(view: &ModelView, opened: &Opened, head: &str) -> bool {
-    let stored = opened
-        .checkpoint
-        .tensors
-        .iter()
-        .map(|tensor| tensor.name.as_str());
-    let mut known: HashSet<&str> = view
-        .checkpoint
-        .tensors
-        .iter()
-        .map(|tensor| tensor.name.as_str())
-        .collect();
-    known.extend(view.left_out.iter().map(String::as_str));
-    known.insert(head);
-    // Stacked experts, and their router, have other names in the view.
-    stored
-        .filter(|name| !name.contains(".mlp.experts.") && !name.contains(".mlp.gate."))
-        .all(|name| known.contains(name))
+/// The output in the convention that was asked for, unless it is plainly in another.
+fn view_as(
+    opened: &Opened,
+    config: &ModelConfig,
+    expected: Convention,
+) -> Result<ModelView, OutputFault> {
+    let wrong = |found| OutputFault::WrongConvention { found, expected };
+    if let Some(found) = opened.convention.filter(|&found| found != expected) {
+        return Err(wrong(found));
+    }
+    let view = ModelView::of(opened, config, Some(expected)).map_err(unreadable)?;
+    if !view.missing.is_empty()
+        && let Ok(guessed) = ModelView::of(opened, config, None)
+        && guessed.missing.is_empty()
+    {
+        return Err(wrong(guessed.convention));
+    }
+    Ok(view)
 }

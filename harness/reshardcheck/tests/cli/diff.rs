@@ -247,3 +247,85 @@ fn plain_values_that_differ_are_listed_and_change_no_status() {
         .prints("step: A has 1000, B has 0")
         .prints("not compared \"sampler\"");
 }
+
+/// Leaves a Megatron checkpoint in `source`, and its export in `export`.
+fn megatron_and_its_export(desk: &Desk) {
+    let id = "llama-megatron-tp2-pp2-to-hf";
+    let converter = "\"$RESHARDCHECK\" reshard {source} {output} --model";
+    desk.sh(&format!(
+        "rc run --suite models --filter {id} --source-format megatron --keep kept -- {converter}"
+    ))
+    .exits(0);
+    desk.sh(&format!(
+        "mv kept/{id}/source source && mv kept/{id}/output export"
+    ))
+    .exits(0);
+}
+
+#[test]
+fn a_model_is_compared_across_conventions() {
+    let desk = Desk::new();
+    megatron_and_its_export(&desk);
+    assert!(desk.names("export").contains(&"tokenizer.json".to_owned()));
+    desk.sh("rc diff source export")
+        .exits(1)
+        .prints("--model compares them as models");
+    desk.sh("rc diff source export --model && rc diff export source --model")
+        .exits(0);
+
+    desk.sh("rc reshard export bare --rename gate_proj=swap --rename up_proj=gate_proj --rename swap=up_proj").exits(0);
+    desk.sh("rc diff source bare --model")
+        .exits(1)
+        .prints("gate and up are swapped");
+    desk.sh("rc digest bare --model")
+        .exits(2)
+        .complains("--config");
+    desk.sh("rc digest bare --model --config export/config.json")
+        .exits(0);
+}
+
+#[test]
+fn a_tensor_that_is_no_part_of_the_model_is_a_finding() {
+    let desk = Desk::new();
+    megatron_and_its_export(&desk);
+    desk.sh("rc reshard export odd --rename model.norm=model.other && cp export/config.json odd")
+        .exits(0);
+    desk.sh("rc diff odd odd --model")
+        .exits(1)
+        .complains("model.other.weight");
+    desk.sh("rc reshard odd out --model")
+        .exits(1)
+        .complains("model.norm.weight");
+    assert!(!desk.path("out").exists());
+    desk.sh("rc reshard odd out --model --rename other=norm && rc diff out export")
+        .exits(0);
+}
+
+const TORCH_CHECKS: &str = r#"
+import torch, transformers
+from safetensors.torch import save_file
+
+_, info = transformers.AutoModelForCausalLM.from_pretrained("export", output_loading_info=True)
+assert not any(info.values()), info
+
+torch.manual_seed(0)
+wide = (torch.randn(200_000, dtype=torch.float64) * torch.logspace(-9, 1.5, 200_000, dtype=torch.float64))
+wide[:3] = torch.tensor([float("nan"), -0.0, 0.0])
+narrow = ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
+sources = {f"{name}.{dtype}": (wide.to(getattr(torch, dtype)).clone(), name) for name in narrow for dtype in ["float32", "float64"]}
+save_file({key: values for key, (values, _) in sources.items()}, "wide.safetensors")
+save_file({key: values.to(getattr(torch, name)) for key, (values, name) in sources.items()}, "narrow.safetensors")
+"#;
+
+#[test]
+#[ignore = "needs RESHARDCHECK_PYTHON, with torch and transformers"]
+fn the_libraries_load_an_export_and_round_as_we_do() {
+    let desk = Desk::new();
+    megatron_and_its_export(&desk);
+    desk.write("checks.py", TORCH_CHECKS);
+    desk.sh("HF_HUB_OFFLINE=1 \"${RESHARDCHECK_PYTHON:?}\" checks.py")
+        .exits(0);
+    desk.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
+        .exits(0)
+        .prints("12 tensors equal");
+}

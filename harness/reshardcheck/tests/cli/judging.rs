@@ -104,7 +104,7 @@ fn a_failure_says_what_differs_and_its_command_reruns_it() {
         case["case_id"] = "-odd [id] $(touch pwned) *\\".into()
     });
     let mischief = then(
-        "echo last words >&2 && printf \"\\011\" | dd of=model.safetensors bs=1 seek=104 conv=notrunc 2>/dev/null",
+        "echo last words >&2 && printf \"\\011\" | dd of=model.safetensors bs=1 seek=$(($(wc -c < model.safetensors) - 32)) conv=notrunc 2>/dev/null",
     );
     let ran = desk
         .sh(&format!("rc run --cases \"it's here\" {mischief}"))
@@ -335,4 +335,38 @@ fn a_whole_tensor_in_a_shard_s_place_does_not_have_the_right_bytes() {
             .stdout
             .contains("bytes are right")
     );
+}
+
+#[test]
+fn a_model_s_output_must_be_in_the_target_s_convention() {
+    let desk = Desk::new();
+    let as_model = format!("{MERGE} --model");
+    let to_hf = "--suite models --source-format megatron --filter llama-megatron-tp2-pp2-to-hf";
+    run_script(&desk, to_hf, &as_model)
+        .exits(0)
+        .prints("1 passed");
+    run_script(&desk, to_hf, MERGE)
+        .exits(1)
+        .prints("in the megatron convention, not hf");
+    let wrapped = format!(
+        "{MERGE}/../plain --model && \"$RESHARDCHECK\" reshard \"$2/../plain\" \"$2\" --rename '^=module.'"
+    );
+    run_script(&desk, to_hf, &wrapped)
+        .exits(1)
+        .prints("it passes with --rename '^=module.'");
+
+    let to_megatron = "--suite models --source-format hf --target-convention megatron --filter llama-hf-to-megatron-tp2";
+    run_script(&desk, to_megatron, &as_model)
+        .exits(1)
+        .prints("in the hf convention, not megatron");
+}
+
+#[test]
+fn a_tied_head_may_be_stored_or_left_out() {
+    let desk = Desk::new();
+    let flags = "--suite models --source-format fsdp --filter llama-hf-dp3-tied-to-hf";
+    run_script(&desk, flags, &format!("{MERGE} --filter lm_head.weight")).exits(1);
+    for script in [MERGE, &format!("{MERGE} --exclude lm_head.weight")] {
+        run_script(&desk, flags, script).exits(0).prints("1 passed");
+    }
 }

@@ -1,6 +1,5 @@
 //! Compares what a backend wrote with the oracles, bit for bit, by the format's own definitions.
 
-mod bytes;
 mod clues;
 mod cut;
 mod dirty_padding;
@@ -15,7 +14,6 @@ mod target_files;
 mod values;
 mod verdict;
 
-pub(crate) use bytes::Bytes;
 pub use finding::OutputFault;
 pub use findings::{Findings, Judgement};
 pub use real_format::{OutputWeights, TiedHead};

@@ -6,14 +6,16 @@ use reshardcheck_compare::diagnose::Cause;
 use reshardcheck_format::Digest;
 
 use super::hints;
-use super::report::{DiffReport, Difference, DifferenceKind, Side, TensorHeading, TracedTensor};
-use crate::weights::digests::{Digests, TensorSummary};
+use super::report::{
+    DiffReport, DiffSide, Difference, DifferenceKind, TensorHeading, TracedTensor,
+};
+use crate::weights::digests::{CheckpointDigests, TensorSummary};
 
 /// The names of a side's tensors, by their digests.
 struct NamesByDigest<'a>(HashMap<Digest, &'a String>);
 
 impl<'a> NamesByDigest<'a> {
-    fn of(side: &'a Digests) -> Self {
+    fn of(side: &'a CheckpointDigests) -> Self {
         let filled = side
             .tensors
             .iter()
@@ -35,10 +37,10 @@ impl<'a> NamesByDigest<'a> {
     }
 }
 
-pub(super) fn compare(a: Digests, b: Digests) -> DiffReport {
+pub(super) fn compare(a: CheckpointDigests, b: CheckpointDigests) -> DiffReport {
     let mut report = DiffReport::default();
-    report.only_in_a = unmatched(Side::A, &a, &b, &mut report);
-    report.only_in_b = unmatched(Side::B, &b, &a, &mut report);
+    report.only_in_a = unmatched(DiffSide::A, &a, &b, &mut report);
+    report.only_in_b = unmatched(DiffSide::B, &b, &a, &mut report);
     let names_in_a = NamesByDigest::of(&a);
     let mut shared = Vec::new();
     for (name, ours) in &a.tensors {
@@ -74,7 +76,12 @@ pub(super) fn compare(a: Digests, b: Digests) -> DiffReport {
 }
 
 /// The tensors that only `ours` has.
-fn unmatched(side: Side, ours: &Digests, theirs: &Digests, report: &mut DiffReport) -> Vec<String> {
+fn unmatched(
+    side: DiffSide,
+    ours: &CheckpointDigests,
+    theirs: &CheckpointDigests,
+    report: &mut DiffReport,
+) -> Vec<String> {
     let their_names = NamesByDigest::of(theirs);
     let mut names = Vec::new();
     for (name, summary) in &ours.tensors {

@@ -5,24 +5,31 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use reshardcheck_compare::diagnose::{Cause, Clues, Tally, Tracer};
 use reshardcheck_compare::{CheckpointReader, TensorPair, TensorValues};
-use reshardcheck_format::Checkpoint;
+
 use reshardcheck_support::SystemError;
 
 use super::hints;
-use super::report::{DiffReport, Difference, DifferenceKind, Side, TensorHeading, TracedTensor};
+use super::report::{
+    DiffReport, DiffSide, Difference, DifferenceKind, TensorHeading, TracedTensor,
+};
 use crate::weights::meter::Meter;
+use crate::weights::open::Weights;
 
 type ByName<'a> = BTreeMap<&'a str, &'a TensorValues<'a>>;
 
-/// The checkpoints are A and B, and have been checked.
+/// The sides are A and B, and have been checked.
 pub(super) fn compare(
-    checkpoints: [&Checkpoint; 2],
+    sides: [&Weights; 2],
     allows_cast: bool,
     wants_digests: bool,
     meter: &dyn Meter,
 ) -> Result<DiffReport, SystemError> {
-    let readers = checkpoints.map(CheckpointReader::new);
-    let tensors = readers.each_ref().map(CheckpointReader::all_values);
+    let readers = sides.map(|side| CheckpointReader::new(side.source.checkpoint()));
+    let mut tensors = readers.each_ref().map(CheckpointReader::all_values);
+    for (own, other) in [(0, 1), (1, 0)] {
+        let head = tied_head(sides[own], &tensors[own], &tensors[other]);
+        tensors[own].extend(head);
+    }
     let [a, b]: [ByName; 2] = tensors
         .each_ref()
         .map(|side| side.iter().map(|values| (values.name(), values)).collect());
@@ -68,6 +75,23 @@ pub(super) fn compare(
         .hints
         .extend(hints::of_names(&report, shared, is_pair));
     Ok(report)
+}
+
+/// The embedding under the head's name, if a model ties the two and the other side has a head of its own.
+fn tied_head<'a>(
+    side: &Weights,
+    ours: &[TensorValues<'a>],
+    theirs: &[TensorValues],
+) -> Option<TensorValues<'a>> {
+    let config = &side.config.as_ref()?.config;
+    let head = config.head_name();
+    let has_head = |tensors: &[TensorValues]| tensors.iter().any(|values| values.name() == head);
+    if !config.is_tied() || has_head(ours) || !has_head(theirs) {
+        return None;
+    }
+    let embedding = config.embedding_name();
+    let values = ours.iter().find(|values| values.name() == embedding)?;
+    Some(values.clone().named(&head))
 }
 
 fn difference(
@@ -148,7 +172,7 @@ fn explain<'a>(
     for name in &report.only_in_a {
         let twin = in_b.twin_of(a[name.as_str()])?;
         note(
-            Side::A,
+            DiffSide::A,
             name,
             twin.map(|twin| Cause::Twin(twin.name().to_owned()))
                 .into_iter()
@@ -161,7 +185,7 @@ fn explain<'a>(
             Some(twin) => vec![Cause::Twin(twin.name().to_owned())],
             None => tracer.explain_unexpected(values)?,
         };
-        note(Side::B, name, diagnosis);
+        note(DiffSide::B, name, diagnosis);
         meter.advance(values.bytes());
     }
     Ok(())

@@ -6,5 +6,5 @@ mod hints;
 mod report;
 mod request;
 
-pub(crate) use report::{DiffReport, Side};
+pub(crate) use report::{DiffReport, DiffSide};
 pub(crate) use request::DiffRequest;

@@ -32,7 +32,7 @@ pub(crate) struct DiffReport {
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Side {
+pub(crate) enum DiffSide {
     A,
     B,
 }
@@ -64,7 +64,7 @@ pub(super) enum DifferenceKind {
 #[derive(Serialize)]
 pub(crate) struct TracedTensor {
     pub(crate) name: String,
-    pub(crate) side: Side,
+    pub(crate) side: DiffSide,
     #[serde(serialize_with = "as_texts")]
     pub(super) diagnosis: Vec<Cause>,
 }

@@ -7,11 +7,11 @@ use reshardcheck_native::OpenError;
 use super::report::DiffReport;
 use super::{by_digest, by_values, hints};
 use crate::weights::choice::Reading;
-use crate::weights::digests::Digests;
+use crate::weights::digests::CheckpointDigests;
 use crate::weights::error::WeightsError;
 use crate::weights::locate::Location;
 use crate::weights::meter::Meter;
-use crate::weights::open::{FoundConfig, Weights};
+use crate::weights::open::{FoundConfig, Opener, Weights};
 
 pub(crate) struct DiffRequest<'a> {
     /// The side that is taken as right.
@@ -34,7 +34,7 @@ struct Operand<'a> {
 
 enum Comparand {
     Live(Box<Weights>),
-    Saved(Box<Digests>),
+    Saved(Box<CheckpointDigests>),
 }
 
 impl DiffRequest<'_> {
@@ -58,9 +58,8 @@ impl DiffRequest<'_> {
     ) -> Result<DiffReport, WeightsError> {
         a.check(meter)?;
         b.check(meter)?;
-        let checkpoints = [a.source.checkpoint(), b.source.checkpoint()];
-        let mut report =
-            by_values::compare(checkpoints, self.allows_cast, self.wants_digests, meter)?;
+
+        let mut report = by_values::compare([&a, &b], self.allows_cast, self.wants_digests, meter)?;
         if self.reading.model.is_none() && hints::may_be_one_model(&report) {
             let as_models = Reading {
                 model: Some(Default::default()),
@@ -119,13 +118,19 @@ impl<'a> Operand<'a> {
 
     fn open(&self, spare: Option<&FoundConfig>) -> Result<Comparand, WeightsError> {
         Ok(match &self.location {
-            Some(location) => Comparand::Live(Box::new(Weights::open_at(
+            Some(location) => Comparand::Live(Box::new(
+                Opener {
+                    path: self.path,
+                    location,
+                    reading: &self.reading,
+                    spare,
+                }
+                .open()?,
+            )),
+            None => Comparand::Saved(Box::new(CheckpointDigests::read(
                 self.path,
-                location,
-                &self.reading,
-                spare,
+                &self.reading.names,
             )?)),
-            None => Comparand::Saved(Box::new(Digests::read(self.path, &self.reading.names)?)),
         })
     }
 }
@@ -138,9 +143,9 @@ impl Comparand {
         }
     }
 
-    fn digests(self, meter: &dyn Meter) -> Result<Digests, WeightsError> {
+    fn digests(self, meter: &dyn Meter) -> Result<CheckpointDigests, WeightsError> {
         match self {
-            Self::Live(weights) => Digests::of(&weights, meter),
+            Self::Live(weights) => CheckpointDigests::of(&weights, meter),
             Self::Saved(digests) => Ok(*digests),
         }
     }
