@@ -36,14 +36,6 @@ pub struct JobRequest {
     pub model: Option<Model>,
 }
 
-/// A request without a model.
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Request {
-    pub id: u64,
-    pub source: String,
-    pub output: String,
-}
-
 /// A worker's answer to the request with the same id.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Reply {

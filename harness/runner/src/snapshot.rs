@@ -11,7 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 const BUFFER_BYTES: u64 = 128 << 10;
 
-/// Each entry below a folder. Times are no evidence: a write through a memory map may leave them alone.
+/// A folder and each entry below it. Times are no evidence: a write through a memory map may leave them alone.
 pub(crate) struct Snapshot {
     folder: PathBuf,
     /// How much of each file is read.
@@ -76,7 +76,10 @@ impl Snapshot {
     }
 
     fn name_of(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(&self.folder).unwrap_or(path).to_owned()
+        match path.strip_prefix(&self.folder) {
+            Ok(name) if path != self.folder => name.to_owned(),
+            _ => ".".into(),
+        }
     }
 }
 
@@ -100,7 +103,6 @@ impl EntryState {
 
 fn walk(folder: &Path) -> walkdir::IntoIter {
     WalkDir::new(folder)
-        .min_depth(1)
         .follow_root_links(false)
         .sort_by_file_name()
         .into_iter()
@@ -150,7 +152,7 @@ mod tests {
     fn entries_that_come_and_go_are_named() {
         let added = change_after(|folder| fs::create_dir(folder.join("cache")));
         assert_eq!(added, Some(SourceChange::Added("cache".into())));
-        let removed = change_after(|folder| fs::remove_dir_all(folder));
+        let removed = change_after(|folder| fs::remove_file(folder.join("shard")));
         assert_eq!(removed, Some(SourceChange::Removed("shard".into())));
     }
 }

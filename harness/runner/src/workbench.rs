@@ -109,7 +109,10 @@ impl Workbench {
         folder: &Path,
     ) -> Result<Outcome, RunError> {
         let job = self.assignment(case, folder);
-        fs::create_dir_all(&job.output).map_err(SystemError::io("make the folder", folder))?;
+        // Not with their parents: after an interrupt, the scratch folder must stay gone.
+        for path in [folder, &job.output] {
+            fs::create_dir(path).map_err(SystemError::io("make the folder", path))?;
+        }
         let mut outcome = Outcome::new(case);
         if case.stage_action().is_some_and(|action| !can_act(action)) {
             let reason = "this system cannot stage its damage";

@@ -117,11 +117,11 @@ impl Campaign {
 
     /// The control goes first, so that a case is never there without it.
     fn save(&self, id: &str, notes: &Notes) -> Result<(), SystemError> {
-        let recipe = &notes.recipes[id];
+        let recipe = notes.recipe(id).expect("it has been run");
         if let Some(control) = recipe.control() {
             self.save(control, notes)?;
         }
-        write_case(recipe, &self.out)
+        write_case(&recipe, &self.out)
     }
 }
 

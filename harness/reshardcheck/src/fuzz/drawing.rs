@@ -1,17 +1,16 @@
 //! The random cases that the options allow, of any suite.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
-use reshardcheck_format::{Digest, Dtype, Suite};
-use reshardcheck_generators::models::{ModelDraw, ModelDraws, ModelSketch};
-use reshardcheck_generators::{Draw, Draws, Recipe, Sketch};
+use reshardcheck_format::{Dtype, Suite};
+use reshardcheck_generators::Draws;
+use reshardcheck_generators::models::ModelDraws;
 use reshardcheck_runner::TestCase;
 
+use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
 use crate::selection::Criteria;
 
-const DESCRIPTION: &str = "A case that fuzzing made, and shrank if a backend failed it.";
 /// The share of cases that are damaged, where both kinds are wanted.
 const DAMAGED: f64 = 0.4;
 const DAMAGED_MODELS: f64 = 0.15;
@@ -29,20 +28,7 @@ pub(crate) struct FuzzScope {
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub(super) case: Arc<TestCase>,
-    /// Its own, and then its control's if it is damaged.
-    pub(super) recipes: Vec<Recipe>,
-}
-
-/// Whether a sketch stands for its own case or for that case's control.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aim {
-    AsDrawn,
-    Undamaged,
-}
-
-pub(super) enum AnyDraw {
-    Plain(Draw),
-    Model(Box<ModelDraw>),
+    pub(super) sketch: AnySketch,
 }
 
 impl FuzzScope {
@@ -85,8 +71,9 @@ impl FuzzScope {
         self.wants(Suite::Models).then(draws)
     }
 
-    /// The recipes' case, if they make one that is in scope.
-    pub(super) fn candidate(&self, recipes: Vec<Recipe>) -> Option<Candidate> {
+    /// The sketch's case, if it makes one that is in scope.
+    pub(super) fn candidate(&self, sketch: AnySketch) -> Option<Candidate> {
+        let recipes = sketch.recipes();
         let mut case = make(recipes.first()?).ok()?;
         let control = recipes.get(1).map(make).transpose().ok()?;
         let of_control = control.as_ref().map(TestCase::features).unwrap_or_default();
@@ -102,51 +89,7 @@ impl FuzzScope {
         case.control = control.map(Arc::new);
         is_in_scope.then(|| Candidate {
             case: Arc::new(case),
-            recipes,
+            sketch,
         })
     }
-}
-
-impl AnyDraw {
-    pub(super) fn recipes(&self, aim: Aim) -> Vec<Recipe> {
-        match self {
-            Self::Plain(draw) => plain_recipes(&draw.sketch(), aim),
-            Self::Model(draw) => model_recipes(&draw.sketch(), aim),
-        }
-    }
-
-    /// Offers ever simpler cases. The last that `fails` is the simplest.
-    pub(super) fn shrink(self, attempts: usize, aim: Aim, fails: impl Fn(Vec<Recipe>) -> bool) {
-        match self {
-            Self::Plain(draw) => {
-                draw.shrink(attempts, |sketch| fails(plain_recipes(sketch, aim)));
-            }
-            Self::Model(draw) => {
-                draw.shrink(attempts, |sketch| fails(model_recipes(sketch, aim)));
-            }
-        }
-    }
-}
-
-fn plain_recipes(sketch: &Sketch, aim: Aim) -> Vec<Recipe> {
-    match aim {
-        Aim::AsDrawn => sketch.recipes(&id_of(sketch), DESCRIPTION),
-        Aim::Undamaged => plain_recipes(&sketch.undamaged(), Aim::AsDrawn),
-    }
-}
-
-fn model_recipes(sketch: &ModelSketch, aim: Aim) -> Vec<Recipe> {
-    match aim {
-        Aim::AsDrawn => sketch.recipes(&id_of(sketch), DESCRIPTION),
-        Aim::Undamaged => model_recipes(&sketch.undamaged(), Aim::AsDrawn),
-    }
-}
-
-/// It follows from the content, so a folder of this name that is already there holds this very case.
-fn id_of(sketch: &impl Debug) -> String {
-    let content = format!("{} {sketch:?}", env!("CARGO_PKG_VERSION"));
-    format!(
-        "fuzz-{}",
-        hex::encode(&Digest::of(content.as_bytes()).bytes()[..6])
-    )
 }

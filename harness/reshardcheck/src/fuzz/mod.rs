@@ -3,6 +3,7 @@
 mod campaign;
 mod drawing;
 mod search;
+mod sketch;
 
 pub(crate) use campaign::{Campaign, CampaignResult, Discovery};
 pub(crate) use drawing::FuzzScope;

@@ -10,7 +10,8 @@ use reshardcheck_generators::Recipe;
 use reshardcheck_runner::report::Verdict;
 use reshardcheck_runner::{Outcome, Reproduction, RunError, Runner, TestCase, reproduce};
 
-use super::drawing::{Aim, AnyDraw, Candidate, FuzzScope};
+use super::drawing::{Candidate, FuzzScope};
+use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
 use crate::session::interrupt;
 
@@ -40,7 +41,15 @@ pub(super) struct Notes {
     /// The smallest failure so far.
     pub(super) catch: Option<Catch>,
     /// Of all that has been run, by id: a failure may need some of it to come first.
-    pub(super) recipes: BTreeMap<String, Recipe>,
+    sketches: BTreeMap<String, AnySketch>,
+}
+
+impl Notes {
+    /// Of a case that has been run.
+    pub(super) fn recipe(&self, id: &str) -> Option<Recipe> {
+        let recipes = self.sketches.get(id)?.recipes();
+        recipes.into_iter().find(|recipe| recipe.id == id)
+    }
 }
 
 #[derive(Clone)]
@@ -83,17 +92,18 @@ impl FuzzSearch {
 
     fn next_in_scope(&self, draws: impl Iterator<Item = AnyDraw>) -> Option<(AnyDraw, Candidate)> {
         draws.take(DRAWS).find_map(|draw| {
-            let candidate = self.scope.candidate(draw.recipes(Aim::AsDrawn))?;
+            let candidate = self.scope.candidate(draw.sketch())?;
             Some((draw, candidate))
         })
     }
 
     fn attempt(&self, candidate: &Candidate) -> Result<Outcome, SearchError> {
-        for recipe in &candidate.recipes {
+        for case in [&candidate.case].into_iter().chain(&candidate.case.control) {
+            let sketch = candidate.sketch.clone();
             self.notes
                 .lock()
-                .recipes
-                .insert(recipe.id.clone(), recipe.clone());
+                .sketches
+                .insert(case.id().to_owned(), sketch);
         }
         let outcome = self.runner.run(&candidate.case)?;
         // The signal may have reached the backend too, so what it did since is no verdict.
@@ -112,14 +122,14 @@ impl FuzzSearch {
     }
 
     fn shrink(&self, draw: AnyDraw, mut wanted: Verdict) -> Result<(), SearchError> {
-        let mut aim = Aim::AsDrawn;
+        let mut is_of_control = false;
         // Most inconclusive cases only show that their control fails, which is then the finding.
         if wanted == Verdict::Inconclusive
-            && let Some(control) = self.scope.candidate(draw.recipes(Aim::Undamaged))
+            && let Some(control) = self.scope.candidate(draw.sketch().undamaged())
         {
             let outcome = self.attempt(&control)?;
             if outcome.verdict().fails() {
-                aim = Aim::Undamaged;
+                is_of_control = true;
                 wanted = outcome.verdict();
                 self.note(control, outcome);
             }
@@ -129,22 +139,26 @@ impl FuzzSearch {
             _ => SHRINK_ATTEMPTS,
         };
         let first_error = OnceCell::new();
-        let fails = |recipes| match self.gives(wanted, recipes) {
-            Ok(is_wanted) => is_wanted,
-            Err(error) => {
-                first_error.get_or_init(|| error);
-                false
-            }
+        let fails = |sketch: AnySketch| {
+            let sketch = if is_of_control {
+                sketch.undamaged()
+            } else {
+                sketch
+            };
+            let given = self.gives(wanted, sketch);
+            given
+                .map_err(|error| first_error.set(error))
+                .unwrap_or(false)
         };
-        draw.shrink(attempts, aim, |recipes| {
-            first_error.get().is_none() && fails(recipes)
+        draw.shrink(attempts, |sketch| {
+            first_error.get().is_none() && fails(sketch)
         });
         first_error.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Whether the recipes' case gets this verdict. If so, it is the catch from now on.
-    fn gives(&self, wanted: Verdict, recipes: Vec<Recipe>) -> Result<bool, SearchError> {
-        let Some(candidate) = self.scope.candidate(recipes) else {
+    /// Whether the sketch's case gets this verdict. If so, it is the catch from now on.
+    fn gives(&self, wanted: Verdict, sketch: AnySketch) -> Result<bool, SearchError> {
+        let Some(candidate) = self.scope.candidate(sketch) else {
             return Ok(false);
         };
         let outcome = self.attempt(&candidate)?;
@@ -175,7 +189,7 @@ impl FuzzSearch {
     }
 
     fn job(&self, id: &str) -> Option<Arc<TestCase>> {
-        let recipe = self.notes.lock().recipes.get(id)?.clone();
+        let recipe = self.notes.lock().recipe(id)?;
         make(&recipe).ok().map(Arc::new)
     }
 }

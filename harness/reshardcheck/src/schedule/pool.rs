@@ -1,6 +1,7 @@
 //! Works through a list in order, on a fixed number of threads.
 
 use std::ops::ControlFlow;
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::{ThreadPoolBuildError, ThreadPoolBuilder};
@@ -27,7 +28,12 @@ pub(super) fn work_through<T: Sync>(
         0 | 1 => drain(),
         threads => {
             let pool = ThreadPoolBuilder::new().num_threads(threads).build()?;
-            pool.broadcast(|_| drain());
+            // No thread may start before the others, which could else take on its work ahead of their own.
+            let all_ready = Barrier::new(pool.current_num_threads());
+            pool.broadcast(|_| {
+                all_ready.wait();
+                drain();
+            });
         }
     }
     Ok(())

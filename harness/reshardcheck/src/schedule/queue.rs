@@ -62,10 +62,9 @@ impl Schedule {
     }
 
     fn fill(&self, harvest: &Mutex<Harvest>) -> Result<(), Stoppage> {
-        let mut earlier = Vec::new();
-        for job in &self.after {
-            earlier.push(job.prepare(self.runner.scratch())?.case);
-        }
+        let prepare = |job: &Chosen| job.prepare(self.runner.scratch());
+        let prepared: Vec<_> = self.after.iter().map(prepare).collect::<Result<_, _>>()?;
+        let earlier: Vec<_> = prepared.iter().map(|job| Arc::clone(&job.case)).collect();
         let (solitary, mut shared): (Vec<&Chosen>, Vec<&Chosen>) = self
             .cases
             .iter()

@@ -43,6 +43,8 @@ pub(crate) enum SelectionError {
     Feature(#[from] UnknownFeature),
     #[error(transparent)]
     Broken(#[from] BrokenCase),
+    #[error("no case is selected: no job can carry the refusal that {} expects, so only `validate` can use it", .0.display())]
+    NoneRunnable(PathBuf),
     #[error("no case has the id {}", quoted(.0))]
     NoSuchCase(String),
     #[error("no case is selected of {}; a filter must match a whole id, so try '*TEXT*'", counted(*.0, "case"))]
@@ -105,6 +107,9 @@ impl Criteria {
         &self,
         corpus: &'a Corpus,
     ) -> Result<Vec<&'a Arc<CorpusEntry>>, SelectionError> {
+        if let (0, Some(folder)) = (corpus.entries().len(), corpus.unrunnable.first()) {
+            return Err(SelectionError::NoneRunnable(folder.clone()));
+        }
         let mut entries: Vec<_> = corpus
             .entries()
             .filter(|entry| self.admits_id(&entry.id))

@@ -67,16 +67,8 @@ pub(crate) fn make_scratch(
 impl Setup {
     /// `scratch_bytes` is the room that the largest case will need.
     pub(crate) fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
-        self.start_with(|scratch| self.driver(scratch), scratch_bytes)
-    }
-
-    pub(crate) fn start_with(
-        &self,
-        driver: impl FnOnce(&Path) -> Result<Box<dyn Driver>, SetupError>,
-        scratch_bytes: u64,
-    ) -> Result<Runner, SetupError> {
         let scratch = make_scratch(self.keep.as_deref(), self.scratch.as_deref(), scratch_bytes)?;
-        let driver = driver(scratch.path())?;
+        let driver = self.driver(scratch.path())?;
         let options = Options {
             timeout: self.timeout,
             keep: self.keep.clone(),

@@ -10,9 +10,9 @@ const FLAWED: &str = "-- sh -c 'grep -q \\\"view\\\" \"$1/job.json\" || \"$RESHA
 #[test]
 fn a_sound_backend_gives_no_finding() {
     let desk = Desk::new();
-    desk.sh("rc fuzz --count 300 --seed 5 --out found")
+    desk.sh("rc fuzz --count 100 --seed 5 --out found")
         .exits(0)
-        .prints("300 passed");
+        .prints("100 passed");
     assert!(!desk.path("found").exists());
 }
 

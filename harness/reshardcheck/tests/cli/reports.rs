@@ -1,6 +1,24 @@
 //! JSON, JUnit, Markdown and HTML, and split runs.
 
+use reshardcheck_runner::protocol::{Hello, JobRequest, Reply};
+use reshardcheck_runner::report::Report;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
 use crate::Desk;
+use crate::backends::worker;
+use crate::published::published;
+
+/// One line of the worker protocol.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Protocol {
+    Hello(Hello),
+    Request(Box<JobRequest>),
+    Reply(Reply),
+}
 
 #[test]
 fn parts_merge_into_the_bytes_of_one_run() {
@@ -9,7 +27,9 @@ fn parts_merge_into_the_bytes_of_one_run() {
         desk.sh(&format!("rc run --filter 'scalar*' {more} -- sh -c 'echo $$ >&2; cp \"$1\"/*0.safetensors \"$2\"/model.safetensors' sh {{source}} {{output}}"))
     };
     run("--json whole.json --jobs 1").exits(1);
-    (1..=3).for_each(|part| drop(run(&format!("--partition {part}/3 --json {part}.json"))));
+    for part in 1..=3 {
+        run(&format!("--partition {part}/3 --json {part}.json"));
+    }
     desk.sh("rc report 3.json 1.json 2.json --json merged.json")
         .exits(0);
     assert_eq!(desk.read("merged.json"), desk.read("whole.json"));
@@ -61,4 +81,31 @@ fn junit_counts_and_escapes() {
     desk.sh("rc run --filter scalar --junit out.xml -- sh -c 'exit 77'")
         .exits(2);
     assert!(desk.read("out.xml").contains("<skipped"));
+}
+
+#[test]
+fn the_schemas_are_current_and_fit_a_real_run() {
+    let is_report = published::<Report>("report", SchemaSettings::draft2020_12());
+    let is_line = published::<Protocol>("protocol", SchemaSettings::draft2020_12());
+    let desk = Desk::new();
+    worker(
+        &desk,
+        r#"if [ "$id" = 2 ]; then reply unsupported; else work; fi"#,
+    );
+    let cases = "--filter scalar --filter single-rank --filter bad-gap-last-even";
+    let ran = desk.sh(&format!(
+        "rc run {cases} --cast float32 --json r.json --trace --worker -- sh worker.sh"
+    ));
+    assert!(is_report(&desk.json("r.json")) && !is_report(&json!({})));
+
+    let is_on_the_wire = |line: &&str| line.starts_with("runner: ") || line.starts_with("worker: ");
+    let parse = |line: &str| serde_json::from_str(&line["runner: ".len()..]).unwrap();
+    let lines: Vec<Value> = ran
+        .stderr
+        .lines()
+        .filter(is_on_the_wire)
+        .map(parse)
+        .collect();
+    assert!(lines.len() > 10 && lines.iter().all(&is_line));
+    assert!(!is_line(&json!({"id": 1, "status": "fine"})));
 }
