@@ -14,6 +14,8 @@ VERSION = accelerate.__version__
 def reshard(job: Job) -> None:
     if not _is_nested_dcp(job):
         raise Unsupported("accelerate saves a DCP under one key: run with --source-format dcp --nest model")
+    if job.model is not None and job.model.source.convention != "hf":
+        raise Unsupported("merge_fsdp_weights only merges, and knows no framework's names")
     with library_call():
         merge_fsdp_weights(str(job.source), str(job.output))
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor
 from torchtitan.distributed.fsdp import apply_fsdp_to_decoder
 from torchtitan.models.deepseek_v3 import DeepSeekV3Model
 from torchtitan.models.deepseek_v3.state_dict_adapter import DeepSeekV3StateDictAdapter
@@ -67,7 +67,7 @@ def _require_even_experts(config: Any, ranks: int) -> None:
     for layer in config.layers:
         experts = getattr(layer.feed_forward, "num_experts", 0)
         if experts > ranks and experts % ranks:
-            raise Unsupported("torchtitan says that it converts experts only if each rank has as many")
+            raise Unsupported("torchtitan converts experts only if each rank has as many")
 
 
 def _import(job: Job, adapter: Any, folder: Path) -> None:
@@ -85,19 +85,19 @@ def _import(job: Job, adapter: Any, folder: Path) -> None:
 
 
 def _export(job: Job, adapter: Any, folder: Path) -> None:
+    """As in the trainer's `last_save_in_hf`, DCP joins what each rank has converted."""
     source = Source(job)
     source.require_intact_files("to_hf")
 
-    def convert(rank: int) -> dict[str, Any]:
+    def save(rank: int) -> None:
         model = _sharded_model(adapter.model_config, job.world_size, job.fragments[0].dtype)
         fill(_weights_of(model), source, rank)
         with library_call():
-            converted = adapter.to_hf(model.state_dict())
-            return {key: _whole(tensor).clone() for key, tensor in converted.items()}
+            dcp.save(adapter.to_hf(model.state_dict()), checkpoint_id=folder / "exported")
 
-    # Each rank gives its own experts, and all of the other tensors.
-    states = run_ranks(job.world_size, convert, folder)
-    write_rank(job, 0, {key: tensor for state in states for key, tensor in state.items()})
+    run_ranks(job.world_size, save, folder)
+    dcp_to_torch_save(folder / "exported", folder / "whole.pt")
+    write_rank(job, 0, torch.load(folder / "whole.pt"))
 
 
 def _sharded_model(config: Any, ranks: int, dtype_name: str) -> Any:
@@ -118,7 +118,3 @@ def _weights_of(model: Any) -> dict[str, Any]:
     state = local_tensors(model.state_dict())
     has_bias = isinstance(model, DeepSeekV3Model)
     return {key: tensor for key, tensor in state.items() if has_bias or not key.endswith(".expert_bias_E")}
-
-
-def _whole(tensor: Any) -> Any:
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
-from adapters.common.library import library_call
+from adapters.common.library import library_call, library_setup
 from reshardcheck import Job, Unsupported
 
 NAME = "verl"
@@ -37,6 +37,11 @@ def reshard(job: Job) -> None:
         target_dir=str(job.output),
         hf_model_config_path=str(job.source / "huggingface"),
     )
-    merger = TensorMerger if job.model is None else FSDPModelMerger
+    if job.model is None:
+        merger = TensorMerger(config)
+    else:
+        with library_setup():
+            merger = FSDPModelMerger(config)
+            merger.get_transformers_auto_model_class()
     with library_call():
-        merger(config).merge_and_save()
+        merger.merge_and_save()
