@@ -12,7 +12,10 @@ use reshardcheck_support::files::is_plain_name;
 
 const SEPARATOR: &[u8] = b"\n--file--";
 /// Low enough that what the limits allow fits the fuzzer's memory and time.
-const LIMITS: Limits = Limits { manifest_bytes: 1 << 24, fragments: 1 << 16 };
+const LIMITS: Limits = Limits {
+    manifest_bytes: 1 << 24,
+    fragments: 1 << 16,
+};
 
 /// Writes the folder, and opens each of its parts that has one of these formats.
 pub fn read_parts(input: &[u8], formats: &[StoredFormat]) {
@@ -26,8 +29,16 @@ pub fn read_parts(input: &[u8], formats: &[StoredFormat]) {
     let Ok(survey) = survey(folder.path(), LIMITS) else {
         return;
     };
-    let options = ReadOptions { limits: LIMITS, optimizer: true, config: None };
-    for part in survey.parts.iter().filter(|part| formats.contains(&part.format)) {
+    let options = ReadOptions {
+        limits: LIMITS,
+        optimizer: true,
+        config: None,
+    };
+    for part in survey
+        .parts
+        .iter()
+        .filter(|part| formats.contains(&part.format))
+    {
         if let Ok(opened) = part.open(&options) {
             check_promises(&opened.checkpoint);
         }

@@ -93,23 +93,14 @@ pub(crate) fn read(
     let states: Vec<RankEntries> = states.into_iter().flatten().collect();
     let mut builder = Builder::new(limits);
     check_steps(&files, &states, &mut builder)?;
-    let entries = states.iter().flat_map(|state| &state.found);
-    let is_distributed = { entries }.any(|entry| entry.distributed().is_some());
-    if is_model && files.len() > 1 && !is_distributed && !have_one_layout(&states) {
-        let why = "hold plain tensors of each rank, with no sign of how they are cut";
-        let why = format!(
-            "{} {why}",
-            some_of(&files.iter().map(|it| &it.name).collect::<Vec<_>>())
-        );
-        return Err(Detail::FormatUnsupported.because(why).into());
+    let is_distributed = states
+        .iter()
+        .any(|state| state.found.iter().any(|it| it.distributed().is_some()));
+    let world_size = set.pattern.as_ref().and_then(RankPattern::world_size);
+    if is_model && !is_distributed {
+        refuse_unmarked_slices(&files, &states, world_size.is_some(), limits)?;
     }
-    if is_model
-        && !is_distributed
-        && set
-            .pattern
-            .as_ref()
-            .is_some_and(|it| it.world_size().is_none())
-    {
+    if is_model && !is_distributed && world_size.is_none() {
         let caveat = "The files are named by rank but record no sharding, so each is taken for a \
                       copy of the whole, and a missing last rank would not show.";
         builder.caveats.push(caveat.to_owned());
@@ -124,9 +115,13 @@ pub(crate) fn read(
         let index = builder.add_file(file);
         builder.add_checksums(index, state.checksums);
         for mut entry in state.found {
+            let is_local = entry.distributed().is_none() && !entry.is_plain();
             if is_by_rank {
                 entry.name = format!("rank{rank}.{}", entry.name);
-            } else if is_own_to_a_rank(&entry) && !statistics.insert(entry.name.clone()) {
+            } else if is_local
+                && is_own_to_a_rank(&entry.name)
+                && !statistics.insert(entry.name.clone())
+            {
                 continue;
             }
             entry.add_to(&mut builder, index)?;
@@ -144,24 +139,40 @@ fn last_word(name: &str) -> &str {
     name.rsplit('.').next().unwrap_or(name)
 }
 
-fn is_own_to_a_rank(entry: &StateEntry) -> bool {
-    let is_random_state = entry.name.split(['.', '_']).any(|word| word == "rng");
-    entry.distributed().is_none()
-        && !entry.is_plain()
-        && (is_random_state || OWN_STATISTICS.contains(&last_word(&entry.name)))
+/// Whether the name is of state that ranks rightly differ in.
+pub(crate) fn is_own_to_a_rank(name: &str) -> bool {
+    name.split(['.', '_']).any(|word| word == "rng") || OWN_STATISTICS.contains(&last_word(name))
 }
 
-/// Whether all ranks have the same tensors in the same shapes, as copies would.
-fn have_one_layout(states: &[RankEntries]) -> bool {
+/// Plain tensors are read only as copies. verl's are meant to be, so there a difference is damage; under
+/// other names it may as well be a cut that nothing records.
+fn refuse_unmarked_slices(
+    files: &[&NamedFile],
+    states: &[RankEntries],
+    are_verls: bool,
+    limits: Limits,
+) -> Result<(), OpenError> {
     fn layout(state: &RankEntries) -> impl Iterator<Item = (&String, &Vec<u64>)> {
         state
             .found
             .iter()
             .filter_map(|entry| Some((&entry.name, &entry.dense()?.shape)))
     }
-    states
+    let mut are_copies = states
         .iter()
-        .all(|state| layout(state).eq(layout(&states[0])))
+        .all(|state| layout(state).eq(layout(&states[0])));
+    if are_copies && !are_verls {
+        let read =
+            |file: &&NamedFile| torch::load_file(file, limits, |_, zip| Ok(zip.storage_crcs()));
+        let crcs = Faults::default().read_all(files, read)?;
+        are_copies = crcs.iter().all(|of_rank| of_rank.found == crcs[0].found);
+    }
+    if are_copies {
+        return Ok(());
+    }
+    let names = some_of(&files.iter().map(|file| &file.name).collect::<Vec<_>>());
+    let why = format!("{names} hold different plain tensors, with no sign of how they are cut");
+    Err(Detail::FormatUnsupported.because(why).into())
 }
 
 /// The names, the meshes and the highest rank each show how many files there must be.

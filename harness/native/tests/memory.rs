@@ -9,7 +9,7 @@ use reshardcheck_native::{ReadOptions, survey};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-const PICKLE_BYTES: usize = 2 << 20;
+const PICKLE_BYTES: usize = 1 << 20;
 const MOST_TIMES_ITS_SIZE: usize = 64;
 const TENSOR: &[u8] = b"ctorch._utils\n_rebuild_tensor_v2\n((\x8c\x07storagectorch\nByteStorage\n\
                         \x8c\x010\x8c\x03cpuK\x01tQK\x00))\x89}tR";

@@ -6,7 +6,7 @@ use std::io::BufReader;
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
 
 use super::data_file::{DataFile, DataLayout};
-use super::metadata::{DcpItemKind, DcpMetadata};
+use super::metadata::{DcpItem, DcpItemKind, DcpMetadata};
 use super::records::RecordBatch;
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
@@ -14,6 +14,7 @@ use crate::excess::check_bytes;
 use crate::folder::{Folder, NamedFile, absent, number};
 use crate::megatron;
 use crate::opened::Opened;
+use crate::per_rank::is_own_to_a_rank;
 use crate::pickle::unpickle;
 use crate::weights::is_empty_safetensors;
 
@@ -47,6 +48,8 @@ struct DcpReader<'a> {
     builder: Builder,
     faults: Faults,
     listed: HashSet<String>,
+    /// The items of the metadata so far that each rank has its own of.
+    own_items: HashSet<String>,
     is_megatrons: bool,
 }
 
@@ -56,6 +59,7 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
         builder: Builder::new(limits),
         faults: Faults::default(),
         listed: HashSet::new(),
+        own_items: HashSet::new(),
         is_megatrons: false,
     };
     let mut has_all_metadata = true;
@@ -87,7 +91,8 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
     }
     if !folder.has(METADATA_FILE) {
         let caveat = "Each rank has its own metadata and their number is not stored, so tensors \
-                      that only a missing last rank had would not show.";
+                      that only a missing last rank had would not show. Random states, running \
+                      statistics and entries that are no tensors are the first rank's.";
         builder.caveats.push(caveat.to_owned());
     }
     builder.finish("PyTorch DCP")
@@ -160,12 +165,24 @@ impl DcpReader<'_> {
                 }
             }
         }
+        let repeated = self.own_items.clone();
+        let is_own = |item: &&DcpItem| {
+            matches!(item.kind, DcpItemKind::Bytes) || is_own_to_a_rank(&item.name)
+        };
+        self.own_items.extend(
+            metadata
+                .items
+                .iter()
+                .filter(is_own)
+                .map(|item| item.name.clone()),
+        );
         let mut batches = Vec::new();
         for (data, layout) in files.iter().zip(&layouts) {
             let Some(layout) = layout else { continue };
             let file_index = self.builder.add_file(&data.file);
             batches.extend(data.records.chunks(BATCH).map(|records| RecordBatch {
                 metadata: &metadata,
+                repeated: &repeated,
                 file: &data.file,
                 file_index,
                 safetensors: layout.safetensors.as_ref(),

@@ -1,5 +1,7 @@
 //! What the records of a `.distcp` file hold: a zip for each chunk and for each other entry.
 
+use std::collections::HashSet;
+
 use reshardcheck_format::{Detail, Dtype, Error, Hasher, Limits, Refusal};
 
 use super::metadata::{DcpItemKind, DcpMetadata, DcpRecord};
@@ -26,6 +28,8 @@ pub(super) struct RecordBatch<'a> {
     pub(super) file_index: usize,
     pub(super) safetensors: Option<&'a SafetensorsRegions>,
     pub(super) records: &'a [DcpRecord],
+    /// The items that an earlier rank's metadata had, and that this rank may rightly differ in.
+    pub(super) repeated: &'a HashSet<String>,
 }
 
 impl RecordBatch<'_> {
@@ -93,6 +97,10 @@ impl RecordBatch<'_> {
         for (record, content) in self.used().zip(contents) {
             builder.add_checksums(file, content.checksums);
             let item = self.metadata.item(record);
+            let is_at_origin = self.metadata.offset(record).iter().all(|&index| index == 0);
+            if is_at_origin && self.repeated.contains(&item.name) {
+                continue;
+            }
             match (content.found, &item.kind) {
                 (RecordContent::Chunk(stored), DcpItemKind::Tensor { shape, .. }) => {
                     let offset = self.metadata.offset(record);

@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 
 use crate::folder::{Folder, NamedFile, number};
 
-pub(crate) const OPTIMIZER_FILE: &str = "distrib_optim.pt";
 const MODEL_FILE: &str = "model_optim_rng.pt";
 /// Of the releases that kept the optimizer in a file of its own.
 const OLDER_MODEL_FILE: &str = "model_rng.pt";
@@ -42,6 +41,17 @@ pub(crate) fn model_file_in(step: &Folder, rank_folder: &str) -> NamedFile {
     } else {
         step.file(&format!("{rank_folder}/{MODEL_FILE}"))
     }
+}
+
+/// The names of the other `torch.save` files in the ranks' folders, such as `distrib_optim.pt`.
+pub(crate) fn other_files_in(step: &Folder, rank_folders: &[String]) -> BTreeSet<String> {
+    let folders = rank_folders
+        .iter()
+        .filter_map(|name| Folder::list(&step.path.join(name)).ok());
+    let names = folders.flat_map(|folder| folder.files);
+    names
+        .filter(|name| name.ends_with(".pt") && name != MODEL_FILE && name != OLDER_MODEL_FILE)
+        .collect()
 }
 
 /// From `args`. Where it is silent the names tell, but for a lone second number, which is taken for PP.

@@ -6,5 +6,5 @@ mod folders;
 mod reader;
 
 pub(crate) use common::{COMMON_FILE, FORMAT_FILE, add_common};
-pub(crate) use folders::{OPTIMIZER_FILE, is_rank_folder, model_file_in};
+pub(crate) use folders::{is_rank_folder, model_file_in, other_files_in};
 pub(crate) use reader::read;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{Detail, Limits};
 
-use super::kinds::{BESIDE_RANK_FILES, kind_of_file};
+use super::kinds::kind_of_file;
 use crate::folder::{Folder, NamedFile};
 use crate::part::{PartKind, PartLayout, StoredFormat};
 use crate::per_rank::{PerRankFiles, RankPattern};
@@ -161,24 +161,30 @@ impl<'a> FolderClaims<'a> {
             .iter()
             .map(|name| megatron::model_file_in(folder, name));
         let models = present(models);
-        let optimizers = names
-            .iter()
-            .map(|name| folder.file(&format!("{name}/{}", megatron::OPTIMIZER_FILE)));
-        let optimizers: BTreeMap<u64, NamedFile> = (0..).zip(optimizers).collect();
         self.add(
             "",
             StoredFormat::Megatron,
             models,
-            PartLayout::Megatron(names),
+            PartLayout::Megatron(names.clone()),
         );
-        let files = present(optimizers.values().cloned());
-        if !files.is_empty() {
-            let layout = PartLayout::PerRank(PerRankFiles {
-                files: optimizers,
+        for name in megatron::other_files_in(folder, &names) {
+            let files = names
+                .iter()
+                .map(|rank| folder.file(&format!("{rank}/{name}")));
+            let set = PerRankFiles {
+                files: (0..).zip(files.clone()).collect(),
                 pattern: None,
-            });
-            self.add("distrib_optim", StoredFormat::PerRank, files, layout)
-                .kind = PartKind::Optimizer;
+            };
+            let stem = name.trim_end_matches(".pt");
+            let part = self.add(
+                stem,
+                StoredFormat::PerRank,
+                present(files),
+                PartLayout::PerRank(set),
+            );
+            part.kind = kind_of_file(stem)
+                .filter(|&kind| kind == PartKind::Optimizer)
+                .unwrap_or(PartKind::TrainerState);
         }
     }
 
@@ -250,15 +256,12 @@ impl<'a> FolderClaims<'a> {
         if let Some(kind) = kind_of_file(set.stem()) {
             return kind;
         }
-        let is_beside_ranks = self
-            .parts
-            .iter()
-            .any(|part| part.format == StoredFormat::PerRank);
+        let is_verls_data_loader = set.stem() == "data" && self.folder.folders.contains("actor");
         let is_settings = match set.files.as_slice() {
             [name] => has_no_tensors(&self.folder.file(name), limits),
             _ => false,
         };
-        if is_settings || is_beside_ranks && set.stem() == BESIDE_RANK_FILES {
+        if is_settings || is_verls_data_loader {
             return PartKind::TrainerState;
         }
         self.inherited

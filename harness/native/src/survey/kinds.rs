@@ -23,8 +23,6 @@ const TRAINER_STATE: &[&str] = &[
     "training_args",
     "training_state",
 ];
-/// Names that are trainer state only where a stack's other files are beside them.
-pub(super) const BESIDE_RANK_FILES: &str = "data";
 
 /// The words of a name, without numbers and without what only says how many ranks there were.
 fn words(stem: &str) -> Vec<String> {
@@ -42,8 +40,13 @@ pub(super) fn kind_of_file(stem: &str) -> Option<PartKind> {
     if words.iter().any(|word| word == "model") {
         return Some(PartKind::Model);
     }
-    if words
+    let last = words
         .iter()
+        .rfind(|word| !matches!(word.as_str(), "state" | "states" | "dict"));
+    if words
+        .first()
+        .into_iter()
+        .chain(last)
         .any(|word| OPTIMIZER_WORDS.contains(&word.as_str()))
     {
         return Some(PartKind::Optimizer);
@@ -81,6 +84,7 @@ mod tests {
             ("extra_state_world_size_8", Some(PartKind::TrainerState)),
             ("scheduler_1", Some(PartKind::TrainerState)),
             ("optimized-llama", None),
+            ("epoch=3-optim=adam", None),
             ("upsampler", None),
         ] {
             assert_eq!(kind_of_file(stem), kind, "{stem}");

@@ -129,6 +129,15 @@ impl Archive {
         Ok(contents)
     }
 
+    /// The CRC of each storage, which tells whether two zips hold the same values.
+    pub(crate) fn storage_crcs(&self) -> Vec<u32> {
+        let storages = self
+            .entries
+            .iter()
+            .filter(|(name, _)| name.starts_with(STORAGES));
+        storages.map(|(_, entry)| entry.crc32).collect()
+    }
+
     /// The bytes of a storage in the file.
     pub(super) fn storage(&self, key: &str) -> Result<Range<u64>, Refusal> {
         // The key is the pickle's to choose, and is looked up once for each tensor that shares it.

@@ -5,6 +5,7 @@
 
 use reshardcheck_format::{Detail, Error, Limits, Refusal};
 use reshardcheck_support::text::quoted;
+use smallvec::SmallVec;
 
 use crate::excess::check_bytes;
 use crate::window::{BLOCK, Window};
@@ -33,13 +34,18 @@ pub(super) struct ZipEntry {
 
 /// An entry as the central directory has it, before its data is located.
 struct DirectoryRecord {
-    name: Vec<u8>,
+    name: SmallVec<[u8; 32]>,
     /// Flags, method, time and date, which the local header repeats.
     settings: [u8; 8],
     crc32: u64,
     stored_len: u64,
     len: u64,
     header_at: u64,
+}
+
+struct ExtraField<'a> {
+    id: u64,
+    bytes: &'a [u8],
 }
 
 /// What the end records say of the central directory.
@@ -59,7 +65,7 @@ pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<ZipEntry>,
     let directory = locate_directory(window)?;
     check_bytes("its zip directory", directory.len, limits.manifest_bytes)?;
     let mut rest = window.read(directory.at, directory.len)?;
-    let mut listed = Vec::new();
+    let mut listed = Vec::with_capacity(8);
     while !rest.is_empty() {
         listed.push(next_listed(&mut rest).ok_or_else(|| damaged("its directory is unreadable"))?);
     }
@@ -67,27 +73,26 @@ pub(super) fn read(window: &mut Window, limits: Limits) -> Result<Vec<ZipEntry>,
         return Err(damaged("its directory and its end record count different entries").into());
     }
     listed.sort_by_key(|entry| entry.header_at);
-    let ends = listed
-        .iter()
-        .skip(1)
-        .map(|next| next.header_at)
-        .chain([directory.at]);
-    listed
-        .iter()
-        .zip(ends)
-        .map(|(entry, end)| locate_data(window, entry, end))
-        .collect()
+    let mut entries = Vec::with_capacity(listed.len());
+    for (index, entry) in listed.iter().enumerate() {
+        let end = listed
+            .get(index + 1)
+            .map_or(directory.at, |next| next.header_at);
+        entries.push(locate_data(window, entry, end)?);
+    }
+    Ok(entries)
 }
 
 fn damaged(why: &str) -> Refusal {
     Detail::ShardMalformed.because(format!("damaged zip: {why}"))
 }
 
+/// A little-endian number.
+#[inline]
 fn field(bytes: &[u8], at: usize, width: usize) -> u64 {
-    bytes[at..at + width]
-        .iter()
-        .rev()
-        .fold(0, |value, &byte| value << 8 | u64::from(byte))
+    let mut wide = [0; 8];
+    wide[..width].copy_from_slice(&bytes[at..at + width]);
+    u64::from_le_bytes(wide)
 }
 
 /// The end record is followed only by a comment, whose length it gives.
@@ -142,15 +147,16 @@ fn locate_directory(window: &mut Window) -> Result<DirectoryPlace, Error> {
     Ok(DirectoryPlace { count, at, len })
 }
 
-/// The ids and contents of a header's extra fields, or `None` if they do not fill their space.
-fn extra_fields(mut rest: &[u8]) -> Option<Vec<(u64, &[u8])>> {
-    let mut fields = Vec::new();
+/// A header's extra fields, or `None` if they do not fill their space.
+fn extra_fields(mut rest: &[u8]) -> Option<SmallVec<[ExtraField<'_>; 2]>> {
+    let mut fields = SmallVec::new();
     while !rest.is_empty() {
         let head = rest.split_off(..4)?;
-        fields.push((
-            field(head, 0, 2),
-            rest.split_off(..field(head, 2, 2) as usize)?,
-        ));
+        let bytes = rest.split_off(..field(head, 2, 2) as usize)?;
+        fields.push(ExtraField {
+            id: field(head, 0, 2),
+            bytes,
+        });
     }
     Some(fields)
 }
@@ -164,8 +170,8 @@ fn next_listed(rest: &mut &[u8]) -> Option<DirectoryRecord> {
     let _comment = rest.split_off(..field(head, 32, 2) as usize)?;
     let mut wide = extras
         .iter()
-        .find(|(id, _)| *id == ZIP64_FIELD)
-        .map_or(&[][..], |(_, values)| values);
+        .find(|extra| extra.id == ZIP64_FIELD)
+        .map_or(&[][..], |extra| extra.bytes);
     let mut widened = |at| match field(head, at, 4) {
         SATURATED => wide.split_off(..8).map(|value| field(value, 0, 8)),
         narrow => Some(narrow),
@@ -176,7 +182,7 @@ fn next_listed(rest: &mut &[u8]) -> Option<DirectoryRecord> {
     let header_at = widened(42)?;
     let settings = *head[8..].first_chunk()?;
     Some(DirectoryRecord {
-        name: name.to_vec(),
+        name: SmallVec::from_slice(name),
         settings,
         crc32: field(head, 16, 4),
         stored_len,
@@ -211,9 +217,10 @@ fn locate_data(window: &mut Window, listed: &DirectoryRecord, end: u64) -> Resul
 
     let rest = window.read(listed.header_at + 30, name_len + extras_len)?;
     let (local_name, extras) = rest.split_at(name_len as usize);
-    let is_sound =
-        |(id, bytes): &(u64, &[u8])| *id != FILLER_FIELD || bytes.iter().all(|&byte| byte == b'Z');
-    agrees = local_name == listed.name
+    let is_sound = |extra: &ExtraField| {
+        extra.id != FILLER_FIELD || extra.bytes.iter().all(|&byte| byte == b'Z')
+    };
+    agrees = *local_name == *listed.name
         && extra_fields(extras).is_some_and(|all| all.iter().all(is_sound));
     agrees &= match end - data_end {
         0 => true,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use reshardcheck_format::{Detail, Refusal};
 
+use super::file::is_empty_safetensors;
 use crate::folder::{Folder, absent, number};
 
 /// `[shard-RANK-]STEM-NUMBER-of-COUNT[.VARIANT].EXTENSION`
@@ -43,6 +44,12 @@ impl<'a> NumberedName<'a> {
             digits: position.len(),
             ending,
         })
+    }
+
+    /// DCP writes no shard for a number without tensors, and consolidates it to an empty file one folder up.
+    fn had_no_tensors(self, number: u64, folder: &Folder) -> bool {
+        let consolidated = Self { rank: None, ..self }.sibling(number);
+        self.rank.is_some() && is_empty_safetensors(&folder.file(&format!("../{consolidated}")))
     }
 
     fn sibling(self, number: u64) -> String {
@@ -109,7 +116,9 @@ pub(super) fn series_faults(folder: &Folder, names: &[&str]) -> Vec<Refusal> {
     let numbers: BTreeSet<u64> = numbered.iter().map(|it| it.number).collect();
     // A few writers count from 0.
     let from = u64::from(!numbers.contains(&0));
-    let missing = absent(from..from + first.count, |number| numbers.contains(number));
+    let is_accounted_for =
+        |number: &u64| numbers.contains(number) || first.had_no_tensors(*number, folder);
+    let missing = absent(from..from + first.count, is_accounted_for);
     let missing = missing.map(|number| folder.file(&first.sibling(number)));
     let mut faults: Vec<_> = missing
         .map(|file| file.fault(Detail::MissingShard, "is missing"))

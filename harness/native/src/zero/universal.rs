@@ -1,6 +1,6 @@
 //! Universal checkpoints: `zero/NAME/{fp32,exp_avg,exp_avg_sq}.pt`, beside copies of the model states.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{Detail, Error, Limits, element_count};
 
@@ -9,7 +9,7 @@ use super::model_state::ModelState;
 use super::module::{add_model, moments_caveat};
 use super::optimizer_state::MOMENTS;
 use super::reader::load_states;
-use super::weights::{FoundWeight, FoundWeights};
+use super::weights::{FoundWeight, FoundWeights, InFile};
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
 use crate::folder::{Folder, NamedFile};
@@ -44,34 +44,7 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
     let is_partitioned = ranks_in(&files[0].name).is_some_and(|ranks| ranks.data.is_some());
     let mut models = load_states(files.iter(), ModelState::read, &mut builder, &mut faults)?;
 
-    let parameters = Folder::list(&step.path.join(PARAMETERS_FOLDER))?;
-    let mut shapes: BTreeMap<&String, Option<&Vec<u64>>> =
-        parameters.folders.iter().map(|name| (name, None)).collect();
-    for model in &models {
-        for parameter in model.state.groups.iter().flatten() {
-            if element_count(&parameter.shape) != Some(0) {
-                shapes.insert(
-                    &parameter.name,
-                    model.state.variant.is_none().then_some(&parameter.shape),
-                );
-            }
-        }
-    }
-    let mut wanted = Vec::new();
-    for (name, shape) in shapes {
-        let moments = MOMENTS.iter().filter(|_| options.optimizer);
-        for &state in [WEIGHTS].iter().chain(moments) {
-            wanted.push(ParameterFile {
-                file: step.listed_file(&format!("{PARAMETERS_FOLDER}/{name}/{state}.pt"))?,
-                tensor: if state == WEIGHTS {
-                    name.clone()
-                } else {
-                    format!("{name}.{state}")
-                },
-                shape: shape.cloned(),
-            });
-        }
-    }
+    let wanted = parameter_files(step, &models, options.optimizer)?;
     if options.optimizer {
         let shared = step.file(&format!("{PARAMETERS_FOLDER}/{OPTIMIZER_FILE}"));
         faults.keep(load_file(&shared, limits, read_state))?;
@@ -86,7 +59,7 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
     }
     if let Some(variant) = models[0].state.variant {
         builder.caveats.push(format!(
-            "With {variant}, buffers and frozen parameters are not read."
+            "With {variant}, only the tensors under zero/ are read."
         ));
         models.truncate(1);
     }
@@ -95,6 +68,54 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
         .extend(moments_caveat(options.optimizer, true));
     add_model(weights, models, is_partitioned, &mut builder)?;
     builder.finish("DeepSpeed universal")
+}
+
+fn parameter_files(
+    step: &Folder,
+    models: &[InFile<ModelState>],
+    with_moments: bool,
+) -> Result<Vec<ParameterFile>, Error> {
+    let mut trained = BTreeMap::new();
+    for InFile { state, .. } in models {
+        for parameter in state.groups.iter().flatten() {
+            if element_count(&parameter.shape) != Some(0) {
+                // Under model parallelism the listed shape is one rank's.
+                trained.insert(
+                    &parameter.name,
+                    state.variant.is_none().then_some(&parameter.shape),
+                );
+            }
+        }
+    }
+    // The conversion also copies the rest of the module here, cast to float32. The module has it exactly.
+    let folders = Folder::list(&step.path.join(PARAMETERS_FOLDER))?.folders;
+    let is_in_module = |name: &String| {
+        models
+            .first()
+            .is_some_and(|it| it.state.module.contains_key(name))
+    };
+    let others = folders.iter().filter(|name| !is_in_module(name));
+    let mut files = Vec::new();
+    for name in BTreeSet::from_iter(trained.keys().copied().chain(others)) {
+        let shape = trained.get(name).copied().flatten().cloned();
+        let file_of = |state| step.listed_file(&format!("{PARAMETERS_FOLDER}/{name}/{state}.pt"));
+        files.push(ParameterFile {
+            file: file_of(WEIGHTS)?,
+            tensor: name.clone(),
+            shape: shape.clone(),
+        });
+        for moment in MOMENTS {
+            let file = file_of(moment)?;
+            if with_moments && (trained.contains_key(name) || file.path.exists()) {
+                files.push(ParameterFile {
+                    file,
+                    tensor: format!("{name}.{moment}"),
+                    shape: shape.clone(),
+                });
+            }
+        }
+    }
+    Ok(files)
 }
 
 impl ParameterFile {

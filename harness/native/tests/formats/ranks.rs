@@ -37,6 +37,18 @@ fn the_first_rank_alone_is_not_the_model() {
 }
 
 #[test]
+fn plain_files_by_rank_are_copies_or_declined() {
+    let folder = scratch();
+    let file = |rank| folder.path().join(format!("model_rank{rank}.pt"));
+    for rank in 0..2 {
+        copy_file(&fixture("meta").join("consolidated.00.pth"), &file(rank));
+    }
+    assert_eq!(digests(folder.path()).unwrap(), digests(&file(0)).unwrap());
+    copy_file(&fixture("meta").join("consolidated.01.pth"), &file(1));
+    assert_refused(folder.path(), Detail::FormatUnsupported, "how they are cut");
+}
+
+#[test]
 fn a_file_that_is_named_alone_is_read_as_it_is() {
     let file = fixture("ranks-placements").join("pytorch_model_fsdp_0_rank1.bin");
     assert_eq!(

@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[test]
 fn every_fixture_has_the_expected_tensors() {
-    assert_eq!(check_all(&fixtures()), 32);
+    assert_eq!(check_all(&fixtures()), 31);
 }
 
 #[test]

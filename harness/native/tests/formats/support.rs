@@ -191,8 +191,11 @@ pub(crate) fn edit_entry(path: &Path, ending: &str, change: impl FnOnce(&mut Vec
     fs::write(path, zip_of(entries)).unwrap();
 }
 
-/// The name of the first entry of a `torch.save` file that has exactly these bytes.
+/// The name of the first entry of a `torch.save` file that starts with these bytes.
 pub(crate) fn entry_holding(path: &Path, content: &[u8]) -> String {
     let mut entries = zip_entries(path).into_iter();
-    entries.find(|(_, bytes)| bytes == content).unwrap().0
+    entries
+        .find(|(_, bytes)| bytes.starts_with(content))
+        .unwrap()
+        .0
 }

@@ -72,7 +72,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--wide", action="store_true")
-    parser.add_argument("--only", nargs="*", default=[""], help="make those whose names start with one of these")
+    parser.add_argument(
+        "--only", nargs="*", default=[""], help="make those whose names start with one of these"
+    )
     arguments = parser.parse_args()
     for name, (ranks, save) in (WIDE if arguments.wide else SMALL).items():
         if name.startswith(tuple(arguments.only)):

@@ -1,10 +1,9 @@
 """Writes the fixtures of an older PyTorch, which pickles a device mesh in another way.
 
-    python make_older_fixtures.py ../fixtures
+python make_older_fixtures.py ../fixtures
 """
 
 import sys
-from functools import partial
 from pathlib import Path
 
 import rank_savers
@@ -17,7 +16,6 @@ def main() -> None:
     folder = Path(sys.argv[1]).resolve()
     make(folder / f"torch{release}-placements", 4, rank_savers.dtensor_placements)
     make(folder / f"torch{release}-sharded-tensor", 3, rank_savers.sharded_tensors)
-    make(folder / f"torch{release}-fsdp2-tp", 4, partial(rank_savers.fsdp2_over_tp, rows=8))
 
 
 if __name__ == "__main__":

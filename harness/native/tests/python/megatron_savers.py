@@ -31,7 +31,9 @@ def parallel_layers() -> tuple[dict[str, torch.nn.Module], Tensors]:
     attention = "decoder.layers.0.self_attention"
     layers = {
         f"{attention}.linear_qkv": tensor_parallel.ColumnParallelLinear(HIDDEN, 3 * HIDDEN, **shared),
-        f"{attention}.linear_proj": tensor_parallel.RowParallelLinear(HIDDEN, HIDDEN, input_is_parallel=True, **shared),
+        f"{attention}.linear_proj": tensor_parallel.RowParallelLinear(
+            HIDDEN, HIDDEN, input_is_parallel=True, **shared
+        ),
         "output_layer": tensor_parallel.ColumnParallelLinear(HIDDEN, 6, **shared),
     }
     return layers, {f"{name}.weight": layer.master_weight for name, layer in layers.items()}
@@ -80,8 +82,19 @@ def meta_files() -> Tensors:
     """Llama's layers are fairscale's, which cut as Megatron's do."""
     layers, _ = parallel_layers()
     _, projection, output = layers.values()
-    query = type(output)(HIDDEN, HIDDEN, config=output.config, init_method=torch.nn.init.normal_, bias=False, keep_master_weight_for_test=True)
-    named = {"layers.0.attention.wq.weight": query, "layers.0.attention.wo.weight": projection, "output.weight": output}
+    query = type(output)(
+        HIDDEN,
+        HIDDEN,
+        config=output.config,
+        init_method=torch.nn.init.normal_,
+        bias=False,
+        keep_master_weight_for_test=True,
+    )
+    named = {
+        "layers.0.attention.wq.weight": query,
+        "layers.0.attention.wo.weight": projection,
+        "output.weight": output,
+    }
     norm = {"norm.weight": torch.randn(HIDDEN)}
     Path("checkpoint").mkdir(exist_ok=True)
     state = {name: layer.weight.detach() for name, layer in named.items()} | norm

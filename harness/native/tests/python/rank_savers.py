@@ -59,7 +59,9 @@ def sharded_tensors() -> Tensors:
     placements = [f"rank:{rank}/cpu" for rank in range(dist.get_world_size())]
     state = {}
     for axis, (name, whole) in enumerate(tensors.items()):
-        state[name] = sharded_tensor.empty(ChunkShardingSpec(axis, placements), whole.shape, dtype=whole.dtype)
+        state[name] = sharded_tensor.empty(
+            ChunkShardingSpec(axis, placements), whole.shape, dtype=whole.dtype
+        )
         for shard in state[name].local_shards():
             place = shard.metadata
             shard.tensor.copy_(whole.narrow(axis, place.shard_offsets[axis], place.shard_sizes[axis]))
