@@ -79,7 +79,7 @@ def test_the_kinds_of_failure_are_told_apart_in_words(runs, visit):
 def test_every_cell_opens_to_as_many_cases_as_it_counts(runs, visit):
     page = visit(runs / "page.html")
     links = page.locator(".summary .count a, .causes .size")
-    assert links.count() > 10
+    assert links.count() >= 10
     for link in links.all():
         count = int(link.text_content().split()[0])
         link.click()

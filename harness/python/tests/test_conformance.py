@@ -91,6 +91,7 @@ def test_each_case_is_an_item_with_the_verdict_of_run(project):
     output = project.output
     assert '>           raise KeyError("no scalars")' in output
     assert all(text in output for text in ("it only merges", "source ranks", "crashed", "accepted"))
+    assert "entries are hidden" not in output
     assert not list((project.folder / "tmp").iterdir())
 
     (project.folder / "mixed.py").write_text(

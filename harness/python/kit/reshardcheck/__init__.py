@@ -6,7 +6,7 @@ from ._model import Arrangement, Model
 from ._pieces import Fragment, Piece, Target
 from ._replay import replay
 from ._tensor import Tensor
-from ._version import __version__
+from ._version import __version__ as __version__
 
 __all__ = [
     "Arrangement",
@@ -19,6 +19,5 @@ __all__ = [
     "Tensor",
     "Unreadable",
     "Unsupported",
-    "__version__",
     "replay",
 ]

@@ -30,6 +30,9 @@ class Job:
         self._requested_model = model
         self._storage = Storage(self.source)
 
+    def __repr__(self) -> str:
+        return f"Job({str(self.source)!r}, {str(self.output)!r})"
+
     @cached_property
     def json(self) -> Any:
         """`job.json` as it is."""

@@ -6,7 +6,7 @@ import bdb
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Union
+from typing import Any, NoReturn, Union
 
 import pytest
 
@@ -136,12 +136,17 @@ def _parameter(case: ListedCase) -> Any:
 
 
 def _or_fail(ask: Callable[[], Any]) -> Any:
-    """What the host answers. If it cannot, pytest shows its message alone, with no traceback."""
+    """What the host answers, or a failure with its message."""
     __tracebackhide__ = True
     try:
         return ask()
     except HostError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+        _fail(str(error))
+
+
+def _fail(text: str) -> NoReturn:
+    """Shows the text alone. This frame is not hidden, or pytest would add a note that all of them are."""
+    raise pytest.fail.Exception(text, pytrace=False) from None
 
 
 def _conclude(result: CaseResult, error: BaseException | None, item: pytest.Item) -> None:
@@ -159,4 +164,4 @@ def _conclude(result: CaseResult, error: BaseException | None, item: pytest.Item
         # The backend's own exception, so that the traceback and --pdb lead into its code.
         item.add_report_section("call", "reshardcheck", result.text)
         raise error
-    pytest.fail(result.text, pytrace=False)
+    _fail(result.text)

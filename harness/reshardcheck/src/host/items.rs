@@ -1,7 +1,7 @@
 //! Cases and verdicts as pytest's items and their ends.
 
-use reshardcheck_runner::report::{CaseReport, Verdict};
-use reshardcheck_runner::{Baseline, TestResult};
+use reshardcheck_runner::report::Verdict;
+use reshardcheck_runner::{Baseline, Outcome, TestResult};
 use reshardcheck_support::text::{one_line, printable};
 use serde::Serialize;
 
@@ -60,7 +60,8 @@ impl TestItem {
 }
 
 impl ItemResult {
-    pub(super) fn of(case: &CaseReport, baseline: Option<&Baseline>) -> Self {
+    pub(super) fn of(outcome: &Outcome, baseline: Option<&Baseline>) -> Self {
+        let case = &outcome.report;
         let standing = baseline.map(|baseline| baseline.standing(&case.id, case.verdict));
         let result = TestResult::of(case.verdict, standing);
         let status = match (result, case.verdict) {
@@ -75,21 +76,22 @@ impl ItemResult {
             (_, Verdict::Crashed | Verdict::Refused) => ItemStatus::Raised,
             _ => ItemStatus::Failed,
         };
-        let text = match status {
-            ItemStatus::Unsupported => one_line(&format!("{result}: {}", case.message)),
-            _ => result.explain(case),
+        let text = match (status, &outcome.kept) {
+            (ItemStatus::Unsupported, _) => one_line(&format!("{result}: {}", case.message)),
+            (_, Some(kept)) => format!("{}\nkept: {}", result.explain(case), kept.display()),
+            (_, None) => result.explain(case),
         };
         Self { status, text }
     }
 
     /// While the baseline is being updated, no verdict fails its item.
-    pub(super) fn recorded(case: &CaseReport) -> Self {
-        if !case.verdict.fails() {
-            return Self::of(case, None);
+    pub(super) fn recorded(outcome: &Outcome) -> Self {
+        if !outcome.verdict().fails() {
+            return Self::of(outcome, None);
         }
         Self {
             status: ItemStatus::Recorded,
-            text: format!("recorded in the baseline: {}", case.verdict),
+            text: format!("recorded in the baseline: {}", outcome.verdict()),
         }
     }
 

@@ -150,9 +150,9 @@ impl<'a> HostService<'a> {
             self.runner.run_after(&[], &prepared.case)?
         };
         if self.plan.baseline_to_update().is_none() {
-            return Ok(ItemResult::of(&outcome.report, self.baseline.as_ref()));
+            return Ok(ItemResult::of(&outcome, self.baseline.as_ref()));
         }
-        let result = ItemResult::recorded(&outcome.report);
+        let result = ItemResult::recorded(&outcome);
         self.recorded.push(outcome.report);
         Ok(result)
     }

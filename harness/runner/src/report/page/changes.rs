@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use reshardcheck_support::text::printable;
 use serde::Serialize;
 
 use crate::report::Report;
@@ -43,7 +44,7 @@ fn between(earlier: &Report, later: &Report) -> RunChange {
     for id in ids {
         if before.get(id) != after.get(id) {
             cases.push(VerdictChange {
-                id: id.to_owned(),
+                id: printable(id),
                 before: word(before.get(id)),
                 after: word(after.get(id)),
             });

@@ -125,7 +125,7 @@ fn run_section(run: &RunOverview) -> Vec<String> {
 
 fn cause_row(cause: &CauseOverview) -> Vec<String> {
     let mut title = as_text(&cause.title);
-    let mut example = as_text(cause.example);
+    let mut example = as_text(&cause.example);
     match cause.link {
         Some(link) => title = format!("[{title}](<{}>)", link.replace(['<', '>', '|'], "")),
         None if cause.category != Category::NotJudged => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_support::text::{counted, shortened};
+use reshardcheck_support::text::{counted, printable, shortened};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -63,8 +63,8 @@ pub(super) struct CauseOverview<'a> {
     pub(super) title: String,
     pub(super) link: Option<&'a str>,
     pub(super) count: usize,
-    /// The id of its smallest case.
-    pub(super) example: &'a str,
+    /// The id of its smallest case, as the page's addresses spell it.
+    pub(super) example: String,
     /// That case's message.
     pub(super) message: String,
 }
@@ -186,7 +186,7 @@ impl<'a> CauseOverview<'a> {
             title: brief(&group.title),
             link: group.link,
             count: group.cases.len(),
-            example: &smallest.id,
+            example: printable(&smallest.id),
             message: brief(smallest.diagnosis.first().unwrap_or(&smallest.message)),
         }
     }
