@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use reshardcheck_format::{Detail, Fragment, Piece};
+use reshardcheck_format::{Fragment, Piece};
 
 use super::copies::{Replicas, copies_by_tensor};
 use super::error::Unfit;
-use super::shards::{JobShards, is_plain};
+use super::shards::JobShards;
 
 /// The pieces to store, by tensor.
 pub(super) type ChunkChoice<'a> = BTreeMap<&'a str, Vec<&'a Piece>>;
@@ -29,8 +29,7 @@ pub(super) fn choose<'a>(
             .into_iter()
             .flat_map(|copies| kept(copies, shards, disagreeing))
             .partition(|piece| piece.is_empty());
-        let is_misshapen = |piece| shards.fault(piece) == Some(Detail::PayloadShapeMismatch);
-        if filled.iter().any(|it| !is_plain(it) && is_misshapen(it)) {
+        if filled.iter().any(|piece| shards.has_lost_region(piece)) {
             return Err(Unfit::RegionLost);
         }
         // Chunks are known by their offsets, so an empty one gives way to any other there.

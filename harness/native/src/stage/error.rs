@@ -26,7 +26,7 @@ pub enum Unfit {
     Model(#[from] ModelError),
     #[error("with etp above tp, two ranks would have the same folder")]
     RankNamesCollide,
-    #[error("the payload of the wrong shape has padding or a view, which DCP cannot store")]
+    #[error("the payload of the wrong shape has padding or a view, which this format cannot store")]
     RegionLost,
     #[error("safetensors cannot hold the tensor {}", quoted(.0))]
     NotForSafetensors(String),

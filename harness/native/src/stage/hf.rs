@@ -63,7 +63,9 @@ impl StagingPlan for HfPlan<'_> {
         let mut faults = pieces.filter_map(|piece| self.shards.fault(piece));
         self.lacks_tensor
             || faults.any(|fault| match fault {
-                Detail::PayloadKeyMissing => self.has_config || self.has_index(),
+                Detail::MissingShard | Detail::PayloadKeyMissing => {
+                    self.has_config || self.has_index()
+                }
                 Detail::PayloadShapeMismatch => self.has_config,
                 Detail::PayloadDtypeMismatch => false,
                 _ => true,

@@ -105,6 +105,13 @@ impl JobShards {
         }
     }
 
+    /// Whether the piece lies in part of a payload whose shape is wrong, so that there is no region to take.
+    pub(super) fn has_lost_region(&self, piece: &Piece) -> bool {
+        !piece.is_empty()
+            && !is_plain(piece)
+            && self.fault(piece) == Some(Detail::PayloadShapeMismatch)
+    }
+
     /// The whole stored tensor. `None` if its key is missing. Zeros if its file is damaged, for the staged
     /// file is then left out or cut short in turn.
     pub(super) fn payload(&self, piece: &Piece) -> Option<JobTensor<'_>> {

@@ -115,7 +115,9 @@ impl CheckCause {
             Self::IndexMissing => {
                 "Copy the index from the original; loaders find shards only by it."
             }
-            Self::IndexStale => "Delete the index if the weights are one file, or write it again.",
+            Self::IndexStale => {
+                "Delete the index that is left over, or fetch the files that it lists."
+            }
             Self::WrongExtension => "Rename the file, or convert it: loaders go by the extension.",
             Self::TiedHeadDiffers => {
                 "Set tie_word_embeddings to false if the head was trained apart. Otherwise a loader \

@@ -65,7 +65,7 @@ fn print_report(report: &CheckReport, is_strict: bool) {
         say!("note: {}", one_line(caveat));
     }
     for findings in report.findings.chunk_by(|a, b| a.cause == b.cause) {
-        print_cause(findings);
+        print_cause(findings, report.parts.len() + report.unread.len() > 1);
     }
     let (style, verdict) = match report.is_sound(is_strict) {
         true => (GOOD, "sound"),
@@ -90,7 +90,7 @@ fn described(part: &CheckedPart) -> String {
     facts.join(", ")
 }
 
-fn print_cause(findings: &[CheckFinding]) {
+fn print_cause(findings: &[CheckFinding], names_parts: bool) {
     let cause = findings[0].cause;
     let severity = cause.severity();
     let style = if severity == Severity::Error {
@@ -100,7 +100,10 @@ fn print_cause(findings: &[CheckFinding]) {
     };
     say!("\n{style}{severity}:{style:#} {cause}");
     for finding in findings.iter().take(MOST_SHOWN) {
-        let place = finding.part.as_ref().filter(|name| *name != ".");
+        let place = finding
+            .part
+            .as_ref()
+            .filter(|name| names_parts && *name != ".");
         let place = place.map(|name| format!("{name}: ")).unwrap_or_default();
         say!("  {}", one_line(&format!("{place}{}", finding.message)));
     }

@@ -1,8 +1,10 @@
 //! Finding the FSDP mesh and placements that give a case's fragments.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use reshardcheck_format::{Fragment, Piece, Region, Role};
+
+const MOST_RANKS: u64 = 1 << 14;
 
 /// Ranks in rows of `shards`. Each row holds every tensor once.
 #[derive(Clone, Copy)]
@@ -54,6 +56,10 @@ impl FsdpMesh {
 impl<'a> FsdpLayout<'a> {
     /// A layout in which no rank lacks a part if there is one, and else any that the fragments fit.
     pub(super) fn find(fragments: &'a [Fragment], ranks: u64) -> Option<Self> {
+        // A case may declare any number of ranks, and each would get a file.
+        if ranks > MOST_RANKS {
+            return None;
+        }
         let tensors = by_tensor(fragments, ranks)?;
         let mut incomplete = None;
         for shards in (1..=ranks).rev().filter(|&it| ranks.is_multiple_of(it)) {
@@ -71,13 +77,28 @@ impl<'a> FsdpLayout<'a> {
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        let has_part = |tensor: &PlacedTensor, rank| {
-            let shape = &tensor.any.global_shape;
-            tensor.by_rank.contains_key(&rank)
-                || self.mesh.part(shape, tensor.placement, rank).is_empty()
+        self.tensors.iter().all(|tensor| self.is_held(tensor))
+    }
+
+    /// Whether parts of sharded tensors are lost, as opposed to tensors that only some stages have.
+    pub(super) fn lacks_only_shards(&self) -> bool {
+        let ranks = self.tensors.iter().flat_map(|it| it.by_rank.keys());
+        let present = ranks.collect::<HashSet<_>>().len();
+        let (sharded, copied): (Vec<_>, Vec<_>) = self
+            .tensors
+            .iter()
+            .partition(|it| matches!(it.placement, FsdpPlacement::Shard(_)));
+        sharded.iter().any(|tensor| !self.is_held(tensor))
+            && copied.iter().all(|tensor| tensor.by_rank.len() == present)
+    }
+
+    /// Whether every rank has its part of the tensor.
+    fn is_held(&self, tensor: &PlacedTensor) -> bool {
+        let part = |rank| {
+            self.mesh
+                .part(&tensor.any.global_shape, tensor.placement, rank)
         };
-        let mut tensors = self.tensors.iter();
-        tensors.all(|tensor| (0..self.mesh.ranks).all(|rank| has_part(tensor, rank)))
+        (0..self.mesh.ranks).all(|rank| tensor.by_rank.contains_key(&rank) || part(rank).is_empty())
     }
 }
 

@@ -6,7 +6,7 @@ mod layout;
 use std::io::{self, Write};
 use std::path::Path;
 
-use reshardcheck_format::{Case, Fragment};
+use reshardcheck_format::{Case, Detail, Fragment};
 use reshardcheck_support::SystemError;
 use serde_json::json;
 
@@ -31,12 +31,15 @@ impl<'a> FsdpPlan<'a> {
         fragments: &'a [Fragment],
         shards: &'a JobShards,
     ) -> Result<Self, Unfit> {
-        // A case may declare any number of ranks, and each gets a file.
-        let is_bounded = case.world_size <= 2 * fragments.len() as u64 + 64;
-        let layout = is_bounded
-            .then(|| FsdpLayout::find(fragments, case.world_size))
-            .flatten()
-            .filter(|layout| case.expect.is_some() || layout.is_complete());
+        if fragments.iter().any(|it| shards.has_lost_region(&it.piece)) {
+            return Err(Unfit::RegionLost);
+        }
+        let has_gap = case
+            .expect
+            .as_ref()
+            .is_some_and(|it| it.detail == Detail::CoverageGap);
+        let layout = FsdpLayout::find(fragments, case.world_size)
+            .filter(|layout| layout.is_complete() || has_gap && layout.lacks_only_shards());
         Ok(Self {
             case,
             shards,
