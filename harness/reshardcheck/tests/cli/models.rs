@@ -322,6 +322,6 @@ fn a_bad_config_or_size_is_named_with_what_is_supported() {
 #[test]
 fn the_reference_passes_drawn_models() {
     Desk::new()
-        .sh("rc fuzz --suite models --seed 1 --count 30")
+        .sh("rc fuzz --suite models --seed 1 --count 30 --out found")
         .exits(0);
 }
