@@ -10,7 +10,7 @@ use reshardcheck_format::{Limits, Suite};
 use reshardcheck_runner::driver::InProcess;
 use reshardcheck_runner::report::CaseReport;
 use reshardcheck_runner::{
-    Baseline, BaselineError, Options, RunError, Runner, Standing, TestResult,
+    Baseline, BaselineError, Judge, Options, RunError, Runner, Standing, TestResult,
 };
 use reshardcheck_support::text::{one_line, printable};
 use reshardcheck_support::{Scratch, SystemError};
@@ -127,6 +127,10 @@ impl Tests {
         }
         let options = Options {
             timeout: self.timeout,
+            judge: Judge {
+                is_target_known: true,
+                ..Judge::default()
+            },
             ..Options::default()
         };
         let mut bench = Bench {

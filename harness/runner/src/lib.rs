@@ -11,6 +11,8 @@ pub mod driver;
 mod error;
 mod janitor;
 mod judge;
+#[cfg(feature = "reports")]
+mod junit;
 mod outcome;
 pub mod protocol;
 mod replay;
@@ -25,6 +27,8 @@ pub use baseline::{Baseline, BaselineError, Deviation, Standing, TestResult};
 pub use case::{FileContent, TestCase};
 pub use error::RunError;
 pub use judge::*;
+#[cfg(feature = "reports")]
+pub use junit::Junit;
 pub use outcome::Outcome;
 pub use replay::{Reproduction, reproduce};
 pub use runner::Runner;

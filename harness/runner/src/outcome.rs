@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use reshardcheck_format::Suite;
 
-use crate::TestCase;
+use crate::case::TestCase;
 use crate::driver::Answer;
 use crate::judge::Judgement;
 use crate::report::{CaseReport, Picture, Rejection, SkippedBy, Verdict};
@@ -21,7 +21,8 @@ pub struct Outcome {
     pub kept: Option<PathBuf>,
     /// Of a failure: the ids of the jobs that the same process had before.
     pub earlier_jobs: Vec<String>,
-    pub wrote_output: bool,
+    /// Of a failure: whether the backend did get to the end of the case or its control, and wrote something.
+    pub has_shown_life: bool,
 }
 
 impl Outcome {
@@ -51,7 +52,7 @@ impl Outcome {
             stderr: String::new(),
             kept: None,
             earlier_jobs: Vec::new(),
-            wrote_output: false,
+            has_shown_life: false,
         }
     }
 
@@ -161,6 +162,7 @@ impl Outcome {
         );
         self.stderr = control.stderr;
         self.earlier_jobs = control.earlier_jobs;
+        self.has_shown_life = control.has_shown_life;
     }
 
     /// The backend did the control before this rejection, and no longer does.
@@ -178,5 +180,6 @@ impl Outcome {
             ),
         );
         self.stderr = control.stderr;
+        self.has_shown_life = true;
     }
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::{Answer, Assignment};
+use crate::driver::interface::{Answer, Assignment};
 use crate::error::RunError;
 
 const VERSION: u64 = 1;

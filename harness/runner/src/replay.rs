@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::TestCase;
+use crate::case::TestCase;
 use crate::error::RunError;
 use crate::runner::Runner;
 

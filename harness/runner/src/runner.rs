@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use reshardcheck_format::Digest;
 use reshardcheck_support::Scratch;
 
-use crate::TestCase;
+use crate::case::TestCase;
 use crate::driver::Driver;
 use crate::error::RunError;
 use crate::outcome::Outcome;

@@ -13,7 +13,7 @@ use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::TestCase;
+use crate::case::TestCase;
 
 /// A case cannot make us write a job of gigabytes.
 const DEEPEST_NESTING: u32 = 10_000_000;

@@ -9,7 +9,7 @@ use reshardcheck_format::to_canonical_json;
 use reshardcheck_support::text::shortened;
 use reshardcheck_support::{Scratch, SystemError, remove_tree};
 
-use crate::TestCase;
+use crate::case::TestCase;
 use crate::disk::Mishap;
 use crate::driver::{Answer, Assignment};
 use crate::error::RunError;
@@ -176,7 +176,7 @@ impl Workbench {
         if outcome.verdict().fails() {
             outcome.stderr = seat.stderr();
             outcome.earlier_jobs = seat.earlier_jobs().to_vec();
-            outcome.wrote_output = job.has_output();
+            outcome.has_shown_life = outcome.verdict() == Verdict::Wrong && job.has_output();
         }
         Ok(())
     }

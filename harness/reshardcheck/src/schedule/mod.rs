@@ -1,5 +1,6 @@
 //! Runs the chosen cases, several at a time.
 
+pub(crate) mod interrupt;
 mod pool;
 mod queue;
 mod recheck;

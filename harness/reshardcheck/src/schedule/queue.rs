@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use rayon::ThreadPoolBuildError;
 use reshardcheck_runner::{Outcome, RunError, Runner, TestCase};
 
+use super::interrupt;
 use super::pool::work_through;
 use crate::selection::Chosen;
-use crate::session::interrupt;
 
 /// A case of more has the machine and its disk to itself.
 const SOLITARY_BYTES: u64 = 256 << 20;

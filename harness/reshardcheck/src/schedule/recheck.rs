@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use reshardcheck_runner::report::{CaseReport, Report, group_failures};
 use reshardcheck_runner::{Outcome, Reproduction, Runner, TestCase, reproduce};
 
+use super::interrupt;
 use super::pool::work_through;
 use crate::selection::Selection;
-use crate::session::interrupt;
 
 /// This many failures are always tried. Each starts the backend anew, so the rest are only while time lasts.
 const ALWAYS: usize = 5;

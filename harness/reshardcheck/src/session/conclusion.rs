@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_runner::report::{CaseReport, Junit, Report, Verdict};
-use reshardcheck_runner::{Baseline, BaselineError, Outcome, Reproduction, Standing};
+use reshardcheck_runner::report::{CaseReport, Report, Verdict};
+use reshardcheck_runner::{Baseline, BaselineError, Junit, Outcome, Reproduction, Standing};
 
 use crate::schedule::Stoppage;
 
@@ -76,17 +76,20 @@ impl Conclusion {
 
     /// If the backend has not got to the end of any sound case: the smallest failure that shows it.
     pub(crate) fn sign_of_not_running(&self) -> Option<&Outcome> {
-        let has_run = |outcome: &Outcome| match outcome.verdict() {
-            Verdict::Wrong => outcome.wrote_output,
-            verdict => verdict == Verdict::Pass,
-        };
+        let has_run =
+            |outcome: &Outcome| outcome.verdict() == Verdict::Pass || outcome.has_shown_life;
         if self.outcomes.iter().any(has_run) {
             return None;
         }
-        let is_sound_failure =
-            |outcome: &&Outcome| outcome.verdict().fails() && !outcome.report.is_damaged();
-        let failures = self.outcomes.iter().filter(is_sound_failure);
-        failures.min_by_key(|outcome| (outcome.stderr.is_empty(), outcome.report.elements))
+        let is_sign = |outcome: &&Outcome| match outcome.verdict() {
+            Verdict::Inconclusive => true,
+            verdict => verdict.fails() && !outcome.report.is_damaged(),
+        };
+        let signs = self.outcomes.iter().filter(is_sign);
+        signs.min_by_key(|outcome| {
+            let case = &outcome.report;
+            (case.is_damaged(), outcome.stderr.is_empty(), case.elements)
+        })
     }
 
     pub(crate) fn junit(&self) -> Junit<'_> {

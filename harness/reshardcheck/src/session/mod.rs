@@ -2,12 +2,12 @@
 
 mod conclusion;
 mod destination;
-pub(crate) mod interrupt;
 mod plan;
 mod rerun;
 mod setup;
 mod terms;
 
+pub(crate) use crate::schedule::interrupt;
 pub(crate) use conclusion::{Completeness, Conclusion};
 pub(crate) use destination::{Destination, FileKind, require_distinct, require_writable_folder};
 pub(crate) use plan::{BaselineUse, RunPlan};

@@ -63,6 +63,9 @@ fn a_backend_that_dies_at_once_is_said_not_to_run() {
         .prints("The backend does not run")
         .prints("| ModuleNotFoundError: torch");
     assert_eq!(ran.stdout.matches("rerun:").count(), 1);
+    desk.sh(&format!("rc run {DAMAGED} {backend}"))
+        .prints("The backend does not run")
+        .prints("| ModuleNotFoundError: torch");
 
     let writes_zeros = script(r#"head -c 9 /dev/zero > "$2/model.safetensors""#);
     let ran = desk

@@ -1,7 +1,7 @@
 //! The three ways to call a backend: in this process, as a command for each job, and as a worker.
 
 mod in_process;
-mod interface;
+pub(crate) mod interface;
 #[cfg(feature = "processes")]
 mod processes;
 mod stopwatch;

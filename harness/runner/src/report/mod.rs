@@ -2,8 +2,6 @@
 
 mod entry;
 mod grouping;
-#[cfg(feature = "reports")]
-mod junit;
 mod merge;
 mod options;
 #[cfg(feature = "reports")]
@@ -13,8 +11,6 @@ mod record;
 
 pub use entry::{CaseReport, Rejection, SkippedBy, Verdict};
 pub use grouping::{FailureGroup, group_failures};
-#[cfg(feature = "reports")]
-pub use junit::Junit;
 pub use merge::{MergeError, NamedReport, merge_parts};
 pub use options::{Flag, RunOptions};
 pub use picture::*;

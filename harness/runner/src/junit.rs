@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use quick_junit::{NonSuccessKind, SerializeError, TestCaseStatus, TestSuite};
 use reshardcheck_support::text::{one_line, printable};
 
-use super::entry::CaseReport;
-use super::record::Report;
 use crate::baseline::{Baseline, TestResult};
+use crate::report::{CaseReport, Report};
 
 /// With a baseline, a known failure is skipped and any deviation fails.
 pub struct Junit<'a> {
