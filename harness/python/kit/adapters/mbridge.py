@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import json
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,9 @@ def _import(job: Job, hf_config: Any, folder: Path) -> None:
             megatron.bridge.load_weights(megatron.stages, str(folder))
         write_rank(job, rank, megatron.state)
 
+    if hf_config.model_type == "deepseek_v3":  # Its reader wants an index, which a real DeepSeek has.
+        files = {fragment.payload_key: "model.safetensors" for fragment in job.fragments}
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
     run_ranks(job.target_world_size, load, folder)
 
 

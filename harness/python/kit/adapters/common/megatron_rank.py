@@ -11,7 +11,7 @@ from reshardcheck import Unsupported
 from .gpu import stand_in_for_gpu
 from .library import library_setup
 from .models import poison
-from .te_names import rename_as_transformer_engine
+from .te_names import WholeLinear, rename_as_transformer_engine
 
 stand_in_for_gpu()
 
@@ -19,10 +19,12 @@ from mbridge import AutoBridge  # noqa: E402 - Megatron scripts functions as it 
 from mbridge.models.deepseek_v3 import DeepseekV3Bridge  # noqa: E402
 from megatron.core import parallel_state  # noqa: E402
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec  # noqa: E402
-from megatron.core.transformer import MLATransformerConfig  # noqa: E402
+from megatron.core.transformer import MLATransformerConfig, multi_latent_attention  # noqa: E402
 from megatron.core.transformer.identity_op import IdentityOp  # noqa: E402
 
 warnings.filterwarnings("ignore", module="megatron")
+
+multi_latent_attention.TELinear = WholeLinear
 
 # mbridge passes a rotary setting that Megatron no longer takes.
 DeepseekV3Bridge.TransformerConfigClass = staticmethod(
@@ -111,8 +113,10 @@ def _local_layers(config: Any, virtual_stage: int | None) -> Any:
         config, use_transformer_engine=False, normalization="RMSNorm", vp_stage=virtual_stage
     )
     for layer in block.layer_specs:
-        # It has no weights, and the local one cannot be built for DeepSeek's attention.
-        layer.submodules.self_attention.submodules.core_attention = IdentityOp
+        attention = layer.submodules.self_attention.submodules
+        if config.multi_latent_attention:
+            attention.linear_q_down_proj = attention.linear_kv_down_proj = WholeLinear
+            attention.core_attention = IdentityOp  # It has no weights, and the local one does not fit.
     return block
 
 

@@ -11,6 +11,13 @@ from typing import Any
 import torch
 
 
+class WholeLinear(torch.nn.Linear):
+    """Its layer for DeepSeek's down projections, whole on every rank. A local one would be cut."""
+
+    def __init__(self, inputs: int, outputs: int, **_: Any) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+
 def rename_as_transformer_engine(model: Any) -> None:
     for layer in model.decoder.layers:
         attention = layer.self_attention
