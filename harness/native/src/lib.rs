@@ -2,6 +2,7 @@
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
+mod bounds;
 mod builder;
 mod dcp;
 mod error;

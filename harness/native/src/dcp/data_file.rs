@@ -1,7 +1,7 @@
 //! One `.distcp` file: its records must fill it.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use reshardcheck_format::tensor_file::Header;
@@ -171,8 +171,9 @@ fn copy_decoded(
     let mut block = vec![0; 1 << 16];
     let mut written = 0;
     loop {
-        let read: io::Result<usize> = decoder.read(&mut block);
-        let len = read.map_err(|cause| damaged(cause.to_string()))?;
+        let len = decoder
+            .read(&mut block)
+            .map_err(|cause| damaged(cause.to_string()))?;
         if len == 0 {
             return Ok(written);
         }

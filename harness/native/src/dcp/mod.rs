@@ -1,6 +1,7 @@
 //! PyTorch Distributed Checkpoint: a `.metadata` pickle, and `.distcp` files with one zip for each chunk.
 
 mod data_file;
+mod fields;
 mod metadata;
 mod reader;
 mod records;

@@ -51,7 +51,7 @@ pub(super) enum Tag {
 
 /// An object, unpacked.
 #[derive(Clone, Copy)]
-pub(super) enum Object<'h> {
+pub(super) enum HeapObject<'h> {
     None,
     Bool(bool),
     Int(i64),
@@ -221,7 +221,7 @@ impl Heap {
         Ok(self.words[slot])
     }
 
-    pub(super) fn get(&self, handle: Handle) -> Object<'_> {
+    pub(super) fn get(&self, handle: Handle) -> HeapObject<'_> {
         let place = place_of(handle);
         let word = |index: usize| self.words[place + index];
         let bits = || u64::from(word(0)) | u64::from(word(1)) << 32;
@@ -229,41 +229,44 @@ impl Heap {
         let items = || &self.words[word(1) as usize..][..(word(0) & !HAS_ROOM) as usize];
         match tag_of(handle) {
             Tag::Constant => match handle {
-                FALSE | TRUE => Object::Bool(handle == TRUE),
-                EMPTY_TUPLE => Object::Tuple(&[]),
-                _ => Object::None,
+                FALSE | TRUE => HeapObject::Bool(handle == TRUE),
+                EMPTY_TUPLE => HeapObject::Tuple(&[]),
+                _ => HeapObject::None,
             },
-            Tag::SmallInt => Object::Int(place as i64),
-            Tag::Int => Object::Int(bits() as i64),
-            Tag::Float => Object::Float(f64::from_bits(bits())),
-            Tag::Text => Object::Text(&self.texts[range()]),
-            Tag::Bytes => Object::Bytes(&self.bytes[range()]),
-            Tag::BigInt => Object::BigInt(&self.bytes[range()]),
-            Tag::Single => Object::Tuple(&self.words[place..][..1]),
-            Tag::Pair => Object::Tuple(&self.words[place..][..2]),
-            Tag::Tuple => Object::Tuple(&self.words[place + 1..][..word(0) as usize]),
-            Tag::List => Object::List(items()),
-            Tag::Dict => Object::Dict(items()),
-            Tag::Set => Object::Set(items()),
-            Tag::Global => Object::Global {
+            Tag::SmallInt => HeapObject::Int(place as i64),
+            Tag::Int => HeapObject::Int(bits() as i64),
+            Tag::Float => HeapObject::Float(f64::from_bits(bits())),
+            Tag::Text => HeapObject::Text(&self.texts[range()]),
+            Tag::Bytes => HeapObject::Bytes(&self.bytes[range()]),
+            Tag::BigInt => HeapObject::BigInt(&self.bytes[range()]),
+            Tag::Single => HeapObject::Tuple(&self.words[place..][..1]),
+            Tag::Pair => HeapObject::Tuple(&self.words[place..][..2]),
+            Tag::Tuple => HeapObject::Tuple(&self.words[place + 1..][..word(0) as usize]),
+            Tag::List => HeapObject::List(items()),
+            Tag::Dict => HeapObject::Dict(items()),
+            Tag::Set => HeapObject::Set(items()),
+            Tag::Global => HeapObject::Global {
                 module: word(0),
                 name: word(1),
             },
-            Tag::Call => Object::Call {
+            Tag::Call => HeapObject::Call {
                 callee: word(0),
                 arguments: word(1),
                 state: word(2),
                 items: word(3),
             },
-            Tag::Persistent => Object::Persistent(word(0)),
+            Tag::Persistent => HeapObject::Persistent(word(0)),
         }
     }
 
     /// The objects that this one refers to. Unset parts of a call read as `None`.
     pub(super) fn references(&self, handle: Handle) -> &[Handle] {
         match self.get(handle) {
-            Object::Tuple(all) | Object::List(all) | Object::Dict(all) | Object::Set(all) => all,
-            Object::Call { .. } => &self.words[place_of(handle)..][..4],
+            HeapObject::Tuple(all)
+            | HeapObject::List(all)
+            | HeapObject::Dict(all)
+            | HeapObject::Set(all) => all,
+            HeapObject::Call { .. } => &self.words[place_of(handle)..][..4],
             _ => &[],
         }
     }
@@ -294,7 +297,7 @@ mod tests {
         let mut heap = Heap::new(1 << 10);
         for value in [0, -1, (1 << 28) - 1, 1 << 28, i64::MIN, i64::MAX] {
             let handle = heap.add_int(value).unwrap();
-            assert!(matches!(heap.get(handle), Object::Int(found) if found == value));
+            assert!(matches!(heap.get(handle), HeapObject::Int(found) if found == value));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use reshardcheck_format::{Digest, Limits};
 
-use super::heap::{Handle, Object, UNSET};
+use super::heap::{Handle, HeapObject, UNSET};
 use super::value::Pickled;
 
 /// A longer text is cut, and ends in a hash of the whole.
@@ -57,19 +57,19 @@ impl ValuePrinter {
             return None;
         }
         match value.object() {
-            Object::None => self.put("None"),
-            Object::Bool(truth) => self.put(if truth { "True" } else { "False" }),
-            Object::Int(number) => self.put(&number.to_string()),
-            Object::Float(number) => self.put(&format!("{number:?}")),
-            Object::Text(text) => self.put(&format!("'{}'", text.escape_debug())),
-            Object::Bytes(bytes) => self.put(&format!("b'{}'", bytes.escape_ascii())),
-            Object::BigInt(bytes) => self.put(&big_int(bytes)),
-            Object::Tuple(items) => self.sequence(value, items, ["(", ")"], depth),
-            Object::List(items) => self.sequence(value, items, ["[", "]"], depth),
-            Object::Dict(_) => self.dict(value, depth),
-            Object::Set(_) => self.set(value, depth),
-            Object::Global { .. } => self.put(&value.global()?.describe()),
-            Object::Call {
+            HeapObject::None => self.put("None"),
+            HeapObject::Bool(truth) => self.put(if truth { "True" } else { "False" }),
+            HeapObject::Int(number) => self.put(&number.to_string()),
+            HeapObject::Float(number) => self.put(&format!("{number:?}")),
+            HeapObject::Text(text) => self.put(&format!("'{}'", text.escape_debug())),
+            HeapObject::Bytes(bytes) => self.put(&format!("b'{}'", bytes.escape_ascii())),
+            HeapObject::BigInt(bytes) => self.put(&big_int(bytes)),
+            HeapObject::Tuple(items) => self.sequence(value, items, ["(", ")"], depth),
+            HeapObject::List(items) => self.sequence(value, items, ["[", "]"], depth),
+            HeapObject::Dict(_) => self.dict(value, depth),
+            HeapObject::Set(_) => self.set(value, depth),
+            HeapObject::Global { .. } => self.put(&value.global()?.describe()),
+            HeapObject::Call {
                 callee,
                 arguments,
                 state,
@@ -88,7 +88,7 @@ impl ValuePrinter {
                 }
                 Some(())
             }
-            Object::Persistent(_) => None,
+            HeapObject::Persistent(_) => None,
         }
     }
 

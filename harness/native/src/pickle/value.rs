@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use reshardcheck_support::text::shortened;
 
-use super::heap::{Handle, Heap, Object, UNSET, place_of};
+use super::heap::{Handle, Heap, HeapObject, UNSET, place_of};
 
 /// An object's attributes are searched no further, so that many objects that share one huge state
 /// stay cheap.
@@ -64,14 +64,14 @@ impl<'p> Pickled<'p> {
         Self { handle, ..self }
     }
 
-    pub(super) fn object(self) -> Object<'p> {
+    pub(super) fn object(self) -> HeapObject<'p> {
         self.pickle.heap.get(self.handle)
     }
 
     /// The container that holds the items: itself, or those of a subclass such as `OrderedDict`.
-    fn contents(self) -> Object<'p> {
+    fn contents(self) -> HeapObject<'p> {
         match self.object() {
-            Object::Call { items, .. } => self.at(items).object(),
+            HeapObject::Call { items, .. } => self.at(items).object(),
             object => object,
         }
     }
@@ -98,19 +98,19 @@ impl<'p> Pickled<'p> {
     }
 
     pub(crate) fn is_none(self) -> bool {
-        matches!(self.object(), Object::None)
+        matches!(self.object(), HeapObject::None)
     }
 
     pub(crate) fn bool(self) -> Option<bool> {
         match self.object() {
-            Object::Bool(value) => Some(value),
+            HeapObject::Bool(value) => Some(value),
             _ => None,
         }
     }
 
     pub(crate) fn int(self) -> Option<i64> {
         match self.object() {
-            Object::Int(value) => Some(value),
+            HeapObject::Int(value) => Some(value),
             _ => None,
         }
     }
@@ -123,22 +123,22 @@ impl<'p> Pickled<'p> {
     /// A float or an integer.
     pub(crate) fn number(self) -> Option<f64> {
         match self.object() {
-            Object::Float(value) => Some(value),
-            Object::Int(value) => Some(value as f64),
+            HeapObject::Float(value) => Some(value),
+            HeapObject::Int(value) => Some(value as f64),
             _ => None,
         }
     }
 
     pub(crate) fn text(self) -> Option<&'p str> {
         match self.object() {
-            Object::Text(text) => Some(text),
+            HeapObject::Text(text) => Some(text),
             _ => None,
         }
     }
 
     /// Protocol 2 has no bytes, and writes a call that would encode a string as Latin-1.
     pub(crate) fn bytes(self) -> Option<Cow<'p, [u8]>> {
-        if let Object::Bytes(bytes) = self.object() {
+        if let HeapObject::Bytes(bytes) = self.object() {
             return Some(Cow::Borrowed(bytes));
         }
         let class = self.class()?;
@@ -157,7 +157,7 @@ impl<'p> Pickled<'p> {
     /// The items of a list, a tuple or a set.
     pub(crate) fn items(self) -> Option<impl ExactSizeIterator<Item = Self> + use<'p>> {
         match self.contents() {
-            Object::Tuple(items) | Object::List(items) | Object::Set(items) => {
+            HeapObject::Tuple(items) | HeapObject::List(items) | HeapObject::Set(items) => {
                 Some(items.iter().map(move |&handle| self.at(handle)))
             }
             _ => None,
@@ -166,7 +166,7 @@ impl<'p> Pickled<'p> {
 
     pub(crate) fn item(self, index: usize) -> Option<Self> {
         match self.contents() {
-            Object::Tuple(items) | Object::List(items) => Some(self.at(*items.get(index)?)),
+            HeapObject::Tuple(items) | HeapObject::List(items) => Some(self.at(*items.get(index)?)),
             _ => None,
         }
     }
@@ -174,7 +174,7 @@ impl<'p> Pickled<'p> {
     /// The keys and values of a dict, in order.
     pub(crate) fn entries(self) -> Option<impl ExactSizeIterator<Item = (Self, Self)> + use<'p>> {
         let items = match self.contents() {
-            Object::Dict(items) => items,
+            HeapObject::Dict(items) => items,
             _ if self.is_unfilled_dict() => &[],
             _ => return None,
         };
@@ -202,7 +202,7 @@ impl<'p> Pickled<'p> {
     }
 
     pub(crate) fn global(self) -> Option<Global<'p>> {
-        let Object::Global { module, name } = self.object() else {
+        let HeapObject::Global { module, name } = self.object() else {
             return None;
         };
         Some(Global {
@@ -214,14 +214,14 @@ impl<'p> Pickled<'p> {
     /// The class or function that would have made this object.
     pub(crate) fn class(self) -> Option<Global<'p>> {
         match self.object() {
-            Object::Call { callee, .. } => self.at(callee).global(),
+            HeapObject::Call { callee, .. } => self.at(callee).global(),
             _ => None,
         }
     }
 
     pub(crate) fn arguments(self) -> Option<Self> {
         match self.object() {
-            Object::Call { arguments, .. } => Some(self.at(arguments)),
+            HeapObject::Call { arguments, .. } => Some(self.at(arguments)),
             _ => None,
         }
     }
@@ -232,7 +232,7 @@ impl<'p> Pickled<'p> {
 
     pub(crate) fn state(self) -> Option<Self> {
         match self.object() {
-            Object::Call { state, .. } if state != UNSET => Some(self.at(state)),
+            HeapObject::Call { state, .. } if state != UNSET => Some(self.at(state)),
             _ => None,
         }
     }
@@ -255,7 +255,7 @@ impl<'p> Pickled<'p> {
 
     pub(crate) fn persistent_id(self) -> Option<Self> {
         match self.object() {
-            Object::Persistent(id) => Some(self.at(id)),
+            HeapObject::Persistent(id) => Some(self.at(id)),
             _ => None,
         }
     }

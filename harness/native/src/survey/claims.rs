@@ -4,20 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{Detail, Limits};
 
+use super::contents::{has_no_tensors, holds_weights, stored_format};
 use super::kinds::kind_of_file;
 use crate::folder::{Folder, NamedFile};
 use crate::part::{PartKind, PartLayout, StoredFormat};
 use crate::per_rank::{PerRankFiles, RankPattern};
-use crate::torch::{self, LOCAL_HEADER, StateEntry};
+
 use crate::vllm::VllmName;
-use crate::weights::{self, FileKind, LoaderOrder, WeightSet};
+use crate::weights::{self, LoaderOrder, WeightSet, WeightsFormat};
 use crate::{dcp, megatron, meta, zero};
 
 const ORBAX_FILES: [&str; 3] = ["_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt"];
-/// In a folder of more files, only those with a known extension are looked into.
-const SNIFFED_FILES: usize = 1000;
-/// A file of up to this size and no known name is read to see whether it has tensors at all.
-const SETTINGS_BYTES: u64 = 1 << 20;
 
 pub(super) struct PartClaim {
     /// Relative to the folder. Empty if the part is the folder itself.
@@ -104,7 +101,7 @@ impl<'a> FolderClaims<'a> {
         };
         let why = Detail::FormatUnsupported.because("Orbax checkpoints are not supported");
         let layout = PartLayout::Declined(self.folder.file(sign).blame(why));
-        let files = self.take_files(|name| FileKind::by_extension(name).is_none());
+        let files = self.take_files(|name| WeightsFormat::by_extension(name).is_none());
         self.folders_left.clear();
         self.add("", StoredFormat::Orbax, files, layout);
     }
@@ -286,43 +283,9 @@ impl<'a> FolderClaims<'a> {
     }
 }
 
-pub(super) fn stored_format(kind: Option<FileKind>) -> StoredFormat {
-    match kind {
-        Some(FileKind::TorchSave) => StoredFormat::TorchSave,
-        Some(FileKind::Gguf) => StoredFormat::Gguf,
-        Some(FileKind::Safetensors) | None => StoredFormat::Safetensors,
-    }
-}
-
 fn present(files: impl Iterator<Item = NamedFile>) -> Vec<String> {
     files
         .filter(|file| file.path.symlink_metadata().is_ok())
         .map(|file| file.name)
         .collect()
-}
-
-/// By content, or else by a name that leaves no doubt, so that a damaged file is a finding.
-fn holds_weights(folder: &Folder, name: &str) -> bool {
-    let file = folder.file(name);
-    let has_extension = FileKind::by_extension(name).is_some();
-    let is_sniffed = has_extension || folder.files.len() <= SNIFFED_FILES;
-    if is_sniffed && matches!(FileKind::by_content(&file), Ok(Some(_))) {
-        return true;
-    }
-    // Data sets and other frameworks use these two extensions as well.
-    let Some(stem) = name.strip_suffix(".bin").or(name.strip_suffix(".ckpt")) else {
-        return has_extension;
-    };
-    let is_torchs = ["pytorch_model", "diffusion_pytorch_model", "adapter_model"]
-        .iter()
-        .any(|it| stem.starts_with(it));
-    is_torchs
-        || kind_of_file(stem).is_some_and(|kind| kind != PartKind::Model)
-        || file.head(4).is_ok_and(|head| head == LOCAL_HEADER)
-}
-
-fn has_no_tensors(file: &NamedFile, limits: Limits) -> bool {
-    file.len().is_ok_and(|len| len <= SETTINGS_BYTES)
-        && torch::load_file(file, limits, torch::read_state)
-            .is_ok_and(|loaded| loaded.found.iter().all(StateEntry::is_plain))
 }

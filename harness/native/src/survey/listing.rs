@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::Refusal;
+use reshardcheck_format::{Error, Refusal};
 
 use crate::error::OpenError;
 use crate::part::Part;
@@ -38,6 +38,22 @@ impl Survey {
             faults: Vec::new(),
             choice: ModelChoice::Nothing,
         }
+    }
+
+    /// [`Self::note`], unless the machine failed.
+    pub(super) fn broken(&mut self, error: Error) -> Result<ModelChoice, OpenError> {
+        match error {
+            Error::Refused(fault) => Ok(self.note(fault)),
+            failure => Err(failure.into()),
+        }
+    }
+
+    /// Lists a fault, on which a loader would fail.
+    pub(super) fn note(&mut self, fault: Refusal) -> ModelChoice {
+        if !self.faults.contains(&fault) {
+            self.faults.push(fault.clone());
+        }
+        ModelChoice::Broken(fault)
     }
 
     /// The part that the path names, or else the model as the stack's own loader would choose it.

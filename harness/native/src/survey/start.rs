@@ -6,17 +6,18 @@ use std::path::Path;
 use reshardcheck_format::{Detail, Error, Limits};
 use reshardcheck_support::files::folder_of;
 
-use super::claims::stored_format;
+use super::config::config_in;
+use super::contents::stored_format;
 use super::kinds::{kind_of_file, kind_of_folder};
 use super::listing::{ModelChoice, Survey};
 use super::steps::{POINTER_FILES, pointed_to};
-use super::walk::{config_in, walk};
+use super::walk::walk;
 use crate::error::OpenError;
 use crate::folder::{Folder, NamedFile};
 use crate::part::{Part, PartKind, PartLayout, StoredFormat};
 use crate::per_rank::RankPattern;
 use crate::vllm::VllmName;
-use crate::weights::{self, FileKind, WeightSet};
+use crate::weights::{self, WeightSet, WeightsFormat};
 use crate::{dcp, megatron, meta, zero};
 
 /// How far below the given folder parts are looked for.
@@ -133,7 +134,7 @@ fn of_file(file: &NamedFile, limits: Limits) -> Result<Survey, OpenError> {
             stored_format(set.file_kind(&folder)),
             PartLayout::Weights(set),
         )
-    } else if let Some(file_kind) = FileKind::of(file)? {
+    } else if let Some(file_kind) = WeightsFormat::of(file)? {
         let is_one_of_a_set = is_one_of_a_set(file, root);
         (
             stored_format(Some(file_kind)),

@@ -63,3 +63,9 @@ pub(super) fn pointed_to(pointer: &NamedFile, within: &Folder) -> Result<String,
         .fault(detail, format!("names {}, {fault}", quoted(&name)))
         .into())
 }
+
+/// The file that names the current snapshot, if this is a model's folder in the hub cache.
+pub(super) fn hub_revision(folder: &Folder) -> Option<NamedFile> {
+    let revision = folder.file("refs/main");
+    (folder.folders.contains("snapshots") && revision.path.is_file()).then_some(revision)
+}

@@ -5,21 +5,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use reshardcheck_format::{Detail, Error, Limits, Refusal};
+use reshardcheck_format::{Detail, Error, Limits};
 use reshardcheck_support::text::quoted;
 
 use super::claims::{FolderClaims, PartClaim, Precedence};
+use super::config::{config_above, config_in, shares_config};
 use super::kinds::{is_model_folder, kind_of_folder};
 use super::listing::{ModelChoice, Survey};
-use super::steps::{POINTER_FILES, StepName, pointed_to};
+use super::steps::{POINTER_FILES, StepName, hub_revision, pointed_to};
 use crate::error::OpenError;
 use crate::folder::{Folder, NamedFile};
 use crate::part::{Part, PartKind};
 
 /// Parts are looked for in no more folders than this.
 const MOST_FOLDERS: usize = 10_000;
-/// Where a folder keeps the config of its models. The second is verl's place.
-const CONFIG_FILES: [&str; 2] = ["config.json", "huggingface/config.json"];
 /// Marks a pipeline of diffusers, whose models are equals.
 const PIPELINE_FILE: &str = "model_index.json";
 
@@ -62,25 +61,6 @@ pub(super) fn walk(root: &Path, depth: usize, limits: Limits) -> Result<Survey, 
     })
 }
 
-pub(super) fn config_in(folder: &Path) -> Option<PathBuf> {
-    CONFIG_FILES
-        .iter()
-        .map(|name| folder.join(name))
-        .find(|path| path.is_file())
-}
-
-/// A step and a stack's model folder share the config of the folder that they are in.
-fn shares_config(name: &str) -> bool {
-    StepName::parse(name).is_some()
-        || is_model_folder(name)
-        || matches!(name, "release" | "dist_ckpt")
-}
-
-fn config_above(root: &Path) -> Option<PathBuf> {
-    let shares = shares_config(&NamedFile::at(root).name);
-    config_in(root.parent().filter(|_| shares)?)
-}
-
 fn joined(folder: &str, name: &str) -> String {
     match (folder, name) {
         ("", "") => ".".to_owned(),
@@ -119,7 +99,7 @@ impl FolderWalk {
         let snapshots = Folder::list(&folder.path.join("snapshots"))?;
         let name = match pointed_to(revision, &snapshots) {
             Ok(name) => name,
-            Err(error) => return self.broken(error),
+            Err(error) => return self.survey.broken(error),
         };
         let others = snapshots.folders.iter().filter(|&other| *other != name);
         self.survey
@@ -264,7 +244,7 @@ impl FolderWalk {
                 ModelChoice::Nothing => Ok(self.step_without_weights(folder, &name, context)),
                 choice => Ok(choice),
             },
-            Err(error) => self.broken(error),
+            Err(error) => self.survey.broken(error),
         }
     }
 
@@ -311,29 +291,10 @@ impl FolderWalk {
             "the step {} has no weights",
             quoted(&joined(&context.name, name))
         );
-        self.note(
+        self.survey.note(
             Detail::MissingShard
                 .because(why)
                 .in_file(folder.path.join(name)),
         )
     }
-
-    fn broken(&mut self, error: Error) -> Result<ModelChoice, OpenError> {
-        match error {
-            Error::Refused(fault) => Ok(self.note(fault)),
-            failure => Err(failure.into()),
-        }
-    }
-
-    fn note(&mut self, fault: Refusal) -> ModelChoice {
-        if !self.survey.faults.contains(&fault) {
-            self.survey.faults.push(fault.clone());
-        }
-        ModelChoice::Broken(fault)
-    }
-}
-
-fn hub_revision(folder: &Folder) -> Option<NamedFile> {
-    let revision = folder.file("refs/main");
-    (folder.folders.contains("snapshots") && revision.path.is_file()).then_some(revision)
 }

@@ -105,7 +105,10 @@ fn locate_end(window: &mut Window) -> Result<u64, Error> {
             let comment_len = (record.len() as u64).checked_sub(END_LEN);
             record.starts_with(END) && comment_len.is_some_and(|len| len == field(record, 20, 2))
         };
-        if let Some(at) = (0..tail.len()).rev().find(is_end) {
+        if let Some(at) = (0..=tail.len().saturating_sub(END_LEN as usize))
+            .rev()
+            .find(is_end)
+        {
             return Ok(tail_at + at as u64);
         }
     }

@@ -4,17 +4,17 @@ use super::entry::is_tensor_like;
 use crate::pickle::Pickled;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum HolderState {
     Unseen,
     Without,
     Holds,
 }
 
 /// Looks at each object once. A reference back to an enclosing object does not count.
-pub(super) struct TensorHolders(Vec<Verdict>);
+pub(super) struct TensorHolders(Vec<HolderState>);
 
 /// An object whose references are being looked at.
-struct Visit<'p> {
+struct OpenObject<'p> {
     value: Pickled<'p>,
     identity: usize,
     next: usize,
@@ -22,7 +22,7 @@ struct Visit<'p> {
 
 impl TensorHolders {
     pub(super) fn find(root: Pickled) -> Self {
-        let mut holders = Self(vec![Verdict::Unseen; root.identities()]);
+        let mut holders = Self(vec![HolderState::Unseen; root.identities()]);
         let mut path = Vec::from_iter(holders.enter(root));
         while let Some(visit) = path.last_mut() {
             let Some(inner) = visit.value.reference(visit.next) else {
@@ -35,20 +35,20 @@ impl TensorHolders {
                 continue;
             }
             if holders.include(inner) {
-                holders.0[visit.identity] = Verdict::Holds;
+                holders.0[visit.identity] = HolderState::Holds;
             }
             visit.next += 1;
         }
         holders
     }
 
-    fn enter<'p>(&mut self, value: Pickled<'p>) -> Option<Visit<'p>> {
+    fn enter<'p>(&mut self, value: Pickled<'p>) -> Option<OpenObject<'p>> {
         let identity = value.identity()?;
-        if self.0[identity] != Verdict::Unseen {
+        if self.0[identity] != HolderState::Unseen {
             return None;
         }
-        self.0[identity] = Verdict::Without;
-        Some(Visit {
+        self.0[identity] = HolderState::Without;
+        Some(OpenObject {
             value,
             identity,
             next: 0,
@@ -60,6 +60,6 @@ impl TensorHolders {
         is_tensor_like(value)
             || value
                 .identity()
-                .is_some_and(|at| self.0[at] == Verdict::Holds)
+                .is_some_and(|at| self.0[at] == HolderState::Holds)
     }
 }

@@ -12,7 +12,7 @@ use crate::torch::{self, StateEntry};
 pub(crate) const SAFETENSORS_SIGN: &[u8] = b"\0\0\0\0{";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-pub(crate) enum FileKind {
+pub(crate) enum WeightsFormat {
     #[strum(to_string = "safetensors")]
     Safetensors,
     #[strum(to_string = "torch.save")]
@@ -22,7 +22,7 @@ pub(crate) enum FileKind {
 }
 
 pub(super) struct FileContents {
-    pub(super) kind: FileKind,
+    pub(super) kind: WeightsFormat,
     pub(super) entries: Vec<StateEntry>,
     /// Where each entry starts in its whole, if DCP wrote the file.
     pub(super) offsets: Option<Vec<Vec<u64>>>,
@@ -30,7 +30,7 @@ pub(super) struct FileContents {
     pub(super) checksums: Option<Vec<Checksum>>,
 }
 
-impl FileKind {
+impl WeightsFormat {
     pub(crate) fn by_extension(name: &str) -> Option<Self> {
         match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
             "safetensors" => Some(Self::Safetensors),
@@ -59,12 +59,12 @@ impl FileKind {
 
 impl FileContents {
     pub(super) fn read(file: &NamedFile, limits: Limits) -> Result<Self, Error> {
-        let kind = FileKind::of(file)?.unwrap_or(FileKind::Safetensors);
+        let kind = WeightsFormat::of(file)?.unwrap_or(WeightsFormat::Safetensors);
         match kind {
-            FileKind::Gguf => Err(file
+            WeightsFormat::Gguf => Err(file
                 .blame(Detail::FormatUnsupported.because("GGUF is not supported"))
                 .into()),
-            FileKind::TorchSave => {
+            WeightsFormat::TorchSave => {
                 let loaded = torch::load_file(file, limits, torch::read_state)?;
                 Ok(Self {
                     kind,
@@ -73,7 +73,7 @@ impl FileContents {
                     checksums: loaded.checksums,
                 })
             }
-            FileKind::Safetensors => {
+            WeightsFormat::Safetensors => {
                 let SafetensorsRegions { entries, offsets } = regions_in(file)?;
                 Ok(Self {
                     kind,

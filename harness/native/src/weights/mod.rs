@@ -8,7 +8,7 @@ mod regions;
 mod sets;
 mod sharded;
 
-pub(crate) use file::{FileKind, SAFETENSORS_SIGN, is_empty_safetensors, read_safetensors};
+pub(crate) use file::{SAFETENSORS_SIGN, WeightsFormat, is_empty_safetensors, read_safetensors};
 pub(crate) use index::is_index;
 pub(crate) use names::is_numbered;
 pub(crate) use reader::{read, read_alone};

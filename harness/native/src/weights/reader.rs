@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use reshardcheck_format::{Detail, Limits};
 use reshardcheck_support::text::quoted;
 
-use super::file::{FileContents, FileKind, is_empty_safetensors};
+use super::file::{FileContents, WeightsFormat, is_empty_safetensors};
 use super::index::HubIndex;
 use super::names::{FileFamily, NumberedName, series_faults};
 use super::sets::WeightSet;
@@ -155,7 +155,7 @@ fn assemble(
     for (file, found) in files.iter().zip(&mut contents) {
         let index = builder.add_file(file);
         builder.add_checksums(index, found.checksums.take());
-        if FileKind::by_extension(&file.name).is_some_and(|claimed| claimed != found.kind) {
+        if WeightsFormat::by_extension(&file.name).is_some_and(|claimed| claimed != found.kind) {
             let message = format!(
                 "{file} is a {} file under another format's extension",
                 found.kind
@@ -169,8 +169,8 @@ fn assemble(
         offsets.any(|offsets| !has_index || offsets.iter().flatten().any(|&at| at > 0));
     let format = match (contents[0].kind, files.len() > 1 || has_index) {
         _ if is_sharded => "DCP sharded safetensors",
-        (FileKind::TorchSave, false) => "torch.save",
-        (FileKind::TorchSave, true) => "Hugging Face torch.save",
+        (WeightsFormat::TorchSave, false) => "torch.save",
+        (WeightsFormat::TorchSave, true) => "Hugging Face torch.save",
         (_, false) => "safetensors",
         (_, true) => "Hugging Face safetensors",
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::Limits;
 
-use super::file::{FileKind, header_of};
+use super::file::{WeightsFormat, header_of};
 use super::index::HubIndex;
 use super::names::{FileFamily, NumberedName};
 use super::regions::SHARDING_KEY;
@@ -72,8 +72,8 @@ impl WeightSet {
         Self::new(family, Vec::from_iter(files), Some(name.to_owned()))
     }
 
-    pub(crate) fn file_kind(&self, folder: &Folder) -> Option<FileKind> {
-        FileKind::of(&folder.file(self.files.first()?)).ok()?
+    pub(crate) fn file_kind(&self, folder: &Folder) -> Option<WeightsFormat> {
+        WeightsFormat::of(&folder.file(self.files.first()?)).ok()?
     }
 
     /// Its index, its one file, or the name that its files share.
@@ -113,18 +113,11 @@ pub(crate) fn find_sets(
     let mut numbered: BTreeMap<FileFamily, BTreeSet<String>> = BTreeMap::new();
     let mut sets = Vec::new();
     for &name in weights {
-        match NumberedName::parse(name) {
-            Some(_) => drop(
-                numbered
-                    .entry(FileFamily::of(name))
-                    .or_default()
-                    .insert(name.to_owned()),
-            ),
-            None => sets.push(WeightSet::new(
-                FileFamily::of(name),
-                vec![name.to_owned()],
-                None,
-            )),
+        let family = FileFamily::of(name);
+        if NumberedName::parse(name).is_some() {
+            numbered.entry(family).or_default().insert(name.to_owned());
+        } else {
+            sets.push(WeightSet::new(family, vec![name.to_owned()], None));
         }
     }
     let mut indexed = Vec::new();

@@ -8,7 +8,7 @@ use reshardcheck_support::text::quoted;
 use super::layout::Stage;
 use super::model_state::{ModelState, ParameterShape};
 use super::partitions::{Partitioned, layout_of};
-use super::weights::{FoundWeight, FoundWeights, InFile};
+use super::weights::{FoundWeight, FoundWeights, FromFile};
 use crate::builder::Builder;
 use crate::error::some_of;
 use crate::stored::StoredTensor;
@@ -18,7 +18,7 @@ const WRAPPERS: [&str; 2] = ["_checkpoint_wrapped_module.", "_fsdp_wrapped_modul
 
 struct ModuleReader<'a> {
     /// Rank 0's come first: only they list the aliases.
-    models: &'a [InFile<ModelState>],
+    models: &'a [FromFile<ModelState>],
     /// Under ZeRO-3 the module has empty placeholders for the parameters, and frozen ones are cut.
     is_partitioned: bool,
     weights: FoundWeights,
@@ -28,7 +28,7 @@ struct ModuleReader<'a> {
 /// Adds the trained `weights` and the rest of the model to the builder.
 pub(super) fn add_model(
     weights: FoundWeights,
-    mut models: Vec<InFile<ModelState>>,
+    mut models: Vec<FromFile<ModelState>>,
     is_partitioned: bool,
     builder: &mut Builder,
 ) -> Result<(), Error> {
@@ -64,7 +64,7 @@ impl ModuleReader<'_> {
     fn add_frozen(&mut self, parameter: &ParameterShape, builder: &Builder) -> Result<(), Refusal> {
         let name = &parameter.name;
         let mut buffers = Vec::new();
-        for InFile { file, state } in self.models {
+        for FromFile { file, state } in self.models {
             let Some(state) = state.frozen_fragments.get(name) else {
                 let why = format!("lacks the frozen parameter {}", quoted(name));
                 return Err(builder
@@ -72,9 +72,9 @@ impl ModuleReader<'_> {
                     .fault(Detail::PayloadKeyMissing, why)
                     .of_tensor(name));
             };
-            buffers.push(InFile { file: *file, state });
+            buffers.push(FromFile { file: *file, state });
         }
-        let InFile { file, state: first } = buffers[0];
+        let FromFile { file, state: first } = buffers[0];
         if self.is_partitioned {
             let shapes = std::slice::from_ref(parameter);
             let layout = layout_of(Stage::Three, buffers.len() as u64, shapes, None);
@@ -106,7 +106,7 @@ impl ModuleReader<'_> {
     /// The buffers, the aliases that only shared storage shows, and the parameters that nothing else
     /// lists: under ZeRO-1, the frozen ones.
     fn add_rest_of_module(&mut self) -> Result<(), Refusal> {
-        let InFile { file, state: model } = &self.models[0];
+        let FromFile { file, state: model } = &self.models[0];
         let by_key = self
             .weights
             .keys()

@@ -5,7 +5,7 @@ use reshardcheck_support::text::quoted;
 
 use super::layout::{Group, Stage, regions_of};
 use super::model_state::ParameterShape;
-use super::weights::{FoundWeight, FoundWeights, InFile, WeightRegion};
+use super::weights::{FoundWeight, FoundWeights, FromFile, WeightRegion};
 use crate::builder::Builder;
 use crate::stored::StoredTensor;
 
@@ -33,7 +33,7 @@ pub(super) struct Partitioned<'a> {
     pub(super) what: String,
     pub(super) layout: &'a Group,
     pub(super) shapes: &'a [ParameterShape],
-    pub(super) buffers: Vec<InFile<&'a StoredTensor>>,
+    pub(super) buffers: Vec<FromFile<&'a StoredTensor>>,
 }
 
 impl Partitioned<'_> {

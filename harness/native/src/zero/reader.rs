@@ -12,7 +12,7 @@ use super::module::{add_model, moments_caveat};
 use super::optimizer_state::{MOMENTS, OptimizerState};
 use super::partitions::{Partitioned, layout_of};
 use super::slices::ExpectedSlices;
-use super::weights::{FoundWeights, InFile};
+use super::weights::{FoundWeights, FromFile};
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
 use crate::folder::{Folder, NamedFile, absent};
@@ -31,7 +31,7 @@ pub(crate) fn read(step: &Folder, options: &ReadOptions) -> Result<Opened, OpenE
         &mut faults,
     )?;
     // First, because only the model states tell of the variants that have other files or none.
-    if let Some(InFile {
+    if let Some(FromFile {
         file,
         state: ModelState {
             variant: Some(variant),
@@ -57,7 +57,7 @@ pub(crate) fn read(step: &Folder, options: &ReadOptions) -> Result<Opened, OpenE
     if files.optimizers.is_empty() {
         faults.add(optimizer_of(0).fault(Detail::MissingShard, "is missing"));
     }
-    if let Some(InFile { file, state: first }) = optimizers.first() {
+    if let Some(FromFile { file, state: first }) = optimizers.first() {
         let ranks = counted(first.ranks, "rank");
         let claim = format!(
             "{} is of ZeRO-{} on {ranks}",
@@ -99,7 +99,7 @@ pub(super) fn load_states<'a, T: Send>(
     read: fn(Pickled, &Archive) -> Result<T, Refusal>,
     builder: &mut Builder,
     faults: &mut Faults,
-) -> Result<Vec<InFile<T>>, OpenError> {
+) -> Result<Vec<FromFile<T>>, OpenError> {
     let limits = builder.limits;
     let files: Vec<&NamedFile> = files.collect();
     let loaded = faults.read_each(&files, |file| load_file(file, limits, read))?;
@@ -108,7 +108,7 @@ pub(super) fn load_states<'a, T: Send>(
         if let Some(loaded) = loaded {
             let file = builder.add_file(file);
             builder.add_checksums(file, loaded.checksums);
-            states.push(InFile {
+            states.push(FromFile {
                 file,
                 state: loaded.found,
             });
@@ -142,8 +142,8 @@ fn set_faults(
 }
 
 fn other_saves(
-    models: &[InFile<ModelState>],
-    optimizers: &[InFile<OptimizerState>],
+    models: &[FromFile<ModelState>],
+    optimizers: &[FromFile<OptimizerState>],
     builder: &Builder,
 ) -> Result<Vec<Refusal>, Error> {
     let mut faults = Vec::new();
@@ -157,7 +157,7 @@ fn other_saves(
                 .in_file(&first.path),
         );
     };
-    for InFile { file, state } in models {
+    for FromFile { file, state } in models {
         let first = &models[0].state;
         if state.step != first.step || state.groups != first.groups || state.frozen != first.frozen
         {
@@ -170,7 +170,7 @@ fn other_saves(
     }
     let first = &optimizers[0];
     let first_step = first.state.step(builder.file(first.file))?;
-    for InFile { file, state } in optimizers {
+    for FromFile { file, state } in optimizers {
         let layout = (state.stage, state.ranks, &state.paddings);
         if layout != (first.state.stage, first.state.ranks, &first.state.paddings) {
             differ(
@@ -195,7 +195,7 @@ fn other_saves(
 /// Finds files that are under another rank's name.
 fn check_places(
     model: &ModelState,
-    optimizers: &[InFile<OptimizerState>],
+    optimizers: &[FromFile<OptimizerState>],
     builder: &Builder,
 ) -> Result<(), OpenError> {
     let states = || optimizers.iter().map(|it| &it.state);
@@ -219,8 +219,8 @@ fn check_places(
 }
 
 fn trained_weights(
-    model: &InFile<ModelState>,
-    optimizers: &[InFile<OptimizerState>],
+    model: &FromFile<ModelState>,
+    optimizers: &[FromFile<OptimizerState>],
     with_moments: bool,
     builder: &mut Builder,
 ) -> Result<FoundWeights, Refusal> {
@@ -251,7 +251,7 @@ fn trained_weights(
                 .file(optimizers[0].file)
                 .fault(Detail::ShardMalformed, why));
         };
-        let buffers = optimizers.iter().map(|it| InFile {
+        let buffers = optimizers.iter().map(|it| FromFile {
             file: it.file,
             state: &it.state.buffers[index],
         });
@@ -266,7 +266,7 @@ fn trained_weights(
         for (position, moment) in MOMENTS.iter().enumerate().filter(|_| with_moments) {
             let buffers = optimizers.iter().map(|it| {
                 let state = it.state.moments[index][position].as_ref()?;
-                Some(InFile {
+                Some(FromFile {
                     file: it.file,
                     state,
                 })

@@ -9,7 +9,7 @@ use super::model_state::ModelState;
 use super::module::{add_model, moments_caveat};
 use super::optimizer_state::MOMENTS;
 use super::reader::load_states;
-use super::weights::{FoundWeight, FoundWeights, InFile};
+use super::weights::{FoundWeight, FoundWeights, FromFile};
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
 use crate::folder::{Folder, NamedFile};
@@ -72,11 +72,11 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
 
 fn parameter_files(
     step: &Folder,
-    models: &[InFile<ModelState>],
+    models: &[FromFile<ModelState>],
     with_moments: bool,
 ) -> Result<Vec<ParameterFile>, Error> {
     let mut trained = BTreeMap::new();
-    for InFile { state, .. } in models {
+    for FromFile { state, .. } in models {
         for parameter in state.groups.iter().flatten() {
             if element_count(&parameter.shape) != Some(0) {
                 // Under model parallelism the listed shape is one rank's.

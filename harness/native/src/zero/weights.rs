@@ -38,7 +38,7 @@ impl FoundWeight {
 }
 
 /// One rank's state, and the builder's index of its file.
-pub(super) struct InFile<T> {
+pub(super) struct FromFile<T> {
     pub(super) file: usize,
     pub(super) state: T,
 }

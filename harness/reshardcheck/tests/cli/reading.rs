@@ -1,1 +1,61 @@
-//! Folders with parts, as the commands read them.
+//! The commands on what the real libraries wrote, whole and damaged.
+
+use std::fs;
+
+use crate::{Desk, repository};
+
+/// A desk with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
+fn desk_with(fixture: &str) -> Desk {
+    let desk = Desk::new();
+    let source = repository("harness/native/tests/fixtures").join(fixture);
+    let mut copy = desk.command("cp");
+    assert!(
+        copy.arg("-R")
+            .arg(source.join("."))
+            .arg(".")
+            .status()
+            .unwrap()
+            .success()
+    );
+    desk
+}
+
+#[test]
+fn digest_gives_the_tensors_that_the_library_cut() {
+    for (fixture, flags) in [
+        ("ranks-fsdp2-tp", ""),
+        ("dcp-zstd", ""),
+        ("megatron-ranks", ""),
+        ("universal-zero3", "--optimizer"),
+    ] {
+        let desk = desk_with(fixture);
+        let digest = desk
+            .sh(&format!("reshardcheck digest checkpoint --json {flags}"))
+            .exits(0)
+            .json();
+        assert_eq!(digest["tensors"], desk.json("expected.json"), "{fixture}");
+    }
+}
+
+#[test]
+fn a_part_is_read_by_the_name_that_its_files_share() {
+    let desk = desk_with("ranks-fsdp2-tp");
+    desk.sh("reshardcheck digest checkpoint")
+        .exits(0)
+        .complains("extra_state_world_size_4");
+    desk.sh("reshardcheck diff checkpoint checkpoint/model_world_size_4")
+        .exits(0);
+}
+
+#[test]
+fn damage_exits_1_and_a_variant_2() {
+    let desk = desk_with("ranks-placements");
+    fs::remove_file(desk.path("checkpoint/pytorch_model_fsdp_0_rank3.bin")).unwrap();
+    desk.sh("reshardcheck digest checkpoint")
+        .exits(1)
+        .complains("rank3.bin");
+    desk_with("refused")
+        .sh("reshardcheck digest sparse.pt")
+        .exits(2)
+        .complains("a sparse tensor");
+}
