@@ -49,10 +49,13 @@ pub fn stage_layers(config: &ModelConfig, arrangement: &Arrangement) -> Vec<u64>
     if !arrangement.layers.is_empty() {
         return arrangement.layers.clone();
     }
-    let layers = config.size(Size::Layers);
-    let mut counts = vec![layers / arrangement.pp; arrangement.pp as usize];
-    // Only vLLM allows spare layers. They go to the stages before the last, backwards.
-    let spare = (layers % arrangement.pp) as usize;
+    spread_layers(config.size(Size::Layers), arrangement.pp)
+}
+
+/// Only vLLM allows spare layers. They go to the stages before the last, backwards.
+pub fn spread_layers(layers: u64, stages: u64) -> Vec<u64> {
+    let mut counts = vec![layers / stages; stages as usize];
+    let spare = (layers % stages) as usize;
     for count in counts.iter_mut().rev().skip(1).take(spare) {
         *count += 1;
     }

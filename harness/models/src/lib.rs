@@ -33,7 +33,9 @@ pub use conventions::KeyRules;
 pub use cut::{AxisCut, Share, Slice, Slices};
 pub use error::ModelError;
 pub use fields::model_types;
-pub use fit::{check_convention, check_fit, padded_vocabulary, stage_layers, vocabulary_step};
+pub use fit::{
+    check_convention, check_fit, padded_vocabulary, spread_layers, stage_layers, vocabulary_step,
+};
 pub use module::{Module, Parameter};
 pub use pieces::pieces;
 pub use rank_file::{RankFile, RankPlace, RankTensor, world_size};

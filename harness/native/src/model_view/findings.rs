@@ -3,7 +3,7 @@
 use std::fmt;
 
 use reshardcheck_format::{Arrangement, Convention, Dtype};
-use reshardcheck_models::ModelError;
+use reshardcheck_models::{ModelError, spread_layers};
 use reshardcheck_support::text::quoted;
 
 use crate::opened::Opened;
@@ -87,17 +87,18 @@ impl fmt::Display for Misshapen {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WrongSize {
     pub name: &'static str,
-    pub found: u64,
-    pub expected: u64,
+    /// One number, but for `layers`, which has one for each stage.
+    pub found: Vec<u64>,
+    pub expected: Vec<u64>,
 }
 
 impl fmt::Display for WrongSize {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            name,
-            found,
-            expected,
-        } = self;
+        let name = self.name;
+        let [found, expected] = [&self.found, &self.expected].map(|counts| {
+            let counts: Vec<String> = counts.iter().map(u64::to_string).collect();
+            counts.join("+")
+        });
         write!(
             formatter,
             "the output has {name} {found}, but the target has {name} {expected}"
@@ -105,7 +106,7 @@ impl fmt::Display for WrongSize {
     }
 }
 
-/// Of `tp`, `pp` and `ep`, which are the sizes that a command is told.
+/// Of `tp`, `pp` and `ep`, which are the sizes that a command is told, and of the stages that `pp` implies.
 pub fn wrong_sizes(opened: &Opened, target: &Arrangement) -> Vec<WrongSize> {
     let whole = Arrangement::whole(target.convention);
     let found = match (&opened.sizes, target.convention) {
@@ -115,17 +116,19 @@ pub fn wrong_sizes(opened: &Opened, target: &Arrangement) -> Vec<WrongSize> {
         (None, Convention::Megatron) if opened.format.contains("DCP") => return Vec::new(),
         (None, _) => &whole,
     };
-    let sizes = [
-        ("tp", found.tp, target.tp),
-        ("pp", found.pp, target.pp),
-        ("ep", found.ep, target.ep),
+    let mut sizes = vec![
+        ("tp", vec![found.tp], vec![target.tp]),
+        ("pp", vec![found.pp], vec![target.pp]),
+        ("ep", vec![found.ep], vec![target.ep]),
     ];
-    let all = sizes.map(|(name, found, expected)| WrongSize {
+    if found.pp == target.pp && !found.layers.is_empty() && target.layers.is_empty() {
+        let usual = spread_layers(found.layers.iter().sum(), target.pp);
+        sizes.push(("layers", found.layers.clone(), usual));
+    }
+    let all = sizes.into_iter().map(|(name, found, expected)| WrongSize {
         name,
         found,
         expected,
     });
-    all.into_iter()
-        .filter(|size| size.found != size.expected)
-        .collect()
+    all.filter(|size| size.found != size.expected).collect()
 }

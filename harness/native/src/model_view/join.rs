@@ -1,8 +1,8 @@
 //! Joins the files of ranks into whole tensors, under the convention's own names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Convention, Detail, Refusal};
+use reshardcheck_format::{Arrangement, Convention, Detail, Refusal};
 use reshardcheck_models::{
     AxisCut, KeyRules, ModelConfig, Module, Share, WholeTensor, tensor_parallel_cut,
 };
@@ -16,7 +16,10 @@ use crate::ranks::{Held, RankSet, RankState};
 /// Also records the sizes, of which vLLM's `ep` shows only in the shapes.
 pub(crate) fn join_ranks(set: &RankSet, builder: &mut Builder) -> Result<(), Refusal> {
     check_ranks_alike(set, builder)?;
-    builder.opened.sizes = Some(set.sizes.clone());
+    builder.opened.sizes = Some(Arrangement {
+        layers: layers_by_stage(set),
+        ..set.sizes.clone()
+    });
     let mut joiner = Joiner {
         set,
         builder,
@@ -40,6 +43,20 @@ pub(crate) fn join_ranks(set: &RankSet, builder: &mut Builder) -> Result<(), Ref
         ));
     }
     Ok(())
+}
+
+/// How many layers each pipeline rank holds, if there are several. A key's first number is its layer.
+fn layers_by_stage(set: &RankSet) -> Vec<u64> {
+    let mut stages: BTreeMap<u64, BTreeSet<[u64; 2]>> = BTreeMap::new();
+    for rank in set.ranks.iter().filter(|_| set.sizes.pp > 1) {
+        let layer =
+            |key: &String| Some([rank.vp, key.split('.').find_map(|part| part.parse().ok())?]);
+        stages
+            .entry(rank.pp)
+            .or_default()
+            .extend(rank.tensors.keys().filter_map(layer));
+    }
+    stages.values().map(|layers| layers.len() as u64).collect()
 }
 
 /// These frameworks cut evenly, so the ranks of a stage have the same keys and shapes.

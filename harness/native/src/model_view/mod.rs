@@ -9,6 +9,8 @@ mod join;
 mod megatron_ranks;
 mod names;
 mod rank_tensor;
+#[cfg(test)]
+mod tests;
 mod tied_head;
 mod view;
 

@@ -70,7 +70,7 @@ pub(super) fn unwrapped(name: &str) -> String {
 }
 
 /// How the names of a checkpoint become a convention's keys.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Naming {
     pub(super) convention: Convention,
     /// Such as `module.`. One serves all names, so that a second model is not taken for the first.
@@ -80,51 +80,66 @@ pub(super) struct Naming {
 }
 
 impl Naming {
-    /// The naming that accounts for most names. Of equals, the earlier convention and the shorter prefix.
+    /// The naming that accounts for most names. `conventions` is not empty, and the earlier win a draw.
     pub(super) fn guess(
         config: &ModelConfig,
         names: &[String],
         conventions: &[Convention],
     ) -> Self {
-        let embedding = config.embedding_name();
-        let base = embedding.split_inclusive('.').next().unwrap_or_default();
-        let mut scores: BTreeMap<(usize, &str, &str), usize> = BTreeMap::new();
-        for (position, &convention) in conventions.iter().enumerate() {
+        let mut scores: BTreeMap<Self, usize> = BTreeMap::new();
+        for &convention in conventions {
             let rules = KeyRules::of(config, convention);
-            let is_key = |key: &str| rules.matching(key).next().is_some();
             for name in names.iter().step_by(names.len() / SAMPLE + 1) {
-                let ends = name.match_indices('.').map(|(dot, _)| dot + 1);
-                for (prefix, key) in [0]
-                    .into_iter()
-                    .chain(ends)
-                    .take(DEEPEST_PREFIX)
-                    .map(|end| name.split_at(end))
-                {
-                    if is_key(key) {
-                        *scores.entry((position, prefix, "")).or_default() += 1;
-                    } else if convention == Convention::Hf && is_key(&format!("{base}{key}")) {
-                        *scores.entry((position, prefix, base)).or_default() += 1;
-                    }
+                for naming in Self::that_explain(name, config, convention, &rules) {
+                    *scores.entry(naming).or_default() += 1;
                 }
             }
         }
-        let best = scores
-            .into_iter()
-            .min_by_key(|&((position, prefix, base), score)| {
-                (
-                    Reverse(score),
-                    position,
-                    !base.is_empty(),
-                    !prefix.starts_with("mod"),
-                    prefix.len(),
-                )
-            });
-        let (position, prefix, base) = best.map_or((0, "", ""), |(naming, _)| naming);
+        let best = scores.into_iter().min_by_key(|(naming, score)| {
+            let position = conventions
+                .iter()
+                .position(|&other| other == naming.convention);
+            // Of two whole models, `model.` or `module.` is the one that is trained, and `ema.` is not.
+            let is_other_model = !naming.prefix.is_empty() && !naming.prefix.starts_with("mod");
+            (
+                Reverse(*score),
+                position,
+                naming.base.len(),
+                is_other_model,
+                naming.prefix.len(),
+            )
+        });
+        best.map_or_else(|| Self::new(conventions[0], "", ""), |(naming, _)| naming)
+    }
+
+    fn new(convention: Convention, prefix: &str, base: &str) -> Self {
         Self {
-            convention: conventions[position],
+            convention,
             prefix: prefix.to_owned(),
             base: base.to_owned(),
         }
+    }
+
+    fn that_explain(
+        name: &str,
+        config: &ModelConfig,
+        convention: Convention,
+        rules: &KeyRules,
+    ) -> Vec<Self> {
+        let is_key = |key: &str| rules.matching(key).next().is_some();
+        let embedding = config.embedding_name();
+        let base = embedding.split_inclusive('.').next().unwrap_or_default();
+        let ends = name.match_indices('.').map(|(dot, _)| dot + 1);
+        let mut namings = Vec::new();
+        for end in [0].into_iter().chain(ends).take(DEEPEST_PREFIX) {
+            let (prefix, key) = name.split_at(end);
+            if is_key(key) {
+                namings.push(Self::new(convention, prefix, ""));
+            } else if convention == Convention::Hf && is_key(&format!("{base}{key}")) {
+                namings.push(Self::new(convention, prefix, base));
+            }
+        }
+        namings
     }
 
     /// The keys that an unwrapped name may stand for.
@@ -165,6 +180,13 @@ mod tests {
             (Convention::Hf, "module.")
         );
         assert!(naming.keys("ema.model.norm.weight").is_empty());
+    }
+
+    #[test]
+    fn of_two_whole_models_the_average_is_the_other() {
+        let prefix = |own| guess(&["ema.lm_head.weight", own]).prefix;
+        assert_eq!(prefix("lm_head.weight"), "");
+        assert_eq!(prefix("module.lm_head.weight"), "module.");
     }
 
     #[test]

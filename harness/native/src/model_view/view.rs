@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_format::{Checkpoint, Chunk, Convention, LogicalTensor};
-use reshardcheck_models::{KeyRules, ModelConfig, Module, WholeTensor, check_convention};
+use reshardcheck_format::{Arrangement, Checkpoint, Chunk, Convention, LogicalTensor};
+use reshardcheck_models::{
+    KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention, padded_vocabulary,
+};
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
 use super::implied::megatron_pairs_rotary_rows;
@@ -76,6 +78,8 @@ struct Viewer<'a> {
     config: &'a ModelConfig,
     rules: KeyRules,
     naming: Naming,
+    /// Whether it was joined from the files of ranks.
+    has_ranks: bool,
     view: ModelView,
     /// For each weight of the config, its index in the view once a tensor holds it.
     tensor_of: Vec<Option<usize>>,
@@ -109,6 +113,7 @@ impl<'a> Viewer<'a> {
             config,
             rules,
             naming,
+            has_ranks: opened.sizes.is_some(),
             view,
             tensor_of,
             head_chunks: Vec::new(),
@@ -137,8 +142,11 @@ impl<'a> Viewer<'a> {
         unwrapped: &str,
         chunks: &[&Chunk],
     ) -> Result<(), UnaccountedReason> {
-        let whole = self.whole_tensor(unwrapped)?;
-        if !self.fits(&whole, &tensor.shape) {
+        let mut whole = self.whole_tensor(unwrapped)?;
+        if whole.modules[0].is_vocabulary() {
+            whole.shape[0] = self.stored_vocabulary(&tensor.shape);
+        }
+        if whole.shape != tensor.shape {
             return self.place_misshapen(&whole, tensor, chunks);
         }
         let weights = self.config.weights();
@@ -209,16 +217,18 @@ impl<'a> Viewer<'a> {
         Err(reason)
     }
 
-    /// Only the conventions that pad may have more rows than the vocabulary.
-    fn fits(&self, whole: &WholeTensor, shape: &[u64]) -> bool {
-        let pads = matches!(
-            self.naming.convention,
-            Convention::Megatron | Convention::Vllm
-        );
-        if pads && whole.modules[0].is_vocabulary() && shape.len() == whole.shape.len() {
-            return shape[0] >= whole.shape[0] && shape[1..] == whole.shape[1..];
+    /// The rows that an embedding must have. vLLM's ranks always pad alike; Megatron pads as it is told.
+    fn stored_vocabulary(&self, shape: &[u64]) -> u64 {
+        let real = self.config.size(Size::Vocabulary);
+        match self.naming.convention {
+            Convention::Vllm if self.has_ranks => {
+                padded_vocabulary(self.config, &Arrangement::whole(Convention::Vllm))
+            }
+            Convention::Vllm | Convention::Megatron => {
+                shape.first().map_or(real, |&rows| rows.max(real))
+            }
+            _ => real,
         }
-        shape == whole.shape
     }
 
     /// A tensor that is one weight as it stands keeps that weight's name, so that shapes can be compared.

@@ -1,159 +1,38 @@
-//! Random model cases, and how a failing one is shrunk.
+//! A random model case.
 //!
 //! A sketch is plain numbers of which 0 is the simplest. Sizes are rounded up until the ranks divide them,
 //! so nearly every sketch is a case.
 
-use proptest::prelude::*;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use reshardcheck_format::{Arrangement, Convention, Digest, Variant};
+use reshardcheck_format::{Arrangement, Convention, Variant};
 use reshardcheck_models::{ModelConfig, Size, Sizes, model_types};
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
-use super::conversion::ModelConversion;
-use super::damage::KINDS;
+use crate::models::conversion::ModelConversion;
+use crate::models::damage::KINDS;
 use crate::recipe::Recipe;
 use crate::sketch::simpler_values;
 
-const CONVENTIONS: [Convention; 5] = [
-    Convention::Hf,
-    Convention::Megatron,
-    Convention::Vllm,
-    Convention::Torchtitan,
-    Convention::Meta,
-];
-
-/// Draws that may come to nothing in a row before the conventions count as having no model in common.
-const BLANKS: usize = 1000;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ModelSketch {
-    architecture: usize,
-    source: SideSketch,
-    target: SideSketch,
+    pub(super) architecture: usize,
+    pub(super) source: SideSketch,
+    pub(super) target: SideSketch,
     /// KV heads, queries to a KV head, head width, hidden size, MLP width, vocabulary, layers, experts, their width.
-    sizes: [u64; 9],
+    pub(super) sizes: [u64; 9],
     /// A tied head, biases, bfloat16: each on if not 0.
-    options: [u64; 3],
-    damage: Option<usize>,
+    pub(super) options: [u64; 3],
+    pub(super) damage: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct SideSketch {
+pub(super) struct SideSketch {
     /// Its name, which shrinking leaves alone.
-    convention: Convention,
+    pub(super) convention: Convention,
     /// Each less one: tp (or dp), pp, vpp, ep, and the vocabulary's multiple.
-    ranks: [u64; 5],
+    pub(super) ranks: [u64; 5],
     /// The convention's variant, experts that no rank cuts, a longer first stage: each on if not 0.
-    options: [u64; 3],
-}
-
-pub struct ModelDraws {
-    strategy: BoxedStrategy<ModelSketch>,
-    runner: TestRunner,
-}
-
-pub struct ModelDraw(ModelSketch);
-
-fn sides(convention: Option<Convention>) -> impl Strategy<Value = SideSketch> {
-    let conventions = match convention {
-        Some(convention) => vec![convention],
-        None => [&CONVENTIONS[..], &CONVENTIONS[..2]].concat(),
-    };
-    let ranks = [0..4u64, 0..3, 0..2, 0..3, 0..8];
-    (
-        proptest::sample::select(conventions),
-        ranks,
-        [0..2u64, 0..2, 0..2],
-    )
-        .prop_map(|(convention, ranks, options)| SideSketch {
-            convention,
-            ranks,
-            options,
-        })
-}
-
-impl ModelDraws {
-    /// `damaged` is the share of sketches, from 0 to 1, that get damage. A given `hf` target is whole.
-    pub fn new(
-        seed: u64,
-        damaged: f64,
-        source: Option<Convention>,
-        target: Option<Convention>,
-    ) -> Self {
-        let count = || prop_oneof![9 => 0..4u64, 1 => 10..13u64].boxed();
-        let up_to = |limit: u64| (0..limit).boxed();
-        let sizes = [
-            up_to(4),
-            up_to(3),
-            up_to(4),
-            up_to(8),
-            up_to(24),
-            up_to(70),
-            count(),
-            count(),
-            up_to(12),
-        ];
-        let damage = (0.0..1.0, 0..KINDS.len())
-            .prop_map(move |(chance, kind): (f64, _)| (chance < damaged).then_some(kind));
-        let parts = (
-            0..model_types().len(),
-            sides(source),
-            sides(target),
-            sizes,
-            [0..2u64, 0..2, 0..2],
-            damage,
-        );
-        let strategy =
-            parts.prop_map(
-                |(architecture, source, target, sizes, options, damage)| ModelSketch {
-                    architecture,
-                    source,
-                    target,
-                    sizes,
-                    options,
-                    damage,
-                },
-            );
-        let seed = Digest::of(&seed.to_le_bytes());
-        let random = TestRng::from_seed(RngAlgorithm::ChaCha, seed.bytes());
-        Self {
-            strategy: strategy.boxed(),
-            runner: TestRunner::new_with_rng(Config::default(), random),
-        }
-    }
-}
-
-impl Iterator for ModelDraws {
-    type Item = ModelDraw;
-
-    fn next(&mut self) -> Option<ModelDraw> {
-        let draws = (0..BLANKS).filter_map(|_| self.strategy.new_tree(&mut self.runner).ok());
-        let mut sketches = draws.map(|tree| tree.current());
-        sketches
-            .find(|sketch| sketch.conversion().is_some())
-            .map(ModelDraw)
-    }
-}
-
-impl ModelDraw {
-    pub fn sketch(&self) -> ModelSketch {
-        self.0.clone()
-    }
-
-    /// The simplest sketch that still fails, within so many attempts.
-    pub fn shrink(self, attempts: usize, fails: impl Fn(&ModelSketch) -> bool) -> ModelSketch {
-        let mut smallest = self.0;
-        let mut left = attempts;
-        loop {
-            let simpler = smallest.simpler().take(left);
-            match simpler.inspect(|_| left -= 1).find(&fails) {
-                Some(simpler) => smallest = simpler,
-                None => return smallest,
-            }
-        }
-    }
+    pub(super) options: [u64; 3],
 }
 
 impl ModelSketch {
@@ -180,14 +59,14 @@ impl ModelSketch {
         }
     }
 
-    fn simpler(&self) -> impl Iterator<Item = Self> + use<> {
+    pub(super) fn simpler(&self) -> impl Iterator<Item = Self> + use<> {
         let values = simpler_values(&serde_json::json!(self)).into_iter();
         let sketches = values.filter_map(|value| serde_json::from_value::<Self>(value).ok());
         sketches.filter(|sketch| sketch.conversion().is_some())
     }
 
     /// `None` if a convention lacks the architecture, or cannot hold these sizes.
-    fn conversion(&self) -> Option<ModelConversion> {
+    pub(super) fn conversion(&self) -> Option<ModelConversion> {
         let model_type = model_types()[self.architecture];
         let mut source = self.source.arrangement(true);
         let mut target = self.target.arrangement(false);
@@ -368,24 +247,5 @@ impl SideSketch {
             side.layers[0] += side.vpp;
             side.layers[side.pp as usize - 1] -= side.vpp;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_failure_shrinks_to_what_it_needs() {
-        let has_kv_copies = |sketch: &ModelSketch| {
-            let conversion = sketch.conversion().unwrap();
-            conversion.source.tp > conversion.config.size(Size::KvHeads) && conversion.source.pp > 1
-        };
-        let mut draws = ModelDraws::new(1, 0.0, Some(Convention::Megatron), Some(Convention::Hf));
-        let draw = draws.find(|draw| has_kv_copies(&draw.0)).unwrap();
-        let smallest = draw.shrink(1000, has_kv_copies).conversion().unwrap();
-        assert_eq!(smallest.id(), "llama-megatron-tp2-pp2-to-hf");
-        assert_eq!(smallest.config.size(Size::Layers), 2);
-        assert_eq!(smallest.config.size(Size::Heads), 2);
     }
 }
