@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use rayon::prelude::*;
 use reshardcheck_support::SystemError;
 
 use super::chance::Chance;
@@ -35,6 +36,13 @@ pub(super) struct BlockSearch<'s, 'a> {
 struct Anchor {
     here: u64,
     there: u64,
+}
+
+/// The better sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ProbeMatch {
+    len: Reverse<usize>,
+    position: u64,
 }
 
 impl<'a> BlockSearch<'_, 'a> {
@@ -133,30 +141,43 @@ fn read(values: &TensorValues, range: Range<u64>) -> Result<Vec<u64>, SystemErro
 
 /// The positions in `donor` at which the most of `probe` is found.
 fn best_matches(donor: &TensorValues, probe: &[u64]) -> Result<Vec<u64>, SystemError> {
-    let mut best: Vec<(Reverse<usize>, u64)> = Vec::new();
-    for block in steps(0..donor.elements(), donor.block_len()) {
-        let elements = read(
-            donor,
-            block.start..donor.elements().min(block.end + PROBE_LEN),
-        )?;
-        for (at, &element) in elements[..(block.end - block.start) as usize]
-            .iter()
-            .enumerate()
-        {
-            if element != probe[0] {
-                continue;
-            }
-            let found = (
-                Reverse(common_len(probe, &elements[at..])),
-                block.start + at as u64,
-            );
-            if best.get(CANDIDATES - 1).is_none_or(|worst| found < *worst) {
-                best.insert(best.partition_point(|other| *other < found), found);
-                best.truncate(CANDIDATES);
-            }
+    let blocks: Vec<_> = steps(0..donor.elements(), donor.block_len()).collect();
+    let of_blocks = blocks
+        .into_par_iter()
+        .map(|block| best_matches_in(donor, block, probe));
+    let mut best = of_blocks.collect::<Result<Vec<_>, _>>()?.concat();
+    best.sort_unstable();
+    Ok(best
+        .iter()
+        .take(CANDIDATES)
+        .map(|found| found.position)
+        .collect())
+}
+
+fn best_matches_in(
+    donor: &TensorValues,
+    block: Range<u64>,
+    probe: &[u64],
+) -> Result<Vec<ProbeMatch>, SystemError> {
+    let elements = read(
+        donor,
+        block.start..donor.elements().min(block.end + PROBE_LEN),
+    )?;
+    let mut best = Vec::new();
+    for (at, position) in block.enumerate() {
+        if elements[at] != probe[0] {
+            continue;
+        }
+        let found = ProbeMatch {
+            len: Reverse(common_len(probe, &elements[at..])),
+            position,
+        };
+        if best.get(CANDIDATES - 1).is_none_or(|worst| found < *worst) {
+            best.insert(best.partition_point(|other| *other < found), found);
+            best.truncate(CANDIDATES);
         }
     }
-    Ok(best.into_iter().map(|(_, position)| position).collect())
+    Ok(best)
 }
 
 /// How many elements from the anchor on are equal, up to `most`.

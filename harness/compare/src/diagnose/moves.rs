@@ -51,13 +51,13 @@ impl<'a> Traced<'a> {
         let mut frame = Frame::of(actual);
         let mut moves = &self.moves[..];
         let mut slices = 1;
-        if let Some((axis, count)) = self.like_slices(actual) {
+        if let Some(axis) = self.axis_of_like_slices(actual) {
+            slices = frame.shape[..axis].iter().product();
             frame = Frame {
                 shape: &frame.shape[axis..],
                 split: frame.split - axis,
             };
-            moves = &moves[..moves.len() / count as usize];
-            slices = count;
+            moves = &moves[..moves.len() / slices as usize];
         }
         let displacement = |found: &Transplant| {
             let is_own = is_own(found, actual);
@@ -95,15 +95,16 @@ impl<'a> Traced<'a> {
         by_donor.into_values().take(LISTED).map(counted).collect()
     }
 
-    /// If every slice before some axis has the same moves within itself: that axis, and the slices.
-    fn like_slices(&self, actual: &TensorValues) -> Option<(usize, u64)> {
+    /// If the tensor is a stack of slices that each have the same moves within them: a slice's first axis.
+    fn axis_of_like_slices(&self, actual: &TensorValues) -> Option<usize> {
         let grid = Grid::of(actual)?;
         if self.moves.is_empty() || !self.moves.iter().all(|found| is_own(found, actual)) {
             return None;
         }
-        let slices_before = |axis: usize| (axis, actual.shape()[..axis].iter().product::<u64>());
-        let mut choices = (1..grid.split).rev().map(slices_before);
-        choices.find(|&(_, slices)| slices > 1 && self.repeats(slices, grid.rows / slices))
+        (1..grid.split).rev().find(|&axis| {
+            let slices: u64 = actual.shape()[..axis].iter().product();
+            slices > 1 && self.repeats(slices, grid.rows / slices)
+        })
     }
 
     fn repeats(&self, slices: u64, rows_each: u64) -> bool {

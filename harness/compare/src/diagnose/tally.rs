@@ -14,6 +14,7 @@ use super::spot::Spot;
 use crate::TensorValues;
 
 const EXAMPLES: usize = 3;
+const MANY: u64 = 1 << 18;
 /// Enough to see how often values repeat.
 pub(super) const SAMPLE_LEN: usize = 512;
 
@@ -30,6 +31,9 @@ pub struct Tally {
     fills: [FilledElements; 3],
     /// The first wrong values that are no fill.
     pub(super) sample: Vec<u64>,
+    /// Over the sample: the distances from the expected values, and from one value to the next.
+    error_sum: f64,
+    spread_sum: f64,
     /// The mistakes that explain every element so far.
     suspects: Vec<&'static Mistake>,
     /// The hashes of the expected values less those of the actual ones, which cancel in any order.
@@ -69,6 +73,8 @@ impl Tally {
             sample: Vec::new(),
             suspects: MISTAKES.iter().collect(),
             imbalance: 0,
+            error_sum: 0.0,
+            spread_sum: 0.0,
         };
         expected.scan_with(actual, |first, right, got| {
             // Right elements speak against a mistake that would have changed them. A few are enough.
@@ -107,7 +113,9 @@ impl Tally {
                 .wrapping_sub(mix(0, actual));
             match fills.fill_of(actual) {
                 Some(fill) => self.fills[fill as usize].add(position, shape),
-                None if self.sample.len() < SAMPLE_LEN => self.sample.push(actual),
+                None if self.sample.len() < SAMPLE_LEN => {
+                    self.add_to_sample(dtype, expected, actual)
+                }
                 None => {}
             }
             if self.examples.len() < EXAMPLES {
@@ -124,6 +132,22 @@ impl Tally {
                 self.largest = Some(distance);
             }
         }
+    }
+
+    fn add_to_sample(&mut self, dtype: Dtype, expected: u64, actual: u64) {
+        if let Some(&last) = self.sample.last() {
+            self.error_sum += distance(dtype, expected, actual);
+            self.spread_sum += distance(dtype, last, actual);
+        }
+        self.sample.push(actual);
+    }
+
+    /// Whether very many values are each a little off, as after more training. Those came from nowhere else.
+    pub(super) fn has_drifted(&self) -> bool {
+        self.wrong > MANY
+            && !self.is_permutation()
+            && self.filled() < self.wrong / 100
+            && 4.0 * self.error_sum < self.spread_sum
     }
 
     /// With the examples' indices in the tensor of which a region at `offset` was compared.

@@ -310,3 +310,15 @@ fn a_shuffle_is_no_more_than_that() {
         "{found:?}"
     );
 }
+
+#[test]
+fn values_that_drifted_are_told_from_values_that_moved() {
+    let right = weight("w", &[600, 500]);
+    let drifted = right.remade(|row, column| right.at(row, column) ^ 1);
+    let shifted = right.remade(|row, column| right.at(row.max(1) - 1, column));
+    assert_eq!(causes(&[&right], &[&drifted]), [""; 0]);
+    assert_eq!(
+        causes(&[&right], &[&shifted]),
+        ["rows 1..600 hold rows 0..599"]
+    );
+}

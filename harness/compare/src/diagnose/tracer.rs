@@ -101,6 +101,9 @@ impl<'a> Tracer<'a> {
         if let Some(causes) = self.as_twin(suspect)? {
             return Ok(causes);
         }
+        if tally.has_drifted() {
+            return Ok(Vec::new());
+        }
         let is_reordered = tally.is_permutation() && suspect.chance.is_telling(tally.wrong, 1);
         if is_reordered && is_transposed_in_any(expected, actual, &clues.cuts)? {
             return Ok(vec![Cause::Transposed]);

@@ -8,7 +8,7 @@ use reshardcheck_format::{Case, Checkpoint, Convention, Digest, Hasher, Limits, 
 use reshardcheck_models::ModelConfig;
 use reshardcheck_native::model_view::{ModelView, wrong_sizes};
 use reshardcheck_native::{
-    self as native, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
+    self as native, FlawKind, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
 };
 use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, TiedHead, WEIGHT_EXTENSIONS};
 use reshardcheck_support::files::open_regular;
@@ -105,12 +105,7 @@ fn weights_of(
     if let Some(entry) = opened.unreadable.first() {
         return Err(unreadable(entry.refusal.clone()));
     }
-    // Safetensors files are those of ranks only if they hold pieces.
-    let has_ranks = !matches!(
-        part.format,
-        StoredFormat::Safetensors | StoredFormat::TorchSave
-    ) || opened.checkpoint.chunks.len() > opened.checkpoint.tensors.len();
-    let is_copy_of_source = has_ranks && is_copy(&opened.checkpoint, source);
+    let is_copy_of_source = !is_merged(part) && is_copy(&opened.checkpoint, source);
     let weights = match &case.model {
         Some(model) => as_model(opened, model)?,
         None => OutputWeights {
@@ -136,6 +131,18 @@ fn refuse_bulk(checkpoint: &Checkpoint, expected: u64) -> Result<(), OutputFault
         return Err(OutputFault::TooLarge { bytes, expected });
     }
     Ok(())
+}
+
+/// Whether it is stored as transformers saves, which a right merger may do byte for byte as the source does.
+fn is_merged(part: &Part) -> bool {
+    let is_named_so = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("model") || name.starts_with("pytorch_model")
+    };
+    matches!(
+        part.format,
+        StoredFormat::Safetensors | StoredFormat::TorchSave
+    ) && part.files.iter().all(is_named_so)
 }
 
 /// Whether the source has a file of the same name and bytes for each of the checkpoint's.
@@ -172,10 +179,15 @@ fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault>
         embedding: config.embedding_name(),
     });
     let sizes = wrong_sizes(&opened, &model.target);
-    let faults: Vec<_> = sizes
+    let mut faults: Vec<_> = sizes
         .iter()
         .map(|size| OutputFault::OtherModel(size.to_string()))
         .collect();
+    let unloadable = opened
+        .flaws
+        .iter()
+        .filter(|flaw| flaw.kind == FlawKind::NotLoadable);
+    faults.extend(unloadable.map(|flaw| OutputFault::OtherModel(flaw.message.clone())));
     let view = view_as(&opened, &config, expected)?;
     let is_view = expected != Convention::Hf;
     // A view sees through wrappers' prefixes, and transformers does not.

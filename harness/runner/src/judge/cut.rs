@@ -46,7 +46,10 @@ pub(super) fn compare(
 
 /// Whether each rank has the same regions on both sides, so that there is nothing to do.
 pub(super) fn is_source_as_target(case: &Case, target: &[Piece]) -> bool {
-    holdings(case.fragments.iter().map(|fragment| &fragment.piece)) == holdings(target.iter())
+    let world_size = case.target.as_ref().map_or(1, |target| target.world_size);
+    case.world_size == world_size
+        && holdings(case.fragments.iter().map(|fragment| &fragment.piece))
+            == holdings(target.iter())
 }
 
 fn holdings<'p>(

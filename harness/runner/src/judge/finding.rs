@@ -74,7 +74,7 @@ pub enum OutputFault {
         found: Convention,
         expected: Convention,
     },
-    /// Its sizes are not the target's, or it has a tensor that no rule accounts for.
+    /// Its parallel sizes are not the target's, or its framework could not load it.
     #[error("its output is not the target's model: {0}")]
     OtherModel(String),
 }

@@ -6,7 +6,9 @@ use crate::corpus::{FAILURES, TRIALS};
 use crate::{fault, runner};
 
 fn failures(name: &str) -> &'static [CaseReport] {
-    &FAILURES.iter().find(|fault| fault.0 == name).unwrap().1
+    let mut all = FAILURES.iter();
+    all.find_map(|(fault, failures)| (fault[..] == *name).then_some(failures))
+        .unwrap()
 }
 
 #[test]
@@ -160,9 +162,7 @@ fn failures_are_grouped_by_what_they_share_with_the_smallest_first() {
         ("float-only-item-size", "have an integer dtype"),
     ] {
         let runner = runner(fault(name));
-        let valid = TRIALS
-            .iter()
-            .filter(|trial| trial.case.case.expect.is_none());
+        let valid = TRIALS.iter().filter(|trial| !trial.case.is_damaged());
         let all: Vec<CaseReport> = valid
             .map(|trial| runner.run(&trial.case).unwrap().report)
             .collect();

@@ -41,8 +41,15 @@ impl DiffRequest<'_> {
     pub(crate) fn run(&self, meter: &dyn Meter) -> Result<DiffReport, WeightsError> {
         let report = match open_both(self, &self.reading)? {
             [Comparand::Live(a), Comparand::Live(b)] => self.compare_live(*a, *b, meter)?,
-            _ if self.allows_cast => return Err(WeightsError::CastOfDigest),
-            [a, b] => by_digest::compare(a.digests(meter)?, b.digests(meter)?),
+
+            [a, b] => {
+                let report = by_digest::compare(a.digests(meter)?, b.digests(meter)?);
+                let mut different = report.different.iter();
+                if self.allows_cast && different.any(|tensor| tensor.a.dtype != tensor.b.dtype) {
+                    return Err(WeightsError::CastOfDigest);
+                }
+                report
+            }
         };
         if report.equal && report.equal_tensors == 0 {
             return Err(WeightsError::NothingSelected);
