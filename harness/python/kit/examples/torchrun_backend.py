@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from reshardcheck import Fragment, Job, Piece, Rejected, Tensor, Unreadable
@@ -21,14 +20,15 @@ VERSION = "1.0.0"
 
 def reshard(job: Job) -> None:
     # The kit has joined the ranks in the default process group, and calls this on each.
-    boxes = exchange(job)
+    wholes: dict[str, Any] = {}
+    for fragment, region in exchange(job):
+        name = fragment.logical_tensor_id
+        if name not in wholes:
+            wholes[name] = bits(region).new_empty(fragment.global_shape)
+        wholes[name][fragment.slices] = bits(region)
     for target in filter(is_mine, job.targets):
         buffer = target.buffer()
-        whole = torch.empty(target.global_shape, dtype=bits(buffer).dtype)
-        for fragment, box in boxes:
-            if fragment.logical_tensor_id == target.logical_tensor_id:
-                whole[fragment.slices] = bits(box)
-        bits(buffer)[...] = whole[target.slices]
+        bits(buffer)[...] = wholes[target.logical_tensor_id][target.slices]
         target.write(buffer)
 
 
@@ -44,7 +44,7 @@ def exchange(job: Job) -> list[tuple[Fragment, Tensor]]:
     for share in shares:
         if isinstance(share, Unreadable):
             raise Rejected(share)
-    return [(job.fragments[index], box) for share in shares for index, box in share.items()]
+    return [(job.fragments[index], region) for share in shares for index, region in share.items()]
 
 
 def is_mine(piece: Piece) -> bool:

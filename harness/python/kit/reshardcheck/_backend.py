@@ -42,6 +42,8 @@ def load(path: Path) -> Backend:
     except ModuleNotFoundError as error:
         raise _missing_module(path, error) from None
     except SyntaxError as error:
+        if error.lineno is None:  # Null bytes, which is how Python meets UTF-16.
+            raise CannotStart(f"{path.name}: {error.msg}. Save it as UTF-8.") from None
         place = f"{error.filename or path}, line {error.lineno}"
         version = f"Python {sys.version_info.major}.{sys.version_info.minor}"
         advice = f"Fix it, or if it needs more than {version}, choose another with --interpreter PATH."
