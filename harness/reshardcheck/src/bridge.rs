@@ -174,6 +174,12 @@ fn test_name(entry: &CorpusEntry) -> String {
     format!("{suite}::{}", one_line(&entry.id))
 }
 
+/// By its name alone.
+fn is_selected(entry: &CorpusEntry, arguments: &Arguments) -> bool {
+    let stand_in = Trial::test(test_name(entry), || Ok(())).with_ignored_flag(true);
+    !arguments.is_filtered_out(&stand_in)
+}
+
 impl Bench {
     fn report_of(&self, entry: &CorpusEntry) -> Result<CaseReport, RunError> {
         let case = self.corpus.load(entry)?;
@@ -190,7 +196,7 @@ impl Bench {
         Baseline::read_or_new(path)?;
         let mut reports = Vec::new();
         for entry in entries {
-            if !arguments.is_filtered_out(&Trial::test(test_name(entry), || Ok(()))) {
+            if is_selected(entry, arguments) {
                 reports.push(self.report_of(entry)?);
             }
         }
@@ -211,7 +217,7 @@ impl Bench {
     fn trial(self: &Arc<Self>, entry: Arc<CorpusEntry>, arguments: &Arguments) -> Trial {
         // nextest shows a test that is ignored while it runs as passed. It asks first which tests are
         // ignored, and only running them can tell.
-        let must_know = arguments.list && arguments.ignored;
+        let must_know = arguments.list && arguments.ignored && is_selected(&entry, arguments);
         let is_ignored = must_know && matches!(self.check(&entry), Ok(Completion::Ignored { .. }));
         let bench = Arc::clone(self);
         Trial::ignorable_test(test_name(&entry), move || bench.check(&entry))
