@@ -24,7 +24,7 @@ pub struct Recipe {
     scene: Arc<Scene>,
     quirks: Vec<Quirk>,
     harm: Option<Harm>,
-    weight: Weight,
+    heft: Heft,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ struct Harm {
 
 /// How much it takes to make a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Weight {
+pub(crate) enum Heft {
     /// Kept in `cases/`.
     Committed,
     /// Small, but left out of `cases/` to keep that under 10 MB.
@@ -69,7 +69,7 @@ pub(crate) fn case(
         scene: Arc::new(scene),
         quirks: Vec::new(),
         harm: None,
-        weight: Weight::Light,
+        heft: Heft::Light,
     }
 }
 
@@ -98,8 +98,8 @@ impl Recipe {
         Self { family, ..self }
     }
 
-    pub(crate) fn weighing(self, weight: Weight) -> Self {
-        Self { weight, ..self }
+    pub(crate) fn weighing(self, heft: Heft) -> Self {
+        Self { heft, ..self }
     }
 
     /// With values that do not depend on the id.
@@ -126,7 +126,7 @@ impl Recipe {
     pub(crate) fn damaged_afresh(&self, id: String, damage: &'static Damage) -> Self {
         let mut twin = self.damaged(id, damage);
         Arc::make_mut(&mut twin.scene).salt = salt_of(&twin.id);
-        twin.weight = twin.weight.max(Weight::Light);
+        twin.heft = twin.heft.max(Heft::Light);
         twin
     }
 
@@ -134,7 +134,7 @@ impl Recipe {
         match &self.harm {
             _ if self.scene.model.is_some() => Suite::Models,
             Some(harm) => Suite::of_refusal(harm.damage.detail).unwrap_or(Suite::Manifest),
-            None if self.weight == Weight::Large => Suite::Large,
+            None if self.heft == Heft::Large => Suite::Large,
             None => Suite::Exact,
         }
     }
@@ -149,12 +149,12 @@ impl Recipe {
 
     /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
     pub fn is_heavy(&self) -> bool {
-        self.weight >= Weight::Heavy
+        self.heft >= Heft::Heavy
     }
 
     /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.
     pub fn is_committed(&self) -> bool {
-        self.weight == Weight::Committed
+        self.heft == Heft::Committed
     }
 
     /// Elements in all its logical tensors.

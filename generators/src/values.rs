@@ -129,8 +129,10 @@ fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
         (0x0400, 0x7700)
     };
     let count = 2 * magnitudes;
-    let (round, mut code) = (position / count, position % count);
-    let (key, mask) = (mix(salt ^ mix(round)), (1 << bits) - 1);
+    let round = position / count;
+    let mut code = position % count;
+    let key = mix(salt ^ mix(round));
+    let mask = (1 << bits) - 1;
     loop {
         for shift in [0, 16, 32] {
             code = (code ^ code >> (bits / 2))
@@ -154,9 +156,11 @@ fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
 /// Zeros, infinities, NaNs with payloads, subnormals, extremes, and integers that floats cannot hold.
 pub(crate) fn special_patterns(dtype: Dtype) -> Vec<u64> {
     let bits = 8 * dtype.width() as u32;
-    let (sign, ones) = (1u64 << (bits - 1), u64::MAX >> (64 - bits));
+    let sign = 1u64 << (bits - 1);
+    let ones = u64::MAX >> (64 - bits);
     let float = |mantissa_bits: u32| {
-        let (mantissa, quiet) = ((1 << mantissa_bits) - 1, 1 << (mantissa_bits - 1));
+        let mantissa = (1 << mantissa_bits) - 1;
+        let quiet = 1 << (mantissa_bits - 1);
         let infinity = (sign - 1) ^ mantissa;
         let magnitudes = [
             0,

@@ -95,7 +95,8 @@ fn unusual_heads() -> Vec<Recipe> {
     [
         both_ways(
             "gqa-groups-cut-evenly",
-            "grouped QKV in equal pieces on more ranks than KV heads, so that no rank has a whole group",
+            "grouped QKV in equal pieces on more ranks than KV heads, so \
+             that no rank has a whole group",
             &heads.tensors(),
             mesh([("pp", 1), ("tp", 4)], [heads.placement(true), chunk(0)]),
         ),

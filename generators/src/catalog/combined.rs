@@ -23,10 +23,49 @@ pub(super) fn recipes() -> Vec<Recipe> {
     let grid = mesh([("dp", 2), ("tp", 2)], [Replicate, chunk(0)])
         .place("a", rule([chunk(1), chunk(2)]).permute([1, 2, 0]));
     vec![
-        case("combined-to-permuted-grid", "Moves tied, strided, permuted, empty and replicated shards to an uneven permuted grid.", tied.clone(), awkward.clone()).to(grid.clone()),
-        case("combined-to-zero2", "Moves tied, strided, permuted, empty and replicated shards to a flat buffer and replicas.", tied.clone(), awkward).to(flat(Scheme::Zero2, 2).group(["a"])),
-        case("combined-zero3-to-permuted-grid", "Moves tied tensors from ZeRO-3 buffers to an uneven permuted grid.", tied, flat(Scheme::Zero3, 3)).to(grid),
-        case("combined-five-axes", "Moves a 5-d tensor from padded to permuted storage, past any fast path for few axes.", [tensor("w", [2, 2, 3, 2, 3])], line(2, rule([chunk(3)]).pad([0, 1, 0, 1, 0], [1, 0, 0, 0, 1]))).to(line(2, rule([chunk(2)]).pad([1, 0, 0, 0, 1], [0, 0, 0, 1, 0]).permute([4, 0, 3, 1, 2]))),
-        case("combined-column-major-in-flat-payload", "Writes column-major shards into flat payloads.", [tensor("w", [4, 3])], line(3, chunk(1))).to(line(2, chunk(0))).with(|draft| view_target(draft, flat_column_major_view)),
+        case(
+            "combined-to-permuted-grid",
+            "Moves tied, strided, permuted, empty and replicated \
+             shards to an uneven permuted grid.",
+            tied.clone(),
+            awkward.clone(),
+        )
+        .to(grid.clone()),
+        case(
+            "combined-to-zero2",
+            "Moves tied, strided, permuted, empty and replicated shards \
+             to a flat buffer and replicas.",
+            tied.clone(),
+            awkward,
+        )
+        .to(flat(Scheme::Zero2, 2).group(["a"])),
+        case(
+            "combined-zero3-to-permuted-grid",
+            "Moves tied tensors from ZeRO-3 buffers to an uneven permuted grid.",
+            tied,
+            flat(Scheme::Zero3, 3),
+        )
+        .to(grid),
+        case(
+            "combined-five-axes",
+            "Moves a 5-d tensor from padded to permuted storage, \
+             past any fast path for few axes.",
+            [tensor("w", [2, 2, 3, 2, 3])],
+            line(2, rule([chunk(3)]).pad([0, 1, 0, 1, 0], [1, 0, 0, 0, 1])),
+        )
+        .to(line(
+            2,
+            rule([chunk(2)])
+                .pad([1, 0, 0, 0, 1], [0, 0, 0, 1, 0])
+                .permute([4, 0, 3, 1, 2]),
+        )),
+        case(
+            "combined-column-major-in-flat-payload",
+            "Writes column-major shards into flat payloads.",
+            [tensor("w", [4, 3])],
+            line(3, chunk(1)),
+        )
+        .to(line(2, chunk(0)))
+        .with(|draft| view_target(draft, flat_column_major_view)),
     ]
 }

@@ -4,14 +4,12 @@ use super::ways::{both_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, boxes, chunk, flat, line, mesh, single, split, strided};
 use crate::quirks;
-use crate::recipe::{Recipe, Weight, case};
+use crate::recipe::{Heft, Recipe, case};
 use crate::tensor::{Tensor, tensor};
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [ranks(), regions(), tensors(), copies()].concat();
-    let heavy = heavy
-        .into_iter()
-        .map(|recipe| recipe.weighing(Weight::Heavy));
+    let heavy = heavy.into_iter().map(|recipe| recipe.weighing(Heft::Heavy));
     heavy.chain(light()).collect()
 }
 
@@ -63,7 +61,8 @@ fn ranks() -> Vec<Recipe> {
         let recipe = case(
             format!("ranks-{from}-to-{to}"),
             format!(
-                "Moves two tensors from {from} ranks to {to}, so that each file is needed again after all the others."
+                "Moves two tensors from {from} ranks to {to}, so that each file is \
+                 needed again after all the others."
             ),
             [tensor("a", [from + 1]), tensor("b", [2, from + 3])],
             cut(from),

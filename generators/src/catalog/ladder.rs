@@ -9,7 +9,7 @@ use reshardcheck_format::Dtype;
 use crate::layout::Placement::Replicate;
 use crate::layout::{Layout, Mesh, Rule, Scheme, chunk, flat, line, rule, single, sizes};
 use crate::quirks;
-use crate::recipe::{Recipe, Weight, case};
+use crate::recipe::{Heft, Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
 use crate::views;
@@ -94,7 +94,7 @@ impl Rung {
         let id = format!("{stem}-past-{}", self.name);
         let recipe = case(id, format!("{what} over {}.", self.past), tensors, source);
         if self.elements() > 1 << 16 {
-            recipe.weighing(Weight::Heavy)
+            recipe.weighing(Heft::Heavy)
         } else {
             recipe
         }

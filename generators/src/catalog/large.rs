@@ -25,7 +25,8 @@ pub(super) fn recipes() -> Vec<Recipe> {
         .to(line(3, sizes(0, [77, ELEMENTS - 30_077, 30_000]))),
         case(
             "large-past-4-gib-file",
-            "Merges a shard of over 4 GiB, with another tensor stored behind it, into one such file.",
+            "Merges a shard of over 4 GiB, with another tensor stored \
+             behind it, into one such file.",
             matrix,
             line(2, sizes(0, [ROWS - 2, 2])).place("b", sizes(0, [2, 1])),
         ),

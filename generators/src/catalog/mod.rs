@@ -27,7 +27,7 @@ mod ways;
 
 pub use quick::QUICK;
 
-use crate::recipe::{Recipe, Weight};
+use crate::recipe::{Heft, Recipe};
 
 /// Every case but those of the `large` suite, sorted by id. Nothing is cut until a recipe is made.
 pub fn catalog() -> Vec<Recipe> {
@@ -68,7 +68,7 @@ fn committed() -> Vec<Recipe> {
         ("dtypes", values::dtypes()),
         ("values", values::coincidences()),
         ("shapes", shapes::edges()),
-        ("sizes", shapes::sizes()),
+        ("sizes", shapes::by_size()),
         ("names", records::names()),
         ("records", records::descriptions()),
         ("combined", combined::recipes()),
@@ -83,16 +83,14 @@ fn committed() -> Vec<Recipe> {
     all.extend(filed("refuse", refuse));
     all.extend(filed("manifest", manifest));
     all.into_iter()
-        .map(|recipe| recipe.weighing(Weight::Committed))
+        .map(|recipe| recipe.weighing(Heft::Committed))
         .collect()
 }
 
 /// The `large` suite: cases that are streamed to disk.
 pub fn large_catalog() -> Vec<Recipe> {
     let recipes = filed("large", large::recipes());
-    recipes
-        .map(|recipe| recipe.weighing(Weight::Large))
-        .collect()
+    recipes.map(|recipe| recipe.weighing(Heft::Large)).collect()
 }
 
 fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {

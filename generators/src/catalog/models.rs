@@ -54,7 +54,8 @@ fn dense_on(pp: u64, dp: u64, tp: u64) -> Mesh {
         .place("head", [only(pp - 1), Replicate, vocabulary])
         .place("optimizer.step", [only(0), Replicate, only(0)]);
     for number in 0..LAYERS {
-        let (stage, local) = (number * pp / LAYERS, number % (LAYERS / pp));
+        let stage = number * pp / LAYERS;
+        let local = number % (LAYERS / pp);
         for (name, _, cut) in layer() {
             let stored = rule([only(stage), Replicate, cut]).key(format!("layers.{local}.{name}"));
             placed = placed.place(format!("layers.{number}.{name}"), stored);
@@ -136,7 +137,8 @@ pub(super) fn recipes() -> Vec<Recipe> {
     vec![
         case(
             "dense-pp2-dp2-tp2-merge",
-            "Merges a dense model with tied embeddings and optimizer moments from PP 2 x DP 2 x TP 2.",
+            "Merges a dense model with tied embeddings and optimizer \
+             moments from PP 2 x DP 2 x TP 2.",
             dense(),
             dense_on(2, 2, 2),
         ),

@@ -12,7 +12,8 @@ use crate::tensor::tensor;
 
 pub(super) fn names() -> Vec<Recipe> {
     let long = |last: char| format!("{}{last}", "layer.".repeat(50));
-    let (long_a, long_b) = (long('a'), long('b'));
+    let long_a = long('a');
+    let long_b = long('b');
     let sets: [(&str, &str, &[&str]); 11] = [
         (
             "prefixes",
@@ -86,10 +87,30 @@ pub(super) fn names() -> Vec<Recipe> {
     };
     let mut recipes: Vec<Recipe> = sets.map(named).into();
     recipes.extend([
-        rows("files-in-reverse", "Numbers the shard files against the order of the ranks.", quirks::files_in_reverse),
-        rows("files-odd-names", "Has shard files with spaces, brackets and a leading dot or dash in their names.", odd_file_names),
-        rows("files-named-like-the-target", "Has a source shard called model.safetensors, and target files named like other source shards.", crossed_file_names),
-        case("names-non-ascii-reshard", "Has names outside ASCII as the keys of a target.", [tensor("r\u{e9}seau/\u{1f600}", [6])], line(2, chunk(0))).to(line(3, chunk(0))),
+        rows(
+            "files-in-reverse",
+            "Numbers the shard files against the order of the ranks.",
+            quirks::files_in_reverse,
+        ),
+        rows(
+            "files-odd-names",
+            "Has shard files with spaces, brackets and a leading \
+             dot or dash in their names.",
+            odd_file_names,
+        ),
+        rows(
+            "files-named-like-the-target",
+            "Has a source shard called model.safetensors, and target files \
+             named like other source shards.",
+            crossed_file_names,
+        ),
+        case(
+            "names-non-ascii-reshard",
+            "Has names outside ASCII as the keys of a target.",
+            [tensor("r\u{e9}seau/\u{1f600}", [6])],
+            line(2, chunk(0)),
+        )
+        .to(line(3, chunk(0))),
     ]);
     recipes
 }
@@ -227,12 +248,53 @@ pub(super) fn descriptions() -> Vec<Recipe> {
     }
     let square = [("dp", 2), ("tp", 2)];
     recipes.extend([
-        case("files-one-per-tensor", "Gives each rank a file for each tensor, on both sides.", pair.clone(), line(2, chunk(1))).to(line(2, chunk(0))).with(file_per_tensor),
-        case("files-one-for-all-ranks", "Keeps all ranks' shards in one file, on both sides.", [tensor("w", [6, 2])], line(3, chunk(0))).to(line(2, chunk(0))).with(one_file),
-        case("component-differs-by-rank", "Has a tensor whose shards differ in component and role, and an id of the longest length.", [tensor("w", [4, 2])], line(2, chunk(0))).with(last_fragment_apart),
-        case("records-shuffled-grid", "Shuffles the records of an uneven, replicated layout.", [tensor("a", [5]), tensor("b", [3, 3])], mesh(square, [Replicate, sizes(0, [1, 4])]).place("b", [chunk(0), chunk(1)])).with(quirks::records_shuffled),
-        case("storage-id-shared-by-views", "Has disjoint same-shape views of one buffer under one storage id, which are not tied.", pair.clone(), line(1, Replicate).join("buffer", ["a", "b"], Some(0))).with(quirks::one_storage_id),
-        case("stale-keys-in-shards", "Has shards that also hold unnamed, stale tensors under the keys of other shards.", pair, line(2, only(0)).place("b", only(1))).with(quirks::stale_keys),
+        case(
+            "files-one-per-tensor",
+            "Gives each rank a file for each tensor, on both sides.",
+            pair.clone(),
+            line(2, chunk(1)),
+        )
+        .to(line(2, chunk(0)))
+        .with(file_per_tensor),
+        case(
+            "files-one-for-all-ranks",
+            "Keeps all ranks' shards in one file, on both sides.",
+            [tensor("w", [6, 2])],
+            line(3, chunk(0)),
+        )
+        .to(line(2, chunk(0)))
+        .with(one_file),
+        case(
+            "component-differs-by-rank",
+            "Has a tensor whose shards differ in component and role, \
+             and an id of the longest length.",
+            [tensor("w", [4, 2])],
+            line(2, chunk(0)),
+        )
+        .with(last_fragment_apart),
+        case(
+            "records-shuffled-grid",
+            "Shuffles the records of an uneven, replicated layout.",
+            [tensor("a", [5]), tensor("b", [3, 3])],
+            mesh(square, [Replicate, sizes(0, [1, 4])]).place("b", [chunk(0), chunk(1)]),
+        )
+        .with(quirks::records_shuffled),
+        case(
+            "storage-id-shared-by-views",
+            "Has disjoint same-shape views of one buffer under one \
+             storage id, which are not tied.",
+            pair.clone(),
+            line(1, Replicate).join("buffer", ["a", "b"], Some(0)),
+        )
+        .with(quirks::one_storage_id),
+        case(
+            "stale-keys-in-shards",
+            "Has shards that also hold unnamed, stale tensors \
+             under the keys of other shards.",
+            pair,
+            line(2, only(0)).place("b", only(1)),
+        )
+        .with(quirks::stale_keys),
     ]);
     recipes
 }

@@ -124,13 +124,20 @@ pub(super) fn controls() -> Vec<Recipe> {
     vec![
         case(
             "late-failure",
-            "Moves shards, replicas and a tie into padded targets, where leftovers of another job show.",
+            "Moves shards, replicas and a tie into padded targets, where \
+             leftovers of another job show.",
             several,
             line(3, padded(0)).place("norm", Replicate),
         )
         .to(line(2, rule([padded(0)]).pad([1, 0], [1, 2])).place("norm", chunk(0)))
         .with(quirks::no_digests),
-        case("replicas-three-bytes", "Has replicas that are shorter than a word.", [bytes("w")], line(2, Replicate)).with(quirks::no_digests),
+        case(
+            "replicas-three-bytes",
+            "Has replicas that are shorter than a word.",
+            [bytes("w")],
+            line(2, Replicate),
+        )
+        .with(quirks::no_digests),
         case(
             "tied-three-bytes",
             "Ties tensors that are shorter than a word.",

@@ -4,7 +4,7 @@ use reshardcheck_format::Dtype;
 
 use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;
-use crate::layout::{boxes, chunk, line, mesh, only, rule, single};
+use crate::layout::{boxes, chunk, line, mesh, only, rule, single, sizes, split};
 use crate::quirks;
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
@@ -156,7 +156,7 @@ pub(super) fn edges() -> Vec<Recipe> {
     .concat()
 }
 
-pub(super) fn sizes() -> Vec<Recipe> {
+pub(super) fn by_size() -> Vec<Recipe> {
     let bytes = |shape: &[u64]| [tensor("w", shape).of(Dtype::Uint8)];
     let many: Vec<_> = (0..70)
         .map(|number| tensor(format!("t{number}"), [1]))
@@ -168,17 +168,81 @@ pub(super) fn sizes() -> Vec<Recipe> {
             .collect()
     };
     [
-        in_files(three_ways("ranks-12", "12 ranks whose file numbers are not padded, so 10 sorts before 2", &w([12]), line(12, chunk(0)), line(11, crate::layout::split(0)))),
+        in_files(three_ways(
+            "ranks-12",
+            "12 ranks whose file numbers are not padded, so 10 sorts before 2",
+            &w([12]),
+            line(12, chunk(0)),
+            line(11, split(0)),
+        )),
         vec![
-            case("ranks-101-merge", "Merges 101 ranks whose file numbers have two digits, so 100 sorts before 11.", w([101]), line(101, chunk(0))).with(|draft| quirks::name_files(draft, |rank| format!("rank-{rank:02}.safetensors"))),
-            case("ranks-101-split", "Splits into 101 ranks whose file numbers have two digits.", w([101]), single()).to(line(101, chunk(0))).with(|draft| quirks::name_target_files(draft, |rank| format!("rank-{rank:02}.safetensors"))),
-            case("ranks-12-replicated-grid", "Moves a grid of 12 ranks to 12 that are partly replicas.", w([6, 4]), mesh([("dp", 3), ("tp", 4)], [chunk(0), chunk(1)])).to(mesh([("dp", 4), ("tp", 3)], [Replicate, chunk(0)])),
-            case("boxes-twelve-on-one-rank", "Merges 12 boxes of one rank, whose ids and keys sort badly as text.", w([12]), boxes(1).of_w((0..12).map(|at| (0, [at], [1])))),
-            case("tensors-70", "Has 70 tensors in one file, and a header of over 4 KiB.", many, single()),
-            case("offsets-past-255", "Has offsets and extents that do not fit in a byte.", w([2, 600]), line(2, chunk(1))).to(line(3, chunk(1))),
-            case("offsets-past-65535", "Has offsets and extents that do not fit in 16 bits.", bytes(&[66_001]), line(2, crate::layout::sizes(0, [65_600, 401]))).to(line(2, crate::layout::sizes(0, [300, 65_701]))),
-            case("payload-past-64-kib", "Moves padded column shards of over 64 KiB to transposed rows, in sizes that fill no buffer evenly.", w([131, 129]), line(2, rule([crate::layout::sizes(1, [126, 3])]).pad([0, 1], [1, 0]))).to(line(2, rule([crate::layout::sizes(0, [2, 129])]).permute([1, 0]))),
-            case("payload-past-1-mib", "Merges a shard of over 1 MiB, more than most copy buffers, into a target of over 4 MiB.", w([263_001]), line(2, crate::layout::sizes(0, [262_990, 11]))).to(line(1, rule([Replicate]).pad([800_000], [3]))),
+            case(
+                "ranks-101-merge",
+                "Merges 101 ranks whose file numbers have two digits, so 100 sorts before 11.",
+                w([101]),
+                line(101, chunk(0)),
+            )
+            .with(|draft| quirks::name_files(draft, |rank| format!("rank-{rank:02}.safetensors"))),
+            case(
+                "ranks-101-split",
+                "Splits into 101 ranks whose file numbers have two digits.",
+                w([101]),
+                single(),
+            )
+            .to(line(101, chunk(0)))
+            .with(|draft| {
+                quirks::name_target_files(draft, |rank| format!("rank-{rank:02}.safetensors"))
+            }),
+            case(
+                "ranks-12-replicated-grid",
+                "Moves a grid of 12 ranks to 12 that are partly replicas.",
+                w([6, 4]),
+                mesh([("dp", 3), ("tp", 4)], [chunk(0), chunk(1)]),
+            )
+            .to(mesh([("dp", 4), ("tp", 3)], [Replicate, chunk(0)])),
+            case(
+                "boxes-twelve-on-one-rank",
+                "Merges 12 boxes of one rank, whose ids and keys sort badly as text.",
+                w([12]),
+                boxes(1).of_w((0..12).map(|at| (0, [at], [1]))),
+            ),
+            case(
+                "tensors-70",
+                "Has 70 tensors in one file, and a header of over 4 KiB.",
+                many,
+                single(),
+            ),
+            case(
+                "offsets-past-255",
+                "Has offsets and extents that do not fit in a byte.",
+                w([2, 600]),
+                line(2, chunk(1)),
+            )
+            .to(line(3, chunk(1))),
+            case(
+                "offsets-past-65535",
+                "Has offsets and extents that do not fit in 16 bits.",
+                bytes(&[66_001]),
+                line(2, sizes(0, [65_600, 401])),
+            )
+            .to(line(2, sizes(0, [300, 65_701]))),
+            case(
+                "payload-past-64-kib",
+                "Moves padded column shards of over 64 KiB to transposed rows, in \
+                 sizes that fill no buffer evenly.",
+                w([131, 129]),
+                line(2, rule([sizes(1, [126, 3])]).pad([0, 1], [1, 0])),
+            )
+            .to(line(2, rule([sizes(0, [2, 129])]).permute([1, 0]))),
+            case(
+                "payload-past-1-mib",
+                "Merges a shard of over 1 MiB, more than most copy \
+                 buffers, into a target of over 4 MiB.",
+                w([263_001]),
+                line(2, sizes(0, [262_990, 11])),
+            )
+            .to(line(1, rule([Replicate]).pad([800_000], [3]))),
         ],
-    ].concat()
+    ]
+    .concat()
 }

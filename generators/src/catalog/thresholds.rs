@@ -6,16 +6,14 @@ use super::ways::{both_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, boxes, chunk, flat, fused, line, mesh, rule, single, sizes, strided};
 use crate::quirks;
-use crate::recipe::{Recipe, Weight, case};
+use crate::recipe::{Heft, Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values::{Except, Noise, Repeat, Weights};
 use crate::views;
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [round_sizes(), layouts(), values(), copies()].concat();
-    let heavy = heavy
-        .into_iter()
-        .map(|recipe| recipe.weighing(Weight::Heavy));
+    let heavy = heavy.into_iter().map(|recipe| recipe.weighing(Heft::Heavy));
     heavy.chain(tiles()).collect()
 }
 
@@ -166,13 +164,18 @@ fn layouts() -> Vec<Recipe> {
         case(
             "broadcast-past-1-mib",
             "Reads 1.2 MB from one row that a stride of 0 repeats.",
-            [tensor("w", [100_003, 3]).holding(Repeat(vec![0x42c8_0001, 0x42ca_0003, 0x42cc_0005]))],
+            [tensor("w", [100_003, 3]).holding(Repeat(vec![
+                0x42c8_0001,
+                0x42ca_0003,
+                0x42cc_0005,
+            ]))],
             single(),
         )
         .with(|draft| quirks::view_source(draft, views::broadcast_view)),
         case(
             "one-element-inside-large",
-            "Merges a matrix of 1.2 MB, of which one element far from every edge is a box of its own.",
+            "Merges a matrix of 1.2 MB, of which one element far from \
+             every edge is a box of its own.",
             w([541, 557]),
             boxes(3).of_w([
                 (0, [0, 0], [211, 557]),
@@ -229,10 +232,16 @@ fn copies() -> Vec<Recipe> {
     ];
     let mixed = [tensor("w", [541, 279]).of(Dtype::Bfloat16).holding(Weights)];
     vec![
-        case("replicas-float32-matrix", "Has three replicas of 1.2 MB.", w([541, 557]), line(3, Replicate)),
+        case(
+            "replicas-float32-matrix",
+            "Has three replicas of 1.2 MB.",
+            w([541, 557]),
+            line(3, Replicate),
+        ),
         case(
             "replicas-padded-transposed",
-            "Has padded, transposed replicas of 300 KB in bfloat16, with an odd number of elements.",
+            "Has padded, transposed replicas of 300 KB in bfloat16, \
+             with an odd number of elements.",
             mixed,
             line(2, rule([Replicate]).pad([1, 0], [0, 2]).permute([1, 0])),
         )

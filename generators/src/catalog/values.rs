@@ -48,11 +48,60 @@ pub(super) fn dtypes() -> Vec<Recipe> {
         Dtype::Int64,
     ];
     recipes.extend([
-        case("dtypes-mixed-floats", "Has tensors of one shape in four float types.", one_of_each(&[Dtype::Bfloat16, Dtype::Float16, Dtype::Float32, Dtype::Float64], &[4]), line(2, chunk(0))),
-        case("dtypes-mixed-widths", "Has odd-sized tensors of every width, which are not stored in the order of their names.", one_of_each(&widths, &[5]), line(2, chunk(0))).to(line(2, crate::layout::sizes(0, [2, 3]))),
-        case("dtypes-padded", "Pads every width on both sides; the zero bytes are no zero in float8_e8m0fnu.", one_of_each(&[Dtype::Bool, Dtype::Float8E8m0fnu, Dtype::Float16, Dtype::Complex64], &[3]), line(2, rule([padded(0)]).pad([1], [0]))).to(line(2, rule([chunk(0)]).pad([2], [1]))),
-        case("dtypes-scalars", "Has a scalar of every width.", one_of_each(&[Dtype::Uint8, Dtype::Float16, Dtype::Int64, Dtype::Complex64], &[]), line(1, Replicate)),
-        case("special-values-resharded", "Reshards and pads special float32 values, which adding into zeros would change.", [tensor("w", [4, 5]).holding(Special)], line(2, padded(1))).to(line(3, padded(0))),
+        case(
+            "dtypes-mixed-floats",
+            "Has tensors of one shape in four float types.",
+            one_of_each(
+                &[
+                    Dtype::Bfloat16,
+                    Dtype::Float16,
+                    Dtype::Float32,
+                    Dtype::Float64,
+                ],
+                &[4],
+            ),
+            line(2, chunk(0)),
+        ),
+        case(
+            "dtypes-mixed-widths",
+            "Has odd-sized tensors of every width, which are not \
+             stored in the order of their names.",
+            one_of_each(&widths, &[5]),
+            line(2, chunk(0)),
+        )
+        .to(line(2, crate::layout::sizes(0, [2, 3]))),
+        case(
+            "dtypes-padded",
+            "Pads every width on both sides; the zero bytes are no zero in float8_e8m0fnu.",
+            one_of_each(
+                &[
+                    Dtype::Bool,
+                    Dtype::Float8E8m0fnu,
+                    Dtype::Float16,
+                    Dtype::Complex64,
+                ],
+                &[3],
+            ),
+            line(2, rule([padded(0)]).pad([1], [0])),
+        )
+        .to(line(2, rule([chunk(0)]).pad([2], [1]))),
+        case(
+            "dtypes-scalars",
+            "Has a scalar of every width.",
+            one_of_each(
+                &[Dtype::Uint8, Dtype::Float16, Dtype::Int64, Dtype::Complex64],
+                &[],
+            ),
+            line(1, Replicate),
+        ),
+        case(
+            "special-values-resharded",
+            "Reshards and pads special float32 values, which \
+             adding into zeros would change.",
+            [tensor("w", [4, 5]).holding(Special)],
+            line(2, padded(1)),
+        )
+        .to(line(3, padded(0))),
     ]);
     recipes
 }

@@ -42,7 +42,8 @@ pub(super) fn three_ways(
     layout: impl Into<Layout>,
     other: impl Into<Layout>,
 ) -> Vec<Recipe> {
-    let (layout, other) = (layout.into(), other.into());
+    let layout = layout.into();
+    let other = other.into();
     let description = format!(
         "Reshards {what}, from {} ranks to {}.",
         layout.world_size(),

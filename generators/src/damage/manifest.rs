@@ -704,7 +704,9 @@ fn view_past_the_end(draft: &mut Draft) -> Option<()> {
 
 fn stale_shard(draft: &mut Draft) -> Option<()> {
     let mut stale = draft.shards.get(&draft.shard(First)?)?.clone();
-    stale.values_mut().for_each(|stored| stored.bytes.reverse());
+    for stored in stale.values_mut() {
+        stored.bytes.reverse();
+    }
     draft
         .shards
         .insert("rank-00002.safetensors".to_owned(), stale);
@@ -730,11 +732,9 @@ fn retype_last(draft: &mut Draft, dtype: Dtype) -> Option<()> {
 }
 
 fn retie(draft: &mut Draft, group: fn(&Fragment) -> Option<String>) -> Option<()> {
-    draft
-        .case
-        .fragments
-        .iter_mut()
-        .for_each(|fragment| fragment.tie_group_id = group(fragment));
+    for fragment in &mut draft.case.fragments {
+        fragment.tie_group_id = group(fragment);
+    }
     Some(())
 }
 

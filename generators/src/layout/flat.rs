@@ -121,7 +121,7 @@ impl Flat {
     }
 
     /// Each tensor is cut and padded by itself.
-    fn partition_of_each<'a>(&self, tensors: &[&'a Tensor], rank: u64) -> Partition<'a> {
+    fn partition_of_each<'a>(&self, tensors: &[&'a Tensor], rank: u64) -> RankBuffer<'a> {
         let mut holdings = Vec::new();
         let mut len = 0;
         for &tensor in tensors {
@@ -133,7 +133,7 @@ impl Flat {
             });
             len += tensor.elements().div_ceil(self.world_size);
         }
-        Partition { holdings, len }
+        RankBuffer { holdings, len }
     }
 
     /// The tensors are joined, and the whole is cut.
@@ -142,7 +142,7 @@ impl Flat {
         group: &[Member],
         tensors: &[&'a Tensor],
         rank: u64,
-    ) -> Partition<'a> {
+    ) -> RankBuffer<'a> {
         let members = || tensors.iter().zip(group);
         let total: u64 = members()
             .map(|(tensor, member)| tensor.elements() + member.padding)
@@ -168,12 +168,12 @@ impl Flat {
         } else {
             share.min(total.saturating_sub(first))
         };
-        Partition { holdings, len }
+        RankBuffer { holdings, len }
     }
 }
 
 /// One rank's buffer of one group.
-struct Partition<'a> {
+struct RankBuffer<'a> {
     holdings: Vec<Holding<'a>>,
     len: u64,
 }
@@ -185,7 +185,7 @@ struct Holding<'a> {
     start: u64,
 }
 
-impl Partition<'_> {
+impl RankBuffer<'_> {
     fn pieces(&self, key: &str, rank: u64) -> Vec<Piece> {
         let piece = |tensor: &Tensor, region: &Region, offset: u64| Piece {
             payload_key: key.to_owned(),

@@ -16,13 +16,13 @@ const BEYOND_THE_END: Segment = Segment {
 
 /// What a rank holds of one axis of a tensor, in stored order.
 #[derive(Clone, Debug)]
-pub(super) struct Held {
+pub(super) struct HeldAxis {
     pub(super) segments: Vec<Segment>,
     /// Where it would start, for when it holds no data.
     pub(super) anchor: u64,
 }
 
-impl Held {
+impl HeldAxis {
     pub(super) fn whole(len: u64) -> Self {
         Self {
             segments: vec![Segment {
@@ -74,8 +74,8 @@ impl Held {
     }
 }
 
-pub(super) fn shape_of(share: &[Held]) -> Vec<u64> {
-    share.iter().map(Held::len).collect()
+pub(super) fn shape_of(share: &[HeldAxis]) -> Vec<u64> {
+    share.iter().map(HeldAxis::len).collect()
 }
 
 #[cfg(test)]
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_second_cut_takes_from_what_the_first_left_and_pads_past_its_end() {
-        let first = Held::whole(12).take(&[3..6, 9..12]);
+        let first = HeldAxis::whole(12).take(&[3..6, 9..12]);
         let second = first.take(&[2..4, 5..8]);
         let segments: Vec<_> = second.segments.iter().map(|s| (s.start, s.len)).collect();
         assert_eq!(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use reshardcheck_format::{Piece, unravel};
 use serde::Serialize;
 
-use super::held::Held;
+use super::held::HeldAxis;
 use super::pieces::{Side, aliases_of, on_rank};
 use super::placement::Placement;
 use super::rule::Rule;
@@ -115,7 +115,7 @@ impl Mesh {
     pub(super) fn cut(&self, tensors: &[Tensor], side: Side) -> Vec<Piece> {
         let mut stored: Vec<&Tensor> = tensors.iter().collect();
         stored.retain(|tensor| self.tensors[&tensor.name].alias_of.is_none());
-        let mut shares: Vec<Vec<Share>> = Vec::new();
+        let mut shares: Vec<Vec<TensorShare>> = Vec::new();
         let mut seams = vec![Seams::default(); stored.len()];
         for rank in 0..self.world_size() {
             let coordinates = self.coordinates(rank);
@@ -125,7 +125,7 @@ impl Mesh {
                     if side == Side::Source {
                         seams[number].add(&held);
                     }
-                    of_rank.push(Share {
+                    of_rank.push(TensorShare {
                         number,
                         tensor,
                         held,
@@ -151,7 +151,7 @@ impl Mesh {
         unravel(rank, &sizes)
     }
 
-    fn cut_rank(&self, rank: u64, shares: &[Share], seams: &[Seams]) -> Vec<Piece> {
+    fn cut_rank(&self, rank: u64, shares: &[TensorShare], seams: &[Seams]) -> Vec<Piece> {
         let by_name = shares
             .iter()
             .map(|share| (share.tensor.name.as_str(), &share.held[..]))
@@ -162,7 +162,7 @@ impl Mesh {
             .flat_map(|join| join.store(&by_name))
             .collect();
         let mut pieces = Vec::new();
-        for Share {
+        for TensorShare {
             number,
             tensor,
             held,
@@ -191,9 +191,13 @@ impl Mesh {
     }
 
     /// What the rank at `coordinates` holds of each axis, if it has the tensor at all.
-    fn held(&self, tensor: &Tensor, coordinates: &[u64]) -> Option<Vec<Held>> {
+    fn held(&self, tensor: &Tensor, coordinates: &[u64]) -> Option<Vec<HeldAxis>> {
         let rule = &self.tensors[&tensor.name];
-        let mut held: Vec<Held> = tensor.shape.iter().map(|&len| Held::whole(len)).collect();
+        let mut held: Vec<HeldAxis> = tensor
+            .shape
+            .iter()
+            .map(|&len| HeldAxis::whole(len))
+            .collect();
         for ((placement, axis), &index) in rule.placements.iter().zip(&self.axes).zip(coordinates) {
             if matches!(placement, Placement::Only { index: owner } if *owner != index) {
                 return None;
@@ -212,9 +216,9 @@ impl Mesh {
 }
 
 /// What one rank holds of one tensor.
-struct Share<'a> {
+struct TensorShare<'a> {
     /// Among the tensors that are stored.
     number: usize,
     tensor: &'a Tensor,
-    held: Vec<Held>,
+    held: Vec<HeldAxis>,
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use reshardcheck_format::{PaddingSemantic, Piece, row_major_strides, unravel};
 
-use super::held::{Held, Segment, shape_of};
+use super::held::{HeldAxis, Segment, shape_of};
 use super::pieces::with_padding;
 use super::storage::StoredShare;
 
 /// An unbroken range of a tensor's axis, and where it is along the rank's.
 #[derive(Clone, Copy)]
-struct Run {
+struct AxisRun {
     global: u64,
     local: u64,
     len: u64,
@@ -22,7 +22,7 @@ struct Run {
 pub(super) struct Seams(Vec<BTreeSet<u64>>);
 
 impl Seams {
-    pub(super) fn add(&mut self, share: &[Held]) {
+    pub(super) fn add(&mut self, share: &[HeldAxis]) {
         self.0.resize(share.len(), BTreeSet::new());
         for (seams, held) in self.0.iter_mut().zip(share) {
             for run in runs(held) {
@@ -31,13 +31,13 @@ impl Seams {
         }
     }
 
-    fn divide(&self, dim: usize, mut run: Run) -> Vec<Run> {
+    fn divide(&self, dim: usize, mut run: AxisRun) -> Vec<AxisRun> {
         let mut divided = Vec::new();
         if let Some(seams) = self.0.get(dim) {
             for &seam in seams.range(run.global + 1..run.global + run.len) {
                 let len = seam - run.global;
-                divided.push(Run { len, ..run });
-                run = Run {
+                divided.push(AxisRun { len, ..run });
+                run = AxisRun {
                     global: seam,
                     local: run.local + len,
                     len: run.len - len,
@@ -49,8 +49,8 @@ impl Seams {
     }
 }
 
-fn runs(held: &Held) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
+fn runs(held: &HeldAxis) -> Vec<AxisRun> {
+    let mut runs: Vec<AxisRun> = Vec::new();
     let mut local = 0;
     for &Segment { start, len } in &held.segments {
         if let Some(global) = start
@@ -62,7 +62,7 @@ fn runs(held: &Held) -> Vec<Run> {
                 {
                     last.len += len
                 }
-                _ => runs.push(Run { global, local, len }),
+                _ => runs.push(AxisRun { global, local, len }),
             }
         }
         local += len;
@@ -71,8 +71,8 @@ fn runs(held: &Held) -> Vec<Run> {
 }
 
 /// An axis that holds no data has one empty run, after any padding before it.
-fn runs_of_axis(held: &Held, dim: usize, seams: &Seams) -> Vec<Run> {
-    let mut divided: Vec<Run> = runs(held)
+fn runs_of_axis(held: &HeldAxis, dim: usize, seams: &Seams) -> Vec<AxisRun> {
+    let mut divided: Vec<AxisRun> = runs(held)
         .into_iter()
         .flat_map(|run| seams.divide(dim, run))
         .collect();
@@ -81,7 +81,7 @@ fn runs_of_axis(held: &Held, dim: usize, seams: &Seams) -> Vec<Run> {
             [before, _, ..] => before.len,
             _ => 0,
         };
-        divided.push(Run {
+        divided.push(AxisRun {
             global: held.anchor,
             local,
             len: 0,
@@ -98,7 +98,7 @@ pub(super) fn pieces_of(
     semantic: PaddingSemantic,
 ) -> Vec<Piece> {
     let axes = stored.share.iter().enumerate();
-    let per_axis: Vec<Vec<Run>> = axes
+    let per_axis: Vec<Vec<AxisRun>> = axes
         .map(|(dim, held)| runs_of_axis(held, dim, seams))
         .collect();
     let counts: Vec<u64> = per_axis.iter().map(|runs| runs.len() as u64).collect();
@@ -106,8 +106,8 @@ pub(super) fn pieces_of(
     let mut pieces = Vec::new();
     for number in 0..total {
         let choice = unravel(number, &counts).into_iter().zip(&per_axis);
-        let chosen: Vec<Run> = choice.map(|(at, runs)| runs[at as usize]).collect();
-        let each = |field: fn(&Run) -> u64| Vec::from_iter(chosen.iter().map(field));
+        let chosen: Vec<AxisRun> = choice.map(|(at, runs)| runs[at as usize]).collect();
+        let each = |field: fn(&AxisRun) -> u64| Vec::from_iter(chosen.iter().map(field));
         let mut piece = whole
             .clone()
             .with_box(&each(|run| run.global), &each(|run| run.len));

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use reshardcheck_format::{View, row_major_strides};
 use serde::Serialize;
 
-use super::held::{Held, shape_of};
+use super::held::{HeldAxis, shape_of};
 use super::rule::Rule;
 
 /// What a rank holds of a tensor, and where that is within a payload.
 pub(super) struct StoredShare {
-    pub(super) share: Vec<Held>,
+    pub(super) share: Vec<HeldAxis>,
     pub(super) key: String,
     pub(super) view: View,
 }
@@ -27,7 +27,10 @@ pub(super) struct Join {
 
 impl Join {
     /// Stores those of its tensors that a rank has shares of.
-    pub(super) fn store(&self, shares: &BTreeMap<&str, &[Held]>) -> BTreeMap<&str, StoredShare> {
+    pub(super) fn store(
+        &self,
+        shares: &BTreeMap<&str, &[HeldAxis]>,
+    ) -> BTreeMap<&str, StoredShare> {
         let names = self.tensors.iter().map(String::as_str);
         let members: Vec<&str> = names.filter(|name| shares.contains_key(name)).collect();
         let shapes: Vec<Vec<u64>> = members.iter().map(|name| shape_of(shares[name])).collect();
@@ -57,7 +60,7 @@ impl Join {
 }
 
 /// Stores a share that is in no join.
-pub(super) fn store_alone(rule: &Rule, name: &str, share: &[Held]) -> Vec<StoredShare> {
+pub(super) fn store_alone(rule: &Rule, name: &str, share: &[HeldAxis]) -> Vec<StoredShare> {
     let shape = shape_of(share);
     if let Some(key) = &rule.unstack {
         return (0..shape[0])
@@ -85,7 +88,7 @@ pub(super) fn store_alone(rule: &Rule, name: &str, share: &[Held]) -> Vec<Stored
 }
 
 /// One index of the first axis, as a payload without that axis.
-fn slice(share: &[Held], key: &str, index: u64) -> StoredShare {
+fn slice(share: &[HeldAxis], key: &str, index: u64) -> StoredShare {
     let shape = shape_of(share);
     let mut share = share.to_vec();
     share[0] = share[0].take(std::slice::from_ref(&(index..index + 1)));

@@ -43,7 +43,7 @@ pub(crate) struct Update<'a> {
     pub(crate) spared: Vec<PathBuf>,
 }
 
-struct Move {
+struct Renaming {
     from: PathBuf,
     to: PathBuf,
 }
@@ -104,7 +104,7 @@ impl<'a> Update<'a> {
         }
         let scratch = Scratch::new_in(self.root, TEMPORARY_PREFIX)?;
         let moves = self.stage_cases(scratch.path()).map_err(failed)?;
-        let index = Move {
+        let index = Renaming {
             from: scratch.path().join(INDEX_FILE),
             to: self.root.join(INDEX_FILE),
         };
@@ -112,13 +112,13 @@ impl<'a> Update<'a> {
             .stage(&to_canonical_json(&self.generated.index))
             .map_err(failed)?;
         scratch.publish(|_| {
-            moves.iter().try_for_each(Move::make)?;
+            moves.iter().try_for_each(Renaming::make)?;
             self.remove_obsolete()?;
             index.make()
         })
     }
 
-    fn stage_cases(&self, scratch: &Path) -> io::Result<Vec<Move>> {
+    fn stage_cases(&self, scratch: &Path) -> io::Result<Vec<Renaming>> {
         let mut moves = Vec::new();
         for (case, recipe) in self
             .generated
@@ -127,7 +127,7 @@ impl<'a> Update<'a> {
             .iter()
             .zip(&self.generated.recipes)
         {
-            let folder = Move {
+            let folder = Renaming {
                 from: scratch.join(&case.id),
                 to: self.root.join(&case.path),
             };
@@ -138,7 +138,7 @@ impl<'a> Update<'a> {
             fs::create_dir(&folder.from)?;
             let mut files = Vec::new();
             for (name, bytes) in files_of(recipe).iter().filter(|(name, _)| is_stale(name)) {
-                let file = Move {
+                let file = Renaming {
                     from: folder.from.join(name),
                     to: folder.to.join(name),
                 };
@@ -164,7 +164,7 @@ impl<'a> Update<'a> {
     }
 }
 
-impl Move {
+impl Renaming {
     fn stage(&self, bytes: &[u8]) -> io::Result<()> {
         fs::write(&self.from, bytes)?;
         prepare_replacement(&self.from, &self.to)

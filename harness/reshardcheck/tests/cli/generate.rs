@@ -1,5 +1,12 @@
 //! `generate`: reproducible, and careful with what it did not write.
 
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use reshardcheck_format::Dtype;
+use reshardcheck_format::tensor_file::Header;
+use serde_json::json;
+
 use crate::{Desk, repository};
 
 const CASE: &str = "out/cuts/chunk-even-merge";
@@ -49,9 +56,12 @@ fn drift_is_named_and_only_our_own_files_are_replaced() {
             .find(|case| case["id"] == "scalar")
             .unwrap()
             .clone();
-        (retired["id"], retired["path"]) = ("retired".into(), "old/retired".into());
+        retired["id"] = "retired".into();
+        retired["path"] = "old/retired".into();
         cases.push(retired);
     });
+    let edited = desk.path(&format!("{CASE}/case.json"));
+    fs::set_permissions(&edited, fs::Permissions::from_mode(0o600)).unwrap();
     desk.sh("rc generate out --force && rc generate out --check")
         .exits(0);
     assert_eq!(
@@ -61,6 +71,7 @@ fn drift_is_named_and_only_our_own_files_are_replaced() {
         ),
         (vec!["mine.txt".to_owned()], "mine".to_owned())
     );
+    assert_eq!(edited.metadata().unwrap().mode() & 0o777, 0o600);
     assert!(!desk.path("out/.reshardcheck-tmp-left").exists());
 }
 
@@ -75,4 +86,87 @@ fn an_index_that_is_not_ours_is_left_alone() {
             .complains("not an index");
         assert_eq!(desk.read("out/index.json"), index);
     }
+}
+
+/// A model of zeros in `model/`: 32 layers of 96 x 64, and an embedding of 1,001 rows.
+fn desk_with_a_model() -> Desk {
+    let names: Vec<String> = (0..32)
+        .map(|layer| format!("layers.{layer}.weight"))
+        .collect();
+    let mut tensors = vec![("embed", Dtype::Bfloat16, &[1001, 64][..])];
+    tensors.extend(
+        names
+            .iter()
+            .map(|name| (name.as_str(), Dtype::Float32, &[96, 64][..])),
+    );
+    let (header, mut bytes) = Header::plan(tensors).unwrap();
+    bytes.resize(header.file_len as usize, 0);
+    let desk = Desk::new();
+    desk.write("model/model.safetensors", bytes);
+    desk
+}
+
+#[test]
+fn a_case_never_lands_in_its_input_and_fills_the_current_folder_without_replacing_it() {
+    let desk = desk_with_a_model();
+    for inside in ["x", "new/../x", "../model/a/b"] {
+        desk.sh(&format!("cd model && rc generate {inside} --from ."))
+            .exits(2)
+            .complains("inside the checkpoint");
+    }
+    assert_eq!(desk.names("model"), ["model.safetensors"]);
+    desk.sh("rc generate . --from model")
+        .exits(2)
+        .complains("in the way");
+
+    desk.sh("mkdir -m 700 here && cd here && rc generate . --from ../model --source tp=2 && rc run --cases .").exits(0);
+    assert_eq!(desk.path("here").metadata().unwrap().mode() & 0o777, 0o700);
+    assert_eq!(desk.json("here/case.json")["case_id"], "here");
+    assert_eq!(desk.names("here").len(), 4);
+}
+
+#[test]
+fn the_checkpoints_own_sharding_is_the_source_and_shrinks_with_its_remainders() {
+    let desk = desk_with_a_model();
+    desk.sh("rc generate sharded --from model --source tp=4 --cut 'layers*=1' --synthetic")
+        .exits(0);
+    desk.sh("rc generate same --from sharded && rc run --cases same && rc diff sharded same")
+        .exits(0);
+    let regions = |case: &str, tensor: &str| {
+        let mut fragments = desk.json(&format!("{case}/case.json"))["fragments"]
+            .as_array()
+            .unwrap()
+            .clone();
+        fragments.retain(|fragment| fragment["fqn"] == tensor);
+        json!(Vec::from_iter(
+            fragments.iter().map(|fragment| &fragment["element_extent"])
+        ))
+    };
+    assert_eq!(regions("same", "embed"), regions("sharded", "embed"));
+    assert_eq!(regions("same", "layers.7.weight"), json!(vec![[96, 16]; 4]));
+
+    desk.sh("rc generate small --from sharded --shrink && rc run --cases small")
+        .exits(0)
+        .prints("5 tensors");
+    assert_eq!(
+        regions("small", "embed"),
+        json!([[3, 2], [3, 2], [3, 2], [0, 2]])
+    );
+    assert_eq!(regions("small", "layers.10.weight"), json!(vec![[3, 2]; 4]));
+}
+
+#[test]
+fn tensors_are_chosen_and_renamed_as_for_diff() {
+    let desk = desk_with_a_model();
+    desk.sh("rc generate some --from model --rename '^layers=blocks' --filter 'blocks.3*' --exclude '*.30.*'").exits(0);
+    let case = desk.json("some/case.json");
+    let oracles = case["oracles"].as_array().unwrap().iter();
+    let names: Vec<_> = oracles.map(|oracle| &oracle["logical_tensor_id"]).collect();
+    assert_eq!(names, ["blocks.3.weight", "blocks.31.weight"]);
+    desk.sh("rc generate none --from model --filter typo")
+        .exits(2);
+    desk.sh("rc generate none --filter embed")
+        .exits(2)
+        .complains("--from");
+    assert!(!desk.path("none").exists());
 }

@@ -1,11 +1,12 @@
 //! The `large` suite. `cargo test -- --ignored large::` runs it.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Limits, parse_job};
+use reshardcheck_format::{CaseFile, JobFile, Limits, Piece};
 use reshardcheck_generators::large_catalog;
 use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::report::{Identity, Verdict};
@@ -14,51 +15,40 @@ use reshardcheck_support::Scratch;
 
 use crate::{Desk, repository};
 
+/// Where a shard of whole rows lies in the bytes of its tensor.
+fn byte_range(piece: &Piece) -> Range<u64> {
+    let row = piece.global_shape[1..].iter().product::<u64>() * piece.dtype.width() as u64;
+    piece.element_offset[0] * row..piece.region().end(0) * row
+}
+
 /// Copies plain row shards to plain row shards, passing each file position through `narrow`.
 fn copy_rows(source: &Path, output: &Path, narrow: fn(u64) -> u64) -> Answer {
-    let job = parse_job(
-        &fs::read_to_string(source.join("job.json")).unwrap(),
-        Limits::default(),
-    )
-    .unwrap()
-    .0;
+    let job = JobFile::read(source, Limits::default()).unwrap().job;
     for (name, payloads) in job.target.by_payload() {
-        let (header, bytes) = Header::plan(
-            payloads
-                .iter()
-                .map(|(&key, pieces)| (key, pieces[0].dtype, pieces[0].payload_shape())),
-        )
-        .unwrap();
+        let tensors = payloads
+            .iter()
+            .map(|(&key, pieces)| (key, pieces[0].dtype, pieces[0].payload_shape()));
+        let (header, bytes) = Header::plan(tensors).unwrap();
         let file = File::create_new(output.join(name)).unwrap();
         file.write_all_at(&bytes, 0).unwrap();
-        for (to, from) in payloads.values().flatten().flat_map(|to| {
-            job.fragments
-                .iter()
-                .map(move |fragment| (*to, &fragment.piece))
-        }) {
-            let row = to.global_shape[1..].iter().product::<u64>() * to.dtype.width() as u64;
-            let [wanted, held] = [to, from].map(|piece| {
-                piece.element_offset[0] * row
-                    ..(piece.element_offset[0] + piece.element_extent[0]) * row
-            });
-            let (shard, end) = (source.join(&from.payload_file), wanted.end.min(held.end));
-            let (start, shard) = (
-                Header::read(&shard).unwrap().entries[&from.payload_key].start,
-                File::open(shard).unwrap(),
-            );
-            for at in (wanted.start.max(held.start)..end)
-                .step_by(1 << 20)
-                .filter(|_| to.logical_tensor_id == from.logical_tensor_id)
-            {
-                let mut part = vec![0; (end - at).min(1 << 20) as usize];
-                shard
-                    .read_exact_at(&mut part, narrow(start + at - held.start))
-                    .unwrap();
-                file.write_all_at(
-                    &part,
-                    header.entries[&to.payload_key].start + at - wanted.start,
-                )
-                .unwrap();
+        for to in payloads.values().flatten() {
+            let to_start = header.entries[&to.payload_key].start;
+            let wanted = byte_range(to);
+            let sources = job.fragments.iter().map(|fragment| &fragment.piece);
+            for from in sources.filter(|from| from.logical_tensor_id == to.logical_tensor_id) {
+                let path = source.join(&from.payload_file);
+                let from_start = Header::read(&path).unwrap().entries[&from.payload_key].start;
+                let shard = File::open(path).unwrap();
+                let held = byte_range(from);
+                let end = wanted.end.min(held.end);
+                for at in (wanted.start.max(held.start)..end).step_by(1 << 20) {
+                    let mut part = vec![0; (end - at).min(1 << 20) as usize];
+                    shard
+                        .read_exact_at(&mut part, narrow(from_start + at - held.start))
+                        .unwrap();
+                    file.write_all_at(&part, to_start + at - wanted.start)
+                        .unwrap();
+                }
             }
         }
     }
@@ -67,27 +57,21 @@ fn copy_rows(source: &Path, output: &Path, narrow: fn(u64) -> u64) -> Answer {
 
 fn verdict(folder: &Path, narrow: fn(u64) -> u64) -> Verdict {
     let text = fs::read_to_string(folder.join("case.json")).unwrap();
-    let case = TestCase::in_folder(
-        folder,
-        reshardcheck_format::CaseFile::parse(&text, Limits::default()).unwrap(),
-    )
-    .unwrap();
-    let driver = InProcess::new(
-        Identity {
-            name: "rows".into(),
-            version: "1".into(),
-        },
-        move |source, output| copy_rows(source, output, narrow),
-    );
-    Runner::new(
+    let file = CaseFile::parse(&text, Limits::default()).unwrap();
+    let case = TestCase::in_folder(folder, file).unwrap();
+    let identity = Identity {
+        name: "rows".into(),
+        version: "1".into(),
+    };
+    let driver = InProcess::new(identity, move |source, output| {
+        copy_rows(source, output, narrow)
+    });
+    let runner = Runner::new(
         Box::new(driver),
         Scratch::private(None).unwrap(),
         Options::default(),
-    )
-    .run(&case)
-    .unwrap()
-    .report
-    .verdict
+    );
+    runner.run(&case).unwrap().verdict()
 }
 
 #[test]

@@ -1,25 +1,37 @@
-//! Every faulty backend against every case.
+//! Every faulty backend against the cases of the default run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::LazyLock;
 
 use rayon::prelude::*;
 use reshardcheck_format::Suite;
-use reshardcheck_generators::{QUICK, catalog};
+use reshardcheck_generators::{QUICK, Recipe, catalog};
 use reshardcheck_runner::report::{CaseReport, Verdict};
 use reshardcheck_runner::{TestCase, stage_job};
 use reshardcheck_support::Scratch;
 
-use crate::model::{Output, SOUND, Work};
-use crate::{all_faults, build, reported, runner};
+use crate::faults::all_faults;
+use crate::flaw::Fault;
+use crate::model::SOUND;
+use crate::running::{case_named, made, runner};
+use crate::work::{Output, Work};
 
-const QUICK_CASES: usize = 48;
-/// `--quick` also serves converters of real formats, and only these kinds of case can be staged as ZeRO.
+/// The limits of a small case, which every fault meets.
+const MOST_ELEMENTS: u64 = 1500;
+const MOST_FRAGMENTS: usize = 101;
+
+const QUICK_CASES: usize = 56;
+/// For converters of ZeRO checkpoints, which can be staged from few cases, and for sizes that no small case has.
 const QUICK_ALWAYS: &[&str] = &[
+    "bad-extra-shard",
     "bad-missing-middle-zero3",
+    "bad-replica-last-bit-large",
+    "payload-past-1-mib",
+    "tile-33-merge",
     "zero2-merge",
     "zero2-tied",
+    "zero3-eleven-ranks",
     "zero3-frozen-and-buffer",
     "zero3-merge",
 ];
@@ -30,55 +42,79 @@ pub(crate) struct Trial {
     sound: Option<Output>,
 }
 
-/// Smallest first. The model parses no manifests, so of that suite it gets only the stale shard.
+static CATALOG: LazyLock<Vec<Recipe>> = LazyLock::new(catalog);
+
+fn is_default(suite: Suite) -> bool {
+    matches!(suite, Suite::Exact | Suite::Refuse)
+}
+
+/// The small cases of the default run, smallest first.
 pub(crate) static TRIALS: LazyLock<Vec<Trial>> = LazyLock::new(|| {
-    let (recipes, scratch) = (catalog(), Scratch::private(None).unwrap());
-    let trial = |recipe| {
-        let case = build(recipe, &recipes).unwrap();
-        stage_job(&case, &scratch.path().join(case.id())).unwrap();
-        let work = Work::load(&scratch.path().join(case.id()));
-        Trial {
-            case,
-            sound: SOUND.reshard(work.clone()),
-            work,
+    let scratch = Scratch::private(None).unwrap();
+    let mut trials = Vec::new();
+    for recipe in CATALOG.iter() {
+        if is_default(recipe.suite()) && !recipe.is_heavy() && recipe.elements() <= MOST_ELEMENTS {
+            trials.extend(trial(made(recipe, &CATALOG).unwrap(), &scratch));
         }
-    };
-    let mut trials: Vec<Trial> = recipes
-        .iter()
-        .filter(|recipe| recipe.suite() != Suite::Manifest || recipe.id == "bad-extra-shard")
-        .map(trial)
-        .collect();
-    trials.sort_by_key(|trial| (trial.case.elements(), trial.case.case.fragments.len()));
+    }
+    trials.sort_by_key(|trial| (trial.case.elements(), trial.work.source.len()));
     trials
 });
 
+fn trial(case: TestCase, scratch: &Scratch) -> Option<Trial> {
+    let folder = scratch.path().join(case.id());
+    stage_job(&case, &folder).unwrap();
+    let work = Work::load(&folder);
+    if work.source.len().max(work.target.len()) > MOST_FRAGMENTS {
+        return None;
+    }
+    let sound = SOUND.reshard(work.clone());
+    Some(Trial { case, work, sound })
+}
+
 /// Each fault's failures, as the runner judged them.
-pub(crate) static FAILURES: LazyLock<Vec<(&str, Vec<CaseReport>)>> = LazyLock::new(|| {
-    let (faults, trials) = (all_faults().collect::<Vec<_>>(), &*TRIALS);
-    let failures = |&&(name, model): &&(&'static str, _)| {
-        // Where a fault changes nothing, the verdict is the sound model's, which another test holds to a pass.
-        let (model, runner): (crate::model::Model, _) = (model, runner(model));
-        let changed = trials
-            .iter()
-            .filter(|trial| model.reshard(trial.work.clone()) != trial.sound);
-        (
-            name,
-            changed
-                .map(|trial| runner.run(&trial.case).unwrap().report)
-                .collect(),
-        )
-    };
+pub(crate) static FAILURES: LazyLock<BTreeMap<String, Vec<CaseReport>>> = LazyLock::new(|| {
+    LazyLock::force(&TRIALS);
+    let faults: Vec<&Fault> = all_faults().collect();
+    let named_failures = |fault: &&Fault| (fault.name.to_owned(), failures(fault));
     // A pool of its own: the global one must stay free for the parser, which the runs call into.
-    rayon::ThreadPoolBuilder::new()
-        .build()
-        .unwrap()
-        .install(|| faults.par_iter().with_max_len(1).map(failures).collect())
+    let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
+    pool.install(|| {
+        faults
+            .par_iter()
+            .with_max_len(1)
+            .map(named_failures)
+            .collect()
+    })
 });
 
+fn failures(fault: &Fault) -> Vec<CaseReport> {
+    let runner = runner(fault.model);
+    let mut reports = Vec::new();
+    for trial in TRIALS.iter() {
+        // Where a fault changes nothing, the verdict is the sound model's, which another test holds to a pass.
+        if fault.model.reshard(trial.work.clone()) != trial.sound {
+            reports.push(runner.run(&trial.case).unwrap().report);
+        }
+    }
+    if let Some(id) = fault.witness {
+        reports.push(runner.run(&case_named(id, &CATALOG)).unwrap().report);
+    }
+    reports
+}
+
+/// The ids of the cases of the default run that catch it.
+fn catchers(fault: &Fault) -> Vec<&'static str> {
+    let failures = FAILURES[fault.name]
+        .iter()
+        .filter(|failure| is_default(failure.suite));
+    failures.map(|failure| failure.id.as_str()).collect()
+}
+
 #[test]
-fn the_sound_model_passes_every_case() {
+fn the_sound_model_passes_the_cases_that_catch_the_faulty_ones() {
     let runner = runner(SOUND);
-    for Trial { case, .. } in TRIALS.iter() {
+    let passes = |case: &TestCase| {
         let report = runner.run(case).unwrap().report;
         assert_eq!(
             report.verdict,
@@ -87,109 +123,136 @@ fn the_sound_model_passes_every_case() {
             report.id,
             report.message
         );
+    };
+    for trial in TRIALS.iter() {
+        passes(&trial.case);
+    }
+    for id in all_faults().filter_map(|fault| fault.witness) {
+        passes(&case_named(id, &CATALOG));
     }
 }
 
 #[test]
-fn no_faulty_backend_survives_and_each_passes_simple_cases() {
-    assert_eq!(reported::FAULTS.len(), 40);
-    let valid = TRIALS
+fn the_default_run_catches_every_faulty_backend_but_the_one_that_reads_a_stray_file() {
+    let survivors = all_faults().filter(|fault| catchers(fault).is_empty());
+    let survivors: Vec<&str> = survivors.map(|fault| fault.name).collect();
+    assert_eq!(survivors, ["stale-files-globbed"]);
+}
+
+#[test]
+fn every_changed_answer_fails_and_each_faulty_backend_passes_simple_cases() {
+    let sound_cases = TRIALS
         .iter()
-        .filter(|trial| trial.case.suite == Suite::Exact)
+        .filter(|trial| !trial.case.is_damaged())
         .count();
-    let survivors: Vec<_> = FAILURES
-        .iter()
-        .filter(|(_, failures)| failures.is_empty())
-        .map(|fault| fault.0)
-        .collect();
-    assert!(survivors.is_empty(), "these survive: {survivors:?}");
     for (name, failures) in FAILURES.iter() {
-        for failure in failures {
-            let is_caught = matches!(
-                failure.verdict,
-                Verdict::Wrong | Verdict::Accepted | Verdict::Refused
-            );
-            assert!(
-                is_caught,
-                "{name} changed its answer to {}, and the verdict is {}: {}",
-                failure.id, failure.verdict, failure.message
-            );
+        for CaseReport {
+            id,
+            verdict,
+            message,
+            ..
+        } in failures
+        {
+            let is_caught = verdict.fails() && *verdict != Verdict::Crashed;
+            assert!(is_caught, "{name} on {id} is {verdict}: {message}");
         }
-        let passed = valid
-            - failures
-                .iter()
-                .filter(|failure| failure.suite == Suite::Exact)
-                .count();
+        let failed = failures
+            .iter()
+            .filter(|failure| failure.suite == Suite::Exact)
+            .count();
         assert!(
-            passed >= 20,
-            "{name} passes only {passed} valid cases, so it is no plausible resharder"
+            failed + 20 <= sound_cases,
+            "{name} fails {failed} sound cases, so it is no plausible resharder"
         );
     }
 }
 
-#[test]
-fn the_snapshot_says_which_cases_catch_which_fault() {
-    let mut table = String::new();
-    for (name, failures) in FAILURES.iter() {
-        let ids: Vec<&str> = failures.iter().map(|failure| &*failure.id).collect();
-        let quick = if ids.iter().any(|id| QUICK.contains(id)) {
-            ""
-        } else {
-            ", none in --quick"
-        };
-        let more = if ids.len() > 12 { ", ..." } else { "" };
-        writeln!(
-            table,
-            "{name}: caught by {}{quick}\n    {}{more}",
-            ids.len(),
-            ids[..ids.len().min(12)].join(", ")
-        )
-        .unwrap();
-    }
-    let caught = FAILURES
+fn is_caught_by_quick(fault: &Fault) -> bool {
+    catchers(fault).iter().any(|id| QUICK.contains(id))
+}
+
+fn summary(kind: &str, faults: &[&Fault]) -> String {
+    let by_default = faults
         .iter()
-        .filter(|(_, failures)| failures.iter().any(|failure| QUICK.contains(&&*failure.id)))
+        .filter(|fault| !catchers(fault).is_empty())
         .count();
-    let heading = format!(
-        "{} faulty backends, {caught} of them caught by --quick. The smallest cases come first.",
-        FAILURES.len()
-    );
-    insta::with_settings!({snapshot_path => "../../../../reports", prepend_module_to_snapshot => false, omit_expression => true}, {
-        insta::assert_snapshot!("faulty-backends", format!("{heading}\n\n{table}"));
-    });
+    let by_quick = faults
+        .iter()
+        .filter(|fault| is_caught_by_quick(fault))
+        .count();
+    format!(
+        "{} {kind}: the default run catches {by_default}, and --quick {by_quick}.\n",
+        faults.len()
+    )
 }
 
 #[test]
-fn quick_is_the_greedy_cover_and_catches_every_reported_kind() {
-    let catchers: Vec<BTreeSet<&str>> = FAILURES
-        .iter()
-        .map(|(_, failures)| failures.iter().map(|failure| &*failure.id).collect())
+fn the_snapshot_says_which_cases_catch_which_fault() {
+    let all: Vec<&Fault> = all_faults().collect();
+    let reported: Vec<&Fault> = all_faults()
+        .filter(|fault| fault.report.is_some())
         .collect();
-    let mut chosen: BTreeSet<&str> = QUICK_ALWAYS.iter().copied().collect();
-    while chosen.len() < QUICK_CASES {
-        // A reported kind counts for more than one of our own, and of equals the smaller case wins.
-        let open: Vec<_> = catchers
+    let mut text =
+        summary("faulty backends", &all) + &summary("of them have a public report", &reported);
+    text.push_str("Each meets every small case, and a large one only where it names it. The smallest come first.\n\n");
+    for fault in all {
+        let ids: Vec<&str> = FAILURES[fault.name]
             .iter()
-            .enumerate()
-            .filter(|(_, ids)| ids.is_disjoint(&chosen))
+            .map(|failure| &*failure.id)
             .collect();
-        let gain = |id: &&str| {
-            open.iter()
-                .filter(|(_, ids)| ids.contains(id))
-                .map(|&(at, _)| if at < reported::FAULTS.len() { 5 } else { 1 })
-                .sum::<u32>()
+        let note = match catchers(fault)[..] {
+            [] => ", only with --suite manifest",
+            _ if is_caught_by_quick(fault) => "",
+            _ => ", none in --quick",
         };
-        let ids = TRIALS.iter().rev().map(|trial| trial.case.id());
-        chosen.extend(ids.filter(|id| !chosen.contains(id)).max_by_key(gain));
+        writeln!(text, "{}: caught by {}{note}", fault.name, ids.len()).unwrap();
+        if let Some(link) = fault.report {
+            writeln!(text, "    {link}").unwrap();
+        }
+        let more = if ids.len() > 12 { ", ..." } else { "" };
+        writeln!(text, "    {}{more}", ids[..ids.len().min(12)].join(", ")).unwrap();
     }
-    assert!(
-        catchers[..reported::FAULTS.len()]
-            .iter()
-            .all(|ids| !ids.is_disjoint(&chosen))
-    );
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path("../../../../reports");
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    settings.bind(|| insta::assert_snapshot!("faulty-backends", text));
+}
+
+/// What each case would add to the chosen ones. A reported kind counts for more than one of our own.
+fn gains(chosen: &BTreeSet<&str>) -> BTreeMap<&'static str, u32> {
+    let mut gains = BTreeMap::new();
+    for fault in all_faults() {
+        let ids = catchers(fault);
+        if !ids.iter().any(|id| chosen.contains(id)) {
+            for id in ids {
+                *gains.entry(id).or_default() += if fault.report.is_some() { 5 } else { 1 };
+            }
+        }
+    }
+    gains
+}
+
+#[test]
+fn quick_is_the_greedy_cover_and_catches_the_reported_kinds_that_the_default_run_does() {
+    let mut chosen: BTreeSet<&str> = QUICK_ALWAYS.iter().copied().collect();
+    for _ in chosen.len()..QUICK_CASES {
+        let gains = gains(&chosen);
+        // Of equals, the last wins, which is the smallest.
+        let ids = TRIALS.iter().rev().map(|trial| trial.case.id());
+        chosen.extend(ids.max_by_key(|id| gains.get(id)));
+    }
     assert!(
         chosen.iter().eq(QUICK),
         "QUICK in the catalog should be {:?}",
         Vec::from_iter(&chosen)
     );
+    for fault in all_faults().filter(|fault| fault.report.is_some()) {
+        assert_eq!(
+            is_caught_by_quick(fault),
+            !catchers(fault).is_empty(),
+            "{}",
+            fault.name
+        );
+    }
 }

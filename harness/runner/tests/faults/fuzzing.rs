@@ -4,39 +4,55 @@ use reshardcheck_generators::{Draws, Sketch};
 use reshardcheck_runner::TestCase;
 use reshardcheck_runner::report::Verdict;
 
+use crate::faults::fault;
 use crate::model::SOUND;
-use crate::{build, fault, runner};
+use crate::running::{made, runner};
 
+/// `None` if its damage has nothing to act on, or it is too large for the element-by-element model.
 fn case_of(sketch: &Sketch) -> Option<TestCase> {
     let recipes = sketch.recipes("fuzz", "");
-    build(&recipes[0], &recipes)
+    if recipes[0].elements() > 20_000 {
+        return None;
+    }
+    made(&recipes[0], &recipes)
 }
 
 #[test]
 fn the_sound_model_passes_random_cases() {
     let runner = runner(SOUND);
-    for (draw, case) in Draws::new(1, 0.4)
-        .filter_map(|draw| case_of(&draw.sketch()).map(|case| (draw, case)))
-        .take(600)
-    {
-        let report = runner.run(&case).unwrap().report;
-        assert_eq!(
-            report.verdict,
-            Verdict::Pass,
-            "{}: {:?}",
-            report.message,
-            draw.sketch()
-        );
+    for sketch in Draws::new(1, 0.4).take(800).map(|draw| draw.sketch()) {
+        if let Some(case) = case_of(&sketch) {
+            let report = runner.run(&case).unwrap().report;
+            assert_eq!(
+                report.verdict,
+                Verdict::Pass,
+                "{}: {sketch:?}",
+                report.message
+            );
+        }
     }
 }
 
+/// The elements of the case that a failure among the first 2,000 shrinks to.
+fn shrunk_elements(name: &str) -> u64 {
+    let runner = runner(fault(name));
+    let verdict = |sketch: &Sketch| Some(runner.run(&case_of(sketch)?).unwrap().verdict());
+    let judged = Draws::new(0, 0.4).filter_map(|draw| Some((verdict(&draw.sketch())?, draw)));
+    let failure = judged.take(2000).find(|(verdict, _)| verdict.fails());
+    let (found, draw) = failure.unwrap_or_else(|| panic!("{name} was not found"));
+    let smallest = draw.shrink(4000, |sketch| verdict(sketch) == Some(found));
+    assert_eq!(verdict(&smallest), Some(found));
+    case_of(&smallest).unwrap().elements()
+}
+
 #[test]
-fn faults_in_padding_views_and_replicas_shrink_to_16_elements_within_2000_cases() {
+fn faults_in_padding_views_replicas_and_fused_parts_shrink_to_16_elements() {
     for name in [
         "padding-kept",
         "padding-before-ignored",
         "padding-on-first-axis-only",
         "padding-inside-view-ignored",
+        "padding-between-parts-ignored",
         "padded-size-as-source-stride",
         "target-padding-uninitialised",
         "flat-offset-ignores-padding",
@@ -49,20 +65,17 @@ fn faults_in_padding_views_and_replicas_shrink_to_16_elements_within_2000_cases(
         "only-two-replicas-compared",
         "replicas-compared-as-numbers",
         "target-replicas-written-once",
+        "many-parts-concatenated",
+        "repeated-box-first-slot-only",
+        "payload-start-rounded-down",
     ] {
-        let runner = runner(fault(name));
-        let verdict = |sketch: &Sketch| Some(runner.run(&case_of(sketch)?).unwrap().report.verdict);
-        let mut judged = Draws::new(0, 0.4)
-            .filter_map(|draw| Some((verdict(&draw.sketch())?, draw)))
-            .take(2000);
-        let (found, draw) = judged
-            .find(|(verdict, _)| verdict.fails())
-            .unwrap_or_else(|| panic!("{name} was not found"));
-        let smallest = draw.shrink(4000, |sketch| verdict(sketch) == Some(found));
-        assert_eq!(verdict(&smallest), Some(found));
-        assert!(
-            case_of(&smallest).unwrap().elements() <= 16,
-            "{name}: {smallest:?}"
-        );
+        let elements = shrunk_elements(name);
+        assert!(elements <= 16, "{name} shrinks to {elements} elements");
     }
+}
+
+#[test]
+fn faults_at_a_threshold_shrink_to_just_past_it() {
+    assert!((257..600).contains(&shrunk_elements("offsets-in-8-bits")));
+    assert!((33..200).contains(&shrunk_elements("tile-of-32-tail-dropped")));
 }

@@ -1,0 +1,20 @@
+//! All the faulty backends.
+
+use crate::flaw::Fault;
+use crate::model::Stages;
+use crate::{own, reported};
+
+pub(crate) fn all_faults() -> impl Iterator<Item = &'static Fault> {
+    reported::FAULTS
+        .iter()
+        .chain(own::FAULTS)
+        .copied()
+        .flatten()
+}
+
+pub(crate) fn fault(name: &str) -> Stages {
+    let found = all_faults().find(|fault| fault.name == name);
+    found
+        .unwrap_or_else(|| panic!("no fault is called {name}"))
+        .model
+}
