@@ -13,7 +13,7 @@ pub struct Mistake {
 }
 
 /// The most telling first: when several explain every element, that one is named.
-pub(super) const MISTAKES: &[Mistake] = &[
+const MISTAKES: &[Mistake] = &[
     Mistake {
         cause: "the sign of zero was lost",
         shows_as_zeros: true,
@@ -101,6 +101,14 @@ pub(super) const MISTAKES: &[Mistake] = &[
         explains: |dtype, from, to| dtype == Dtype::Complex64 && to == from & 0xffff_ffff,
     },
 ];
+
+/// A packed element is no one number, so arithmetic explains nothing about it.
+pub(super) fn mistakes_in(dtype: Dtype) -> &'static [Mistake] {
+    match dtype {
+        Dtype::Float4E2m1fnX2 => &[],
+        _ => MISTAKES,
+    }
+}
 
 fn are_nan(dtype: Dtype, from: u64, to: u64) -> bool {
     dtype.is_float() && dtype.number(from).is_nan() && dtype.number(to).is_nan()

@@ -6,7 +6,7 @@ use std::fmt;
 use reshardcheck_format::{Dtype, unravel};
 use reshardcheck_support::SystemError;
 
-use super::arithmetic::{MISTAKES, Mistake};
+use super::arithmetic::{Mistake, mistakes_in};
 use super::cause::Cause;
 use super::elements::{mix, patterns};
 use super::fills::{FillValues, FilledElements, Filler};
@@ -71,7 +71,7 @@ impl Tally {
             largest: None,
             fills: Default::default(),
             sample: Vec::new(),
-            suspects: MISTAKES.iter().collect(),
+            suspects: mistakes_in(fills.dtype).iter().collect(),
             imbalance: 0,
             error_sum: 0.0,
             spread_sum: 0.0,

@@ -300,6 +300,15 @@ fn only_a_tensor_of_the_same_size_has_the_right_bytes() {
 }
 
 #[test]
+fn packed_values_that_moved_are_not_called_rounded() {
+    let bytes = weight("w", &[8, 16]);
+    let mut right = bytes.remade(|row, column| bytes.at(row, column) & 0xff);
+    right.dtype = Dtype::Float4E2m1fnX2;
+    let wrong = right.remade(|row, column| right.at(row % 4, column));
+    assert_eq!(causes(&[&right], &[&wrong]), ["rows 4..8 hold rows 0..4"]);
+}
+
+#[test]
 fn a_shuffle_is_no_more_than_that() {
     let right = weight("w", &[101, 99]);
     let mut shuffled = right.clone();
