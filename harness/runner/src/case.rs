@@ -26,7 +26,7 @@ pub enum FileContent<'a> {
 
 #[derive(Clone, Debug)]
 pub struct TestCase {
-    pub case: Case,
+    record: Case,
     pub suite: Suite,
     pub description: Option<String>,
     pub control: Option<Arc<TestCase>>,
@@ -63,7 +63,7 @@ impl TestCase {
         };
         Ok(Self {
             description: file.case.description.clone(),
-            case: file.case,
+            record: file.case,
             suite,
             control: None,
             raw_fragments: file.raw_fragments,
@@ -83,29 +83,29 @@ impl TestCase {
 
     /// Its `case.json`.
     pub fn record(&self) -> &Case {
-        &self.case
+        &self.record
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.case.expect.is_some()
+        self.record.expect.is_some()
     }
 
     pub fn id(&self) -> &str {
-        &self.case.case_id
+        &self.record.case_id
     }
 
     /// Those of its geometry, and the labels that it carries.
     pub fn features(&self) -> Vec<String> {
-        let all: BTreeSet<String> = features(&self.case)
+        let all: BTreeSet<String> = features(&self.record)
             .into_iter()
-            .chain(self.case.features.clone())
+            .chain(self.record.features.clone())
             .collect();
         all.into_iter().collect()
     }
 
     /// Elements in all its logical tensors.
     pub fn elements(&self) -> u64 {
-        self.case
+        self.record
             .oracles
             .iter()
             .filter_map(|oracle| element_count(&oracle.shape))
@@ -113,7 +113,7 @@ impl TestCase {
     }
 
     pub fn tensor_bytes(&self) -> u64 {
-        Self::tensor_bytes_of(&self.case)
+        Self::tensor_bytes_of(&self.record)
     }
 
     pub fn tensor_bytes_of(record: &Case) -> u64 {
@@ -126,7 +126,7 @@ impl TestCase {
     /// Of what the case says, however its JSON was formatted.
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| {
-            let json = serde_json::to_vec(&self.case).expect("a case has only strings as keys");
+            let json = serde_json::to_vec(&self.record).expect("a case has only strings as keys");
             Digest::of(&json)
         })
     }
@@ -149,7 +149,7 @@ impl TestCase {
 
     /// The damage that is done to the job once it is staged.
     pub(crate) fn stage_action(&self) -> Option<&StageAction> {
-        self.case.expect.as_ref()?.stage.as_ref()
+        self.record.expect.as_ref()?.stage.as_ref()
     }
 
     /// The files that a job gets: those that fragments name, and every other shard but the oracles'.
@@ -161,13 +161,14 @@ impl TestCase {
                 .collect(),
         };
         let named: BTreeSet<&String> = self
-            .case
+            .record
             .fragments
             .iter()
             .map(|fragment| &fragment.piece.payload_file)
             .collect();
         let is_shard = |name: &String| {
-            named.contains(name) || name.ends_with(".safetensors") && *name != self.case.oracle_file
+            named.contains(name)
+                || name.ends_with(".safetensors") && *name != self.record.oracle_file
         };
         Ok(present
             .into_iter()
