@@ -15,12 +15,12 @@ use crate::support::*;
 
 const FORMATS: [SourceFormat; 5] = [Dcp, DcpSafetensors, Zero, Hf, Fsdp];
 
-struct Holding {
+struct FormatsOfCase {
     damage: Option<Detail>,
     formats: Vec<SourceFormat>,
 }
 
-fn stage_and_read_back(recipe: &Recipe) -> Option<Holding> {
+fn stage_and_read_back(recipe: &Recipe) -> Option<FormatsOfCase> {
     let written = WrittenCase::of(recipe)?;
     let damage = written.case.expect.as_ref().map(|expect| expect.detail);
     let mut formats = Vec::new();
@@ -43,7 +43,7 @@ fn stage_and_read_back(recipe: &Recipe) -> Option<Holding> {
         }
         formats.push(format);
     }
-    Some(Holding { damage, formats })
+    Some(FormatsOfCase { damage, formats })
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn sound_cases_read_back_exactly_and_damaged_ones_are_refused() {
     let recipes = recipes
         .par_iter()
         .filter(|it| it.model().is_none() && !it.is_heavy());
-    let staged: Vec<Holding> = recipes.filter_map(stage_and_read_back).collect();
+    let staged: Vec<FormatsOfCase> = recipes.filter_map(stage_and_read_back).collect();
     let held = |format| staged.iter().filter(move |it| it.formats.contains(&format));
     let sound_in = |format| held(format).filter(|it| it.damage.is_none()).count();
     let sound = staged.iter().filter(|it| it.damage.is_none()).count();
@@ -132,7 +132,7 @@ fn nesting_puts_the_key_before_every_name() {
     let nested = Staging::new(Dcp, Some("model".to_owned())).unwrap();
     let staged = written.stage(&nested).unwrap();
     let oracles = written.oracles().into_iter();
-    let expected: Digests = oracles
+    let expected: DigestTable = oracles
         .map(|(name, it)| (format!("model.{name}"), it))
         .collect();
     assert_eq!(digests(staged.path()).unwrap(), expected);

@@ -14,7 +14,7 @@ use crate::support::*;
 /// Each of Megatron's ranks is a process.
 const MOST_RANKS: u64 = 6;
 
-/// Stages the sound cases in each way that holds them all, and has a script of `tests/python/load_staged`
+/// Stages each sound case that all the `stagings` hold, and has a script of `tests/python/load_staged`
 /// load them and compare the result with the oracles.
 fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> bool) {
     let mut kept = Vec::new();

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Dtype, shape and digest by name.
-pub(crate) type Digests = BTreeMap<String, Value>;
+pub(crate) type DigestTable = BTreeMap<String, Value>;
 
 /// A case, and a folder with its shards and its oracles.
 pub(crate) struct WrittenCase {
@@ -54,8 +54,8 @@ impl WrittenCase {
         outcome.map(|()| into)
     }
 
-    pub(crate) fn oracles(&self) -> Digests {
-        let mut digests = Digests::new();
+    pub(crate) fn oracles(&self) -> DigestTable {
+        let mut digests = DigestTable::new();
         for oracle in &self.case.oracles {
             let described = json!([oracle.dtype, oracle.shape, oracle.sha256]);
             digests.insert(oracle.logical_tensor_id.clone(), described);
@@ -65,7 +65,7 @@ impl WrittenCase {
 }
 
 /// Opens and validates, as `reshardcheck digest` does.
-pub(crate) fn digests(path: &Path) -> Result<Digests, OpenError> {
+pub(crate) fn digests(path: &Path) -> Result<DigestTable, OpenError> {
     let limits = Limits::default();
     let opened = survey(path, limits)?
         .model()?

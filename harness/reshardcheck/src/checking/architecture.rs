@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Arrangement, Convention, LogicalTensor, Variant};
-use reshardcheck_models::{ModelConfig, Size, arrange};
+use reshardcheck_format::LogicalTensor;
+use reshardcheck_models::{ModelConfig, Size};
 use reshardcheck_support::text::{counted, quoted};
 use serde_json::Value;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::names;
+use super::implied::{ImpliedBase, ImpliedTensor, base_prefix};
 use super::table::WeightTable;
 use super::wording::{name_patterns, number_in, number_ranges};
 
@@ -30,50 +30,38 @@ const TASK_HEADS: &[&str] = &[
 
 /// Who will load the part, which decides how freely its names may differ from those that transformers saves.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Loader {
+pub(super) enum LoadedBy {
     /// It takes no prefix but the base model's.
     FromPretrained,
     /// It saved the model inside wrappers, and will load it inside them.
     Trainer,
 }
 
-#[derive(Clone)]
-struct ImpliedTensor {
-    /// Without the base model's prefix.
-    name: String,
-    shape: Vec<u64>,
-    layer: Option<u64>,
-}
-
-/// One way in which the stored names could be the implied ones.
-struct NameMatch {
-    prefix: String,
-    implied: Vec<ImpliedTensor>,
-    present: usize,
-}
-
 pub(super) struct KnownModel<'a> {
     pub(super) config: &'a ModelConfig,
     pub(super) weights: &'a WeightTable<'a>,
-    pub(super) loader: Loader,
+    pub(super) loader: LoadedBy,
 }
 
 impl KnownModel<'_> {
     /// `None` if the part is not that architecture's after all: a class of its own, or other names.
     pub(super) fn findings(&self) -> Option<Vec<CheckFinding>> {
         let classes = self.class_endings()?;
-        let base = self.base_prefix();
-        let found = self.best_match(&base)?;
-        let wrapper = found.prefix.strip_suffix(&base);
+        let ImpliedBase {
+            prefix,
+            tensors: mut implied,
+        } = ImpliedBase::matching(self.config, self.weights);
+        let is_stored_layer =
+            |it: &ImpliedTensor| it.layer.is_some() && self.weights.holds(&it.name);
+        if self.loader == LoadedBy::Trainer && !implied.iter().any(is_stored_layer) {
+            return None;
+        }
+        let wrapper = prefix.strip_suffix(&base_prefix(self.config));
         let mut findings = Vec::new();
-        let stray = wrapper.unwrap_or(&found.prefix);
-        if self.loader == Loader::FromPretrained && !stray.is_empty() {
+        let stray = wrapper.unwrap_or(&prefix);
+        if self.loader == LoadedBy::FromPretrained && !stray.is_empty() {
             let message = format!("the names have the prefix {}", quoted(stray));
             findings.push(CheckCause::PrefixedNames.because(message));
-        }
-        let mut implied = found.implied;
-        for tensor in &mut implied {
-            tensor.name.insert_str(0, &found.prefix);
         }
         findings.extend(self.spare_layers(&implied));
         // A base model has no prefix, and no head.
@@ -106,83 +94,6 @@ impl KnownModel<'_> {
         classes.into_iter().flatten().map(ending).collect()
     }
 
-    /// Such as `model.`
-    fn base_prefix(&self) -> String {
-        let embedding = self.config.embedding_name();
-        embedding
-            .split_inclusive('.')
-            .next()
-            .unwrap_or_default()
-            .to_owned()
-    }
-
-    /// The base model's tensors, with experts apart and, if it has any, with experts stacked.
-    fn spellings(&self, base: &str) -> Vec<Vec<ImpliedTensor>> {
-        let weights = self.config.weights();
-        let implied = |name: &str, shape: &[u64], weight: usize| {
-            Some(ImpliedTensor {
-                name: name.strip_prefix(base)?.to_owned(),
-                shape: shape.to_vec(),
-                layer: weights[weight].layer,
-            })
-        };
-        let apart = weights
-            .iter()
-            .zip(0..)
-            .filter_map(|(it, at)| implied(&it.name, &it.shape, at));
-        let mut spellings = vec![apart.collect()];
-        let mut stacked = Arrangement::whole(Convention::Hf);
-        stacked.variants.insert(Variant::Stacked);
-        let has_stacks = || {
-            self.weights
-                .iter()
-                .any(|it| it.name.contains(".experts.down_proj"))
-        };
-        if self.config.size(Size::Experts) > 0 && has_stacks() {
-            let ranks = arrange(self.config, &stacked).unwrap_or_default();
-            let tensors = ranks.iter().flat_map(|rank| &rank.tensors);
-            spellings.push(
-                tensors
-                    .filter_map(|it| implied(&it.key, &it.shape, it.weight))
-                    .collect(),
-            );
-        }
-        spellings
-    }
-
-    fn best_match(&self, base: &str) -> Option<NameMatch> {
-        let spellings = self.spellings(base);
-        let anchors = spellings[0]
-            .iter()
-            .filter(|it| it.layer.unwrap_or(0) == 0)
-            .take(12);
-        let mut prefixes = BTreeSet::from([base, ""]);
-        for anchor in anchors {
-            let found = self
-                .weights
-                .iter()
-                .filter_map(|it| it.name.strip_suffix(&anchor.name));
-            prefixes.extend(found.filter(|prefix| prefix.ends_with('.')).take(8));
-        }
-        let mut best: Option<NameMatch> = None;
-        for implied in &spellings {
-            for &prefix in [base].iter().chain(&prefixes) {
-                let in_layers = implied.iter().filter(|it| it.layer.is_some());
-                let present = in_layers
-                    .filter(|it| self.has(&format!("{prefix}{}", it.name)))
-                    .count();
-                if best.as_ref().is_none_or(|best| present > best.present) {
-                    best = Some(NameMatch {
-                        prefix: prefix.to_owned(),
-                        implied: implied.clone(),
-                        present,
-                    });
-                }
-            }
-        }
-        best.filter(|best| best.present > 0 || self.loader == Loader::FromPretrained)
-    }
-
     fn add_head(&self, implied: &mut Vec<ImpliedTensor>, wrapper: &str, classes: &[&str]) {
         let head = ImpliedTensor {
             name: format!("{wrapper}{}", self.config.head_name()),
@@ -201,32 +112,19 @@ impl KnownModel<'_> {
         let is_needed = !self.config.is_tied()
             && classes.iter().all(|class| LANGUAGE_MODELS.contains(class))
             && !TASK_HEADS.iter().any(is_stored);
-        if self.config.is_tied() && self.has(&head.name) {
+        if self.config.is_tied() && self.weights.holds(&head.name) {
             // Either of a tied pair may be the one that is saved.
             let embedding = format!("{wrapper}{}", self.config.embedding_name());
-            implied.retain(|it| it.name != embedding || self.has(&embedding));
+            implied.retain(|it| it.name != embedding || self.weights.holds(&embedding));
         }
-        if is_needed || self.has(&head.name) {
+        if is_needed || self.weights.holds(&head.name) {
             implied.push(head);
         }
     }
 
-    /// Whether the tensor is stored, as it is or in a quantiser's form.
-    fn has(&self, name: &str) -> bool {
-        let stem = name.strip_suffix("weight").unwrap_or(name);
-        let is_stand_in = |ending: &str| {
-            let is_beside = ending == "bias" || ending.starts_with("base_layer.");
-            !is_beside
-                && !names::is_quantisation_data(ending)
-                && !names::is_buffer(ending)
-                && !names::is_adapter(ending)
-        };
-        self.weights.get(name).is_some()
-            || !name.ends_with("bias") && self.weights.endings(stem).any(is_stand_in)
-    }
-
     fn missing(&self, implied: &[ImpliedTensor]) -> Vec<CheckFinding> {
-        let (present, absent): (Vec<_>, Vec<_>) = implied.iter().partition(|it| self.has(&it.name));
+        let (present, absent): (Vec<_>, Vec<_>) =
+            implied.iter().partition(|it| self.weights.holds(&it.name));
         let begun: BTreeSet<Option<u64>> = present.iter().map(|it| it.layer).collect();
         let is_in_lost_layer =
             |it: &&ImpliedTensor| it.layer.is_some() && !begun.contains(&it.layer);

@@ -69,7 +69,8 @@ pub(super) fn uneven_layers(
     for (path, list) in &lists {
         let absent = list.absent(match names::last_component(path) {
             "experts" => declared(&["num_local_experts", "num_experts", "n_routed_experts"]),
-            _ if is_layers(path) && is_one_stack => {
+            // ALBERT's shared layers and EfficientNet's blocks have other names, and other counts.
+            "layers" | "layer" | "h" if is_one_stack => {
                 declared(&["num_hidden_layers", "num_layers", "n_layer", "n_layers"])
             }
             _ => None,
@@ -145,13 +146,17 @@ fn unpacked(name: &str) -> String {
         .map_or_else(|| name.to_owned(), |module| format!("{module}weight"))
 }
 
+/// A parametrisation, such as weight norm, is no module of its own.
+fn module_of(name: &str) -> Option<&str> {
+    let parametrised = name.split_once(".parametrizations.");
+    Some(parametrised.or_else(|| name.rsplit_once('.'))?.0)
+}
+
 impl NumberedList<'_> {
     /// A `Sequential` skips the numbers of its activations, but its members are single modules.
     fn is_repetition(&self) -> bool {
         let is_composite = |member: &&ListMember| {
-            let modules = member
-                .keys()
-                .filter_map(|name| Some(name.rsplit_once('.')?.0));
+            let modules = member.keys().filter_map(|name| module_of(name));
             modules.collect::<BTreeSet<_>>().len() >= 2
         };
         self.members.values().filter(is_composite).count() * 2 > self.members.len()
@@ -274,7 +279,9 @@ mod tests {
         ];
         let alternating: &[(u64, &[&str])] =
             &[(0, &FULL[..2]), (1, FULL), (2, &FULL[..2]), (3, FULL)];
-        for layers in [hybrid, sequential, t5, alternating] {
+        let normed = ["conv", "conv.parametrizations"];
+        let weight_normed: &[(u64, &[&str])] = &[(0, &normed), (3, &normed)];
+        for layers in [hybrid, sequential, weight_normed, t5, alternating] {
             assert_eq!(messages(layers, json!({})), [""; 0]);
         }
     }

@@ -5,6 +5,7 @@ mod content;
 mod finding;
 mod head;
 mod hub;
+mod implied;
 mod json;
 mod layers;
 mod names;
@@ -17,12 +18,13 @@ mod values;
 mod wording;
 mod zeros;
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use reshardcheck_engine::Progress;
-use reshardcheck_format::Limits;
-use reshardcheck_native::{OpenError, PartKind, Survey, survey};
+use reshardcheck_format::{Detail, Limits, Refusal};
+use reshardcheck_native::{OpenError, Part, PartKind, survey};
 use reshardcheck_support::SystemError;
 
 pub(crate) use self::finding::{CheckFinding, Severity};
@@ -32,26 +34,51 @@ use self::report::UncheckedPart;
 pub(crate) use self::report::{CheckReport, CheckedPart};
 
 /// A path whose parts have been listed, and not yet read.
+#[derive(Default)]
 pub(crate) struct FolderCheck {
-    survey: Survey,
+    root: PathBuf,
+    parts: Vec<Part>,
+    /// The files that are in no part.
+    others: Vec<PathBuf>,
+    /// Those of the folder, and of no one part.
+    faults: Vec<Refusal>,
     blobs: Vec<HubBlob>,
     limits: Limits,
 }
 
+/// What was found in the parts.
+struct PartsOutcome {
+    report: CheckReport,
+    /// The first part that is in a variant which is not read.
+    unsupported: Option<Refusal>,
+}
+
 impl FolderCheck {
     pub(crate) fn new(path: &Path, limits: Limits) -> Result<Self, OpenError> {
-        let survey = survey(path, limits)?;
+        let survey = match survey(path, limits) {
+            Err(OpenError::NotACheckpoint { .. }) if has_only_a_config(path) => {
+                let fault = Detail::MissingShard.because("the folder has a config, but no weights");
+                return Ok(Self {
+                    faults: vec![fault],
+                    ..Self::default()
+                });
+            }
+            other => other?,
+        };
         let files = survey.parts.iter().flat_map(|part| &part.files);
         Ok(Self {
             blobs: hub::blobs_of(files.chain(&survey.others)),
-            survey,
+            root: survey.root,
+            parts: survey.parts,
+            others: survey.others,
+            faults: survey.faults,
             limits,
         })
     }
 
     /// About what progress will add up to.
     pub(crate) fn bytes(&self) -> u64 {
-        let parts = self.survey.parts.iter().map(|part| size_of(&part.files));
+        let parts = self.parts.iter().map(|part| size_of(&part.files));
         parts.chain(self.blobs.iter().map(|blob| blob.len)).sum()
     }
 
@@ -59,25 +86,24 @@ impl FolderCheck {
     /// known against the folder.
     pub(crate) fn run(&self, progress: Progress) -> Result<CheckReport, OpenError> {
         // Hashing a blob takes one core, and the tensors are read on the others meanwhile.
-        let (of_blobs, report) =
+        let (of_blobs, of_parts) =
             rayon::join(|| self.check_blobs(progress), || self.check_parts(progress));
-        let (mut report, unsupported) = report?;
-        report.findings.extend(of_blobs?);
-        report
-            .findings
-            .extend(self.survey.faults.iter().cloned().map(CheckFinding::from));
-        report.findings.extend(
-            self.survey
-                .others
-                .iter()
-                .filter_map(|it| json::malformed(it)),
-        );
+        let PartsOutcome {
+            mut report,
+            unsupported,
+        } = of_parts?;
+        let findings = &mut report.findings;
+        findings.extend(of_blobs?);
+        findings.extend(self.faults.iter().cloned().map(CheckFinding::from));
+        findings.extend(self.others.iter().filter_map(|it| json::malformed(it)));
+        findings.sort_by_key(|finding| finding.cause);
         let has_model = report.parts.iter().any(|part| part.kind == PartKind::Model);
-        if let Some(variant) = unsupported.filter(|_| !has_model && report.is_sound(false)) {
-            return Err(variant);
+        match unsupported {
+            Some(variant) if !has_model && report.is_sound(false) => {
+                Err(OpenError::Unsupported(variant))
+            }
+            _ => Ok(report),
         }
-        report.findings.sort_by_key(|finding| finding.cause);
-        Ok(report)
     }
 
     fn check_blobs(&self, progress: Progress) -> Result<Vec<CheckFinding>, SystemError> {
@@ -87,27 +113,22 @@ impl FolderCheck {
             .collect()
     }
 
-    /// Also gives the first part that is in a variant which is not read.
-    fn check_parts(
-        &self,
-        progress: Progress,
-    ) -> Result<(CheckReport, Option<OpenError>), OpenError> {
+    fn check_parts(&self, progress: Progress) -> Result<PartsOutcome, OpenError> {
         let mut report = CheckReport {
-            root: self.survey.root.clone(),
+            root: self.root.clone(),
             parts: Vec::new(),
             unread: Vec::new(),
             findings: Vec::new(),
         };
         let mut unsupported = None;
-        for part in &self.survey.parts {
-            let limits = self.limits;
-            match (PartCheck {
+        for part in &self.parts {
+            let check = PartCheck {
                 part,
-                limits,
+                parts: &self.parts,
+                limits: self.limits,
                 progress,
-            })
-            .run()
-            {
+            };
+            match check.run() {
                 Ok(outcome) => {
                     report.parts.push(outcome.summary);
                     report.unread.extend(outcome.unread);
@@ -121,11 +142,28 @@ impl FolderCheck {
                     let mut finding = CheckFinding::from(variant.clone());
                     finding.part = Some(part.name.clone());
                     report.findings.push(finding);
-                    unsupported.get_or_insert(OpenError::Unsupported(variant));
+                    unsupported.get_or_insert(variant);
                 }
                 Err(failure) => return Err(failure),
             }
         }
-        Ok((report, unsupported))
+        Ok(PartsOutcome {
+            report,
+            unsupported,
+        })
     }
+}
+
+/// Whether a save got as far as the config. Weights in a format that is not read, such as ONNX, are weights.
+fn has_only_a_config(folder: &Path) -> bool {
+    let is_text = |path: PathBuf| {
+        let extension = path.extension().and_then(OsStr::to_str);
+        path.is_file()
+            && matches!(
+                extension,
+                None | Some("json" | "txt" | "md" | "jinja" | "model" | "py")
+            )
+    };
+    let mut entries = folder.read_dir().into_iter().flatten().flatten();
+    folder.join("config.json").is_file() && entries.all(|entry| is_text(entry.path()))
 }

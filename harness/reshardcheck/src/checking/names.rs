@@ -107,6 +107,29 @@ pub(super) fn is_quantisation_data(name: &str) -> bool {
     words.iter().any(|it| last.contains(it)) || last == "biases" || name.contains(".quant_state")
 }
 
+/// Whether the end of a name, after a module, could be that module's weight in another form.
+pub(super) fn may_stand_for_weight(ending: &str) -> bool {
+    !ending.ends_with("bias")
+        && !ending.starts_with("base_layer.")
+        && !is_quantisation_data(ending)
+        && !is_buffer(ending)
+        && !is_adapter(ending)
+}
+
+/// The name without the wrappers that training puts around single modules.
+pub(super) fn unwrapped(name: &str) -> String {
+    let wrappers = [
+        "_checkpoint_wrapped_module",
+        "_fsdp_wrapped_module",
+        "_orig_mod",
+    ];
+    let components: Vec<&str> = name
+        .split('.')
+        .filter(|it| !wrappers.contains(it))
+        .collect();
+    components.join(".")
+}
+
 pub(super) fn is_embedding(name: &str) -> bool {
     let modules = [
         "embed_tokens",

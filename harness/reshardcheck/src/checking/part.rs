@@ -15,6 +15,8 @@ use super::structure::ModelStructure;
 
 pub(super) struct PartCheck<'a> {
     pub(super) part: &'a Part,
+    /// All those of the folder.
+    pub(super) parts: &'a [Part],
     pub(super) limits: Limits,
     pub(super) progress: Progress<'a>,
 }
@@ -77,7 +79,7 @@ impl PartCheck<'_> {
         let folder = if path.is_dir() { path } else { folder_of(path) };
         // Of one shard that is named alone, nothing can be said to be missing.
         let structure = match self.part.kind == PartKind::Model && !is_numbered_shard(path) {
-            true => ModelStructure::of(self.part, &opened),
+            true => ModelStructure::of(self.part, &opened, self.parts),
             false => ModelStructure::default(),
         };
         for flaw in opened.flaws {
@@ -111,22 +113,15 @@ impl PartCheck<'_> {
         structure: ModelStructure,
     ) -> Result<Vec<CheckFinding>, OpenError> {
         let mut findings = structure.findings;
-        let read =
-            Source::of_checkpoint(&self.part.path, checkpoint, self.limits).and_then(|source| {
-                findings.extend(content_findings(
-                    &source,
-                    self.part.kind,
-                    structure.is_tied,
-                    self.progress,
-                )?);
-                name_files(source.checkpoint(), &mut findings);
-                Ok(())
-            });
-        match read {
-            Ok(()) => {}
-            Err(Error::Refused(refusal)) => findings.push(refusal.into()),
-            Err(failure) => return Err(failure.into()),
+        let source = match Source::of_checkpoint(&self.part.path, checkpoint, self.limits) {
+            Ok(source) => source,
+            Err(error) => return Ok(vec![finding_of(error)?]),
+        };
+        match content_findings(&source, self.part.kind, structure.is_tied, self.progress) {
+            Ok(found) => findings.extend(found),
+            Err(error) => findings.push(finding_of(error)?),
         }
+        name_files(source.checkpoint(), &mut findings);
         Ok(findings)
     }
 
@@ -147,6 +142,14 @@ impl PartCheck<'_> {
             }
         }
         Ok(findings)
+    }
+}
+
+/// A failure of the machine is none.
+fn finding_of(error: Error) -> Result<CheckFinding, OpenError> {
+    match error {
+        Error::Refused(refusal) => Ok(refusal.into()),
+        failure => Err(failure.into()),
     }
 }
 

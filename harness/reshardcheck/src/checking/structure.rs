@@ -1,16 +1,15 @@
 //! What the names and shapes of a model's tensors show, without a byte of them being read.
 
-use std::ffi::OsStr;
-use std::path::Path;
+use regex_lite::Regex;
 
 use reshardcheck_format::Convention;
 use reshardcheck_models::ModelConfig;
 use reshardcheck_native::model_view::{ModelView, UnaccountedReason};
-use reshardcheck_native::{Opened, Part};
+use reshardcheck_native::{Opened, Part, StoredFormat};
 use reshardcheck_support::text::counted;
 use serde_json::{Map, Value};
 
-use super::architecture::{KnownModel, Loader};
+use super::architecture::{KnownModel, LoadedBy};
 use super::finding::{CheckCause, CheckFinding};
 use super::json::read_config;
 use super::table::WeightTable;
@@ -27,46 +26,68 @@ pub(super) struct ModelStructure {
 }
 
 impl ModelStructure {
-    pub(super) fn of(part: &Part, opened: &Opened) -> Self {
+    /// `parts` are all those of the folder.
+    pub(super) fn of(part: &Part, opened: &Opened, parts: &[Part]) -> Self {
         let config = part.config.as_deref().and_then(read_config);
         let config = config.as_ref().unwrap_or(&opened.args);
-        let known = ModelConfig::parse(config).ok();
-        let weights = WeightTable::of(&opened.checkpoint.tensors);
-        let loader = match part
-            .files
-            .iter()
-            .any(|file| is_read_by_from_pretrained(file))
-        {
-            true => Loader::FromPretrained,
-            false => Loader::Trainer,
-        };
-        // An adapter covers the layers that its author chose.
-        let is_adapter = weights.iter().any(|it| names::is_adapter(&it.name));
-        let is_whole_model = !is_adapter || loader == Loader::FromPretrained;
-        let is_quantised = config
-            .get("quantization_config")
-            .is_some_and(Value::is_object);
-
-        let mut structure = Self::default();
-        if let Some(config) = known.as_ref().filter(|_| is_whole_model)
-            && let Some(findings) = held_to(config, opened, &weights, loader)
-        {
-            structure.findings = findings;
-            structure.architecture = Some(config.model_type());
-        } else {
-            structure.findings.extend(layers::empty_tensors(&weights));
-            if !is_adapter {
-                structure
-                    .findings
-                    .extend(layers::uneven_layers(&weights, config));
+        let loader = loader_of(part);
+        let mut tensors = opened.checkpoint.tensors.clone();
+        if loader == LoadedBy::Trainer {
+            for tensor in &mut tensors {
+                tensor.name = names::unwrapped(&tensor.name);
             }
         }
-        structure
-            .findings
-            .extend(scales::unscaled(&weights, is_quantised));
-        structure.is_tied = !is_adapter && known.map_or(declares_tie(config), |it| it.is_tied());
-        structure
+        let weights = WeightTable::of(&tensors);
+        // An adapter covers the layers that its author chose.
+        let is_adapter = weights.iter().any(|it| names::is_adapter(&it.name));
+        let is_whole =
+            loader == LoadedBy::FromPretrained || !is_adapter && !is_addition(part, parts);
+        let known = ModelConfig::parse(config).ok().filter(|_| is_whole);
+
+        let mut findings = Vec::new();
+        let mut architecture = None;
+        if let Some(known) = &known
+            && let Some(found) = held_to(known, opened, &weights, loader)
+        {
+            findings = found;
+            architecture = Some(known.model_type());
+        } else {
+            findings.extend(layers::empty_tensors(&weights));
+            if is_whole && !is_adapter {
+                findings.extend(layers::uneven_layers(&weights, config));
+            }
+        }
+        let quantisation = config.get("quantization_config");
+        findings.extend(scales::unscaled(
+            &weights,
+            quantisation.is_some_and(Value::is_object),
+        ));
+        Self {
+            findings,
+            architecture,
+            is_tied: is_whole && known.map_or(declares_tie(config), |it| it.is_tied()),
+        }
     }
+}
+
+fn loader_of(part: &Part) -> LoadedBy {
+    let pattern = r"^(model|pytorch_model)(\.\w+)?(-\d+-of-\d+)?(\.\w+)?\.(safetensors|bin)$";
+    let usual = Regex::new(pattern).expect("the pattern is valid");
+    let mut names = part.files.iter().filter_map(|it| it.file_name()?.to_str());
+    match names.any(|name| usual.is_match(name) && name != "model.bin") {
+        true => LoadedBy::FromPretrained,
+        false => LoadedBy::Trainer,
+    }
+}
+
+/// Whether it is a file of further weights, such as a projector, beside the model that the config is for.
+fn is_addition(part: &Part, parts: &[Part]) -> bool {
+    let is_the_model =
+        |it: &Part| it.config == part.config && loader_of(it) == LoadedBy::FromPretrained;
+    matches!(
+        part.format,
+        StoredFormat::Safetensors | StoredFormat::TorchSave
+    ) && parts.iter().any(is_the_model)
 }
 
 /// `None` if the part's names are not all those of the config's architecture, in any convention.
@@ -74,7 +95,7 @@ fn held_to(
     config: &ModelConfig,
     opened: &Opened,
     weights: &WeightTable,
-    loader: Loader,
+    loader: LoadedBy,
 ) -> Option<Vec<CheckFinding>> {
     if opened.convention.is_some_and(|it| it != Convention::Hf) {
         return in_other_convention(config, opened);
@@ -99,21 +120,18 @@ fn in_other_convention(config: &ModelConfig, opened: &Opened) -> Option<Vec<Chec
     if has_stranger || view.convention == Convention::Hf {
         return None;
     }
+    let mismatch = |message: String, name: &String| {
+        CheckCause::ShapeMismatch
+            .because(message)
+            .of_tensors(&[name])
+    };
     let mut findings = Vec::new();
     for tensor in &view.misshapen {
-        findings.push(
-            CheckCause::ShapeMismatch
-                .because(tensor.to_string())
-                .of_tensors(&[&tensor.name]),
-        );
+        findings.push(mismatch(tensor.to_string(), &tensor.name));
     }
     for tensor in &view.unaccounted {
         if matches!(tensor.reason, UnaccountedReason::OtherShape { .. }) {
-            findings.push(
-                CheckCause::ShapeMismatch
-                    .because(tensor.to_string())
-                    .of_tensors(&[&tensor.name]),
-            );
+            findings.push(mismatch(tensor.to_string(), &tensor.name));
         }
     }
     // A task head takes the place of the language model's.
@@ -150,13 +168,4 @@ fn declares_tie(config: &Map<String, Value>) -> bool {
     let flag = |name: &str| config.get(name).and_then(Value::as_bool);
     flag("tie_word_embeddings") == Some(true)
         || flag("untie_embeddings_and_output_weights") == Some(false)
-}
-
-fn is_read_by_from_pretrained(file: &Path) -> bool {
-    let name = file.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    match name.split(['.', '-']).next() {
-        Some("model") => name.ends_with(".safetensors"),
-        Some("pytorch_model") => name.ends_with(".bin"),
-        _ => false,
-    }
 }

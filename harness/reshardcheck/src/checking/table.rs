@@ -22,6 +22,13 @@ impl<'a> WeightTable<'a> {
         self.0.get(name).copied()
     }
 
+    /// Whether the tensor is stored, as it is or in a quantiser's form.
+    pub(super) fn holds(&self, name: &str) -> bool {
+        let stem = name.strip_suffix("weight").unwrap_or(name);
+        self.0.contains_key(name)
+            || !name.ends_with("bias") && self.endings(stem).any(names::may_stand_for_weight)
+    }
+
     /// In the order of their names.
     pub(super) fn iter(&self) -> impl Iterator<Item = &'a LogicalTensor> + Clone {
         self.0.values().copied()

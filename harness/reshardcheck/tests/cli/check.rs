@@ -1,110 +1,12 @@
 //! `check`, on a tiny Llama that each test spoils in its own way.
 
-use std::collections::BTreeMap;
+mod export;
 
 use reshardcheck_format::Digest;
-use reshardcheck_models::ModelConfig;
-use safetensors::tensor::TensorView;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::export::{Export, Filled};
 use super::{Desk, repository};
-
-struct Export {
-    config: Value,
-    tensors: BTreeMap<String, Filled>,
-}
-
-#[derive(Clone)]
-struct Filled {
-    shape: Vec<usize>,
-    value: f32,
-}
-
-impl Export {
-    fn llama() -> Self {
-        Self::of(json!({
-            "model_type": "llama",
-            "architectures": ["LlamaForCausalLM"],
-            "hidden_size": 8,
-            "intermediate_size": 12,
-            "num_attention_heads": 2,
-            "num_hidden_layers": 3,
-            "vocab_size": 10,
-        }))
-    }
-
-    fn of(config: Value) -> Self {
-        let model = ModelConfig::parse(config.as_object().unwrap()).unwrap();
-        let mut tensors = BTreeMap::new();
-        for (weight, number) in model.weights().iter().zip(1u16..) {
-            let shape = weight.shape.iter().map(|&len| len as usize).collect();
-            let value = number.into();
-            tensors.insert(weight.name.clone(), Filled { shape, value });
-        }
-        Self { config, tensors }
-    }
-
-    fn tensor(&mut self, name: &str) -> &mut Filled {
-        self.tensors.get_mut(name).unwrap()
-    }
-
-    fn remove(&mut self, part_of_name: &str) {
-        self.tensors.retain(|name, _| !name.contains(part_of_name));
-    }
-
-    fn rename(&mut self, rename: impl Fn(&str) -> String) {
-        let renamed = self
-            .tensors
-            .iter()
-            .map(|(name, it)| (rename(name), it.clone()));
-        self.tensors = renamed.collect();
-    }
-
-    fn bytes_of(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u8> {
-        let data = |it: &Filled| it.value.to_le_bytes().repeat(it.shape.iter().product());
-        let wanted = self.tensors.iter().filter(|(name, _)| is_wanted(name));
-        let wanted: Vec<_> = wanted.map(|(name, it)| (name, it, data(it))).collect();
-        let views = wanted.iter().map(|(name, it, bytes)| {
-            (
-                name,
-                TensorView::new(safetensors::Dtype::F32, it.shape.clone(), bytes).unwrap(),
-            )
-        });
-        safetensors::serialize(views, None).unwrap()
-    }
-
-    fn save(&self, desk: &Desk, folder: &str) {
-        desk.write(&format!("{folder}/config.json"), self.config.to_string());
-        desk.write(
-            &format!("{folder}/model.safetensors"),
-            self.bytes_of(|_| true),
-        );
-    }
-
-    /// Each layer in a file of its own, the first with the rest.
-    fn save_sharded(&self, desk: &Desk) {
-        let file_of = |name: &str| {
-            let layer: u8 = name
-                .split('.')
-                .nth(2)
-                .and_then(|it| it.parse().ok())
-                .unwrap_or(0);
-            format!("model-0000{}-of-00003.safetensors", layer + 1)
-        };
-        let map: BTreeMap<_, _> = self.tensors.keys().map(|it| (it, file_of(it))).collect();
-        for file in map.values() {
-            desk.write(
-                &format!("m/{file}"),
-                self.bytes_of(|name| file_of(name) == *file),
-            );
-        }
-        desk.write(
-            "m/model.safetensors.index.json",
-            json!({"weight_map": map}).to_string(),
-        );
-        desk.write("m/config.json", self.config.to_string());
-    }
-}
 
 fn kinds(desk: &Desk, path: &str) -> Vec<String> {
     let report = desk.sh(&format!("rc check {path} --json")).json();
@@ -269,6 +171,28 @@ fn a_damaged_shard_hides_nothing_in_the_others() {
 }
 
 #[test]
+fn only_the_model_is_held_to_the_config_and_a_trainer_may_wrap_it() {
+    let desk = Desk::new();
+    let mut export = Export::llama();
+    export.save(&desk, "m");
+    desk.write(
+        "m/model-draft.safetensors",
+        export.bytes_of(|name| name.contains("layers.2.")),
+    );
+    assert_eq!(kinds(&desk, "m"), [""; 0]);
+
+    export.rename(|name| format!("module.{name}").replace(".1.", ".1._checkpoint_wrapped_module."));
+    desk.write("t/config.json", export.config.to_string());
+    desk.write("t/state.safetensors", export.bytes_of(|_| true));
+    assert_eq!(kinds(&desk, "t"), [""; 0]);
+    desk.write(
+        "t/state.safetensors",
+        export.bytes_of(|name| !name.contains("lm_head")),
+    );
+    assert_eq!(kinds(&desk, "t"), ["missing_tensors"]);
+}
+
+#[test]
 fn a_file_of_zeros_is_named() {
     let desk = Desk::new();
     let mut export = Export::llama();
@@ -318,7 +242,11 @@ fn every_step_and_every_part_of_a_run_is_checked() {
         .exits(1)
         .prints("no weights");
     desk.sh("rc check run/checkpoint-2/optimizer.pt").exits(0);
-    desk.sh("rc check tmp").exits(2);
+    desk.sh("rm run/checkpoint-2/optimizer.pt; rc check run/checkpoint-2")
+        .exits(1)
+        .prints("no weights");
+    desk.sh("touch run/checkpoint-2/model.onnx; rc check run/checkpoint-2")
+        .exits(2);
 }
 
 #[test]

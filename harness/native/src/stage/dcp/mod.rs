@@ -24,14 +24,14 @@ use crate::torch::Saver;
 pub(super) struct DcpPlan<'a> {
     shards: &'a JobShards,
     tensors: ChunkChoice<'a>,
-    files: Vec<DataFile<'a>>,
+    files: Vec<DistcpPlan<'a>>,
     /// The top-level key of the state dict that the tensors are under.
     pub(super) nest: Option<&'a str>,
     /// Entries that are no tensors, by name.
     pub(super) objects: Vec<(String, Literal)>,
 }
 
-struct DataFile<'a> {
+struct DistcpPlan<'a> {
     name: String,
     state: FileState,
     pieces: Vec<&'a Piece>,
@@ -49,7 +49,7 @@ impl<'a> DcpPlan<'a> {
             let state = shards.state(pieces[0]);
             // Of two chunks at one offset, both are listed but only one can be found.
             pieces.retain(|it| stored.insert((&it.logical_tensor_id, &it.element_offset)));
-            files.push(DataFile {
+            files.push(DistcpPlan {
                 name: format!("__{rank}_{number}{DATA_SUFFIX}"),
                 state,
                 pieces,
@@ -67,7 +67,7 @@ impl<'a> DcpPlan<'a> {
 
     fn write_data(
         &self,
-        file: &DataFile,
+        file: &DistcpPlan,
         objects: &[(String, Literal)],
         metadata: &mut MetadataWriter,
         out: &mut CountedFile,

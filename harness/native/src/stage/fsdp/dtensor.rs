@@ -14,7 +14,7 @@ const PLACEMENTS: &str = "torch.distributed.tensor.placement_types";
 const LAYOUT: &str = "torch.distributed._mesh_layout";
 
 /// One axis of the mesh, as one rank sees it.
-struct MeshAxis {
+struct PickledAxis {
     name: &'static str,
     size: u64,
     stride: u64,
@@ -22,8 +22,8 @@ struct MeshAxis {
     group: u64,
 }
 
-fn axes(mesh: FsdpMesh, rank: u64) -> Vec<MeshAxis> {
-    let mut fsdp = MeshAxis {
+fn axes(mesh: FsdpMesh, rank: u64) -> Vec<PickledAxis> {
+    let mut fsdp = PickledAxis {
         name: "fsdp",
         size: mesh.shards,
         stride: 1,
@@ -34,7 +34,7 @@ fn axes(mesh: FsdpMesh, rank: u64) -> Vec<MeshAxis> {
     }
     // After the default group, torch numbers the groups axis by axis.
     fsdp.group = 1 + mesh.shards + rank / mesh.shards;
-    let ddp = MeshAxis {
+    let ddp = PickledAxis {
         name: "ddp",
         size: mesh.ranks / mesh.shards,
         stride: mesh.shards,
@@ -83,7 +83,7 @@ pub(super) fn device_mesh(mesh: FsdpMesh, rank: u64, saver: &mut Saver) -> Liter
 }
 
 /// torch spells an axis of one rank with no sizes at all, and compares meshes by their spelling.
-fn flat_layout(axis: &MeshAxis) -> Literal {
+fn flat_layout(axis: &PickledAxis) -> Literal {
     let len = usize::from(axis.size > 1);
     let attributes = [
         ("shape", Literal::counts(&[axis.size][..len])),

@@ -26,12 +26,17 @@ def on_ranks(world_size, work):
     """Runs `work(rank)` in a forked process for each rank of a gloo group."""
 
     def run(rank):
-        dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=world_size)
+        dist.init_process_group(
+            "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=world_size
+        )
         work(rank)
         dist.barrier()
 
     with tempfile.TemporaryDirectory() as folder:
-        ranks = [multiprocessing.get_context("fork").Process(target=run, args=(rank,)) for rank in range(world_size)]
+        ranks = [
+            multiprocessing.get_context("fork").Process(target=run, args=(rank,))
+            for rank in range(world_size)
+        ]
         for process in ranks:
             process.start()
         for process in ranks:

@@ -1,9 +1,8 @@
 import tempfile
 
 import torch
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-
 from load_staged.common import assert_same, oracles
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 
 def load(folder):

@@ -1,6 +1,5 @@
 import torch
 import torch.distributed.checkpoint as dcp
-
 from load_staged.common import assert_same, oracles
 
 

@@ -3,12 +3,11 @@ import logging
 from pathlib import Path
 
 import torch
+from load_staged.common import assert_same, on_ranks, oracles
+from load_staged.hf import assert_is_model, state_of
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
-
-from load_staged.common import assert_same, on_ranks, oracles
-from load_staged.hf import assert_is_model, state_of
 
 # It warns of each mesh that is loaded outside its ranks.
 logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
@@ -23,10 +22,14 @@ def merged(states):
             if not isinstance(value, DTensor):
                 wholes[name] = value
                 continue
-            shape, offset = compute_local_shape_and_global_offset(value.shape, value.device_mesh, value.placements)
+            shape, offset = compute_local_shape_and_global_offset(
+                value.shape, value.device_mesh, value.placements
+            )
             assert tuple(shape) == value.to_local().shape, name
             whole = wholes.setdefault(name, torch.empty(value.shape, dtype=value.dtype))
-            whole[tuple(slice(at, at + size) for at, size in zip(offset, shape, strict=True))] = value.to_local()
+            whole[tuple(slice(at, at + size) for at, size in zip(offset, shape, strict=True))] = (
+                value.to_local()
+            )
     return wholes
 
 

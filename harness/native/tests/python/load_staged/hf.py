@@ -2,11 +2,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from load_staged.common import assert_same, oracles
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
-
-from load_staged.common import assert_same, oracles
 
 logging.disable_progress_bar()
 
@@ -29,7 +28,9 @@ def state_of(tensors, config):
 def assert_is_model(state, case):
     expected = oracles(case)
     if expected.keys() <= state.keys():
-        assert_same({name: state[name] for name in expected}, {name: it.float() for name, it in expected.items()})
+        assert_same(
+            {name: state[name] for name in expected}, {name: it.float() for name, it in expected.items()}
+        )
     else:
         # transformers holds experts stacked, and some tensors under other names than it saves.
         assert_same(state, state_of(expected, Path(case["folders"][0], "config.json")))

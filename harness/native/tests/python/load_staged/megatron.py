@@ -1,4 +1,4 @@
-"""On real ranks, a GPTModel built from `args` loads `torch_dist`, and must then equal its staged rank file."""
+"""On real ranks, a GPTModel built from `args` loads `torch_dist`, and must then equal its rank file."""
 
 import dataclasses
 import importlib
@@ -6,9 +6,8 @@ import re
 from pathlib import Path
 
 import torch
-from torch.distributed.checkpoint import FileSystemReader
-
 from load_staged.common import assert_same, on_ranks
+from torch.distributed.checkpoint import FileSystemReader
 
 # Stand-ins for a GPU and its compiler.
 torch.jit.script = lambda function, *_, **__: function
@@ -54,7 +53,9 @@ def build(args, stage):
     }
     config = kind(**settings)
     stage = stage if args.virtual_pipeline_model_parallel_size else None
-    block = get_gpt_decoder_block_spec(config, use_transformer_engine=False, normalization=args.normalization, vp_stage=stage)
+    block = get_gpt_decoder_block_spec(
+        config, use_transformer_engine=False, normalization=args.normalization, vp_stage=stage
+    )
     for layer in block.layer_specs:
         # It has no weights, and the local one does not take latent attention.
         layer.submodules.self_attention.submodules.core_attention = IdentityOp

@@ -2,9 +2,8 @@ import json
 from pathlib import Path
 
 import torch
-from sentencepiece import SentencePieceProcessor
-
 from load_staged.common import assert_same, oracles
+from sentencepiece import SentencePieceProcessor
 
 
 def feed_forward_width(params):
@@ -29,5 +28,9 @@ def check(case):
         )
         assert len(gate) == feed_forward_width(params)
         pairs = query.view(params["n_heads"], -1, 2, params["dim"])
-        found = {"mlp.gate_proj": gate, "mlp.down_proj": down, "self_attn.q_proj": pairs.transpose(1, 2).flatten(0, 2)}
+        found = {
+            "mlp.gate_proj": gate,
+            "mlp.down_proj": down,
+            "self_attn.q_proj": pairs.transpose(1, 2).flatten(0, 2),
+        }
         assert_same(found, {name: expected[f"model.layers.{layer}.{name}.weight"] for name in found})

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 from deepspeed.checkpoint import ds_to_universal
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
-
 from load_staged.common import assert_same, oracles
 
 
@@ -25,7 +24,10 @@ def universal_weights(step, names):
         )
         ds_to_universal.main(options)
         saved = {name: torch.load(output / "zero" / name / "fp32.pt", weights_only=False) for name in names}
-    return {name: (value["param"] if isinstance(value, dict) else value).flatten() for name, value in saved.items()}
+    return {
+        name: (value["param"] if isinstance(value, dict) else value).flatten()
+        for name, value in saved.items()
+    }
 
 
 def check(case):
@@ -38,4 +40,6 @@ def check(case):
         assert_same(get_fp32_state_dict_from_zero_checkpoint(str(folder)), expected)
         # `ds_to_universal` fails on a scalar parameter, also when DeepSpeed saved it.
         if all(expected[name].dim() for name in trained):
-            assert_same(universal_weights(step, trained), {name: expected[name].flatten() for name in trained})
+            assert_same(
+                universal_weights(step, trained), {name: expected[name].flatten() for name in trained}
+            )
