@@ -99,6 +99,10 @@ impl PartCheck<'_> {
         outcome.summary.format = opened.format.to_owned();
         outcome.summary.tensors = Some(opened.checkpoint.tensors.len());
         outcome.summary.caveats = opened.caveats;
+        if let Some(fault) = &structure.config_fault {
+            let caveat = format!("The tensors are not held to config.json: {fault}.");
+            outcome.summary.caveats.push(caveat);
+        }
         outcome.summary.architecture = structure.architecture;
         outcome
             .findings

@@ -29,7 +29,7 @@ pub(crate) struct CheckedPart {
     pub(crate) bytes: u64,
     /// The `model_type` whose tensors and shapes it was held to.
     pub(crate) architecture: Option<&'static str>,
-    /// What its format cannot show.
+    /// What its format, or its config, cannot show.
     pub(crate) caveats: Vec<String>,
 }
 

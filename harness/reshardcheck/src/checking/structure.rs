@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 
 use reshardcheck_format::Convention;
-use reshardcheck_models::ModelConfig;
+use reshardcheck_models::{ModelConfig, ModelError};
 use reshardcheck_native::model_view::{ModelView, UnaccountedReason};
 use reshardcheck_native::{Opened, Part, StoredFormat};
 use reshardcheck_support::text::counted;
@@ -21,6 +21,8 @@ pub(super) struct ModelStructure {
     pub(super) findings: Vec<CheckFinding>,
     /// The `model_type` that it was held to.
     pub(super) architecture: Option<&'static str>,
+    /// Why its `config.json` implies no tensors.
+    pub(super) config_fault: Option<ModelError>,
     /// Whether a head, if one is stored, must equal the embedding.
     pub(super) is_tied: bool,
 }
@@ -28,8 +30,8 @@ pub(super) struct ModelStructure {
 impl ModelStructure {
     /// `parts` are all those of the folder.
     pub(super) fn of(part: &Part, opened: &Opened, parts: &[Part]) -> Self {
-        let config = part.config.as_deref().and_then(read_config);
-        let config = config.as_ref().unwrap_or(&opened.args);
+        let config_file = part.config.as_deref().and_then(read_config);
+        let config = config_file.as_ref().unwrap_or(&opened.args);
         let loader = loader_of(part);
         let mut tensors = opened.checkpoint.tensors.clone();
         if loader == LoadedBy::Trainer {
@@ -42,11 +44,12 @@ impl ModelStructure {
         let is_adapter = weights.iter().any(|it| names::is_adapter(&it.name));
         let is_whole =
             loader == LoadedBy::FromPretrained || !is_adapter && !is_addition(part, parts);
-        let known = ModelConfig::parse(config).ok().filter(|_| is_whole);
+        let parsed = ModelConfig::parse(config);
+        let known = parsed.as_ref().ok().filter(|_| is_whole);
 
         let mut findings = Vec::new();
         let mut architecture = None;
-        if let Some(known) = &known
+        if let Some(known) = known
             && let Some(found) = held_to(known, opened, &weights, loader)
         {
             findings = found;
@@ -65,7 +68,8 @@ impl ModelStructure {
         Self {
             findings,
             architecture,
-            is_tied: is_whole && known.map_or(declares_tie(config), |it| it.is_tied()),
+            is_tied: is_whole && known.map_or(declares_tie(config), ModelConfig::is_tied),
+            config_fault: parsed.err().filter(|_| is_whole && config_file.is_some()),
         }
     }
 }

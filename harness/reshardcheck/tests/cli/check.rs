@@ -218,6 +218,13 @@ fn a_config_is_read_as_python_and_editors_write_it() {
         .replacen('{', "{\r\n\"limit\": [0, Infinity],", 1);
     desk.write("m/config.json", format!("\u{feff}{config}"));
     assert_eq!(kinds(&desk, "m"), ["shape_mismatch"]);
+
+    export.config["hidden_size"] = json!("eight");
+    export.save(&desk, "m");
+    desk.sh("rc check m")
+        .exits(0)
+        .prints("not held to config.json")
+        .prints("hidden_size");
 }
 
 #[test]
