@@ -30,7 +30,7 @@ fn digest_gives_the_tensors_that_the_library_cut() {
     ] {
         let desk = desk_with(fixture);
         let digest = desk
-            .sh(&format!("reshardcheck digest checkpoint --json {flags}"))
+            .sh(&format!("rc digest checkpoint --json {flags}"))
             .exits(0)
             .json();
         assert_eq!(digest["tensors"], desk.json("expected.json"), "{fixture}");
@@ -40,10 +40,10 @@ fn digest_gives_the_tensors_that_the_library_cut() {
 #[test]
 fn a_part_is_read_by_the_name_that_its_files_share() {
     let desk = desk_with("ranks-fsdp2-tp");
-    desk.sh("reshardcheck digest checkpoint")
+    desk.sh("rc digest checkpoint")
         .exits(0)
         .complains("extra_state_world_size_4");
-    desk.sh("reshardcheck diff checkpoint checkpoint/model_world_size_4")
+    desk.sh("rc diff checkpoint checkpoint/model_world_size_4")
         .exits(0);
 }
 
@@ -51,11 +51,11 @@ fn a_part_is_read_by_the_name_that_its_files_share() {
 fn damage_exits_1_and_a_variant_2() {
     let desk = desk_with("ranks-placements");
     fs::remove_file(desk.path("checkpoint/pytorch_model_fsdp_0_rank3.bin")).unwrap();
-    desk.sh("reshardcheck digest checkpoint")
+    desk.sh("rc digest checkpoint")
         .exits(1)
         .complains("rank3.bin");
     desk_with("refused")
-        .sh("reshardcheck digest sparse.pt")
+        .sh("rc digest sparse.pt")
         .exits(2)
         .complains("a sparse tensor");
 }
