@@ -27,6 +27,5 @@ mod target;
 mod ties;
 mod verify;
 
-pub use reader::TensorReader;
-pub use source::{Source, TensorDigest, Visit};
+pub use source::{Source, TensorDigest, WindowVisitor};
 pub use sweep::Progress;

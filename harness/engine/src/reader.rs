@@ -3,8 +3,7 @@
 use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Region};
 
 use crate::address::packed_strides;
-use crate::assembly::Grouped;
-use crate::geometry::{Frontier, distance, overlap, windows};
+use crate::geometry::{distance, overlap, windows};
 use crate::scatter::{ScatterQueue, WindowSpot};
 use crate::storage::{Buffers, FilePool, FileRegion, room};
 use crate::strided;
@@ -116,46 +115,5 @@ impl<'a> ChunkReader<'a> {
             hasher.update(bytes);
         }
         Ok(hasher.finish())
-    }
-}
-
-/// Reads the tensors of a checkpoint that has passed validation.
-pub struct TensorReader<'a> {
-    grouped: Grouped<'a>,
-    files: FilePool<'a>,
-}
-
-impl<'a> TensorReader<'a> {
-    pub fn new(checkpoint: &'a Checkpoint) -> Self {
-        Self {
-            grouped: Grouped::new(checkpoint, &[]),
-            files: FilePool::for_reading(&checkpoint.files),
-        }
-    }
-
-    /// A tensor's row-major bytes, in parts whose sizes depend on its dtype and shape alone.
-    pub fn read(
-        &self,
-        name: &str,
-    ) -> Option<impl Iterator<Item = Result<Vec<u8>, Error>> + use<'_, 'a>> {
-        let checkpoint = self.grouped.checkpoint;
-        let assembly = &self.grouped.assemblies[self.grouped.position(name)?];
-        let taps = assembly.groups.iter().map(|group| {
-            (
-                &checkpoint.chunks[group[0]].region,
-                Tap::plain(group[0], true),
-            )
-        });
-        let mut frontier = Frontier::new(&assembly.tensor.shape, taps);
-        let mut reader = ChunkReader::new(checkpoint, &self.files);
-        let windows = windows(
-            Region::whole(&assembly.tensor.shape),
-            (1 << 22) / assembly.width() as u64,
-        );
-        Some(windows.map(move |window| {
-            let mut bytes = vec![0; window.elements() as usize * assembly.width()];
-            reader.fill(&window, &mut bytes, frontier.advance(&window))?;
-            Ok(bytes)
-        }))
     }
 }

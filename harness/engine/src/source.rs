@@ -25,7 +25,7 @@ pub struct TensorDigest {
 
 /// Shown each window of each tensor, in any order and from several threads: the tensor's index in the
 /// checkpoint, the window, which is an unbroken stretch of the tensor, and its bytes.
-pub type Visit<'a> = &'a (dyn Fn(usize, &Region, &[u8]) + Sync);
+pub type WindowVisitor<'a> = &'a (dyn Fn(usize, &Region, &[u8]) + Sync);
 
 #[derive(Debug)]
 pub struct Source<'a> {
@@ -167,7 +167,7 @@ impl<'a> Source<'a> {
     }
 
     /// Lists all faults of the chunks, not only the first, and shows every sound tensor to `visit` on the way.
-    pub fn inspect(&self, visit: Visit, progress: Progress) -> Result<Vec<Refusal>, Error> {
+    pub fn inspect(&self, visit: WindowVisitor, progress: Progress) -> Result<Vec<Refusal>, Error> {
         if let Some(fault) = &self.payload_fault {
             return Ok(vec![fault.clone()]);
         }
@@ -287,7 +287,7 @@ fn merge_of(checkpoint: &Checkpoint) -> Target {
 
 struct Visiting<'a> {
     grouped: &'a Grouped<'a>,
-    visit: Visit<'a>,
+    visit: WindowVisitor<'a>,
 }
 
 impl WindowSink for Visiting<'_> {

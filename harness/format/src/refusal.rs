@@ -170,8 +170,6 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error(transparent)]
     System(#[from] SystemError),
-    #[error("{0}")]
-    Failed(String),
 }
 
 impl Error {

@@ -43,7 +43,6 @@ impl From<Error> for OpenError {
         match error {
             Error::Refused(refusal) => refusal.into(),
             Error::System(failure) => failure.into(),
-            Error::Failed(why) => Detail::FormatUnsupported.because(why).into(),
         }
     }
 }

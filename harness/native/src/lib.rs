@@ -29,21 +29,3 @@ pub use error::OpenError;
 pub use opened::{Flaw, FlawKind, Opened, ReadOptions, Unreadable};
 pub use part::{Part, PartKind, StoredFormat};
 pub use survey::{Survey, survey};
-
-/// The model part at `path`, with its first fault as the error. To go once its callers use [`survey`].
-pub fn open(
-    path: &std::path::Path,
-    limits: reshardcheck_format::Limits,
-) -> Result<Opened, reshardcheck_format::Error> {
-    let options = ReadOptions {
-        limits,
-        ..ReadOptions::default()
-    };
-    let opened = survey(path, limits).and_then(|survey| survey.model()?.open(&options));
-    opened.map_err(|error| match error {
-        OpenError::Unsupported(refusal) => refusal.into(),
-        OpenError::Damaged(mut faults) => faults.swap_remove(0).into(),
-        OpenError::System(failure) => failure.into(),
-        other => reshardcheck_format::Error::Failed(other.to_string()),
-    })
-}

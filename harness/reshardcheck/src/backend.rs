@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use reshardcheck_format::Limits;
+use reshardcheck_engine::Source;
 use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::report::Identity;
 
 use crate::failure::Failure;
-use crate::input::Input;
 use crate::job::Job;
 
 /// Code that reshards. It may be called for several jobs at once.
@@ -28,10 +27,34 @@ impl Backend for Reference {
 
 /// Checks a job, a case or a real checkpoint, and writes its target into the folder `output`.
 /// Without a target, that is `model.safetensors` with every tensor whole.
+///
+/// Real checkpoints need the `cli` feature, which is on by default.
 pub fn reshard(source: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<(), Failure> {
-    let done = Input::open(source.as_ref(), Limits::default())
-        .and_then(|input| input.source.reshard(output.as_ref(), true, &|_| ()));
-    done.map(drop).map_err(Failure::of_reading)
+    let written = open(source.as_ref())?.reshard(output.as_ref(), true, &|_| ());
+    written.map(drop).map_err(Failure::of_reading)
+}
+
+#[cfg(feature = "cli")]
+fn open(path: &Path) -> Result<Source<'static>, Failure> {
+    use crate::weights::{Reading, Weights, WeightsError};
+
+    match Weights::open(path, &Reading::default()) {
+        Ok(weights) => Ok(weights.source),
+        Err(WeightsError::Refused(mut faults)) => Err(Failure::of_reading(faults.remove(0).into())),
+        Err(failed) => Err(Failure::error(failed)),
+    }
+}
+
+#[cfg(not(feature = "cli"))]
+fn open(path: &Path) -> Result<Source<'static>, Failure> {
+    use reshardcheck_format::{JOB_FILE, Limits};
+
+    let folder = crate::input::manifest_folder(path);
+    let opened = match crate::input::has(folder, JOB_FILE) {
+        true => Source::open_job(folder, Limits::default()),
+        false => Source::open_case(folder, Limits::default()),
+    };
+    opened.map_err(Failure::of_reading)
 }
 
 pub(crate) fn in_process(name: &str, backend: impl Backend) -> InProcess {

@@ -94,10 +94,6 @@ pub fn to_text(bytes: Vec<u8>) -> Result<String, NotText> {
     }
 }
 
-pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    to_text(bytes).map_err(|cause| cause.to_string())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,7 +10,7 @@ use reshardcheck_support::text::to_text;
 use serde::de::DeserializeOwned;
 
 use super::lists::ListParser;
-use super::object::{Json, Object};
+use super::object::{Json, JsonFields};
 use super::structure::check_structure;
 use super::value::{count, identifier};
 use crate::{CASE_FILE, Case, Detail, Error, JOB_FILE, Job, JobSchema, Limits, Refusal, Schema};
@@ -220,7 +220,7 @@ pub fn parse_job(text: &str, limits: Limits) -> Result<(Job, BTreeSet<String>), 
     JobFile::parse(text, limits).map(|file| (file.job, file.warnings))
 }
 
-fn open(text: &str) -> Result<Object<'_>, Refusal> {
+fn open(text: &str) -> Result<JsonFields<'_>, Refusal> {
     let structure = || check_structure(text);
     let top = || Json::document(text).object("the document");
     let (structure, top) = match text.len() < 1 << 20 {

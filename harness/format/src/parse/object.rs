@@ -20,7 +20,7 @@ pub(super) struct Json<'a> {
     document: &'a str,
 }
 
-pub(super) struct Object<'a> {
+pub(super) struct JsonFields<'a> {
     whole: Json<'a>,
     fields: Vec<(Cow<'a, str>, Json<'a>)>,
     missing: Vec<String>,
@@ -77,14 +77,14 @@ impl<'a> Json<'a> {
             .ok()
     }
 
-    pub(super) fn object(self, what: &str) -> Result<Object<'a>, Refusal> {
+    pub(super) fn object(self, what: &str) -> Result<JsonFields<'a>, Refusal> {
         let is_document = std::ptr::eq(self.text, self.document);
         let mut parser = serde_json::Deserializer::from_str(self.text);
         match parser
             .deserialize_map(FieldVisitor(self))
             .and_then(|fields| parser.end().map(|()| fields))
         {
-            Ok(fields) => Ok(Object {
+            Ok(fields) => Ok(JsonFields {
                 whole: self,
                 fields,
                 missing: Vec::new(),
@@ -106,7 +106,7 @@ impl fmt::Display for Json<'_> {
     }
 }
 
-impl<'a> Object<'a> {
+impl<'a> JsonFields<'a> {
     pub(super) fn has_non_null(&self, name: &str) -> bool {
         let mut fields = self.fields.iter();
         fields.any(|(key, value)| key == name && !value.is_null())
@@ -117,7 +117,7 @@ impl<'a> Object<'a> {
         self.take(name)?.non_null()
     }
 
-    /// A missing field is noted for [`Object::finish`] to refuse. Until then its value means nothing.
+    /// A missing field is noted for [`JsonFields::finish`] to refuse. Until then its value means nothing.
     pub(super) fn required(&mut self, name: &str) -> Json<'a> {
         self.take(name).unwrap_or_else(|| {
             self.missing.push(name.to_owned());

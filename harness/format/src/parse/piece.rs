@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use reshardcheck_support::text::quoted;
 
 use super::faults::RecordFaults;
-use super::object::{Json, Object, ParseWarnings};
+use super::object::{Json, JsonFields, ParseWarnings};
 use super::value::{count, dtype, identifier, per_axis, short_list};
 use crate::{Detail, Dtype, Padding, PaddingSemantic, Piece, Refusal, Schema, View, element_count};
 
@@ -27,7 +27,7 @@ pub(super) struct PieceRecord<'a> {
 
 impl<'a> PieceRecord<'a> {
     pub(super) fn split(
-        object: &mut Object<'a>,
+        object: &mut JsonFields<'a>,
         schema: Schema,
         warnings: &mut ParseWarnings,
     ) -> Result<Self, Refusal> {
