@@ -6,6 +6,7 @@ mod baselines;
 mod check;
 mod checkpoints;
 mod diff;
+mod docs;
 mod fill;
 mod fuzz;
 mod generate;
