@@ -8,6 +8,7 @@
 mod catalog;
 mod damage;
 mod draft;
+#[cfg(feature = "sketches")]
 mod draws;
 mod from_checkpoint;
 mod joined_writes;
@@ -19,6 +20,7 @@ mod record_edit;
 mod records;
 mod scene;
 mod shard;
+#[cfg(feature = "sketches")]
 mod sketch;
 mod streamed;
 mod tensor;
@@ -27,7 +29,9 @@ mod views;
 
 pub use catalog::{QUICK, catalog, large_catalog};
 pub use draft::Made;
+#[cfg(feature = "sketches")]
 pub use draws::{Draw, Draws};
 pub use from_checkpoint::{BadCut, BadSpelling, CheckpointCase, CutAxis, Spelling, Wishes};
 pub use recipe::Recipe;
+#[cfg(feature = "sketches")]
 pub use sketch::{Sketch, sketches};

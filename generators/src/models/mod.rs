@@ -5,10 +5,12 @@ mod damage;
 mod dense;
 mod experts;
 mod shrink;
+#[cfg(feature = "sketches")]
 mod sketch;
 mod specimen;
 
 pub use conversion::ModelConversion;
+#[cfg(feature = "sketches")]
 pub use sketch::{ModelDraw, ModelDraws, ModelSketch};
 
 use crate::recipe::Recipe;

@@ -5,9 +5,8 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, RwLock};
 
-use parking_lot::{Mutex, RwLock};
 use reshardcheck_format::{Chunk, Detail, Error, Region};
 use reshardcheck_support::files::{open_regular, read_at, write_at};
 
@@ -83,7 +82,7 @@ impl<'a> FilePool<'a> {
     }
 
     fn get(&self, index: usize) -> io::Result<Arc<File>> {
-        if let Some(file) = self.open.lock().get(&index) {
+        if let Some(file) = self.open.lock().unwrap().get(&index) {
             return Ok(Arc::clone(file));
         }
         let path = &self.paths[index];
@@ -91,7 +90,7 @@ impl<'a> FilePool<'a> {
             true => OpenOptions::new().read(true).write(true).open(path)?,
             false => open_regular(path)?,
         });
-        let mut open = self.open.lock();
+        let mut open = self.open.lock().unwrap();
         let evicted = open
             .keys()
             .next()
@@ -204,10 +203,10 @@ impl<'a> FilePool<'a> {
             stored.width as u64,
             &mut |span| {
                 if strided::is_one_run(span.axes) {
-                    let _shared = turn.read();
+                    let _shared = turn.read().unwrap();
                     return write_at(&file, &packed[span.packed], span.start).map_err(failed);
                 }
-                let _alone = turn.write();
+                let _alone = turn.write().unwrap();
                 let bytes = room(&mut buffers.span, span.len);
                 read_at(&file, bytes, span.start).map_err(failed)?;
                 strided::copy(bytes, &packed[span.packed], span.axes, stored.width);

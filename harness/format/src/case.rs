@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -13,7 +12,8 @@ pub const CASE_FILE: &str = "case.json";
 /// A case folder held in memory: its files by name.
 pub type CaseFiles = BTreeMap<String, Vec<u8>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub enum Schema {
     #[serde(rename = "obliteratus.checkpoint-fixture-case")]
     Base,
@@ -22,7 +22,8 @@ pub enum Schema {
 }
 
 /// The `case.json` of a case folder. The optional fields belong to the extended schema.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Case {
     pub schema_id: Schema,
     pub schema_version: String,
@@ -51,14 +52,16 @@ pub struct Case {
 }
 
 /// Free-form axis sizes. Description only.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Topology {
     pub source: Map<String, Value>,
     pub target: Map<String, Value>,
 }
 
 /// The right value of one whole tensor.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Oracle {
     pub logical_tensor_id: String,
     pub dtype: Dtype,
@@ -68,7 +71,8 @@ pub struct Oracle {
 }
 
 /// The refusal that is the right answer to a damaged case.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Expect {
     pub code: String,
     pub detail: Detail,
@@ -79,7 +83,8 @@ pub struct Expect {
 }
 
 /// Damage that a repository cannot hold, done to the scratch copy of a job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum StageAction {
     /// Move the file out of the source folder and leave a symbolic link to it.
@@ -97,18 +102,9 @@ pub enum StageAction {
 }
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
 )]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Suite {

@@ -1,9 +1,7 @@
 //! SHA-256 digests, written as `sha256:` and 64 lower-case hex digits.
 
-use std::borrow::Cow;
 use std::{fmt, io};
 
-use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
@@ -57,13 +55,14 @@ impl<'de> Deserialize<'de> for Digest {
     }
 }
 
-impl JsonSchema for Digest {
-    fn schema_name() -> Cow<'static, str> {
+#[cfg(feature = "schemas")]
+impl schemars::JsonSchema for Digest {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         "Digest".into()
     }
 
-    fn json_schema(_: &mut SchemaGenerator) -> schemars::Schema {
-        json_schema!({"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"})
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"})
     }
 }
 

@@ -1,7 +1,6 @@
 //! Element types, and what their bits mean.
 
 use half::{bf16, f16};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
@@ -17,12 +16,12 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
     Hash,
     Serialize,
     Deserialize,
-    JsonSchema,
     Display,
     EnumString,
     IntoStaticStr,
     VariantArray,
 )]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Dtype {

@@ -1,14 +1,14 @@
 //! A source fragment's record, and the digest of a set of them.
 
 use rayon::prelude::*;
-use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::canonical::to_ascii_json;
 use crate::{Digest, Dtype, Hasher, Padding, Piece, View};
 
 /// One box of one logical tensor, as one rank stores it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Fragment {
     #[serde(flatten)]
     pub piece: Piece,
@@ -27,7 +27,8 @@ pub struct Fragment {
     pub evidence_refs: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Parameter,
@@ -35,7 +36,8 @@ pub enum Role {
 }
 
 /// Which of several equal copies of a box this is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Replica {
     pub group_id: Option<String>,
     pub member_count: u64,

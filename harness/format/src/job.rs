@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,7 +11,8 @@ pub const JOB_FILE: &str = "job.json";
 /// Where a plain merge goes.
 pub const MERGED_FILE: &str = "model.safetensors";
 
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub enum JobSchema {
     #[serde(rename = "reshardcheck.job")]
     Job,
@@ -20,8 +20,9 @@ pub enum JobSchema {
 
 /// The `job.json` in a backend's source folder.
 // Generic so that the records of a damaged case can be passed on as they were written.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-#[schemars(rename = "Job")]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemas", schemars(rename = "Job"))]
 pub struct Job<Records = Vec<Fragment>> {
     pub schema_id: JobSchema,
     pub schema_version: String,
@@ -30,7 +31,7 @@ pub struct Job<Records = Vec<Fragment>> {
     pub manifest_digest: String,
     pub target: Target,
     /// Whether the target is every tensor whole, under its own name, in `model.safetensors`.
-    #[schemars(default)]
+    #[cfg_attr(feature = "schemas", schemars(default))]
     pub plain_merge: bool,
     /// The recipe that the fragments were cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +42,8 @@ pub struct Job<Records = Vec<Fragment>> {
 }
 
 /// The layout to produce.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Target {
     pub world_size: u64,
     pub fragments: Vec<Piece>,

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 /// The model whose tensors a case holds, under the names that transformers saves.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Model {
     /// The content of its `config.json`.
     pub config: Map<String, Value>,
@@ -30,12 +30,12 @@ pub struct Model {
     Hash,
     Serialize,
     Deserialize,
-    JsonSchema,
     Display,
     EnumString,
     IntoStaticStr,
     VariantArray,
 )]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Convention {
@@ -58,11 +58,11 @@ pub enum Convention {
     Hash,
     Serialize,
     Deserialize,
-    JsonSchema,
     Display,
     EnumString,
     VariantNames,
 )]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Variant {
@@ -83,7 +83,8 @@ pub enum Variant {
 }
 
 /// A convention at its parallel sizes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Arrangement {
     pub convention: Convention,
     /// Tensor-parallel ranks.

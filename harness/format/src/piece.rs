@@ -1,13 +1,13 @@
 //! One box of one tensor and where it is stored: what source and target fragments have in common.
 
-use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Dtype, Region};
 
 /// One box of a logical tensor, and the stored tensor that holds it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[schemars(rename = "TargetFragment")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemas", schemars(rename = "TargetFragment"))]
 pub struct Piece {
     pub logical_tensor_id: String,
     pub dtype: Dtype,
@@ -26,14 +26,16 @@ pub struct Piece {
 // The fields of `Padding` and `View` are in alphabetical order because the manifest digest needs sorted keys.
 
 /// Meaningless elements stored around the box.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Padding {
     pub after: Vec<u64>,
     pub before: Vec<u64>,
     pub semantic: PaddingSemantic,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum PaddingSemantic {
     None,
@@ -42,7 +44,8 @@ pub enum PaddingSemantic {
 }
 
 /// Index `i` of `local_shape` is flat element `offset + sum(i[k] * strides[k])` of the stored tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct View {
     pub offset: u64,
     pub payload_shape: Vec<u64>,

@@ -22,20 +22,29 @@
 
 mod backend;
 mod bridge;
+#[cfg(feature = "cli")]
 mod checking;
+#[cfg(feature = "cli")]
 mod cli;
 mod corpus;
 mod failure;
+#[cfg(feature = "cli")]
 mod fuzz;
+#[cfg(feature = "cli")]
 mod generation;
+#[cfg(feature = "cli")]
 mod host;
 mod index;
 mod input;
 mod job;
+#[cfg(feature = "cli")]
 mod schedule;
+#[cfg(feature = "cli")]
 mod selection;
+#[cfg(feature = "cli")]
 mod session;
 mod validation;
+#[cfg(feature = "cli")]
 mod weights;
 
 pub use backend::{Backend, Reference, reshard};
@@ -44,6 +53,7 @@ pub use failure::Failure;
 pub use job::{Job, Manifest, SourceFragment, StoredRegion};
 
 /// The body of the `reshardcheck` binary. Not part of the library's interface.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn __main() -> std::process::ExitCode {
     cli::main()

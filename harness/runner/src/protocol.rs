@@ -4,7 +4,6 @@ use std::path::Path;
 
 use reshardcheck_format::Model;
 use reshardcheck_support::text::shortened;
-use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -14,9 +13,10 @@ use crate::error::RunError;
 const VERSION: u64 = 1;
 
 /// A worker's first line.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Hello {
-    #[schemars(range(min = 1, max = 1))]
+    #[cfg_attr(feature = "schemas", schemars(range(min = 1, max = 1)))]
     pub protocol: u64,
     pub name: String,
     pub version: String,
@@ -25,8 +25,9 @@ pub struct Hello {
 }
 
 /// The runner's line for one job. Both paths are absolute.
-#[derive(Debug, Serialize, JsonSchema)]
-#[schemars(rename = "Request")]
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemas", schemars(rename = "Request"))]
 pub struct JobRequest {
     pub id: u64,
     pub source: String,
@@ -37,7 +38,8 @@ pub struct JobRequest {
 }
 
 /// A worker's answer to the request with the same id.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Reply {
     pub id: u64,
     pub status: ReplyStatus,
@@ -46,9 +48,10 @@ pub struct Reply {
     pub detail: Option<String>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "Status")]
+#[cfg_attr(feature = "schemas", schemars(rename = "Status"))]
 pub enum ReplyStatus {
     Done,
     Rejected,

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
-use parking_lot::Mutex;
 use reshardcheck_format::Digest;
 use reshardcheck_support::Scratch;
 
@@ -81,7 +80,7 @@ impl Runner {
 
     /// Ends the instances that have no job. Each may take seconds to exit, so they all do at once.
     pub fn dismiss_idle(&self) {
-        let seats = std::mem::take(&mut *self.idle.lock());
+        let seats = std::mem::take(&mut *self.idle.lock().unwrap());
         thread::scope(|scope| {
             for seat in seats {
                 scope.spawn(|| drop(seat));
@@ -90,8 +89,8 @@ impl Runner {
     }
 
     fn run_sound(&self, case: &TestCase) -> Result<Outcome, RunError> {
-        let slot = Arc::clone(self.sound.lock().entry(case.digest()).or_default());
-        let mut known = slot.lock();
+        let slot = Arc::clone(self.sound.lock().unwrap().entry(case.digest()).or_default());
+        let mut known = slot.lock().unwrap();
         if let Some(outcome) = &*known {
             return Ok(outcome.clone());
         }
@@ -150,13 +149,13 @@ impl Runner {
         &self,
         work: impl FnOnce(&mut Seat) -> Result<Outcome, RunError>,
     ) -> Result<Outcome, RunError> {
-        let idle = self.idle.lock().pop();
+        let idle = self.idle.lock().unwrap().pop();
         let mut seat = match idle {
             Some(seat) => seat,
             None => Seat::new(&*self.driver)?,
         };
         let outcome = work(&mut seat)?;
-        self.idle.lock().push(seat);
+        self.idle.lock().unwrap().push(seat);
         Ok(outcome)
     }
 }

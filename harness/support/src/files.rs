@@ -157,23 +157,28 @@ fn keep_permissions(new: &Path, old: &Path) -> io::Result<()> {
 
 /// Fails early, and in plain words, if the disk that holds `folder` has less than `bytes` free.
 pub fn require_space(folder: &Path, bytes: u64) -> Result<(), SystemError> {
-    match fs4::available_space(folder) {
-        Ok(free) if free < bytes => Err(SystemError::NoSpace {
-            folder: folder.to_owned(),
-            needed: bytes,
-            free,
-        }),
-        // A file system that cannot say will still fail the write itself.
-        _ => Ok(()),
+    // A file system that cannot say will still fail the write itself.
+    #[cfg(unix)]
+    if let Ok(disk) = rustix::fs::statvfs(folder) {
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        if free < bytes {
+            return Err(SystemError::NoSpace {
+                folder: folder.to_owned(),
+                needed: bytes,
+                free,
+            });
+        }
     }
+    Ok(())
 }
 
 /// A new file of `len` zero bytes.
 pub fn create_zeroed(path: &Path, len: u64) -> io::Result<File> {
     let file = File::create_new(path)?;
+    #[cfg(target_os = "linux")]
     if len > 1 << 20 {
         // Writing into reserved blocks is a quarter quicker. Where that fails, the writes will say why.
-        fs4::FileExt::allocate(&file, len).ok();
+        rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len).ok();
     }
     file.set_len(len).map(|()| file)
 }

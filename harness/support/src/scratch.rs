@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use parking_lot::Mutex;
+use std::sync::Mutex;
 
 use crate::SystemError;
 
@@ -17,7 +16,7 @@ impl Scratch {
     /// A new folder with a random name in `parent`. Its path is absolute.
     pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, SystemError> {
         let failed = SystemError::io("make a temporary folder in", parent);
-        let mut live = LIVE.lock();
+        let mut live = LIVE.lock().unwrap();
         let parent = fs::canonicalize(parent).map_err(failed)?;
         let made = tempfile::Builder::new()
             .prefix(prefix)
@@ -44,13 +43,13 @@ impl Scratch {
 
     /// Moves finished work out of the folder. An interrupt waits for it, so it is never half done.
     pub fn publish<T>(self, moves: impl FnOnce(&Path) -> T) -> T {
-        let _uninterrupted = LIVE.lock();
+        let _uninterrupted = LIVE.lock().unwrap();
         moves(&self.0)
     }
 
     /// Removes every live folder and exits. No other thread can make or publish one meanwhile.
     pub fn remove_all_and_exit(status: i32) -> ! {
-        let live = LIVE.lock();
+        let live = LIVE.lock().unwrap();
         for path in live.iter() {
             // Other threads may still be writing into it.
             for _attempt in 0..20 {
@@ -66,7 +65,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         remove_tree(&self.0);
-        LIVE.lock().remove(&self.0);
+        LIVE.lock().unwrap().remove(&self.0);
     }
 }
 

@@ -1,7 +1,5 @@
 //! Users' text and numbers, made fit for a message.
 
-use encoding_rs::{Encoding, UTF_8};
-
 /// A name in quotes, with control characters escaped and the middle of a long one left out.
 pub fn quoted(name: &str) -> String {
     format!("{:?}", shortened(name, 160))
@@ -82,16 +80,21 @@ impl TextPosition {
 }
 
 /// The text of a file as editors save it: UTF-8, or what its byte-order mark says.
-pub fn to_text(bytes: Vec<u8>) -> Result<String, NotText> {
-    let (text, encoding, has_errors) = UTF_8.decode(&bytes);
-    match has_errors {
-        false => Ok(text.into_owned()),
-        true if encoding == UTF_8 => {
-            let offset = Encoding::utf8_valid_up_to(&bytes);
-            Err(NotText::Utf8(TextPosition::of(&bytes, offset)))
-        }
-        true => Err(NotText::Utf16),
+pub fn to_text(mut bytes: Vec<u8>) -> Result<String, NotText> {
+    #[cfg(feature = "utf16")]
+    if let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(&bytes)
+        && encoding != encoding_rs::UTF_8
+    {
+        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+        return text.map(String::from).ok_or(NotText::Utf16);
     }
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        bytes.drain(..3);
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let offset = error.utf8_error().valid_up_to();
+        NotText::Utf8(TextPosition::of(error.as_bytes(), offset))
+    })
 }
 
 #[cfg(test)]
@@ -99,6 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(feature = "utf16")]
     fn marked_text_is_read_and_other_bytes_are_located() {
         for bytes in [
             &b"a\n"[..],

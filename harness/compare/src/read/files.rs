@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use parking_lot::Mutex;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{open_regular, read_at};
 
@@ -43,7 +42,7 @@ impl<'a> OpenFiles<'a> {
     }
 
     fn handle(&self, file: usize) -> io::Result<Arc<File>> {
-        let mut open = self.open.lock();
+        let mut open = self.open.lock().unwrap();
         if let Some(handle) = open.get(&file) {
             return Ok(Arc::clone(handle));
         }

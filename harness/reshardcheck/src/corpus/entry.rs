@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use parking_lot::Mutex;
 use reshardcheck_format::{CaseFile, Limits, Suite};
 use reshardcheck_generators::Recipe;
 use reshardcheck_runner::TestCase;
@@ -109,7 +108,11 @@ impl CorpusEntry {
         match &self.origin {
             CaseOrigin::Recipe(recipe) => make(recipe),
             CaseOrigin::Folder(folder, file) => {
-                let file = file.lock().take().expect("a folder's case is loaded once");
+                let file = file
+                    .lock()
+                    .unwrap()
+                    .take()
+                    .expect("a folder's case is loaded once");
                 let (mut case, _) =
                     load_parsed(folder, file, limits).map_err(CaseFault::invalid)?;
                 case.description = case.description.or_else(|| self.description.clone());

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use reshardcheck_format::{Limits, Suite};
 use reshardcheck_generators::{Recipe, catalog, large_catalog};
@@ -154,7 +153,7 @@ impl Corpus {
     }
 
     fn find_beside(&self, folder: &Path, id: &str) -> Option<Arc<CorpusEntry>> {
-        let mut nearby = self.nearby.lock();
+        let mut nearby = self.nearby.lock().unwrap();
         let known = nearby.entry(folder.parent()?.to_owned()).or_default();
         if !known.contains_key(id) {
             known.insert(

@@ -20,7 +20,9 @@ fn numbers(file: &str, pattern: &str) -> Vec<usize> {
         panic!("{file} does not say {pattern}");
     };
     let groups = found.iter().skip(1).flatten();
-    groups.map(|group| group.as_str().replace(',', "").parse().unwrap()).collect()
+    groups
+        .map(|group| group.as_str().replace(',', "").parse().unwrap())
+        .collect()
 }
 
 #[test]
@@ -28,19 +30,37 @@ fn the_readme_counts_the_cases_and_the_adapters() {
     let suites: Vec<Suite> = catalog().iter().map(|recipe| recipe.suite()).collect();
     let count = |wanted: &[Suite]| suites.iter().filter(|suite| wanted.contains(suite)).count();
     assert_eq!(
-        numbers("README.md", "your resharder # cases .* your converter # cases"),
-        [count(&[Suite::Exact, Suite::Refuse]), count(&[Suite::Models])]
+        numbers(
+            "README.md",
+            "your resharder # cases .* your converter # cases"
+        ),
+        [
+            count(&[Suite::Exact, Suite::Refuse]),
+            count(&[Suite::Models])
+        ]
     );
-    assert_eq!(numbers("README.md", "# adapters run"), [reshardcheck_python::adapters().len()]);
+    assert_eq!(
+        numbers("README.md", "# adapters run"),
+        [reshardcheck_python::adapters().len()]
+    );
 }
 
 #[test]
 fn the_readme_counts_the_bugs_and_the_faults() {
     let bugs = "# distinct bugs on sound input, # of them silent";
-    assert_eq!(numbers("README.md", bugs), numbers("docs/library-bugs.md", bugs));
     assert_eq!(
-        numbers("README.md", "Of the # .faulty resharders.* the default run catches #"),
-        numbers("reports/faulty-backends.snap", "# faulty backends: the default run catches #, ")
+        numbers("README.md", bugs),
+        numbers("docs/library-bugs.md", bugs)
+    );
+    assert_eq!(
+        numbers(
+            "README.md",
+            "Of the # .faulty resharders.* the default run catches #"
+        ),
+        numbers(
+            "reports/faulty-backends.snap",
+            "# faulty backends: the default run catches #, "
+        )
     );
     assert_eq!(
         numbers("README.md", "catches all # faulty converters"),
@@ -54,7 +74,10 @@ fn anchors(page: &Path) -> BTreeSet<String> {
     let headings = text.lines().filter(|line| line.starts_with('#'));
     let anchor = |heading: &str| {
         let title = heading.trim_start_matches('#').trim().to_lowercase();
-        let kept = title.replace(|letter: char| !letter.is_alphanumeric() && !" -_".contains(letter), "");
+        let kept = title.replace(
+            |letter: char| !letter.is_alphanumeric() && !" -_".contains(letter),
+            "",
+        );
         kept.replace(' ', "-")
     };
     headings.map(anchor).collect()
@@ -63,7 +86,9 @@ fn anchors(page: &Path) -> BTreeSet<String> {
 #[test]
 fn every_link_between_the_docs_leads_somewhere() {
     let docs = repository("docs").read_dir().unwrap();
-    let pages = docs.map(|entry| entry.unwrap().path()).chain([repository("README.md")]);
+    let pages = docs
+        .map(|entry| entry.unwrap().path())
+        .chain([repository("README.md")]);
     let link = Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
     let mut broken = Vec::new();
     for page in pages.filter(|page| page.extension().is_some_and(|end| end == "md")) {

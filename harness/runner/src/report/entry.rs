@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_format::{Digest, Suite};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::picture::Picture;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct CaseReport {
     pub id: String,
     pub suite: Suite,
@@ -56,7 +56,8 @@ impl CaseReport {
 }
 
 /// What a backend said when it rejected a case, which tells a check from an accident.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Rejection {
     /// For a command, its exit status and its last words on standard error.
     pub message: String,
@@ -65,7 +66,8 @@ pub struct Rejection {
 }
 
 /// What kept a case from being judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum SkippedBy {
     /// The backend said that it does not support the case.
@@ -88,12 +90,12 @@ pub enum SkippedBy {
     Ord,
     Serialize,
     Deserialize,
-    JsonSchema,
     Display,
     EnumString,
     IntoStaticStr,
     VariantArray,
 )]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Verdict {

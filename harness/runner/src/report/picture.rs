@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_format::{Case, Piece, row_major_strides};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Rows and columns of cells. A larger tensor has several elements in each.
@@ -11,7 +10,8 @@ const CELLS: [u64; 2] = [16, 24];
 const MAX_SHARDS: usize = 128;
 const LAYOUT_SHARDS: usize = 32;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Picture {
     pub tensor: String,
     pub shape: Vec<u64>,
@@ -25,7 +25,8 @@ pub struct Picture {
 }
 
 /// A box on the two axes that are shown.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Tile {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u64>,

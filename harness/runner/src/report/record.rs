@@ -7,7 +7,6 @@ use reshardcheck_format::{Digest, SCHEMA_VERSION, to_canonical_json};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::read_text;
 use reshardcheck_support::text::quoted;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{CaseReport, Verdict};
@@ -16,9 +15,10 @@ use super::options::RunOptions;
 const SCHEMA_ID: &str = "reshardcheck.report";
 
 /// The record of a run. It holds no times and no scratch paths, so equal runs give equal bytes.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Report {
-    #[schemars(extend("const" = SCHEMA_ID))]
+    #[cfg_attr(feature = "schemas", schemars(extend("const" = SCHEMA_ID)))]
     schema_id: String,
     schema_version: String,
     pub backend: Identity,
@@ -45,13 +45,15 @@ pub struct Report {
     pub cases: Vec<CaseReport>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Identity {
     pub name: String,
     pub version: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Partition {
     /// From 1 to `count`.
     pub index: u64,
@@ -60,14 +62,16 @@ pub struct Partition {
     pub total_cases: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Incomplete {
     pub reason: String,
     /// How many of the selected cases have no verdict.
     pub cases_left: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[error("{message}")]
 pub struct BrokenCase {
     pub id: String,
