@@ -20,6 +20,7 @@ mod reader;
 mod rules;
 mod scatter;
 mod source;
+mod spans;
 mod storage;
 mod strided;
 mod sweep;

@@ -44,10 +44,8 @@ fn modelled(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
                     .map(|(index, by)| index + by)
                     .collect::<Vec<_>>()
             };
-            let (global, local) = (
-                flat(&moved(&piece.element_offset), &piece.global_shape),
-                moved(&piece.padding.before),
-            );
+            let global = flat(&moved(&piece.element_offset), &piece.global_shape);
+            let local = moved(&piece.padding.before);
             let at = match &piece.view {
                 Some(view) => {
                     view.offset
@@ -67,11 +65,12 @@ fn modelled(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
 }
 
 fn check(files: &CaseFiles, scratch: &Path, checks_digests: bool) {
-    let (folder, output) = (scratch.join("case"), scratch.join("output"));
+    let folder = scratch.join("case");
+    let output = scratch.join("output");
     fs::create_dir(&folder).unwrap();
-    files
-        .iter()
-        .for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+    for (name, bytes) in files {
+        fs::write(folder.join(name), bytes).unwrap();
+    }
     let case = CaseFile::parse(
         str::from_utf8(&files[CASE_FILE]).unwrap(),
         Limits::default(),
@@ -100,18 +99,23 @@ fn check(files: &CaseFiles, scratch: &Path, checks_digests: bool) {
         .filter(|_| output.exists())
     {
         let written = fs::read(output.join(name)).unwrap();
-        payloads.iter().for_each(|(key, pieces)| {
+        for (key, pieces) in payloads {
             assert_eq!(
                 stored(&written, key),
                 modelled(&case, files, pieces),
                 "{key} in {name}"
-            )
-        });
+            );
+        }
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 1200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn the_resharder_agrees_with_the_model(sketch in sketches(0.3), checks_digests: bool) {

@@ -16,7 +16,8 @@ use reshardcheck_support::{Scratch, SystemError};
 use crate::address::{PayloadStart, chunk_of, packed_strides};
 use crate::assembly::Grouped;
 use crate::geometry::{Frontier, distance, overlap};
-use crate::storage::{FilePool, FileRegion};
+use crate::spans::FileRegion;
+use crate::storage::FilePool;
 use crate::sweep::{Consumer, Progress, WindowSink};
 use crate::verify::{SweepPurpose, Verifier};
 

@@ -5,7 +5,8 @@ use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Region};
 use crate::address::packed_strides;
 use crate::geometry::{distance, overlap, windows};
 use crate::scatter::{ScatterQueue, WindowSpot};
-use crate::storage::{Buffers, FilePool, FileRegion, room};
+use crate::spans::FileRegion;
+use crate::storage::{Buffers, FilePool, room};
 use crate::strided;
 
 /// What is computed from one chunk as its bytes go by.

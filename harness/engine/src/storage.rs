@@ -3,43 +3,17 @@
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, RwLock};
 
-use reshardcheck_format::{Chunk, Detail, Error, Region};
+use reshardcheck_format::{Detail, Error};
 use reshardcheck_support::files::{open_regular, read_at, write_at};
 
 use crate::address::packed_strides;
-use crate::geometry::distance;
+use crate::spans::{FileRegion, SPAN_BYTES, Transfer};
 use crate::strided::{self, CopyAxis};
 
 const OPEN_FILES: usize = 48;
-/// Reading over a gap of this many bytes is cheaper than another call.
-const GAP_BYTES: u64 = if cfg!(test) { 8 } else { 4096 };
-const SPAN_BYTES: u64 = if cfg!(test) { 48 } else { 1 << 18 };
-
-/// A region in a file: the byte of its first element, and its strides in elements.
-pub(crate) struct FileRegion<'a> {
-    file: usize,
-    start: u64,
-    shape: &'a [u64],
-    strides: &'a [u64],
-    width: usize,
-}
-
-impl<'a> FileRegion<'a> {
-    /// `inner` must lie in the chunk's region.
-    pub(crate) fn of(chunk: &'a Chunk, inner: &'a Region, width: usize) -> Self {
-        Self {
-            file: chunk.file,
-            start: chunk.start + distance(&chunk.region, inner, &chunk.strides) * width as u64,
-            shape: &inner.extent,
-            strides: &chunk.strides,
-            width,
-        }
-    }
-}
 
 /// Room for a region in the file's order, and for one stretch of the file.
 #[derive(Default)]
@@ -117,7 +91,7 @@ impl<'a> FilePool<'a> {
             })
     }
 
-    /// Hands over a range of a file, part by part.
+    /// Hands over a range of a file, a stretch at a time.
     pub(crate) fn read_range(
         &self,
         file: usize,
@@ -126,10 +100,12 @@ impl<'a> FilePool<'a> {
         mut take: impl FnMut(&[u8]),
     ) -> Result<(), Error> {
         let mut buffer = vec![0; len.min(SPAN_BYTES) as usize];
-        (0..len).step_by(SPAN_BYTES as usize).try_for_each(|done| {
-            let part = &mut buffer[..(len - done).min(SPAN_BYTES) as usize];
-            self.read(file, start + done, part).map(|()| take(part))
-        })
+        for done in (0..len).step_by(SPAN_BYTES as usize) {
+            let stretch = &mut buffer[..(len - done).min(SPAN_BYTES) as usize];
+            self.read(file, start + done, stretch)?;
+            take(stretch);
+        }
+        Ok(())
     }
 
     /// Fills `out` with the region in row-major order.
@@ -139,40 +115,38 @@ impl<'a> FilePool<'a> {
         out: &mut [u8],
         buffers: &mut Buffers,
     ) -> Result<(), Error> {
-        let Buffers {
-            packed,
-            span: span_buffer,
-        } = buffers;
-        let (in_file, repack) = plan(stored, &packed_strides(stored.shape));
-        let mut read_packed = |packed: &mut [u8]| {
-            for_each_span(
-                stored.start,
-                &in_file,
-                0,
-                stored.width as u64,
-                &mut |span| {
-                    if strided::is_one_run(span.axes) {
-                        return self.read(stored.file, span.start, &mut packed[span.packed]);
-                    }
-                    let bytes = room(span_buffer, span.len);
-                    self.read(stored.file, span.start, bytes)?;
-                    strided::copy(
-                        &mut packed[span.packed],
-                        bytes,
-                        &reversed(span.axes),
-                        stored.width,
-                    );
-                    Ok(())
-                },
-            )
-        };
-        if strided::is_one_run(&repack) {
-            return read_packed(out);
+        let transfer = Transfer::plan(stored, &packed_strides(stored.shape));
+        if strided::is_one_run(&transfer.memory_to_packed) {
+            return self.read_packed(stored, &transfer, out, &mut buffers.span);
         }
-        let packed = room(packed, out.len());
-        read_packed(packed)?;
-        strided::copy(out, packed, &reversed(&repack), stored.width);
+        let packed = room(&mut buffers.packed, out.len());
+        self.read_packed(stored, &transfer, packed, &mut buffers.span)?;
+        strided::copy(
+            out,
+            packed,
+            &reversed(&transfer.memory_to_packed),
+            stored.width,
+        );
         Ok(())
+    }
+
+    fn read_packed(
+        &self,
+        stored: &FileRegion,
+        transfer: &Transfer,
+        packed: &mut [u8],
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        transfer.visit_spans(&mut |span| {
+            let packed = &mut packed[span.packed];
+            if strided::is_one_run(span.axes) {
+                return self.read(stored.file, span.start, packed);
+            }
+            let bytes = room(buffer, span.len);
+            self.read(stored.file, span.start, bytes)?;
+            strided::copy(packed, bytes, &reversed(span.axes), stored.width);
+            Ok(())
+        })
     }
 
     /// Writes the region from an array in memory that has `strides`.
@@ -184,49 +158,28 @@ impl<'a> FilePool<'a> {
         buffers: &mut Buffers,
     ) -> Result<(), Error> {
         let failed = Error::io("write", &self.paths[stored.file]);
-        let (in_file, repack) = plan(stored, strides);
+        let transfer = Transfer::plan(stored, strides);
         let mut packed = from;
-        if !strided::is_one_run(&repack) {
-            let room = room(
-                &mut buffers.packed,
-                stored.shape.iter().product::<u64>() as usize * stored.width,
-            );
-            strided::copy(room, from, &repack, stored.width);
-            packed = room;
+        if !strided::is_one_run(&transfer.memory_to_packed) {
+            let len = stored.shape.iter().product::<u64>() as usize * stored.width;
+            let repacked = room(&mut buffers.packed, len);
+            strided::copy(repacked, from, &transfer.memory_to_packed, stored.width);
+            packed = repacked;
         }
         let file = self.get(stored.file).map_err(failed)?;
         let turn = &self.turns[stored.file % self.turns.len()];
-        for_each_span(
-            stored.start,
-            &in_file,
-            0,
-            stored.width as u64,
-            &mut |span| {
-                if strided::is_one_run(span.axes) {
-                    let _shared = turn.read().unwrap();
-                    return write_at(&file, &packed[span.packed], span.start).map_err(failed);
-                }
-                let _alone = turn.write().unwrap();
-                let bytes = room(&mut buffers.span, span.len);
-                read_at(&file, bytes, span.start).map_err(failed)?;
-                strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
-                write_at(&file, bytes, span.start).map_err(failed)
-            },
-        )
+        transfer.visit_spans(&mut |span| {
+            if strided::is_one_run(span.axes) {
+                let _shared = turn.read().unwrap();
+                return write_at(&file, &packed[span.packed], span.start).map_err(failed);
+            }
+            let _alone = turn.write().unwrap();
+            let bytes = room(&mut buffers.span, span.len);
+            read_at(&file, bytes, span.start).map_err(failed)?;
+            strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
+            write_at(&file, bytes, span.start).map_err(failed)
+        })
     }
-}
-
-/// A region goes through a "packed" form: its elements in the file's order, without gaps.
-/// Returns the copies from packed to the file, and from memory to packed.
-fn plan(stored: &FileRegion, memory_strides: &[u64]) -> (Vec<CopyAxis>, Vec<CopyAxis>) {
-    let mut in_file = strided::plan(stored.shape, stored.strides, memory_strides);
-    let mut repack = in_file.clone();
-    let mut packed_stride = 1;
-    for (in_file, repack) in in_file.iter_mut().zip(&mut repack).rev() {
-        (in_file.from, repack.to) = (packed_stride, packed_stride);
-        packed_stride *= in_file.len;
-    }
-    (strided::simplify(&in_file), strided::simplify(&repack))
 }
 
 fn reversed(axes: &[CopyAxis]) -> Vec<CopyAxis> {
@@ -237,58 +190,4 @@ fn reversed(axes: &[CopyAxis]) -> Vec<CopyAxis> {
             from: axis.to,
         })
         .collect()
-}
-
-/// One call's worth of a file, in bytes, and the part of the packed region that is in it.
-struct FileSpan<'a> {
-    start: u64,
-    len: usize,
-    axes: &'a [CopyAxis],
-    packed: Range<usize>,
-}
-
-fn for_each_span(
-    start: u64,
-    axes: &[CopyAxis],
-    packed_start: u64,
-    width: u64,
-    visit: &mut dyn FnMut(FileSpan) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let reach = |axes: &[CopyAxis]| {
-        (1 + axes
-            .iter()
-            .map(|axis| (axis.len - 1) * axis.to)
-            .sum::<u64>())
-            * width
-    };
-    let gaps_are_small =
-        (0..axes.len()).all(|axis| axes[axis].to * width <= reach(&axes[axis + 1..]) + GAP_BYTES);
-    if strided::is_one_run(axes) || gaps_are_small && reach(axes) <= SPAN_BYTES {
-        let packed_end = packed_start + axes.iter().map(|axis| axis.len).product::<u64>() * width;
-        return visit(FileSpan {
-            start,
-            len: reach(axes) as usize,
-            axes,
-            packed: packed_start as usize..packed_end as usize,
-        });
-    }
-    let (outer, inner) = (axes[0], &axes[1..]);
-    let step = if gaps_are_small {
-        (SPAN_BYTES.saturating_sub(reach(inner)) / (outer.to * width)).max(1)
-    } else {
-        1
-    };
-    let mut part = axes.to_vec();
-    for index in (0..outer.len).step_by(step as usize) {
-        part[0].len = step.min(outer.len - index);
-        let part = if part[0].len == 1 { inner } else { &part };
-        for_each_span(
-            start + index * outer.to * width,
-            part,
-            packed_start + index * outer.from * width,
-            width,
-            visit,
-        )?;
-    }
-    Ok(())
 }

@@ -9,10 +9,8 @@ use reshardcheck_support::Scratch;
 
 #[test]
 fn a_shard_that_shrinks_is_refused_and_leaves_no_output() {
-    let (case, parent) = (
-        Scratch::private(None).unwrap(),
-        Scratch::private(None).unwrap(),
-    );
+    let case = Scratch::private(None).unwrap();
+    let parent = Scratch::private(None).unwrap();
     let recipe = catalog()
         .into_iter()
         .find(|recipe| recipe.id == "chunk-even-merge")

@@ -32,7 +32,7 @@ pub use hint::job_hint;
 pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
 pub use model::*;
-pub use parse::{CaseFile, JobFile, parse_job, read_manifest};
+pub use parse::{CaseFile, JobFile, read_manifest};
 pub use piece::{
     Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
 };

@@ -216,10 +216,6 @@ impl JobFile {
     }
 }
 
-pub fn parse_job(text: &str, limits: Limits) -> Result<(Job, BTreeSet<String>), Refusal> {
-    JobFile::parse(text, limits).map(|file| (file.job, file.warnings))
-}
-
 fn open(text: &str) -> Result<JsonFields<'_>, Refusal> {
     let structure = || check_structure(text);
     let top = || Json::document(text).object("the document");

@@ -14,5 +14,5 @@ mod structure;
 mod tests;
 mod value;
 
-pub use document::{CaseFile, JobFile, parse_job, read_manifest};
+pub use document::{CaseFile, JobFile, read_manifest};
 pub(crate) use structure::check_structure;

@@ -170,10 +170,6 @@ impl JobShard {
             }
             Err(Error::Refused(fault)) => return Err(Unfit::ShardFault(fault).into()),
             Err(Error::System(error)) => return Err(error.into()),
-            Err(other) => {
-                let failed = SystemError::io("read", &shard.path);
-                return Err(failed(io::Error::other(other)).into());
-            }
         }
         Ok(shard)
     }

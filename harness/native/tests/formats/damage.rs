@@ -113,8 +113,10 @@ fn a_stale_file_is_named() {
 
 #[test]
 fn no_flipped_bit_in_a_distcp_changes_a_value_unnoticed() {
-    let (copy, file) = (copy_of("dcp-mesh"), "__3_0.distcp");
-    let (path, whole) = (copy.path().join(file), expected("dcp-mesh"));
+    let copy = copy_of("dcp-mesh");
+    let file = "__3_0.distcp";
+    let path = copy.path().join(file);
+    let whole = expected("dcp-mesh");
     let original = fs::read(&path).unwrap();
     let mut harmless = 0;
     for at in 0..original.len() {

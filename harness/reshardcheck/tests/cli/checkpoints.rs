@@ -123,7 +123,8 @@ fn diff_says_what_differs_and_why() {
         .exits(0);
     desk.sh("rc diff a b --filter z").exits(2);
 
-    let (head, end) = (&original[..original.len() - 24], original.len());
+    let head = &original[..original.len() - 24];
+    let end = original.len();
     desk.write(
         "b/model.safetensors",
         [head, &original[end - 48..end - 24]].concat(),

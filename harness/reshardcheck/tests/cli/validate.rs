@@ -81,7 +81,8 @@ fn a_target_must_be_producible() {
             })
         })
     };
-    let (plain, interleaved) = ("cuts/chunk-even-split", "meshes/strided-columns-split");
+    let plain = "cuts/chunk-even-split";
+    let interleaved = "meshes/strided-columns-split";
     assert_eq!(
         target(plain, |piece| piece["logical_tensor_id"] = "other".into()),
         "coverage_gap"
@@ -196,10 +197,8 @@ fn a_damaged_case_must_be_refused_as_it_expects() {
 fn files_as_people_save_them() {
     let desk = Desk::new();
     desk.copy_case("names/names-accents", "c");
-    let (text, plain) = (
-        desk.read("c/case.json"),
-        desk.sh("rc validate c --json").exits(0).stdout,
-    );
+    let text = desk.read("c/case.json");
+    let plain = desk.sh("rc validate c --json").exits(0).stdout;
     let unescaped = desk.json("c/case.json").to_string();
     let utf16 = format!("\u{feff}{unescaped}")
         .encode_utf16()

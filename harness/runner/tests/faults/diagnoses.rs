@@ -193,9 +193,7 @@ fn the_map_marks_the_wrong_region() {
         .skip(1)
         .map(|line| line.split_whitespace().collect())
         .collect();
-    let (top, bottom) = (
-        ["000111", "000000", "...XXX"],
-        ["222333", "000000", "XXXXXX"],
-    );
+    let top = ["000111", "000000", "...XXX"];
+    let bottom = ["222333", "000000", "XXXXXX"];
     assert_eq!(rows, [top, top, bottom, bottom]);
 }
