@@ -215,7 +215,10 @@ mod tests {
 
     #[test]
     fn position_values_are_distinct_finite_and_neither_zero_nor_poison() {
-        for &dtype in Dtype::ALL.iter().filter(|&&dtype| dtype != Dtype::Bool) {
+        for &dtype in Dtype::UNPACKED
+            .iter()
+            .filter(|&&dtype| dtype != Dtype::Bool)
+        {
             let count = if dtype.width() == 1 { 244 } else { 60_000 };
             let values: HashSet<u64> = (1..=count)
                 .map(|n| position_bits(dtype, n % count + u64::from(dtype.width() > 2), 7))

@@ -130,7 +130,7 @@ fn heads_twice(heads: Tensor) -> Listed {
                 payload_shape: vec![8, 3],
                 strides: vec![3, 1],
             }),
-            ..on_rank(&heads, 0).with_box(&[slot / 2 * 2, 0], &[2, 3])
+            ..on_rank(&heads, 0).with_region(&[slot / 2 * 2, 0], &[2, 3])
         };
         (0..4).map(slot).collect()
     })

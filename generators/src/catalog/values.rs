@@ -12,7 +12,7 @@ const ONE: u64 = 0x3f80_0000;
 
 pub(super) fn dtypes() -> Vec<Recipe> {
     let mut recipes = Vec::new();
-    for &dtype in Dtype::WITH_PACKED {
+    for &dtype in Dtype::ALL {
         let id = dtype.name().replace('_', "-");
         let (shape, what) = match dtype.width() == 1 && dtype != Dtype::Bool {
             true => ([16, 16], "all 256 bit patterns"),

@@ -76,7 +76,7 @@ pub(super) fn relabel(stored: &mut Stored) -> Option<()> {
         Dtype::Bfloat16 => Dtype::Float16,
         Dtype::Float8E4m3fn => Dtype::Float8E5m2,
         Dtype::Int8 | Dtype::Bool => Dtype::Uint8,
-        own => *Dtype::ALL.iter().rfind(|other| {
+        own => *Dtype::UNPACKED.iter().rfind(|other| {
             other.width() == own.width() && **other != own && !other.is_extended()
         })?,
     };

@@ -81,7 +81,7 @@ impl Boxes {
         for (position, placed) in self.boxes.iter().enumerate() {
             let name = placed.tensor.as_str();
             let mut piece =
-                on_rank(by_name[name], placed.rank).with_box(&placed.offset, &placed.extent);
+                on_rank(by_name[name], placed.rank).with_region(&placed.offset, &placed.extent);
             let siblings = &siblings[&(name, placed.rank)];
             if siblings.len() > 1 {
                 let number = siblings.partition_point(|&other| other < position);

@@ -194,7 +194,7 @@ impl RankBuffer<'_> {
                 payload_shape: vec![self.len],
                 strides: row_major_strides(&tensor.shape),
             }),
-            ..on_rank(tensor, rank).with_box(&region.offset, &region.extent)
+            ..on_rank(tensor, rank).with_region(&region.offset, &region.extent)
         };
         let mut pieces = Vec::new();
         for Holding {

@@ -110,7 +110,7 @@ pub(super) fn pieces_of(
         let each = |field: fn(&AxisRun) -> u64| Vec::from_iter(chosen.iter().map(field));
         let mut piece = whole
             .clone()
-            .with_box(&each(|run| run.global), &each(|run| run.len));
+            .with_region(&each(|run| run.global), &each(|run| run.len));
         piece.payload_key = stored.key.clone();
         let before = each(|run| run.local);
         pieces.push(if total == 1 {

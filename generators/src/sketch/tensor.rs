@@ -34,7 +34,7 @@ pub(super) fn tensors() -> impl Strategy<Value = TensorSketch> {
         1 => vec(1..4u64, 4..6),
         1 => vec(8..40u64, 1),
     ];
-    let dtype = weighted(0.3, 0..Dtype::WITH_PACKED.len());
+    let dtype = weighted(0.3, 0..Dtype::ALL.len());
     (shape, dtype, weighted(0.5, 0..8u64)).prop_map(|(shape, dtype, oddity)| TensorSketch {
         shape,
         dtype,
@@ -70,7 +70,7 @@ pub(super) fn made(sketches: &[TensorSketch]) -> Vec<Tensor> {
 impl TensorSketch {
     /// Packed values need an axis to be packed along, also after their first axis is unstacked.
     fn dtype(&self) -> Dtype {
-        match self.dtype.map(|index| Dtype::WITH_PACKED[index]) {
+        match self.dtype.map(|index| Dtype::ALL[index]) {
             Some(Dtype::Float4E2m1fnX2) if self.shape.len() < 2 => Dtype::Uint8,
             dtype => dtype.unwrap_or(Dtype::Float32),
         }

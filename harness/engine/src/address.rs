@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn padding_before_the_region_is_skipped_along_the_strides() {
-        let mut piece = Piece::whole("w", Dtype::Int16, &[4, 5], "f").with_box(&[1, 2], &[2, 3]);
+        let mut piece = Piece::whole("w", Dtype::Int16, &[4, 5], "f").with_region(&[1, 2], &[2, 3]);
         piece.padding.before = vec![1, 2];
         piece.local_shape = vec![3, 6];
         let payload = PayloadStart { file: 0, byte: 100 };

@@ -117,7 +117,7 @@ impl Checkpoint {
                 payload_shape: vec![chunk.span()],
                 strides: chunk.strides.to_vec(),
             }),
-            ..whole.with_box(&chunk.region.offset, &chunk.region.extent)
+            ..whole.with_region(&chunk.region.offset, &chunk.region.extent)
         }
     }
 }

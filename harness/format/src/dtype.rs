@@ -50,9 +50,9 @@ pub enum Dtype {
 
 impl Dtype {
     /// Those whose element is one value.
-    pub const ALL: &[Self] = Self::VARIANTS.split_last().unwrap().1;
+    pub const UNPACKED: &[Self] = Self::VARIANTS.split_last().unwrap().1;
 
-    pub const WITH_PACKED: &[Self] = Self::VARIANTS;
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
         self.into()

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::canonical::to_ascii_json;
 use crate::{Digest, Dtype, Hasher, Padding, Piece, View};
 
-/// One box of one logical tensor, as one rank stores it.
+/// One region of one logical tensor, as one rank stores it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Fragment {
@@ -16,7 +16,7 @@ pub struct Fragment {
     pub fqn: String,
     pub component_id: String,
     pub role: Role,
-    /// Of the box's row-major bytes, without padding. `null` skips the check.
+    /// Of the region's row-major bytes, without padding. `null` skips the check.
     pub fragment_digest: Option<Digest>,
     pub replica: Replica,
     pub tie_group_id: Option<String>,
@@ -35,7 +35,7 @@ pub enum Role {
     PersistentBuffer,
 }
 
-/// Which of several equal copies of a box this is.
+/// Which of several equal copies of a region this is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Replica {

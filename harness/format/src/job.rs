@@ -23,7 +23,7 @@ pub enum JobSchema {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "schemas", schemars(rename = "Job"))]
-pub struct Job<Records = Vec<Fragment>> {
+pub struct JobDocument<Records = Vec<Fragment>> {
     pub schema_id: JobSchema,
     pub schema_version: String,
     pub world_size: u64,

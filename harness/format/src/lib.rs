@@ -29,7 +29,7 @@ pub use features::{FEATURES, features};
 pub use fill::fill_case;
 pub use fragment::{Fragment, Replica, Role, manifest_digest};
 pub use hint::job_hint;
-pub use job::{JOB_FILE, Job, JobSchema, MERGED_FILE, Target, by_payload};
+pub use job::{JOB_FILE, JobDocument, JobSchema, MERGED_FILE, Target, by_payload};
 pub use limits::Limits;
 pub use model::*;
 pub use parse::{CaseFile, JobFile, read_manifest};

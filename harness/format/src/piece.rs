@@ -1,10 +1,10 @@
-//! One box of one tensor and where it is stored: what source and target fragments have in common.
+//! One region of one tensor and where it is stored: what source and target fragments have in common.
 
 use serde::Serialize;
 
 use crate::{Dtype, Region};
 
-/// One box of a logical tensor, and the stored tensor that holds it.
+/// One region of a logical tensor, and the stored tensor that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "schemas", schemars(rename = "TargetFragment"))]
@@ -25,7 +25,7 @@ pub struct Piece {
 
 // The fields of `Padding` and `View` are in alphabetical order because the manifest digest needs sorted keys.
 
-/// Meaningless elements stored around the box.
+/// Meaningless elements stored around the region.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Padding {
@@ -113,8 +113,8 @@ impl Piece {
         }
     }
 
-    /// The same piece narrowed to one box, with no padding.
-    pub fn with_box(self, offset: &[u64], extent: &[u64]) -> Self {
+    /// The same piece narrowed to one region, with no padding.
+    pub fn with_region(self, offset: &[u64], extent: &[u64]) -> Self {
         Self {
             local_shape: extent.to_vec(),
             element_offset: offset.to_vec(),
@@ -138,7 +138,7 @@ impl Piece {
         self.element_extent.contains(&0)
     }
 
-    /// Elements in the box, padding left out.
+    /// Elements in the region, padding left out.
     pub fn elements(&self) -> u64 {
         element_count(&self.element_extent).unwrap_or(u64::MAX)
     }
@@ -150,8 +150,8 @@ impl Piece {
             .map(|&(_, index)| index)
     }
 
-    /// Where the box's first element is in the stored tensor, and the strides from there.
-    /// Meaningless for an empty box.
+    /// Where the region's first element is in the stored tensor, and the strides from there.
+    /// Meaningless for an empty region.
     pub fn stored_at(&self) -> (u64, Vec<u64>) {
         let (offset, strides) = match &self.view {
             Some(view) => (view.offset, view.strides.clone()),
@@ -164,7 +164,7 @@ impl Piece {
         (offset.saturating_add(skipped), strides)
     }
 
-    /// The box in row-major order, by the format's definition and no cleverness.
+    /// The region in row-major order, by the format's definition and no cleverness.
     /// The generator and the judge walk this way; the resharder under test has arithmetic of its own.
     pub fn rows(&self) -> impl Iterator<Item = Row> + use<'_> {
         let (first, strides) = self.stored_at();
@@ -229,7 +229,7 @@ mod tests {
 
     #[test]
     fn rows_skip_padding_and_follow_the_view() {
-        let mut piece = Piece::whole("w", Dtype::Uint8, &[4, 5], "f").with_box(&[1, 2], &[2, 3]);
+        let mut piece = Piece::whole("w", Dtype::Uint8, &[4, 5], "f").with_region(&[1, 2], &[2, 3]);
         piece.padding.before = vec![1, 0];
         piece.local_shape = vec![3, 3];
         piece.view = Some(View {

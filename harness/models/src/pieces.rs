@@ -58,7 +58,7 @@ fn coordinates(
 }
 
 fn piece_of(whole: Piece, tensor: &RankTensor, block: &Block) -> Piece {
-    let piece = whole.with_box(&block.region.offset, &block.region.extent);
+    let piece = whole.with_region(&block.region.offset, &block.region.extent);
     let stored_strides = row_major_strides(&tensor.indexed_shape);
     let view = View {
         offset: block.start(&stored_strides),
@@ -84,7 +84,7 @@ fn empty_piece(whole: Piece, tensor: &RankTensor) -> Piece {
     let empty_axis = tensor.shape.iter().position(|&len| len == 0);
     let axis = empty_axis.filter(|_| is_alike).unwrap_or(0);
     offset[axis] = std::mem::take(&mut extent[axis]);
-    let piece = whole.with_box(&offset, &extent);
+    let piece = whole.with_region(&offset, &extent);
     if has_rows_of(&piece, tensor) {
         return padded(piece, tensor);
     }

@@ -7,7 +7,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use reshardcheck_format::{JOB_FILE, Job, JobSchema, SCHEMA_VERSION, StageAction, to_ascii_json};
+use reshardcheck_format::{
+    JOB_FILE, JobDocument, JobSchema, SCHEMA_VERSION, StageAction, to_ascii_json,
+};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;
@@ -42,7 +44,7 @@ fn write_job(case: &TestCase, source: &Path) -> io::Result<()> {
 
 fn job_text(case: &TestCase, fragments: impl Serialize) -> Vec<u8> {
     let case = case.record();
-    let job = Job {
+    let job = JobDocument {
         schema_id: JobSchema::Job,
         schema_version: SCHEMA_VERSION.to_owned(),
         world_size: case.world_size,

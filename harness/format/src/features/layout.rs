@@ -145,8 +145,8 @@ mod tests {
 
     #[test]
     fn column_shards_of_two_widths_are_uneven_on_an_inner_axis() {
-        let left = whole("a").with_box(&[0, 0], &[4, 3]);
-        let right = whole("b").with_box(&[0, 3], &[4, 1]);
+        let left = whole("a").with_region(&[0, 0], &[4, 3]);
+        let right = whole("b").with_region(&[0, 3], &[4, 1]);
         assert_eq!(
             features(&[&left, &right], 2),
             ["inner_axis", "uneven"].into()

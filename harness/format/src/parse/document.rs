@@ -13,7 +13,9 @@ use super::lists::ListParser;
 use super::object::{Json, JsonFields};
 use super::structure::check_structure;
 use super::value::{count, identifier};
-use crate::{CASE_FILE, Case, Detail, Error, JOB_FILE, Job, JobSchema, Limits, Refusal, Schema};
+use crate::{
+    CASE_FILE, Case, Detail, Error, JOB_FILE, JobDocument, JobSchema, Limits, Refusal, Schema,
+};
 
 /// The text of a `case.json` or `job.json`. Its size is checked before anything is allocated.
 pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
@@ -146,7 +148,7 @@ impl CaseFile {
 /// A parsed `job.json`.
 #[derive(Clone, Debug)]
 pub struct JobFile {
-    pub job: Job,
+    pub job: JobDocument,
     pub warnings: BTreeSet<String>,
 }
 
@@ -198,7 +200,7 @@ impl JobFile {
         let world_size = count(world_size, "world_size")?;
         let fragments = fragments?;
         let target = target?;
-        let job = Job {
+        let job = JobDocument {
             schema_id: JobSchema::Job,
             schema_version: version.typed("schema_version")?,
             world_size,

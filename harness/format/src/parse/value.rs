@@ -56,10 +56,7 @@ pub(super) fn dtype(value: Json, schema: Schema) -> Result<Dtype, Refusal> {
             "dtype complex128 cannot be stored in safetensors".to_owned()
         }
         None => {
-            let known: Vec<_> = Dtype::WITH_PACKED
-                .iter()
-                .map(|dtype| dtype.name())
-                .collect();
+            let known: Vec<_> = Dtype::ALL.iter().map(|dtype| dtype.name()).collect();
             format!("dtype {value} is not one of {}", known.join(", "))
         }
     };

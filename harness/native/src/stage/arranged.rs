@@ -167,6 +167,6 @@ fn piece_of(slice: &Slice, tensor: &RankTensor, name: &str, source: &Piece) -> P
         payload_key: source.payload_key.clone(),
         topology_coordinates: source.topology_coordinates.clone(),
         view: (*slice.region.extent != *tensor.shape).then_some(view),
-        ..whole.with_box(&slice.region.offset, &slice.region.extent)
+        ..whole.with_region(&slice.region.offset, &slice.region.extent)
     }
 }

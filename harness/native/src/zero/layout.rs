@@ -142,7 +142,7 @@ mod tests {
                 let mut covered = Vec::new();
                 for Region { offset, extent } in regions {
                     let piece =
-                        Piece::whole("w", Dtype::Uint8, shape, "f").with_box(&offset, &extent);
+                        Piece::whole("w", Dtype::Uint8, shape, "f").with_region(&offset, &extent);
                     covered.extend(
                         piece
                             .rows()

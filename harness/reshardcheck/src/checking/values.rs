@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn the_quick_test_agrees_with_the_value_of_every_narrow_float() {
-        for &dtype in Dtype::ALL.iter().filter(|it| it.width() <= 2) {
+        for &dtype in Dtype::UNPACKED.iter().filter(|it| it.width() <= 2) {
             for bits in 0..1u64 << (8 * dtype.width()) {
                 let bytes = &bits.to_le_bytes()[..dtype.width()];
                 let is_finite = dtype.number(bits).is_finite();

@@ -44,10 +44,7 @@ pub(super) struct Fuzz {
 }
 
 fn dtype(name: &str) -> Result<Dtype, String> {
-    let names: Vec<&str> = Dtype::WITH_PACKED
-        .iter()
-        .map(|dtype| dtype.name())
-        .collect();
+    let names: Vec<&str> = Dtype::ALL.iter().map(|dtype| dtype.name()).collect();
     let dtype = Dtype::from_name(&name.trim().to_lowercase());
     dtype.ok_or_else(|| format!("the dtypes are {}", names.join(", ")))
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 use reshardcheck_format::{
-    CASE_FILE, Case, Detail, Digest, FEATURES, Job, Suite, features, to_canonical_json,
+    CASE_FILE, Case, Detail, Digest, FEATURES, JobDocument, Suite, features, to_canonical_json,
 };
 use reshardcheck_generators::{Recipe, catalog};
 use reshardcheck_runner::report::{CaseReport, Report};
@@ -247,7 +247,7 @@ fn the_schema_of_a_case_is_current_and_fits_the_corpus() {
 
 #[test]
 fn the_schema_of_a_job_is_current_and_fits_staged_jobs() {
-    let is_job = published::<Job>("job", SchemaSettings::draft2020_12().for_serialize());
+    let is_job = published::<JobDocument>("job", SchemaSettings::draft2020_12().for_serialize());
     let desk = Desk::new();
     desk.sh("rc run --quick --suite exact --keep kept -- true {source} {output}")
         .exits(1);

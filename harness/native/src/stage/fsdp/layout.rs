@@ -156,7 +156,7 @@ mod tests {
     fn rows(starts: &[u64]) -> Vec<Fragment> {
         let fragment = |(&start, rank): (&u64, u64)| {
             let whole = Piece::whole("w", Dtype::Float32, &[5, 3], "file");
-            let mut piece = whole.with_box(&[start, 0], &[2.min(5 - start), 3]);
+            let mut piece = whole.with_region(&[start, 0], &[2.min(5 - start), 3]);
             piece.topology_coordinates = vec![("rank".to_owned(), rank)];
             Fragment::new(rank.to_string(), piece)
         };

@@ -74,7 +74,7 @@ fn leave_out_padding(piece: &mut Piece) {
     if piece.view.is_none() {
         *piece = piece
             .clone()
-            .with_box(&piece.element_offset, &piece.element_extent);
+            .with_region(&piece.element_offset, &piece.element_extent);
     }
 }
 
