@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import json
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +37,8 @@ def reshard(job: Job) -> None:
         raise Unsupported("mbridge takes experts one by one")
     if model.config.get("mlp_only_layers") or model.config.get("decoder_sparse_step", 1) > 1:
         raise Unsupported("every layer of mbridge's qwen3_moe has experts")
-    if is_import and model.config["model_type"] == "deepseek_v3" and model.config["dtype"] != "bfloat16":
-        raise Unsupported("mbridge loads DeepSeek only in bfloat16")
+    if is_import and model.config["model_type"] == "deepseek_v3":
+        raise Unsupported("mbridge reads DeepSeek's files onto a GPU")
     require_startable(job.world_size, job.target_world_size)
     hf_config = AutoConfig.for_model(**model.config)
     with scratch_folder(job) as folder:
@@ -57,9 +56,6 @@ def _import(job: Job, hf_config: Any, folder: Path) -> None:
             megatron.bridge.load_weights(megatron.stages, str(folder))
         write_rank(job, rank, megatron.state)
 
-    if hf_config.model_type == "deepseek_v3":  # Its reader wants an index, which a real DeepSeek has.
-        files = {fragment.payload_key: "model.safetensors" for fragment in job.fragments}
-        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
     run_ranks(job.target_world_size, load, folder)
 
 
