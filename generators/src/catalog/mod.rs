@@ -9,6 +9,7 @@ mod flat;
 mod fused;
 mod ladder;
 mod large;
+mod meshes;
 mod models;
 mod padding;
 mod parts;
@@ -21,6 +22,7 @@ mod shapes;
 mod stacks;
 mod storage;
 mod thresholds;
+mod tilings;
 mod values;
 mod views;
 mod ways;
@@ -56,8 +58,8 @@ pub fn catalog() -> Vec<Recipe> {
 fn committed() -> Vec<Recipe> {
     let families = [
         ("cuts", cuts::lines()),
-        ("meshes", cuts::meshes()),
-        ("tilings", cuts::tilings()),
+        ("meshes", meshes::meshes()),
+        ("tilings", tilings::tilings()),
         ("padding", padding::recipes()),
         ("replicas", copies::replicas()),
         ("ties", copies::ties()),

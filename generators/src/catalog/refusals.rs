@@ -270,8 +270,10 @@ pub(super) fn of_data(valid: &[Recipe]) -> Vec<Recipe> {
 }
 
 pub(super) fn of_manifests(valid: &[Recipe]) -> Vec<Recipe> {
-    manifest::ALL
-        .iter()
-        .map(|(id, damage)| control(valid, id).damaged(format!("bad-{}", damage.name), damage))
+    manifest::all()
+        .map(|flaw| {
+            let id = format!("bad-{}", flaw.damage.name);
+            control(valid, flaw.control).damaged(id, &flaw.damage)
+        })
         .collect()
 }

@@ -242,15 +242,16 @@ fn limits_hold_and_flags_move_them() {
         edited(|case| many_replicas(&mut case["fragments"][0])),
         "replica_members_missing"
     );
-    assert_eq!(
-        edited(|case| (0..2)
-            .for_each(|at| case["fragments"][at]["global_shape"][0] = (1u64 << 60).into())),
-        "coverage_gap"
-    );
+    let huge_shape = |case: &mut Value| {
+        for at in 0..2 {
+            case["fragments"][at]["global_shape"][0] = (1u64 << 60).into();
+        }
+    };
+    assert_eq!(edited(huge_shape), "coverage_gap");
     let broadcast = |case: &mut Value| {
-        ["global_shape", "local_shape", "element_extent"]
-            .iter()
-            .for_each(|field| case["fragments"][0][field][0] = (1u64 << 50).into())
+        for field in ["global_shape", "local_shape", "element_extent"] {
+            case["fragments"][0][field][0] = (1u64 << 50).into();
+        }
     };
     assert_eq!(
         detail_after("views/view-broadcast", |desk| desk

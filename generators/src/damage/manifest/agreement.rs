@@ -1,0 +1,174 @@
+//! Records that disagree with their data, or with each other.
+
+use reshardcheck_format::Detail::*;
+use reshardcheck_format::{Digest, Dtype, Fragment, Role};
+
+use super::edits::last;
+use super::flaw::{FLAT, Flaw, PADDED, PLAIN, REPLICAS, TIED, flaw};
+use crate::damage::bits::flip_last;
+use crate::damage::edit::Pick::Last;
+use crate::draft::Draft;
+
+pub(super) static ALL: &[Flaw] = &[
+    flaw(
+        PLAIN,
+        "fragment-digest-mismatch",
+        FragmentDigestMismatch,
+        "one bit of a payload changed after its digest was taken",
+        rot_a_bit,
+    ),
+    flaw(
+        FLAT,
+        "fragment-digest-mismatch-in-view",
+        FragmentDigestMismatch,
+        "one bit of a flat buffer changed after its digest was taken",
+        rot_a_bit,
+    ),
+    flaw(
+        REPLICAS,
+        "fragment-digest-mismatch-in-replica",
+        FragmentDigestMismatch,
+        "the last replica declares a wrong digest for sound bytes",
+        |draft| last(draft, |f| f.fragment_digest = Some(Digest::of(b""))),
+    ),
+    flaw(
+        PADDED,
+        "fragment-digest-covers-padding",
+        FragmentDigestMismatch,
+        "a digest was taken over the padding too",
+        digest_with_padding,
+    ),
+    flaw(
+        PLAIN,
+        "ranks-disagree-on-shape",
+        LogicalTensorMetadataMismatch,
+        "two ranks give a tensor different shapes",
+        |draft| last(draft, |f| f.piece.global_shape[0] += 1),
+    ),
+    flaw(
+        PLAIN,
+        "ranks-disagree-on-dtype",
+        LogicalTensorMetadataMismatch,
+        "two ranks give a tensor different dtypes",
+        |draft| retype_last(draft, Dtype::Int32),
+    ),
+    flaw(
+        PLAIN,
+        "ranks-disagree-on-fqn",
+        LogicalTensorMetadataMismatch,
+        "two ranks give a tensor different names",
+        |draft| last(draft, |f| f.fqn = "other".into()),
+    ),
+    flaw(
+        TIED,
+        "ranks-disagree-on-tie",
+        LogicalTensorMetadataMismatch,
+        "only some of a tensor's fragments are in a tie group",
+        |draft| last(draft, |f| f.tie_group_id = None),
+    ),
+    flaw(
+        REPLICAS,
+        "replica-count-mismatch",
+        ReplicaCountMismatch,
+        "replicas disagree on how many they are",
+        |draft| last(draft, |f| f.replica.member_count = 4),
+    ),
+    flaw(
+        REPLICAS,
+        "replica-member-missing",
+        ReplicaMembersMissing,
+        "one of three replicas is gone",
+        |draft| {
+            draft.remove(&[1]);
+            Some(())
+        },
+    ),
+    flaw(
+        REPLICAS,
+        "replica-member-repeated",
+        ReplicaMembersMissing,
+        "the replicas are numbered 0, 1, 1",
+        |draft| last(draft, |f| f.replica.member_index = 1),
+    ),
+    flaw(
+        REPLICAS,
+        "replica-role-mismatch",
+        ReplicaMetadataMismatch,
+        "one replica is a buffer and the others parameters",
+        |draft| last(draft, |f| f.role = Role::PersistentBuffer),
+    ),
+    flaw(
+        REPLICAS,
+        "replica-storage-mismatch",
+        ReplicaMetadataMismatch,
+        "one replica has another storage id",
+        |draft| last(draft, |f| f.shared_storage_id = Some("s".into())),
+    ),
+    flaw(
+        TIED,
+        "tie-group-of-one",
+        TieGroupMemberMissing,
+        "a tie group has one tensor",
+        |draft| retie(draft, |f| (f.fqn == "embed").then(|| "tie".into())),
+    ),
+    flaw(
+        "same-bytes-other-shape",
+        "tie-shapes-differ",
+        TieGroupMetadataMismatch,
+        "tied tensors have equal bytes in different shapes",
+        |draft| retie(draft, |_| Some("tie".into())),
+    ),
+    flaw(
+        PLAIN,
+        "manifest-digest-mismatch",
+        ManifestDigestMismatch,
+        "the manifest digest is not that of the records",
+        |draft| {
+            draft.case.expected_manifest_digest = Digest::of(b"[]").to_string();
+            Some(())
+        },
+    ),
+    flaw(
+        PLAIN,
+        "offsets-swapped-after-digest",
+        ManifestDigestMismatch,
+        "two boxes swapped places after the manifest digest was taken",
+        swap_offsets,
+    ),
+];
+
+fn rot_a_bit(draft: &mut Draft) -> Option<()> {
+    let index = Last.of(draft.filled())?;
+    let declared = draft.case.fragments[index].fragment_digest;
+    draft.alter(index, flip_last)?;
+    draft.case.fragments[index].fragment_digest = declared;
+    Some(())
+}
+
+fn digest_with_padding(draft: &mut Draft) -> Option<()> {
+    let digest = Digest::of(&draft.payload(draft.case.fragments.len() - 1)?.bytes);
+    last(draft, |fragment| fragment.fragment_digest = Some(digest))
+}
+
+fn retype_last(draft: &mut Draft, dtype: Dtype) -> Option<()> {
+    draft.payload(draft.case.fragments.len() - 1)?.dtype = dtype;
+    last(draft, |fragment| fragment.piece.dtype = dtype)
+}
+
+fn retie(draft: &mut Draft, group: fn(&Fragment) -> Option<String>) -> Option<()> {
+    for fragment in &mut draft.case.fragments {
+        fragment.tie_group_id = group(fragment);
+    }
+    Some(())
+}
+
+fn swap_offsets(draft: &mut Draft) -> Option<()> {
+    draft.case.expected_manifest_digest =
+        reshardcheck_format::manifest_digest(&draft.case.fragments).to_string();
+    let [first, second] = draft.case.fragments.first_chunk_mut()?;
+    std::mem::swap(
+        &mut first.piece.element_offset,
+        &mut second.piece.element_offset,
+    );
+    Some(())
+}

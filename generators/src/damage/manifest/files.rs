@@ -1,0 +1,105 @@
+//! Shard files that are not what a job may hold.
+
+use reshardcheck_format::Detail::*;
+use reshardcheck_format::StageAction;
+
+use super::edits::{last, stage};
+use super::flaw::{Flaw, LAST_SHARD, PLAIN, flaw};
+use crate::damage::edit::Pick::{First, Last};
+use crate::draft::Draft;
+
+pub(super) static ALL: &[Flaw] = &[
+    flaw(
+        PLAIN,
+        "path-traversal",
+        PathTraversal,
+        "a shard is named through the parent folder",
+        |draft| last(draft, |f| f.piece.payload_file.insert_str(0, "../source/")),
+    ),
+    flaw(
+        PLAIN,
+        "path-with-folder",
+        PathTraversal,
+        "a shard's name has a folder in it",
+        |draft| last(draft, |f| f.piece.payload_file.insert_str(0, "./")),
+    ),
+    flaw(
+        PLAIN,
+        "source-symlink",
+        SourceSymlink,
+        "a shard is a symbolic link to sound data elsewhere",
+        |draft| {
+            stage(
+                draft,
+                StageAction::Symlink {
+                    file: LAST_SHARD.into(),
+                },
+            )
+        },
+    ),
+    flaw(
+        PLAIN,
+        "source-special-file",
+        SourceSpecialFile,
+        "a shard is a FIFO, which blocks whoever opens it",
+        |draft| {
+            stage(
+                draft,
+                StageAction::Fifo {
+                    file: LAST_SHARD.into(),
+                },
+            )
+        },
+    ),
+    flaw(
+        PLAIN,
+        "source-is-folder",
+        SourceSpecialFile,
+        "a shard is a folder",
+        |draft| {
+            stage(
+                draft,
+                StageAction::Directory {
+                    file: LAST_SHARD.into(),
+                },
+            )
+        },
+    ),
+    flaw(
+        PLAIN,
+        "shard-header-not-json",
+        ShardMalformed,
+        "a shard's header is not JSON",
+        |draft| {
+            draft.edit_shard(Last, |mut bytes| {
+                bytes[9] = b'!';
+                Some(bytes)
+            })
+        },
+    ),
+    flaw(
+        PLAIN,
+        "shard-trailing-bytes",
+        ShardMalformed,
+        "a shard has bytes after its last tensor",
+        |draft| draft.edit_shard(Last, |bytes| Some([bytes, vec![1; 4]].concat())),
+    ),
+    flaw(
+        PLAIN,
+        "extra-shard",
+        ExtraShard,
+        "a shard left from a larger save sorts last and has the same keys",
+        stale_shard,
+    ),
+];
+
+fn stale_shard(draft: &mut Draft) -> Option<()> {
+    let mut stale = draft.shards.get(&draft.shard(First)?)?.clone();
+    for stored in stale.values_mut() {
+        stored.bytes.reverse();
+    }
+    draft
+        .shards
+        .insert("rank-00002.safetensors".to_owned(), stale);
+    Some(())
+}
