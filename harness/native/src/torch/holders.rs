@@ -16,7 +16,6 @@ pub(super) struct TensorHolders(Vec<HolderState>);
 /// An object whose references are being looked at.
 struct OpenObject<'p> {
     value: Pickled<'p>,
-    identity: usize,
     next: usize,
 }
 
@@ -34,8 +33,10 @@ impl TensorHolders {
                 path.push(deeper);
                 continue;
             }
-            if holders.include(inner) {
-                holders.0[visit.identity] = HolderState::Holds;
+            if holders.include(inner)
+                && let Some(identity) = visit.value.identity()
+            {
+                holders.0[identity] = HolderState::Holds;
             }
             visit.next += 1;
         }
@@ -48,11 +49,7 @@ impl TensorHolders {
             return None;
         }
         self.0[identity] = HolderState::Without;
-        Some(OpenObject {
-            value,
-            identity,
-            next: 0,
-        })
+        Some(OpenObject { value, next: 0 })
     }
 
     /// Whether the value is a tensor or has one inside.
