@@ -14,9 +14,9 @@ const ORDER: [Size; 15] = [
     Hidden,
     RopeDim,
     ValueDim,
-    Intermediate,
     Experts,
     ExpertWidth,
+    Intermediate,
     SharedExperts,
     QueryRank,
     KvRank,
@@ -65,7 +65,7 @@ struct Search {
 }
 
 impl ModelConversion {
-    /// The same conversion of a model of a few thousand elements.
+    /// The same conversion of a model that is as small as its ranks allow.
     pub fn shrunk(&self) -> Result<Self, ModelError> {
         let real = *self.config.sizes();
         let source = tiny_side(&self.source);
@@ -239,12 +239,12 @@ mod tests {
 
     use super::*;
 
-    fn shrunk(config: Value, source: &str, target: &str) -> Sizes {
+    fn shrunk(config: Value, source: &str, target: &str, most_elements: u64) -> Sizes {
         let config = ModelConfig::parse(config.as_object().unwrap()).unwrap();
         let conversion =
             ModelConversion::new(config, source.parse().unwrap(), target.parse().unwrap());
         let tiny = conversion.unwrap().shrunk().unwrap();
-        assert!(tiny.recipe("tiny", "").elements() < 200_000);
+        assert!(tiny.recipe("tiny", "").elements() < most_elements);
         *tiny.config.sizes()
     }
 
@@ -254,7 +254,7 @@ mod tests {
             "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
             "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256,
         });
-        let tiny = shrunk(config, "megatron:tp=4,pp=2", "hf");
+        let tiny = shrunk(config, "megatron:tp=4,pp=2", "hf", 200_000);
         assert_eq!([tiny[KvHeads], tiny[Heads], tiny[Layers]], [8, 16, 4]);
         assert_eq!(tiny[Hidden], tiny[Heads] * tiny[HeadDim]);
         assert_eq!(tiny[Vocabulary] % (4 * TINY_MULTIPLE), 4);
@@ -267,7 +267,7 @@ mod tests {
             "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
             "num_experts": 128, "moe_intermediate_size": 768,
         });
-        let tiny = shrunk(config, "hf:dp=3", "vllm:tp=8,ep=8");
+        let tiny = shrunk(config, "hf:dp=3", "vllm:tp=8,ep=8", 400_000);
         assert_eq!([tiny[KvHeads], tiny[Heads]], [2, 16]);
         assert_ne!(tiny[Hidden], tiny[Heads] * tiny[HeadDim]);
         assert_eq!(tiny[Experts], tiny[HeadDim]);
