@@ -61,7 +61,7 @@ fn built_in_cases_and_their_folders_give_one_report() {
     let desk = Desk::new();
     let cases = crate::repository("cases");
     desk.sh(&format!(
-        "rc run --quick --json a.json && rc run --quick --cases '{}' --json b.json",
+        "rc run --filter 'chunk-*' --json a.json && rc run --filter 'chunk-*' --cases '{}' --json b.json",
         cases.display()
     ))
     .exits(0);
