@@ -11,6 +11,7 @@ import workloads
 from timing import HERE, Bench, Command, Cost, peer
 
 MODEL_MIB = 1024
+MODEL_FORMATS = ["hf", "fsdp", "megatron", "megatron-dist", "meta"]
 
 
 def row(work: str, cost: Cost, ratio: str = "") -> None:
@@ -148,7 +149,45 @@ def corpus(bench: Bench) -> None:
     row("`run --suite models`", cost["models"])
 
 
-GROUPS = [model, narrow, transposed, export, many_chunks, many_tensors, many_fragments, corpus]
+def staging(bench: Bench) -> None:
+    def stage(source_format: str) -> Command:
+        # The command declines each case once it is staged, and a run that judges nothing exits with 2.
+        options = ["--suite", "models", "--source-format", source_format, "--scratch", bench.output]
+        return bench.ours("run", *options, "--", "sh", "-c", "exit 77", "{source}", "{output}", exit_status=2)
+
+    costs = bench.medians(**{name: stage(name) for name in MODEL_FORMATS}).values()
+    total = Cost(sum(cost.seconds for cost in costs), max(cost.mib for cost in costs))
+    row(f"Making the `models` suite and staging it, once for each of {len(costs)} formats", total)
+
+
+def under_pytest(bench: Bench) -> None:
+    project, tools = bench.folder / "project", bench.folder / "tools"
+    project.mkdir()
+    subprocess.run([bench.binary, "init", "pytest"], cwd=project, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", tools, "pytest"], check=True)
+    setting = [
+        f"PYTHONPATH={HERE.parents[1] / 'harness/python/kit'}:{tools}:{project}",
+        f"RESHARDCHECK_BIN={bench.binary}",
+        f"TMPDIR={bench.output}",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
+    ]
+    line = ["env", *setting, sys.executable, HERE / "pytest_share.py", project]
+    cost = bench.medians(share=Command(line, prints_seconds=True))
+    print(f"| pytest and the judge, for each case, without the function | {cost['share'].seconds:.4f} | | |")
+
+
+GROUPS = [
+    model,
+    narrow,
+    transposed,
+    export,
+    many_chunks,
+    many_tensors,
+    many_fragments,
+    corpus,
+    staging,
+    under_pytest,
+]
 
 
 def main() -> None:
