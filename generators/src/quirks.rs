@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{
-    Case, Fragment, PaddingSemantic, Piece, View, by_payload, row_major_strides,
-};
+use reshardcheck_format::{Case, Fragment, PaddingSemantic, Piece, View, by_payload};
 
 use crate::draft::Draft;
 use crate::shard::Stored;
@@ -227,6 +225,7 @@ fn add_views(pieces: Vec<&mut Piece>, view: fn(&[u64]) -> View) -> bool {
 }
 
 /// Each plain target payload holds its box twice, one copy after the other.
+#[cfg(feature = "sketches")]
 pub(crate) fn target_boxes_twice(draft: &mut Draft) {
     let Some(target) = &mut draft.case.target else {
         return;
@@ -234,7 +233,7 @@ pub(crate) fn target_boxes_twice(draft: &mut Draft) {
     let first_of_two = |shape: &[u64]| View {
         offset: 0,
         payload_shape: [&[2], shape].concat(),
-        strides: row_major_strides(shape),
+        strides: reshardcheck_format::row_major_strides(shape),
     };
     if add_views(target.fragments.iter_mut().collect(), first_of_two) {
         target.layout = None;

@@ -103,6 +103,7 @@ impl Recipe {
     }
 
     /// With values that do not depend on the id.
+    #[cfg(feature = "sketches")]
     pub(crate) fn unsalted(mut self) -> Self {
         Arc::make_mut(&mut self.scene).salt = 0;
         self

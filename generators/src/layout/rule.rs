@@ -4,7 +4,7 @@ use reshardcheck_format::PaddingSemantic;
 use serde::Serialize;
 
 use super::pieces::Pad;
-use super::placement::{Cut, Placement};
+use super::placement::Placement;
 
 /// How one tensor is placed and stored.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -43,9 +43,10 @@ impl<const N: usize> From<[Placement; N]> for Rule {
 
 impl Rule {
     /// Whether each rank gets one unpadded region, so that it can be unstacked.
+    #[cfg(feature = "sketches")]
     pub(crate) fn cuts_plainly(&self) -> bool {
         self.placements.iter().all(|placement| match placement {
-            Placement::Shard { cut, .. } => *cut != Cut::PaddedChunk,
+            Placement::Shard { cut, .. } => *cut != super::placement::Cut::PaddedChunk,
             Placement::Replicate | Placement::Only { .. } => true,
             _ => false,
         })

@@ -85,6 +85,7 @@ static HEAD_COPY: Damage = damage(
 );
 
 /// The kinds that the fuzzer draws from.
+#[cfg(feature = "sketches")]
 pub(super) static KINDS: [&Damage; 6] = [
     &LOST_RANK,
     &LOST_STAGE,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_format::{Digest, Error, SCHEMA_VERSION};
+use reshardcheck_format::{Digest, Error};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{is_plain_name, read_text};
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,7 @@ pub(crate) struct IndexedFile {
     pub(crate) sha256: Digest,
 }
 
+#[cfg(feature = "cli")]
 impl IndexedFile {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         Self {
@@ -46,10 +47,11 @@ impl IndexedFile {
 }
 
 impl Index {
+    #[cfg(feature = "cli")]
     pub(crate) fn new(cases: Vec<IndexedCase>) -> Self {
         Self {
             schema_id: SCHEMA_ID.to_owned(),
-            schema_version: SCHEMA_VERSION.to_owned(),
+            schema_version: reshardcheck_format::SCHEMA_VERSION.to_owned(),
             cases,
         }
     }

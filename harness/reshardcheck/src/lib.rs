@@ -20,6 +20,8 @@
 //! ```
 #![warn(missing_docs)]
 
+#[cfg(feature = "cli")]
+mod authoring;
 mod backend;
 mod bridge;
 #[cfg(feature = "cli")]

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use reshardcheck_engine::Source;
 use reshardcheck_format::{
-    CASE_FILE, CaseFile, Detail, Digest, Error, Expect, Limits, fill_case, read_manifest,
+    CASE_FILE, CaseFile, Detail, Digest, Error, Expect, Limits, read_manifest,
 };
 use reshardcheck_runner::{TestCase, stage_job};
-use reshardcheck_support::files::write_atomically;
 use reshardcheck_support::{Scratch, SystemError};
 use walkdir::WalkDir;
 
@@ -65,7 +64,7 @@ pub(crate) fn folder_name(folder: &Path) -> String {
 }
 
 /// The digests of a valid case's tensors, and none for a damaged case that is refused as it expects.
-fn check(
+pub(crate) fn check(
     folder: &Path,
     file: &CaseFile,
     limits: Limits,
@@ -115,49 +114,6 @@ fn validate_damaged(
     Source::open_job(&source, limits)?
         .validate(&|_| ())
         .map(drop)
-}
-
-/// What `validate` found of one case.
-pub(crate) struct Validated {
-    pub(crate) id: String,
-    pub(crate) folder: PathBuf,
-    pub(crate) warnings: BTreeSet<String>,
-    pub(crate) result: Result<CaseDigests, Error>,
-}
-
-pub(crate) struct CaseDigests {
-    pub(crate) manifest: String,
-    pub(crate) tensors: BTreeMap<String, Digest>,
-}
-
-pub(crate) fn validate(folder: &Path, limits: Limits) -> Validated {
-    let file = match read_case(folder, limits) {
-        Ok(file) => file,
-        Err(error) => {
-            return Validated {
-                id: folder_name(folder),
-                folder: folder.to_owned(),
-                warnings: BTreeSet::new(),
-                result: Err(error),
-            };
-        }
-    };
-    let result = check(folder, &file, limits).map(|tensors| CaseDigests {
-        manifest: file.case.expected_manifest_digest,
-        tensors,
-    });
-    Validated {
-        id: file.case.case_id,
-        folder: folder.to_owned(),
-        warnings: file.warnings,
-        result,
-    }
-}
-
-/// Completes the folder's `case.json` in place.
-pub(crate) fn fill(folder: &Path, limits: Limits) -> Result<(), Error> {
-    let text = fill_case(folder, &folder_name(folder), limits)?;
-    Ok(write_atomically(&folder.join(CASE_FILE), &text)?)
 }
 
 /// Makes sure that no fault of a case's own will be laid on a backend.

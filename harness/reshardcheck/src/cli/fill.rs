@@ -9,8 +9,8 @@ use reshardcheck_support::text::{counted, one_line};
 use super::console::GOOD;
 use super::validate::print_warnings;
 use super::{LimitFlags, Status};
+use crate::authoring::{fill, validate};
 use crate::input::manifest_folder;
-use crate::validation::{fill, validate};
 
 /// Fill in the descriptive fields and digests of a case that you wrote, and validate it
 #[derive(Args)]

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::console::{self, BAD, GOOD};
 use super::{LimitFlags, Status};
-use crate::validation::{Validated, discover, validate};
+use crate::authoring::{Validated, validate};
+use crate::validation::discover;
 
 /// Check case folders, or trees of them, against the format
 #[derive(Args)]

@@ -5,6 +5,8 @@ mod error;
 mod folders;
 mod shelf;
 
-pub(crate) use entry::{CorpusEntry, make};
+pub(crate) use entry::CorpusEntry;
+#[cfg(feature = "cli")]
+pub(crate) use entry::make;
 pub(crate) use error::CorpusError;
 pub(crate) use shelf::Corpus;

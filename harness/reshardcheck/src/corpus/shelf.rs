@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
+#[cfg(feature = "cli")]
 use rayon::prelude::*;
 use reshardcheck_format::{Limits, Suite};
 use reshardcheck_generators::{Recipe, catalog, large_catalog};
@@ -90,6 +91,7 @@ impl Corpus {
 
     /// Loads the controls of these cases. A thread of a pool must not wait for one that is being loaded:
     /// validation lends threads out, so that thread may be the one that is loading it.
+    #[cfg(feature = "cli")]
     pub(crate) fn load_controls_of(&self, entries: &[&Arc<CorpusEntry>]) {
         let mut controls: Vec<Arc<CorpusEntry>> = entries
             .iter()
