@@ -91,7 +91,11 @@ impl LibraryNotes {
 
     /// Another version of the library may fail a listed case in another way, and then for another cause.
     pub(super) fn cause(&self, backend: &str, case: &str, found: Category) -> Option<&KnownCause> {
-        let fits = |cause: &&KnownCause| [found, Category::Choice].contains(&cause.category);
+        let fits = |cause: &&KnownCause| match (cause.category, found) {
+            // What crashes on a sound case crashes on its damaged twin too.
+            (Category::Choice, _) | (Category::Loud, Category::Unclean) => true,
+            (known, found) => known == found,
+        };
         let causes = &self.adapters.get(backend)?.causes;
         causes
             .iter()
@@ -144,6 +148,10 @@ mod tests {
         assert_eq!(
             link("lib", "bad-x", Category::Unnoticed),
             Some("bugs.md#choices")
+        );
+        assert_eq!(
+            link("lib", "scalar-damaged", Category::Unclean),
+            Some("bugs.md#scalars-fail")
         );
         assert_eq!(link("lib", "scalar-2", Category::Silent), None);
         assert_eq!(link("lib", "vector", Category::Loud), None);

@@ -102,15 +102,17 @@ fn causes<'a>(report: &'a Report, notes: &'a LibraryNotes) -> Vec<CauseGroup<'a>
                 unexplained.push(case);
                 continue;
             };
+            let category = match known.category {
+                Category::Choice => Category::Choice,
+                _ => category,
+            };
             let is_its = |group: &&mut CauseGroup| {
-                group.link.is_some()
-                    && group.category == known.category
-                    && group.title == known.title
+                group.link.is_some() && group.category == category && group.title == known.title
             };
             match groups.iter_mut().find(is_its) {
                 Some(group) => group.cases.push(case),
                 None => groups.push(CauseGroup {
-                    category: known.category,
+                    category,
                     title: known.title.clone(),
                     link: Some(&known.link),
                     cases: vec![case],
