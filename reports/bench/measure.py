@@ -36,6 +36,7 @@ def copy_of(bench: Bench, files: list[Path]) -> Command:
 
 
 def model(bench: Bench) -> None:
+    bench.warm_gib = 3
     case = workloads.model(bench.binary, bench.folder / "model", MODEL_MIB)
     shards = sorted(case.glob("rank-*"))
     cost = bench.medians(
@@ -59,6 +60,7 @@ def model(bench: Bench) -> None:
 
 
 def narrow(bench: Bench) -> None:
+    bench.warm_gib = 2
     layout = ["--source", "tp=512", "--cut", "*=1"]
     case = workloads.bf16_case(bench.binary, bench.folder / "narrow", workloads.matrices(MODEL_MIB), *layout)
     cost = bench.medians(
@@ -70,6 +72,7 @@ def narrow(bench: Bench) -> None:
 
 
 def transposed(bench: Bench) -> None:
+    bench.warm_gib = 2
     file = bench.folder / "transposed.pt"
     with_torch("transposed", file, str(MODEL_MIB))
     cost = bench.medians(
@@ -194,7 +197,7 @@ def main() -> None:
     groups = {group.__name__: group for group in GROUPS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
-    parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="a RAM disk with 5 GiB free")
+    parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="a RAM disk with 6 GiB free")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups, metavar="GROUP")
     arguments = parser.parse_args()

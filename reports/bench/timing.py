@@ -34,6 +34,7 @@ class Bench:
     binary: str
     folder: Path
     rounds: int
+    warm_gib: int = 0
 
     @property
     def output(self) -> Path:
@@ -43,7 +44,16 @@ class Bench:
     def ours(self, *arguments: str | Path, exit_status: int = 0) -> Command:
         return Command([self.binary, *arguments], exit_status)
 
+    def warm_memory(self) -> None:
+        """A virtual machine gives free pages back to its host, and their next use is slow."""
+        ballast, block = self.folder / "ballast", bytes(1 << 20)
+        with ballast.open("wb") as file:
+            for _ in range(self.warm_gib << 10):
+                file.write(block)
+        ballast.unlink()
+
     def once(self, command: Command) -> Cost:
+        self.warm_memory()
         self.output.mkdir()
         # A child's peak memory counts from its parent's, so the parent is GNU time and not this script.
         memory = self.folder / "memory"
