@@ -176,11 +176,18 @@ pub fn require_space(folder: &Path, bytes: u64) -> Result<(), SystemError> {
 pub fn create_zeroed(path: &Path, len: u64) -> io::Result<File> {
     let file = File::create_new(path)?;
     #[cfg(target_os = "linux")]
-    if len > 1 << 20 {
+    if len > 1 << 20 && !is_on_ram_disk(&file) {
         // Writing into reserved blocks is a quarter quicker. Where that fails, the writes will say why.
         rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len).ok();
     }
     file.set_len(len).map(|()| file)
+}
+
+/// There, reserving clears every page on one core while the others wait.
+#[cfg(target_os = "linux")]
+fn is_on_ram_disk(file: &File) -> bool {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type == TMPFS_MAGIC)
 }
 
 #[cfg(all(test, unix))]
