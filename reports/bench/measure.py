@@ -155,7 +155,7 @@ def corpus(bench: Bench) -> None:
 def staging(bench: Bench) -> None:
     def stage(source_format: str) -> Command:
         # The command declines each case once it is staged, and a run that judges nothing exits with 2.
-        options = ["--suite", "models", "--source-format", source_format, "--scratch", bench.output]
+        options = ["--suite", "models", "--source-format", source_format, "--scratch", str(bench.output)]
         return bench.ours("run", *options, "--", "sh", "-c", "exit 77", "{source}", "{output}", exit_status=2)
 
     costs = bench.medians(**{name: stage(name) for name in MODEL_FORMATS}).values()
@@ -174,8 +174,10 @@ def under_pytest(bench: Bench) -> None:
         f"TMPDIR={bench.output}",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
     ]
-    line = ["env", *setting, sys.executable, HERE / "pytest_share.py", project]
-    cost = bench.medians(share=Command(line, prints_seconds=True))
+    command = Command(
+        ["env", *setting, sys.executable, HERE / "pytest_share.py", project], prints_seconds=True
+    )
+    cost = bench.medians(share=command)
     print(f"| pytest and the judge, for each case, without the function | {cost['share'].seconds:.4f} | | |")
 
 

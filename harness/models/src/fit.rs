@@ -170,6 +170,11 @@ impl Fit<'_> {
             "no vocab_multiple",
         )?;
         self.require(padding > 0, "a vocab_multiple of 1 or more")?;
+        // Llama 2 cuts its embedding by columns and its head by rows, so the two cannot be one tensor.
+        self.require(
+            !(arrangement.has(Variant::Llama2) && config.is_tied()),
+            "a head that is not tied under llama2",
+        )?;
         let width = config.size(Size::Heads) * config.size(Size::HeadDim);
         let is_square = width == config.size(Size::Hidden);
         self.require(

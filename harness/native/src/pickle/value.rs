@@ -36,6 +36,10 @@ pub(crate) struct Pickled<'p> {
     handle: Handle,
 }
 
+/// An object without its pickle, in a quarter of the memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark(Handle);
+
 /// A class, a function or a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Global<'p> {
@@ -95,6 +99,15 @@ impl<'p> Pickled<'p> {
     pub(crate) fn reference(self, index: usize) -> Option<Self> {
         let references = self.pickle.heap.references(self.handle);
         references.get(index).map(|&handle| self.at(handle))
+    }
+
+    pub(crate) fn bookmark(self) -> Bookmark {
+        Bookmark(self.handle)
+    }
+
+    /// The object of the same pickle that has this bookmark.
+    pub(crate) fn bookmarked(self, bookmark: Bookmark) -> Self {
+        self.at(bookmark.0)
     }
 
     pub(crate) fn is_none(self) -> bool {

@@ -1,7 +1,7 @@
 //! Which objects of a pickle have a tensor somewhere inside.
 
 use super::entry::is_tensor_like;
-use crate::pickle::Pickled;
+use crate::pickle::{Bookmark, Pickled};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum HolderState {
@@ -13,10 +13,10 @@ enum HolderState {
 /// Looks at each object once. A reference back to an enclosing object does not count.
 pub(super) struct TensorHolders(Vec<HolderState>);
 
-/// An object whose references are being looked at.
-struct OpenObject<'p> {
-    value: Pickled<'p>,
-    next: usize,
+/// An object whose references are being looked at. It is small, since each byte of a pickle can open one.
+struct OpenObject {
+    value: Bookmark,
+    next: u32,
 }
 
 impl TensorHolders {
@@ -24,7 +24,8 @@ impl TensorHolders {
         let mut holders = Self(vec![HolderState::Unseen; root.identities()]);
         let mut path = Vec::from_iter(holders.enter(root));
         while let Some(visit) = path.last_mut() {
-            let Some(inner) = visit.value.reference(visit.next) else {
+            let value = root.bookmarked(visit.value);
+            let Some(inner) = value.reference(visit.next as usize) else {
                 path.pop();
                 continue;
             };
@@ -34,7 +35,7 @@ impl TensorHolders {
                 continue;
             }
             if holders.include(inner)
-                && let Some(identity) = visit.value.identity()
+                && let Some(identity) = value.identity()
             {
                 holders.0[identity] = HolderState::Holds;
             }
@@ -43,13 +44,16 @@ impl TensorHolders {
         holders
     }
 
-    fn enter<'p>(&mut self, value: Pickled<'p>) -> Option<OpenObject<'p>> {
+    fn enter(&mut self, value: Pickled) -> Option<OpenObject> {
         let identity = value.identity()?;
         if self.0[identity] != HolderState::Unseen {
             return None;
         }
         self.0[identity] = HolderState::Without;
-        Some(OpenObject { value, next: 0 })
+        Some(OpenObject {
+            value: value.bookmark(),
+            next: 0,
+        })
     }
 
     /// Whether the value is a tensor or has one inside.
