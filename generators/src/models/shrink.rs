@@ -50,6 +50,9 @@ const TINY_MULTIPLE: u64 = 2;
 /// The search gives up after so many sizes tried. A real config takes a few hundred.
 const ATTEMPTS: u64 = 200_000;
 
+/// A test's own model may leave the search no room, and at this size is taken as it is.
+const SMALL_ELEMENTS: u64 = 1 << 20;
+
 /// A number of ranks, or a multiple to pad to, that may or may not divide a size.
 struct Divisor {
     size: Size,
@@ -78,8 +81,17 @@ impl ModelConversion {
         };
         search.divisors.extend(divisors(&self.target, &target));
         let start = Sizes::default().with(DenseLayers, real[DenseLayers].min(1));
-        let tiny = search.choose(start, 0).ok_or(ModelError::CannotShrink)?;
-        Self::new(self.config.resized(&tiny)?, source, target)
+        match search.choose(start, 0) {
+            Some(tiny) => Self::new(self.config.resized(&tiny)?, source, target),
+            None if self.is_small() => Ok(self.clone()),
+            None => Err(ModelError::CannotShrink),
+        }
+    }
+
+    fn is_small(&self) -> bool {
+        let shapes = self.config.weights().iter().map(|weight| &weight.shape);
+        let elements = shapes.map(|shape| shape.iter().copied().fold(1, u64::saturating_mul));
+        elements.fold(0, u64::saturating_add) <= SMALL_ELEMENTS
     }
 
     fn least_sizes(&self) -> Sizes {

@@ -154,10 +154,15 @@ impl RankReader<'_> {
             let up = self.rank.tensors.get(&key.replace("_down_", "_up_"))?;
             up.stored.shape.last().copied()
         };
+        // The whole has the rotary rows too, of which there is at least one if `args` do not say.
+        let rotary_rows = self.set.args.get("qk_pos_emb_head_dim");
+        let rotary_rows = rotary_rows.and_then(Value::as_u64).unwrap_or(1);
         let rows = held.stored.shape.first().copied();
         let is_cut = match first.modules {
             [Module::QueryDown] => rows < latent_width(),
-            [Module::KvDown] => rows <= latent_width(),
+            [Module::KvDown] => {
+                rows < latent_width().map(|width| width.saturating_add(rotary_rows))
+            }
             _ => false,
         };
         if is_cut {

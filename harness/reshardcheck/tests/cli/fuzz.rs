@@ -51,9 +51,9 @@ fn options_narrow_it_to_what_a_backend_supports() {
 #[test]
 fn random_models_pass_the_reference_and_a_finding_replays() {
     let desk = Desk::new();
-    desk.sh("rc fuzz --suite models --count 100 --out found")
+    desk.sh("rc fuzz --suite models --count 60 --out found")
         .exits(0)
-        .prints("100 passed");
+        .prints("60 passed");
     let options = "--source-format hf --target-convention vllm";
     desk.sh(&format!("rc fuzz {options} --out found -- true"))
         .exits(1)

@@ -3,54 +3,41 @@
 
 use crate::Desk;
 
-/// The ids of the quick cases that an unmodified converter fails; it must pass at least five.
-fn failures(format: &str, arguments: &str) -> Vec<String> {
-    let desk = Desk::new();
+/// Each case starts Python anew, so there are few.
+fn verdicts(format: &str, cases: &[&str], arguments: &str) -> Vec<String> {
     let python = "env DS_ACCELERATOR=cpu \"${RESHARDCHECK_PYTHON:?}\"";
-    let verdicts = desk.verdicts(&format!(
-        "--quick --timeout 300 --source-format {format} --output-format auto -- {python} {arguments}"
-    ));
-    assert!(
-        verdicts.iter().filter(|verdict| *verdict == "pass").count() >= 5,
-        "{}",
-        desk.read("report.json")
-    );
-    let report = desk.json("report.json");
-    let failed = report["cases"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|case| case["verdict"] != "pass" && case["verdict"] != "unsupported");
-    failed
-        .map(|case| {
-            format!(
-                "{} {}",
-                case["id"].as_str().unwrap(),
-                case["verdict"].as_str().unwrap()
-            )
-        })
-        .collect()
+    let verdict = |case| {
+        let options = format!("--filter {case} --timeout 300 --source-format {format}");
+        let verdicts = Desk::new().verdicts(&format!("{options} -- {python} {arguments}"));
+        verdicts.join(" ")
+    };
+    cases.iter().map(verdict).collect()
 }
 
 #[test]
 #[ignore = "needs the real libraries"]
-fn dcp_to_torch_converts_every_sound_case() {
-    let failed = failures(
-        "dcp",
-        "-m torch.distributed.checkpoint.format_utils dcp_to_torch {source} {output}/model.pt",
-    );
-    assert!(
-        failed.iter().all(|case| case.ends_with(" accepted")),
-        "{failed:?}"
+fn dcp_to_torch_is_judged_unmodified() {
+    let cases = ["chunk-uneven-merge", "gate-up-merge", "bad-gap-last-even"];
+    let converter =
+        "-m torch.distributed.checkpoint.format_utils dcp_to_torch {source} {output}/model.pt";
+    assert_eq!(
+        verdicts("dcp", &cases, converter),
+        ["pass", "pass", "accepted"]
     );
 }
 
+/// It drops frozen parameters under ZeRO-1, as `docs/library-bugs.md` shows.
 #[test]
 #[ignore = "needs the real libraries"]
-fn zero_to_fp32_converts_every_sound_case() {
-    let failed = failures("zero", "-m deepspeed.utils.zero_to_fp32 {source} {output}");
-    assert!(
-        failed.iter().all(|case| case.ends_with(" accepted")),
-        "{failed:?}"
+fn zero_to_fp32_is_judged_unmodified() {
+    let cases = [
+        "zero2-two-groups",
+        "zero3-frozen-and-buffer",
+        "zero1-frozen-and-buffer",
+    ];
+    let converter = "-m deepspeed.utils.zero_to_fp32 {source} {output}";
+    assert_eq!(
+        verdicts("zero", &cases, converter),
+        ["pass", "pass", "wrong"]
     );
 }

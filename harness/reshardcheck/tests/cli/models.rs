@@ -320,8 +320,23 @@ fn a_bad_config_or_size_is_named_with_what_is_supported() {
 }
 
 #[test]
-fn the_reference_passes_drawn_models() {
-    Desk::new()
-        .sh("rc fuzz --suite models --seed 1 --count 30 --out found")
+fn latent_attention_is_joined_when_its_rotary_rows_outnumber_the_rest() {
+    let desk = Desk::new();
+    desk.write(
+        "config.json",
+        r#"{
+            "model_type": "deepseek_v3", "num_hidden_layers": 1, "first_k_dense_replace": 1,
+            "hidden_size": 8, "intermediate_size": 12, "vocab_size": 16, "num_attention_heads": 2,
+            "n_routed_experts": 2, "n_shared_experts": 1, "moe_intermediate_size": 2,
+            "q_lora_rank": 6, "kv_lora_rank": 2, "qk_rope_head_dim": 4, "qk_nope_head_dim": 2,
+            "v_head_dim": 4
+        }"#,
+    );
+    desk.sh("rc generate mine --config config.json --source megatron:tp=2 --target hf")
         .exits(0);
+    desk.sh(
+        "rc run --cases mine --source-format megatron -- \"$RESHARDCHECK\" reshard --model {source} {output}",
+    )
+    .exits(0)
+    .prints("1 passed");
 }
