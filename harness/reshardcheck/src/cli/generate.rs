@@ -34,7 +34,7 @@ pub(super) struct Generate {
     /// Also replace generated files that have been edited since
     #[arg(long, conflicts_with_all = ["check", "own"])]
     force: bool,
-    /// Also the cases that are otherwise made at run time, but for the large suite: about 2 GB
+    /// Also the cases that are otherwise made at run time, but for the large suite: about 1.2 GB
     #[arg(long, conflicts_with = "own")]
     all: bool,
     /// Make one case from this checkpoint's tensors
