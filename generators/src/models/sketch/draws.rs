@@ -37,11 +37,13 @@ fn sides(convention: Option<Convention>) -> impl Strategy<Value = SideSketch> {
         proptest::sample::select(conventions),
         ranks,
         [0..2u64, 0..2, 0..2],
+        prop_oneof![2 => Just(0), 1 => 1..3u64],
     )
-        .prop_map(|(convention, ranks, options)| SideSketch {
+        .prop_map(|(convention, ranks, options, zero)| SideSketch {
             convention,
             ranks,
             options,
+            zero,
         })
 }
 

@@ -33,6 +33,8 @@ pub(super) struct SideSketch {
     pub(super) ranks: [u64; 5],
     /// The convention's variant, experts that no rank cuts, a longer first stage: each on if not 0.
     pub(super) options: [u64; 3],
+    /// For an `hf` source, in place of its variant: 1 is ZeRO 2, and 2 is ZeRO 3.
+    pub(super) zero: u64,
 }
 
 impl ModelSketch {
@@ -200,6 +202,14 @@ impl SideSketch {
         let mut variant = None;
         match self.convention {
             Convention::Hf if !is_source => {}
+            Convention::Hf if self.zero > 0 => {
+                side.dp = tp;
+                let stage = match self.zero {
+                    1 => Variant::Zero2,
+                    _ => Variant::Zero3,
+                };
+                side.variants.insert(stage);
+            }
             Convention::Hf => {
                 side.dp = tp;
                 variant = Some(Variant::Stacked);

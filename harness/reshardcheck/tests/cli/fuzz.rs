@@ -54,6 +54,9 @@ fn random_models_pass_the_reference_and_a_finding_replays() {
     desk.sh("rc fuzz --suite models --count 60 --out found")
         .exits(0)
         .prints("60 passed");
+    desk.sh("rc fuzz --suite models --source-format zero --count 20 --out found")
+        .exits(0)
+        .prints("20 passed");
     let options = "--source-format hf --target-convention vllm";
     desk.sh(&format!("rc fuzz {options} --out found -- true"))
         .exits(1)
