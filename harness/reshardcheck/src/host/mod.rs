@@ -6,6 +6,7 @@
 mod channel;
 mod driver;
 mod items;
+mod lookahead;
 mod service;
 
 pub(crate) use channel::PluginChannel;

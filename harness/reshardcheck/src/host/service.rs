@@ -10,6 +10,7 @@ use reshardcheck_runner::{Baseline, BaselineError, Options, RunError, Runner, Te
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
 use super::driver::PytestDriver;
 use super::items::{ItemResult, TestItem};
+use super::lookahead::Lookahead;
 use crate::selection::{Chosen, Selection};
 use crate::session::{SetupError, Terms, make_scratch};
 
@@ -38,6 +39,7 @@ pub(crate) enum HostError {
 struct HostService<'a> {
     plan: &'a HostPlan,
     runner: Runner,
+    lookahead: Lookahead<'a>,
     /// None while it is being updated.
     baseline: Option<Baseline>,
     /// Items that fail without being run, and why: broken cases, and ids that only the baseline has.
@@ -107,6 +109,7 @@ impl<'a> HostService<'a> {
         Ok(Self {
             plan,
             runner: plan.start_runner(channel)?,
+            lookahead: Lookahead::new(&plan.selection.cases),
             baseline,
             unrunnable,
             recorded: Vec::new(),
@@ -136,14 +139,15 @@ impl<'a> HostService<'a> {
     }
 
     fn judge(&mut self, id: &str) -> Result<ItemResult, RunError> {
-        let Some(chosen) = self.plan.selection.cases.iter().find(|case| case.id == id) else {
+        let cases = &self.plan.selection.cases;
+        let Some(place) = cases.iter().position(|case| case.id == id) else {
             let why = self.unrunnable.get(id).copied();
             return Ok(ItemResult::failed(
                 why.unwrap_or("the case is no longer there"),
             ));
         };
-        let prepared = chosen.prepare(self.runner.scratch())?;
-        let outcome = if chosen.is_damaged() {
+        let prepared = self.lookahead.prepare(place, self.runner.scratch())?;
+        let outcome = if cases[place].is_damaged() {
             self.runner.run(&prepared.case)?
         } else {
             // `run` would not call the backend for a case that has been a control, and pytest must see that call.
