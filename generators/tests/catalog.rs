@@ -55,25 +55,37 @@ fn a_case_that_is_made_equals_the_one_that_is_written_and_read() {
     }
 }
 
-/// `released.txt` has a line for each case of release 0.1.0. Users' baselines and reports name them, so a line is
-/// never changed or removed.
+/// The line that `released.txt` has for a case. A model case's config may be corrected, so it is left out.
+fn released_line(recipe: &Recipe) -> String {
+    let mut listing = String::new();
+    for (name, mut bytes) in recipe.build().unwrap() {
+        if name == CASE_FILE && recipe.model().is_some() {
+            let mut case: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+            case["model"].as_object_mut().unwrap().remove("config");
+            bytes = case.to_string().into_bytes();
+        }
+        listing += &format!("{name} {}\n", Digest::of(&bytes));
+    }
+    let digest = Digest::of(listing.as_bytes()).to_string();
+    let short_digest = &digest["sha256:".len()..][..16];
+    format!("{}/{} {short_digest}", recipe.family, recipe.id)
+}
+
+/// `released.txt` has a line for each released case of up to 4 MB. Users' baselines and reports name these
+/// cases, so a line is never changed or removed.
 #[test]
 fn released_cases_keep_their_ids_and_bytes() {
-    let mut lines = BTreeSet::new();
-    for recipe in catalog().iter().filter(|recipe| recipe.is_committed()) {
-        let mut listing = String::new();
-        for (name, bytes) in recipe.build().unwrap() {
-            listing += &format!("{name} {}\n", Digest::of(&bytes));
-        }
-        let digest = Digest::of(listing.as_bytes()).to_string();
-        lines.insert(format!(
-            "{}/{} {}",
-            recipe.family,
-            recipe.id,
-            &digest["sha256:".len()..][..16]
-        ));
-    }
-    let released = include_str!("released.txt").lines();
-    let changed: Vec<&str> = released.filter(|&line| !lines.contains(line)).collect();
+    let released: Vec<&str> = include_str!("released.txt").lines().collect();
+    let names: BTreeSet<&str> = released
+        .iter()
+        .filter_map(|line| line.split(' ').next())
+        .collect();
+    let lines: BTreeSet<String> = catalog()
+        .par_iter()
+        .filter(|recipe| names.contains(&*format!("{}/{}", recipe.family, recipe.id)))
+        .map(released_line)
+        .collect();
+    let mut changed = released;
+    changed.retain(|&line| !lines.contains(line));
     assert!(changed.is_empty(), "{changed:?}");
 }

@@ -1,12 +1,27 @@
-//! Files that the first release wrote, in `tests/released`. They must never be regenerated.
+//! Files that earlier releases wrote, in `tests/released/COMMIT`. They must never be regenerated.
 
 use crate::{Desk, repository};
 
-const SELECTION: &str = "--filter chunk-uneven-merge --filter bad-cut-byte-even";
+const FIRST_RELEASE: &str = "284494d";
+/// The release that added model cases, converter options and model digests.
+const MODELS_RELEASE: &str = "0216e28";
 
-fn with_released_files() -> Desk {
+/// Each release, with the flags of the run that its report and its baseline came from.
+const RUNS: [(&str, &str); 2] = [
+    (
+        FIRST_RELEASE,
+        "--filter chunk-uneven-merge --filter bad-cut-byte-even",
+    ),
+    (
+        MODELS_RELEASE,
+        "--suite models --source-format megatron --cast bfloat16 \
+         --filter llama-megatron-tp2-to-hf --filter bad-lost-rank-llama-megatron-tp2-to-hf",
+    ),
+];
+
+fn with_files_of(release: &str) -> Desk {
     let desk = Desk::new();
-    let files = repository("harness/reshardcheck/tests/released/.");
+    let files = repository(&format!("harness/reshardcheck/tests/released/{release}/."));
     let copied = desk.command("cp").arg("-R").arg(files).arg(".").status();
     assert!(copied.unwrap().success());
     desk
@@ -14,45 +29,65 @@ fn with_released_files() -> Desk {
 
 #[test]
 fn a_report_opens_whole() {
-    let desk = with_released_files();
-    desk.sh("rc report report.json --json again.json --html page.html --markdown table.md")
-        .exits(0);
-    let again = desk.json("again.json");
-    let released = desk.json("report.json");
-    for (case, released) in (0..).zip(released["cases"].as_array().unwrap()) {
-        for (field, value) in released.as_object().unwrap() {
-            assert_eq!(&again["cases"][case][field], value, "{field}");
+    for (release, _) in RUNS {
+        let desk = with_files_of(release);
+        desk.sh("rc report report.json --json again.json --html page.html --markdown table.md")
+            .exits(0);
+        let again = desk.json("again.json");
+        let released = desk.json("report.json");
+        for (case, released) in (0..).zip(released["cases"].as_array().unwrap()) {
+            for (field, value) in released.as_object().unwrap() {
+                assert_eq!(&again["cases"][case][field], value, "{release}: {field}");
+            }
+            let id = released["id"].as_str().unwrap();
+            assert!(desk.read("page.html").contains(id), "{release}: {id}");
         }
+        assert_eq!(again["options"], released["options"], "{release}");
     }
-    assert!(desk.read("page.html").contains("chunk-uneven-merge"));
 }
 
 #[test]
 fn a_baseline_holds_and_is_updated_to_itself() {
-    let desk = with_released_files();
-    let released = desk.read("baseline.txt");
-    let run = format!("rc run {SELECTION} --baseline baseline.txt");
-    desk.sh(&format!("{run} -- sh flawed.sh {{source}} {{output}}"))
-        .exits(0);
-    desk.sh(&run).exits(1);
-    desk.sh(&format!(
-        "{run} --update-baseline -- sh flawed.sh {{source}} {{output}}"
-    ))
-    .exits(0);
-    assert_eq!(desk.read("baseline.txt"), released);
+    for (release, flags) in RUNS {
+        let desk = with_files_of(release);
+        let released = desk.read("baseline.txt");
+        let run = format!("rc run {flags} --baseline baseline.txt");
+        let backend = "sh flawed.sh {source} {output}";
+        desk.sh(&format!("{run} -- {backend}")).exits(0);
+        desk.sh(&format!("{run} -- false")).exits(1);
+        desk.sh(&format!("{run} --update-baseline -- {backend}"))
+            .exits(0);
+        assert_eq!(desk.read("baseline.txt"), released, "{release}");
+    }
 }
 
 #[test]
 fn a_saved_digest_still_equals_its_checkpoint() {
-    let desk = with_released_files();
+    let desk = with_files_of(FIRST_RELEASE);
     desk.sh("rc diff digest.json state.ckpt").exits(0);
     desk.sh("rc diff digest.json job").exits(1);
 }
 
 #[test]
+fn a_saved_model_digest_still_equals_its_checkpoint() {
+    let desk = with_files_of(MODELS_RELEASE);
+    desk.sh("rc diff --model digest.json megatron").exits(0);
+    desk.sh("rc diff --model digest.json case").exits(0);
+    desk.sh("rc diff digest.json megatron").exits(1);
+}
+
+#[test]
 fn a_job_is_resharded() {
-    let desk = with_released_files();
+    let desk = with_files_of(FIRST_RELEASE);
     desk.copy_case("cuts/chunk-uneven-merge", "case");
+    desk.sh("rc reshard job merged && rc diff merged case")
+        .exits(0);
+}
+
+#[test]
+fn a_model_case_runs_and_its_job_is_resharded() {
+    let desk = with_files_of(MODELS_RELEASE);
+    desk.sh("rc validate case && rc run --cases case").exits(0);
     desk.sh("rc reshard job merged && rc diff merged case")
         .exits(0);
 }
