@@ -6,8 +6,8 @@
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_format::{Checkpoint, Limits};
-use reshardcheck_native::{ReadOptions, StoredFormat, survey};
+use reshardcheck_core::{Checkpoint, Limits};
+use reshardcheck_formats::{ReadOptions, StoredFormat, survey};
 use reshardcheck_support::files::is_plain_name;
 
 const SEPARATOR: &[u8] = b"\n--file--";

@@ -80,7 +80,7 @@ def add_vllm() -> None:
 def main() -> None:
     for path in ROOT.glob("cases/*/*/case.json"):
         add_case(path)
-    for checkpoint in ROOT.glob("harness/native/tests/fixtures/*/checkpoint"):
+    for checkpoint in ROOT.glob("harness/formats/tests/fixtures/*/checkpoint"):
         add_fixture(checkpoint)
     add_vllm()
     add("baseline", b'# note\r\nsome-case wrong # why\r\n"odd id" unsupported\r\n@seen 0123abcd\r\n')

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Digest, Dtype, Limits, Piece, Suite, to_canonical_json,
-};
+use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles, Suite, to_canonical_json};
+use reshardcheck_core::{Digest, Dtype, Limits, Piece};
 use serde_json::Value;
 
 use crate::record_edit::RecordEdit;

@@ -2,7 +2,7 @@
 
 use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use reshardcheck_format::Digest;
+use reshardcheck_core::Digest;
 
 use crate::sketch::{Sketch, sketches_of_any_size};
 

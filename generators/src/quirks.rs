@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Case, Fragment, PaddingSemantic, Piece, View, by_payload};
+use reshardcheck_case::{Case, Fragment, by_payload};
+use reshardcheck_core::{PaddingSemantic, Piece, View};
 
 use crate::draft::Draft;
 use crate::shard::Stored;
@@ -233,7 +234,7 @@ pub(crate) fn target_boxes_twice(draft: &mut Draft) {
     let first_of_two = |shape: &[u64]| View {
         offset: 0,
         payload_shape: [&[2], shape].concat(),
-        strides: reshardcheck_format::row_major_strides(shape),
+        strides: reshardcheck_core::row_major_strides(shape),
     };
     if add_views(target.fragments.iter_mut().collect(), first_of_two) {
         target.layout = None;

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use reshardcheck_format::{Case, CaseFiles, Digest, Dtype, Error, Model, Suite, features};
+use reshardcheck_case::{Case, CaseFiles, Model, Suite, features};
+use reshardcheck_core::{Digest, Dtype, Error};
 
 use crate::damage::Damage;
 use crate::draft::{Draft, Made};

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{
-    Case, Fragment, Oracle, Piece, Region, Replica, SCHEMA_VERSION, Schema, Target, Topology,
-    features, manifest_digest,
-};
+use reshardcheck_case::{Case, Fragment, Oracle, Replica, SCHEMA_VERSION, Schema, Target, Topology, features, manifest_digest};
+use reshardcheck_core::{Piece, Region};
 use serde_json::Map;
 
 use crate::layout::{Layout, Side};

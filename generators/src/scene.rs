@@ -1,6 +1,6 @@
 //! What a sound case is made of: whole tensors, and the layouts that they move between.
 
-use reshardcheck_format::Model;
+use reshardcheck_case::Model;
 
 use crate::layout::Layout;
 use crate::tensor::{Tensor, sequences};

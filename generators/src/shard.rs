@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{Dtype, element_count};
+use reshardcheck_core::{Dtype, element_count};
 use safetensors::tensor::TensorView;
 use serde_json::json;
 

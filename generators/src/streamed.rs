@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{
-    CASE_FILE, Case, Detail, Digest, Dtype, Error, Hasher, Piece, by_payload, to_canonical_json,
-};
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_case::{CASE_FILE, Case, by_payload, to_canonical_json};
+use reshardcheck_core::{Detail, Digest, Dtype, Error, Hasher, Piece};
 use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 
 use crate::joined_writes::JoinedWrites;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{Dtype, Role, element_count};
+use reshardcheck_core::{Dtype, Role, element_count};
 
 use crate::values::{Sequence, Values};
 

@@ -1,6 +1,6 @@
 //! The values of generated tensors. They depend on nothing but the recipe, on every platform.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 /// Fills padding. No position-revealing value is made of this byte alone.
 pub(crate) const POISON: u8 = 0xa5;

@@ -1,6 +1,6 @@
 //! Unusual ways to store a local shape.
 
-use reshardcheck_format::{View, element_count, row_major_strides};
+use reshardcheck_core::{View, element_count, row_major_strides};
 
 /// Three elements into a flat payload, with two to spare.
 pub(crate) fn offset_view(shape: &[u64]) -> View {

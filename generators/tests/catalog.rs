@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use reshardcheck_format::{CASE_FILE, CaseFile, Digest, Limits, features, to_canonical_json};
+use reshardcheck_case::{CASE_FILE, CaseFile, features, to_canonical_json};
+use reshardcheck_core::{Digest, Limits};
 use reshardcheck_generators::{Recipe, catalog};
 
 /// The top rung of the ladder has the recipes of the rungs below it.

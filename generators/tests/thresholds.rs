@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use reshardcheck_format::{Case, Piece, Suite, by_payload};
+use reshardcheck_case::{Case, Suite, by_payload};
+use reshardcheck_core::{Piece};
 use reshardcheck_generators::catalog;
 
 static SOUND: LazyLock<Vec<Case>> = LazyLock::new(|| {

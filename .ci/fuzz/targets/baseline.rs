@@ -1,5 +1,5 @@
 #![no_main]
 
-use reshardcheck_runner::Baseline;
+use reshardcheck_report::Baseline;
 
 libfuzzer_sys::fuzz_target!(|text: &str| drop(Baseline::parse(text)));

@@ -1,6 +1,6 @@
 #![no_main]
 
-use reshardcheck_format::tensor_file::Header;
+use reshardcheck_core::tensor_file::Header;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(header) = Header::parse(bytes) else {

@@ -1,6 +1,6 @@
 //! Many hard things at once: the pairs of features that the single-minded cases leave out.
 
-use reshardcheck_format::{View, element_count};
+use reshardcheck_core::{View, element_count};
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, chunk, flat, line, mesh, rule, strided};

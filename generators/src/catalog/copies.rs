@@ -1,6 +1,6 @@
 //! Data that is stored more than once, or named more than once: replicas and ties.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, three_ways, w};
 use crate::draft::Draft;

@@ -225,7 +225,7 @@ fn public_case() -> Recipe {
         draft.labels = Some(vec!["padding".to_owned(), "uneven_1d".to_owned()]);
     }
     let weight = tensor("model.weight", [7])
-        .of(reshardcheck_format::Dtype::Int64)
+        .of(reshardcheck_core::Dtype::Int64)
         .holding(crate::values::Values::Count);
     let layout =
         boxes(2)

@@ -1,6 +1,6 @@
 //! Flat buffers: ZeRO stages 1 to 3 and FSDP1.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, three_ways};
 use crate::layout::Scheme::{Fsdp1, Zero1, Zero2, Zero3};

@@ -1,6 +1,6 @@
 //! Tensors that share a payload, or are stored under other numbers than their own.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, three_ways};
 use crate::layout::Placement::{BlockScale, Replicate};

@@ -4,15 +4,14 @@
 //! picks its path by size, so a fault may show only between two thresholds. Each rung has one fragment past its
 //! size, away from the origin, with sides that are prime and so leave a tail in any tile.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{Layout, Mesh, Rule, Scheme, chunk, flat, line, rule, single, sizes};
-use crate::quirks;
+use crate::{quirks, views};
 use crate::recipe::{Heft, Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
-use crate::views;
 
 #[derive(Clone, Copy)]
 struct Rung {

@@ -1,6 +1,6 @@
 //! Cases past what 32 bits can count.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::layout::{line, sizes};
 use crate::recipe::{Recipe, case};

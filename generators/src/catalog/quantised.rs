@@ -1,6 +1,6 @@
 //! Quantised weights, whose scales and zero points must move with them.
 
-use reshardcheck_format::{Dtype, Piece, View};
+use reshardcheck_core::{Dtype, Piece, View};
 
 use super::ways::{both_ways, three_ways};
 use crate::layout::Placement::{BlockScale, Replicate};

@@ -1,6 +1,6 @@
 //! Awkward names, orders and descriptive fields. None of them may change where data goes.
 
-use reshardcheck_format::{Limits, Role};
+use reshardcheck_core::{Limits, Role};
 
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;

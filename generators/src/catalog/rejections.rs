@@ -3,7 +3,7 @@
 //! Each damaged case here has other values than its control. The control runs again after a rejection, so what a
 //! backend kept of the rejected job then shows.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::control;
 use crate::damage::data;

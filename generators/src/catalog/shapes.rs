@@ -1,6 +1,6 @@
 //! The edges of shape, and of size.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;

@@ -1,6 +1,6 @@
 //! Safetensors files that are valid, but not as the library writes them.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::layout::{chunk, line, rule};
 use crate::quirks::Quirk;

@@ -1,15 +1,14 @@
 //! What else fast code meets only in larger tensors: round sizes, other widths and axes, runs of equal values.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, boxes, chunk, flat, fused, line, mesh, rule, single, sizes, strided};
-use crate::quirks;
+use crate::{quirks, views};
 use crate::recipe::{Heft, Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values::{Except, Noise, Repeat, Weights};
-use crate::views;
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [round_sizes(), layouts(), values(), copies()].concat();

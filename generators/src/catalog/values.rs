@@ -1,6 +1,6 @@
 //! Every dtype, and values that look like something else.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{chunk, line, mesh, padded, rule};

@@ -1,6 +1,6 @@
 //! Storage that is not the row-major box.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::ways::{both_ways, three_ways, w};
 use crate::layout::Placement::Replicate;

@@ -1,6 +1,6 @@
 //! The `refuse` suite: data that is missing or contradicts itself. All digests stay consistent.
 
-use reshardcheck_format::Detail::{
+use reshardcheck_core::Detail::{
     CoverageGap, CoverageOverlap, MissingShard, PayloadDtypeMismatch, PayloadKeyMissing,
     PayloadShapeMismatch, ReplicaDigestMismatch, TieGroupContentMismatch, TruncatedShard,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 
 use super::bits::Alteration;
 use crate::draft::{Draft, FileChange, FileEdit, byte_runs};

@@ -1,6 +1,7 @@
 //! One kind of damage.
 
-use reshardcheck_format::{Detail, Expect};
+use reshardcheck_core::{Detail};
+use reshardcheck_case::{Expect};
 
 use crate::draft::Draft;
 

@@ -1,6 +1,6 @@
 //! Damage to what is stored, under records that stay as they were.
 
-use reshardcheck_format::{Dtype, element_count};
+use reshardcheck_core::{Dtype, element_count};
 
 use super::edit::Pick::{self, First, Last};
 use super::edit::is_same_payload;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 
-use reshardcheck_format::{Checkpoint, Chunk};
+use reshardcheck_core::{Checkpoint, Chunk};
 use reshardcheck_support::files::{open_regular, read_at};
 
 use crate::joined_writes::JoinedWrites;

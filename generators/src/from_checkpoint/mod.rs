@@ -8,7 +8,8 @@ mod spelling;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_format::{Checkpoint, Error};
+use reshardcheck_core::{Checkpoint, Error};
+
 pub use spelling::{BadSpelling, Spelling};
 
 use crate::recipe::{Recipe, case};

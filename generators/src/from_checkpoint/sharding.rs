@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use reshardcheck_format::{Checkpoint, LogicalTensor, Region};
+use reshardcheck_core::{Checkpoint, LogicalTensor, Region};
 
 use crate::layout::{Boxes, boxes};
 

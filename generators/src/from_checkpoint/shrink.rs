@@ -173,7 +173,7 @@ fn moved_seams(seams: &[u64], len: u64) -> Vec<u64> {
 
 #[cfg(test)]
 mod tests {
-    use reshardcheck_format::{Dtype, LogicalTensor, Region};
+    use reshardcheck_core::{Dtype, LogicalTensor, Region};
 
     use super::super::sharding::RegionOnRank;
     use super::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{PaddingSemantic, Piece};
+use reshardcheck_core::{PaddingSemantic, Piece};
 use serde::Serialize;
 
 use super::pieces::{Pad, on_rank, with_padding};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use reshardcheck_format::{Piece, Region, View, row_major_strides, unravel};
+use reshardcheck_core::{Piece, Region, View, row_major_strides, unravel};
 use serde::Serialize;
 
 use super::pieces::{aliases_of, on_rank};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 use serde_json::{Map, Value};
 
 #[derive(Clone)]

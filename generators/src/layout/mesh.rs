@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{Piece, unravel};
+use reshardcheck_core::{Piece, unravel};
 use serde::Serialize;
 
 use super::held::HeldAxis;

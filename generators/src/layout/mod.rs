@@ -17,7 +17,8 @@ pub(crate) use listed::{Listed, listed};
 pub(crate) use mesh::{Mesh, line, mesh, single};
 pub(crate) use pieces::{Side, on_rank, with_padding};
 pub(crate) use placement::{Placement, chunk, fused, only, padded, sizes, split, strided};
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
+
 pub(crate) use rule::{Rule, rule};
 use serde::Serialize;
 use serde_json::{Map, Value};

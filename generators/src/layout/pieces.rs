@@ -1,6 +1,6 @@
 //! Steps that every kind of layout takes to make its pieces.
 
-use reshardcheck_format::{Padding, PaddingSemantic, Piece};
+use reshardcheck_core::{Padding, PaddingSemantic, Piece};
 use serde::Serialize;
 
 use crate::tensor::Tensor;

@@ -1,6 +1,6 @@
 //! The rule of one tensor on a mesh.
 
-use reshardcheck_format::PaddingSemantic;
+use reshardcheck_core::PaddingSemantic;
 use serde::Serialize;
 
 use super::pieces::Pad;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reshardcheck_format::{PaddingSemantic, Piece, row_major_strides, unravel};
+use reshardcheck_core::{PaddingSemantic, Piece, row_major_strides, unravel};
 
 use super::held::{HeldAxis, Segment, shape_of};
 use super::pieces::with_padding;

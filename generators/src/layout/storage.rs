@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{View, row_major_strides};
+use reshardcheck_core::{View, row_major_strides};
 use serde::Serialize;
 
 use super::held::{HeldAxis, shape_of};

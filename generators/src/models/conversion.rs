@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use reshardcheck_format::{Arrangement, Convention, Dtype, Model, Variant};
-use reshardcheck_models::{
-    ModelConfig, ModelError, Weight, arrange, check_fit, pieces, world_size,
-};
+use reshardcheck_models::{Arrangement, Convention, Variant, ModelConfig, ModelError, Weight, arrange, check_fit, pieces, world_size};
+use reshardcheck_core::{Dtype};
+use reshardcheck_case::{Model};
 
 use crate::layout::{Layout, Scheme, chunk, flat, line, listed};
 use crate::recipe::{Recipe, case};

@@ -1,7 +1,7 @@
 //! The damaged model cases: a lost rank, stage or expert, and copies that disagree.
 
-use reshardcheck_format::Detail::{MissingShard, PayloadKeyMissing, ReplicaDigestMismatch};
-use reshardcheck_format::Piece;
+use reshardcheck_core::Detail::{MissingShard, PayloadKeyMissing, ReplicaDigestMismatch};
+use reshardcheck_core::Piece;
 
 use crate::damage::{Damage, damage};
 use crate::draft::Draft;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use reshardcheck_format::{Arrangement, Convention};
-use reshardcheck_models::{ModelConfig, Size, Sizes, Weight};
+use reshardcheck_models::{Arrangement, Convention, ModelConfig, Size, Sizes, Weight};
 use serde_json::{Map, Value};
 
 use super::conversion::ModelConversion;

@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{

@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 use serde::{Deserialize, Serialize};
 
 use crate::tensor::{Tensor, tensor};

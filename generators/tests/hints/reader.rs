@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_format::{Oracle, row_major_strides, unravel};
+use reshardcheck_case::{Oracle};
+use reshardcheck_core::{row_major_strides, unravel};
 use serde_json::Value;
 
 use crate::placements::{Indices, chunk, list, number, numbers, padded_share, place};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use half::{bf16, f16};
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 /// `--cast DTYPE`: the dtype that floats are rounded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::{Cast, Rename};
 

@@ -1,6 +1,6 @@
 //! Two tensors, brought to one dtype so that they can be compared.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 use reshardcheck_support::SystemError;
 
 use crate::{Cast, OnBytes, TensorValues, is_castable};

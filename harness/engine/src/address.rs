@@ -3,7 +3,7 @@
 //! The generator and the judge work this out by other code, so a mistake here cannot hide behind the same
 //! mistake there.
 
-use reshardcheck_format::{Chunk, Dims, Lazy, Piece};
+use reshardcheck_core::{Chunk, Dims, Lazy, Piece};
 
 /// In elements of the payload. Meaningless for an empty piece.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ pub(crate) fn chunk_of(piece: &Piece, tensor: usize, payload: PayloadStart) -> C
 
 #[cfg(test)]
 mod tests {
-    use reshardcheck_format::{Dtype, View};
+    use reshardcheck_core::{Dtype, View};
 
     use super::*;
 

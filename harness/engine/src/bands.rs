@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reshardcheck_format::{Chunk, Region};
+use reshardcheck_core::{Chunk, Region};
 
 use crate::assembly::Assembly;
 use crate::geometry::split;

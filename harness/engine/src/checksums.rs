@@ -1,7 +1,7 @@
 //! The CRC-32s that files declare for their own bytes.
 
 use rayon::prelude::*;
-use reshardcheck_format::{Checkpoint, Checksum, Chunk, Detail, Error, Refusal};
+use reshardcheck_core::{Checkpoint, Checksum, Chunk, Detail, Error, Refusal};
 use reshardcheck_support::text::quoted;
 
 use crate::address::packed_strides;

@@ -1,6 +1,6 @@
 //! Whether regions tile a tensor exactly, in about n log n time and without visiting elements.
 
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 
 use crate::geometry::{overlap, shared_len, split};
 
@@ -105,7 +105,7 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use reshardcheck_format::unravel;
+    use reshardcheck_core::unravel;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use reshardcheck_format::{Dims, Region};
+use reshardcheck_core::{Dims, Region};
 
 use crate::address::packed_strides;
 

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{CASE_FILE, Case, CaseFile, CaseFiles, Error, Limits, Piece, unravel};
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles};
+use reshardcheck_core::{Error, Limits, Piece, unravel};
 use reshardcheck_generators::sketches;
 use reshardcheck_support::Scratch;
 

@@ -1,6 +1,6 @@
 //! Reads chunks into windows of their tensor.
 
-use reshardcheck_format::{Checkpoint, Digest, Error, Hasher, Region};
+use reshardcheck_core::{Checkpoint, Digest, Error, Hasher, Region};
 
 use crate::address::packed_strides;
 use crate::geometry::{distance, overlap, windows};

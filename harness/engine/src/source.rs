@@ -4,10 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_format::{
-    CASE_FILE, CaseFile, Checkpoint, Detail, Digest, Dtype, Error, Fragment, JobFile, Limits,
-    Model, Refusal, Region, Schema, Target, manifest_digest, read_manifest,
-};
+use reshardcheck_case::{CASE_FILE, CaseFile, Fragment, JobFile, Model, Schema, Target, manifest_digest, read_manifest};
+use reshardcheck_core::{Checkpoint, Detail, Digest, Dtype, Error, Limits, Refusal, Region};
 use reshardcheck_support::text::quoted;
 
 use crate::assembly::Grouped;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reshardcheck_format::{Chunk, Error, Region};
+use reshardcheck_core::{Chunk, Error, Region};
 
 use crate::geometry::distance;
 use crate::strided::{self, CopyAxis};

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, RwLock};
 
-use reshardcheck_format::{Detail, Error};
+use reshardcheck_core::{Detail, Error};
 use reshardcheck_support::files::{open_regular, read_at, write_at};
 
 use crate::address::packed_strides;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use reshardcheck_format::{Chunk, Error, Hasher, Region};
+use reshardcheck_core::{Chunk, Error, Hasher, Region};
 
 use crate::assembly::{Assembly, Grouped};
 use crate::bands::{BAND_BYTES, Band};

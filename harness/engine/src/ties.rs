@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use reshardcheck_format::{Detail, Digest, LogicalTensor, Refusal};
+use reshardcheck_core::{Detail, Digest, LogicalTensor, Refusal};
 use reshardcheck_support::text::quoted;
 
 use crate::assembly::Assembly;

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Checkpoint, Detail, Error, Fragment, Refusal, Schema};
+use reshardcheck_core::{Checkpoint, Detail, Error, Refusal};
+use reshardcheck_case::{Fragment, Schema};
 
 use crate::assembly::{Grouped, about_tensor};
 use crate::checksums::{self, checksum_of_each_chunk};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use reshardcheck_engine::Source;
-use reshardcheck_format::{Detail, Error, Limits};
+use reshardcheck_core::{Detail, Error, Limits};
 use reshardcheck_generators::catalog;
 use reshardcheck_support::Scratch;
 

@@ -1,7 +1,6 @@
 //! The form of an architecture's table. The tables are in `architectures.rs`.
 
-use reshardcheck_format::Convention;
-
+use crate::Convention;
 use crate::module::Module;
 use crate::rule::{KeyRule, spelled_out};
 use crate::size::{Size, Sizes};

@@ -1,8 +1,7 @@
 //! Every architecture, as transformers saves it. To add one, write its table and list it in `ALL`.
 
-use reshardcheck_format::Convention::{Hf, Megatron, Meta, Torchtitan, Vllm};
-use reshardcheck_format::Variant::Stacked;
-
+use crate::Convention::{Hf, Megatron, Meta, Torchtitan, Vllm};
+use crate::Variant::Stacked;
 use crate::architecture::{
     Architecture, ConfigField, always, given, optional, required, unless_denied,
 };

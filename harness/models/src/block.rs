@@ -1,6 +1,6 @@
 //! A block: one region of a weight, and where it lies in a stored tensor.
 
-use reshardcheck_format::{Dims, Region};
+use reshardcheck_core::{Dims, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use reshardcheck_format::Convention;
 use reshardcheck_support::files::read_text;
 use serde_json::{Map, Value};
 
+use crate::{Convention, fields};
 use crate::architecture::Architecture;
 use crate::error::ModelError;
-use crate::fields;
 use crate::module::{Module, Parameter, Scope};
 use crate::packing::packed_shape;
 use crate::rule::{KeyAddress, KeyRule};

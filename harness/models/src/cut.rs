@@ -1,6 +1,6 @@
 //! What one rank holds of a whole stored tensor.
 
-use reshardcheck_format::{Dims, Region};
+use reshardcheck_core::{Dims, Region};
 
 /// Rank `index` of `of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use reshardcheck_format::{Convention, Variant};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
+
+use crate::{Convention, Variant};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {

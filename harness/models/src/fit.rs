@@ -1,7 +1,6 @@
 //! Whether a model can be stored in a convention at given sizes, and what follows from those sizes.
 
-use reshardcheck_format::{Arrangement, Convention, Variant};
-
+use crate::{Arrangement, Convention, Variant};
 use crate::config::{ModelConfig, divides};
 use crate::error::ModelError;
 use crate::module::Module;

@@ -9,6 +9,7 @@
 
 mod architecture;
 mod architectures;
+mod arrangement;
 mod block;
 mod config;
 mod conventions;
@@ -27,6 +28,7 @@ mod size;
 mod template;
 mod whole;
 
+pub use arrangement::{Arrangement, ArrangementError, Convention, Variant};
 pub use block::{Along, Block};
 pub use config::{ModelConfig, Weight};
 pub use conventions::KeyRules;

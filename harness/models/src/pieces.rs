@@ -1,7 +1,8 @@
 //! Rank files as the pieces of a case.
 
-use reshardcheck_format::{Arrangement, Dtype, PaddingSemantic, Piece, View, row_major_strides};
+use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View, row_major_strides};
 
+use crate::{Arrangement};
 use crate::block::Block;
 use crate::config::{ModelConfig, Weight};
 use crate::rank_file::{RankFile, RankTensor};

@@ -1,7 +1,6 @@
 //! What a rank's file holds, and which ranks there are.
 
-use reshardcheck_format::Arrangement;
-
+use crate::Arrangement;
 use crate::block::Block;
 use crate::config::ModelConfig;
 use crate::cut::Slice;

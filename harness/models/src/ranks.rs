@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use reshardcheck_format::{Arrangement, Convention, Variant};
-
+use crate::{Arrangement, Convention, Variant};
 use crate::block::Block;
 use crate::config::ModelConfig;
 use crate::conventions::KeyRules;

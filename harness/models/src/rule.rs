@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use reshardcheck_format::Variant;
-
+use crate::Variant;
 use crate::module::{Division, Module, Parameter};
 
 /// In its key `{L}` is the layer, `{E}` the expert, and `{P}` is `weight` or `bias`. Where a key lacks the

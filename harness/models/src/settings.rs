@@ -1,8 +1,8 @@
 //! What Megatron and Meta keep in place of a config: `args` and `params.json`.
 
-use reshardcheck_format::{Arrangement, Variant};
 use serde_json::{Map, Value, json};
 
+use crate::{Arrangement, Variant};
 use crate::config::ModelConfig;
 use crate::fit::{padded_vocabulary, stage_layers, vocabulary_multiple};
 use crate::module::Module;

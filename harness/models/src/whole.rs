@@ -1,6 +1,6 @@
 //! A convention's tensor before any rank cuts it, in terms of the weights that it holds.
 
-use reshardcheck_format::{Dims, Region};
+use reshardcheck_core::{Dims, Region};
 
 use crate::block::{Along, Block};
 use crate::config::ModelConfig;

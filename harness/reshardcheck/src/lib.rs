@@ -21,38 +21,13 @@
 #![warn(missing_docs)]
 
 #[cfg(feature = "cli")]
-mod authoring;
-mod backend;
-mod bridge;
-#[cfg(feature = "cli")]
-mod checking;
-#[cfg(feature = "cli")]
 mod cli;
-mod corpus;
-mod failure;
-#[cfg(feature = "cli")]
-mod fuzz;
-#[cfg(feature = "cli")]
-mod generation;
-#[cfg(feature = "cli")]
-mod host;
-mod index;
-mod input;
-mod job;
-#[cfg(feature = "cli")]
-mod schedule;
-#[cfg(feature = "cli")]
-mod selection;
-#[cfg(feature = "cli")]
-mod session;
-mod validation;
-#[cfg(feature = "cli")]
-mod weights;
+mod reference;
 
-pub use backend::{Backend, Reference, reshard};
-pub use bridge::Tests;
-pub use failure::Failure;
-pub use job::{Job, Manifest, SourceFragment, StoredRegion};
+pub use reference::{Reference, reshard};
+pub use reshardcheck_conformance::{
+    Backend, Failure, Job, Manifest, SourceFragment, StoredRegion, Tests,
+};
 
 /// The body of the `reshardcheck` binary. Not part of the library's interface.
 #[cfg(feature = "cli")]

@@ -6,10 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use reshardcheck_format::{
-    CASE_FILE, Case, CaseFile, CaseFiles, Detail, Digest, Limits, Refusal, StageAction, Suite,
-    element_count, features,
-};
+use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles, StageAction, Suite, features};
+use reshardcheck_core::{Detail, Digest, Limits, Refusal, element_count};
 use reshardcheck_support::files::is_plain_name;
 
 #[derive(Clone, Debug)]

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
-
-use crate::report::BrokenCase;
+use reshardcheck_report::BrokenCase;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use reshardcheck_format::Suite;
+use reshardcheck_case::Suite;
+use reshardcheck_report::{CaseReport, Picture, Rejection, SkippedBy, Verdict};
 
 use crate::case::TestCase;
 use crate::driver::Answer;
 use crate::judge::Judgement;
-use crate::report::{CaseReport, Picture, Rejection, SkippedBy, Verdict};
 use crate::snapshot::SourceChange;
 
 /// A case's entry in the report, and what is too changeable to go there.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use reshardcheck_format::Model;
+use reshardcheck_case::Model;
 use reshardcheck_support::text::shortened;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use reshardcheck_format::Digest;
+use reshardcheck_core::Digest;
 use reshardcheck_support::Scratch;
+use reshardcheck_report::{Identity, Verdict};
 
 use crate::case::TestCase;
 use crate::driver::Driver;
 use crate::error::RunError;
 use crate::outcome::Outcome;
-use crate::report::{Identity, Verdict};
 use crate::seat::Seat;
 use crate::workbench::{Keeping, Options, Workbench};
 

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use reshardcheck_format::to_canonical_json;
+use reshardcheck_case::to_canonical_json;
 use reshardcheck_support::text::shortened;
 use reshardcheck_support::{Scratch, SystemError, remove_tree};
+use reshardcheck_report::{SkippedBy, Verdict};
 
 use crate::case::TestCase;
 use crate::disk::Mishap;
@@ -16,7 +17,6 @@ use crate::error::RunError;
 use crate::janitor::Janitor;
 use crate::judge::Judge;
 use crate::outcome::Outcome;
-use crate::report::{SkippedBy, Verdict};
 use crate::seat::Seat;
 use crate::snapshot::Snapshot;
 use crate::stage::{can_act, stage_job};

@@ -1,7 +1,8 @@
 //! Records that disagree with their data, or with each other.
 
-use reshardcheck_format::Detail::*;
-use reshardcheck_format::{Digest, Dtype, Fragment, Role};
+use reshardcheck_core::Detail::*;
+use reshardcheck_core::{Digest, Dtype, Role};
+use reshardcheck_case::{Fragment};
 
 use super::edits::last;
 use super::flaw::{FLAT, Flaw, PADDED, PLAIN, REPLICAS, TIED, flaw};
@@ -164,7 +165,7 @@ fn retie(draft: &mut Draft, group: fn(&Fragment) -> Option<String>) -> Option<()
 
 fn swap_offsets(draft: &mut Draft) -> Option<()> {
     draft.case.expected_manifest_digest =
-        reshardcheck_format::manifest_digest(&draft.case.fragments).to_string();
+        reshardcheck_case::manifest_digest(&draft.case.fragments).to_string();
     let [first, second] = draft.case.fragments.first_chunk_mut()?;
     std::mem::swap(
         &mut first.piece.element_offset,

@@ -1,7 +1,7 @@
 //! Faults of `job.json` as a whole.
 
-use reshardcheck_format::Detail::*;
-use reshardcheck_format::StageAction;
+use reshardcheck_core::Detail::*;
+use reshardcheck_case::StageAction;
 
 use super::edits::{edit, edit_job, last, stage};
 use super::flaw::{Flaw, PLAIN, flaw};

@@ -1,6 +1,6 @@
 //! Changes to a job that no typed record can express, or that are made while it is staged.
 
-use reshardcheck_format::{Fragment, StageAction};
+use reshardcheck_case::{Fragment, StageAction};
 use serde_json::Value;
 
 use crate::draft::Draft;

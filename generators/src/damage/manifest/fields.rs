@@ -1,6 +1,6 @@
 //! Fields of the wrong type, or past a limit.
 
-use reshardcheck_format::Detail::*;
+use reshardcheck_core::Detail::*;
 use serde_json::json;
 
 use super::edits::set;

@@ -1,7 +1,7 @@
 //! Shard files that are not what a job may hold.
 
-use reshardcheck_format::Detail::*;
-use reshardcheck_format::StageAction;
+use reshardcheck_core::Detail::*;
+use reshardcheck_case::StageAction;
 
 use super::edits::{last, stage};
 use super::flaw::{Flaw, LAST_SHARD, PLAIN, flaw};

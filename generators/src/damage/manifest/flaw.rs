@@ -1,6 +1,6 @@
 //! A damage, and the one sound case that it is done to.
 
-use reshardcheck_format::Detail;
+use reshardcheck_core::Detail;
 
 use crate::damage::kind::{Damage, damage};
 use crate::draft::Draft;

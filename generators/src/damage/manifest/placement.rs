@@ -1,7 +1,7 @@
 //! Records that put a piece where it cannot be.
 
-use reshardcheck_format::Detail::*;
-use reshardcheck_format::{PaddingSemantic, View};
+use reshardcheck_core::Detail::*;
+use reshardcheck_core::{PaddingSemantic, View};
 use serde_json::json;
 
 use super::edits::{last, set};

@@ -1,7 +1,7 @@
 //! Mistakes that change each element by itself, whatever its position.
 
 use half::{bf16, f16};
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 #[derive(Debug)]
 pub struct Mistake {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 /// A match must be this many bits less likely than chance before it is named.
 const TELLING_BITS: f64 = 10.0;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use reshardcheck_format::{Dtype, Region};
+use reshardcheck_core::{Dtype, Region};
 
 use crate::read::geometry::{hull, regions_of};
 

@@ -1,6 +1,6 @@
 //! The right values in an order that has a name: transposed, or with halves interleaved.
 
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 use reshardcheck_support::SystemError;
 
 use super::cause::Cause;

@@ -1,6 +1,6 @@
 //! What the bytes of a tensor show when it has the wrong shape.
 
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 use reshardcheck_support::SystemError;
 
 use super::cause::Cause;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 
 use super::grid::Patch;
 use crate::read::geometry::regions_of;

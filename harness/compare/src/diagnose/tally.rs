@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use reshardcheck_format::{Dtype, unravel};
+use reshardcheck_core::{Dtype, unravel};
 use reshardcheck_support::SystemError;
 
 use super::arithmetic::{Mistake, mistakes_in};

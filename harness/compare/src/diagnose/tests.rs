@@ -1,7 +1,7 @@
 //! Weights as training leaves them, bell-shaped and in narrow dtypes, with known mistakes.
 
 use half::bf16;
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use super::elements::mix;
 use super::{Clues, Tally, Tracer};

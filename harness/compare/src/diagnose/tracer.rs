@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::slice;
 
-use reshardcheck_format::{Dtype, Region};
+use reshardcheck_core::{Dtype, Region};
 use reshardcheck_support::SystemError;
 
 use super::blocks::BlockSearch;

@@ -7,7 +7,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use reshardcheck_format::Region;
+use reshardcheck_core::Region;
 
 use super::geometry::intersection;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use rayon::prelude::*;
-use reshardcheck_format::{Checksum, Detail, Refusal};
+use reshardcheck_core::{Checksum, Detail, Refusal};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

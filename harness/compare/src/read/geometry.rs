@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use reshardcheck_format::{Dims, Region};
+use reshardcheck_core::{Dims, Region};
 
 /// The strides of a row-major tensor, in elements.
 pub fn dense_strides(shape: &[u64]) -> Dims {

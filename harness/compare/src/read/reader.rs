@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_format::{Checkpoint, Chunk};
+use reshardcheck_core::{Checkpoint, Chunk};
 use reshardcheck_support::SystemError;
 
 use super::coverage::find_fault;

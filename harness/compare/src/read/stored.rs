@@ -1,6 +1,6 @@
 //! Copies part of one chunk out of its file.
 
-use reshardcheck_format::{Chunk, Dims, Dtype, Lazy, Region};
+use reshardcheck_core::{Chunk, Dims, Dtype, Lazy, Region};
 use reshardcheck_support::SystemError;
 
 use super::files::OpenFiles;

@@ -1,6 +1,6 @@
 //! Checkpoints in memory, for tests.
 
-use reshardcheck_format::{Checkpoint, Chunk, Dims, Dtype, Lazy, LogicalTensor, Region};
+use reshardcheck_core::{Checkpoint, Chunk, Dims, Dtype, Lazy, LogicalTensor, Region};
 
 use super::{CheckpointReader, dense_strides};
 

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reshardcheck_format::{Checksum, Detail, Dims, Dtype, Region, unravel};
+use reshardcheck_core::{Checksum, Detail, Dims, Dtype, Region, unravel};
 
 use super::TensorValues;
 use super::testing::InMemory;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use reshardcheck_format::{Digest, Dtype, Hasher, Region, element_count};
+use reshardcheck_core::{Digest, Dtype, Hasher, Region, element_count};
 use reshardcheck_support::SystemError;
 
 use super::geometry::{dense_strides, flat_bounds, regions_of, steps};

@@ -1,7 +1,6 @@
 //! Megatron Core's names: in rank files, and in `torch_dist`.
 
-use reshardcheck_format::Variant::{LegacyGrouped, Te};
-
+use crate::Variant::{LegacyGrouped, Te};
 use crate::module::Module::*;
 use crate::module::{Division, EXPERT_GATE_UP};
 use crate::rule::{KeyRule, rule, spelled_out};

@@ -1,7 +1,6 @@
 //! The names of Meta's Llama releases, and of torchtitan, which began with them.
 
-use reshardcheck_format::Variant::{Llama2, Unfused};
-
+use crate::Variant::{Llama2, Unfused};
 use crate::module::Module::*;
 use crate::module::{Division, EXPERT_GATE_UP};
 use crate::rule::{KeyRule, rule, spelled_out};

@@ -4,8 +4,7 @@ mod megatron;
 mod meta;
 mod vllm;
 
-use reshardcheck_format::Convention;
-
+use crate::Convention;
 use crate::config::ModelConfig;
 use crate::rule::{KeyAddress, KeyRule};
 

@@ -1,15 +1,16 @@
 //! The flags that choose a backend, shared by `run` and `fuzz`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 use reshardcheck_python::adapters;
+use reshardcheck_conformance::session::{BackendChoice, Setup};
 
 use super::formats::FormatFlags;
-use crate::session::{BackendChoice, Setup};
 
 #[derive(Args)]
 #[command(next_help_heading = "Backend", group = ArgGroup::new("choice").args(["backend", "python", "command"]))]
@@ -80,7 +81,7 @@ impl BackendFlags {
         match (&self.backend, &self.python) {
             (_, Some(file)) => BackendChoice::Python(file.clone()),
             (Some(name), _) if name != "reference" => BackendChoice::Adapter(name.clone()),
-            _ if self.command.is_empty() => BackendChoice::Reference,
+            _ if self.command.is_empty() => BackendChoice::Reference(Arc::new(crate::Reference)),
             _ if self.worker => BackendChoice::Worker(self.command.clone()),
             _ => {
                 self.warn_of_missing_placeholders();

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use indicatif::HumanBytes;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_inspect::checking::{CheckFinding, CheckReport, CheckedPart, FolderCheck, Severity};
 
 use super::console::{self, BAD, GOOD, NOTICE};
 use super::{LimitFlags, Status};
-use crate::checking::{CheckFinding, CheckReport, CheckedPart, FolderCheck, Severity};
 
 /// The findings of one cause that are printed. `--json` has them all.
 const MOST_SHOWN: usize = 24;

@@ -30,7 +30,7 @@ pub(super) fn print(line: &str) {
 }
 
 pub(super) fn print_json(value: &impl serde::Serialize) {
-    print(String::from_utf8_lossy(&reshardcheck_format::to_canonical_json(value)).trim_end());
+    print(String::from_utf8_lossy(&reshardcheck_case::to_canonical_json(value)).trim_end());
 }
 
 pub(super) fn print_notice(kind: &str, text: &str) {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use reshardcheck_inspect::weights::DiffRequest;
 
 use super::weight_flags::{WeightFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console, difference};
-use crate::weights::DiffRequest;
 
 const EXAMPLES: &str = "\
 Examples:

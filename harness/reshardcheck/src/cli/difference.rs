@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use reshardcheck_support::text::{counted, one_line, shortened};
+use reshardcheck_inspect::weights::{DiffReport, DiffSide};
 
 use super::console::{BAD, GOOD, NOTICE};
 use super::weight_flags::some_names;
-use crate::weights::{DiffReport, DiffSide};
 
 pub(super) fn print(report: &DiffReport) {
     print_unmatched(report, DiffSide::A, &report.only_in_a);

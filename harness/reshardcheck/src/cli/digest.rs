@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_inspect::weights::{CheckpointDigests, Weights};
 
 use super::weight_flags::{WeightFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console};
-use crate::weights::{CheckpointDigests, Weights};
 
 /// Check that a checkpoint is complete, and print digests that do not depend on its format or sharding
 #[derive(Args)]

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::generation::{Generated, drift};
 
 use super::Status;
 use super::console::{BAD, GOOD};
-use crate::generation::{Generated, drift};
 
 pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
     let differences = drift(root, generated)?;

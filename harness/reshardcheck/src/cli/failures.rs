@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_runner::report::{CaseReport, group_failures};
+use reshardcheck_report::{CaseReport, group_failures};
 use reshardcheck_runner::{Outcome, Reproduction};
 use reshardcheck_support::text::{counted, one_line, printable, shortened};
 

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::authoring::{fill, validate};
+use reshardcheck_case::manifest_folder;
 
 use super::console::GOOD;
 use super::validate::print_warnings;
 use super::{LimitFlags, Status};
-use crate::authoring::{fill, validate};
-use crate::input::manifest_folder;
 
 /// Fill in the descriptive fields and digests of a case that you wrote, and validate it
 #[derive(Args)]

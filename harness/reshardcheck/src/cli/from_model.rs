@@ -8,13 +8,13 @@ use globset::GlobMatcher;
 use reshardcheck_generators::{CheckpointCase, CutAxis, Spelling, Wishes};
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::generation::{publish_folder, require_free_folder};
+use reshardcheck_conformance::validation::folder_name;
+use reshardcheck_inspect::weights::Weights;
 
 use super::selection::glob;
 use super::weight_flags::{NameFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console};
-use crate::generation::{publish_folder, require_free_folder};
-use crate::validation::folder_name;
-use crate::weights::Weights;
 
 #[derive(Args)]
 #[command(next_help_heading = "With --from")]

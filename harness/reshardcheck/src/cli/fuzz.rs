@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
+use reshardcheck_conformance::session::interrupt;
 
 use super::backend::BackendFlags;
 use super::console::{GOOD, case_bar};
 use super::schedule::progress_on;
 use super::selection::KindFlags;
 use super::{Status, failures};
-use crate::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
-use crate::session::interrupt;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,11 +6,11 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::generation::{Generated, Update, publish_folder, require_free_folder};
+use reshardcheck_conformance::validation::folder_name;
 
 use super::from_model::CheckpointFlags;
 use super::{Status, drift, generate_config};
-use crate::generation::{Generated, Update, publish_folder, require_free_folder};
-use crate::validation::folder_name;
 
 const EXAMPLES: &str = "\
 Examples:

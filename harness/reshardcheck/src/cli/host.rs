@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Parser};
+use reshardcheck_conformance::host::{HostPlan, PluginChannel};
 
 use super::Status;
 use super::formats::FormatFlags;
 use super::selection::SelectionFlags;
-use crate::host::{HostPlan, PluginChannel};
 
 /// Serve jobs and verdicts to the pytest plugin
 #[derive(Args)]

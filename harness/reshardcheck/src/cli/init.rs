@@ -9,9 +9,9 @@ use reshardcheck_python::{BACKEND_STARTER, PYTEST_STARTER};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, write_atomically};
 use reshardcheck_support::text::one_line;
+use reshardcheck_conformance::session::shell_word;
 
 use super::Status;
-use crate::session::shell_word;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,11 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
+use reshardcheck_conformance::selection::Chosen;
 
 use super::formats::FormatFlags;
 use super::selection::{SelectionFlags, fail_if_any, select};
 use super::{Status, console};
-use crate::selection::Chosen;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -30,7 +30,7 @@ mod weight_flags;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use reshardcheck_format::{Detail, Error, Limits};
+use reshardcheck_core::{Detail, Error, Limits};
 use reshardcheck_support::text::printable;
 
 const EXAMPLES: &str = "\
@@ -110,7 +110,7 @@ impl LimitFlags {
 
 pub(crate) fn main() -> ExitCode {
     let command = Cli::parse().command;
-    if let Err(cause) = crate::session::interrupt::install() {
+    if let Err(cause) = reshardcheck_conformance::session::interrupt::install() {
         warn!("Ctrl-C will not clean up: {cause}");
     }
     let status = match command {

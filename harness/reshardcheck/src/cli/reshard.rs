@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_inspect::weights::Weights;
 
 use super::weight_flags::{WeightFlags, print_notes, some_names, to_failure};
 use super::{LimitFlags, Status, console};
-use crate::weights::Weights;
 
 const EXAMPLES: &str = "\
 Examples:

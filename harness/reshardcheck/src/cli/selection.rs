@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use globset::{Glob, GlobBuilder};
-use reshardcheck_format::Suite;
-use reshardcheck_runner::report::BrokenCase;
+use reshardcheck_case::Suite;
+use reshardcheck_report::BrokenCase;
+use reshardcheck_conformance::selection::{Criteria, FeatureFilter, RunShare, Selection};
+use reshardcheck_conformance::session::Terms;
 
 use super::LimitFlags;
-use crate::selection::{Criteria, FeatureFilter, RunShare, Selection};
-use crate::session::Terms;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cases")]

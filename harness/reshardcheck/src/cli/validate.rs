@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use rayon::prelude::*;
-use reshardcheck_format::Error;
+use reshardcheck_core::Error;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
+use reshardcheck_conformance::authoring::{Validated, validate};
+use reshardcheck_conformance::validation::discover;
 
 use super::console::{self, BAD, GOOD};
 use super::{LimitFlags, Status};
-use crate::authoring::{Validated, validate};
-use crate::validation::discover;
 
 /// Check case folders, or trees of them, against the format
 #[derive(Args)]

@@ -6,12 +6,13 @@ use clap::Args;
 use globset::{Glob, GlobSet};
 use indicatif::ProgressBar;
 use reshardcheck_compare::Rename;
-use reshardcheck_format::{Convention, Error, Limits};
+use reshardcheck_models::{Convention};
+use reshardcheck_core::{Error, Limits};
 use reshardcheck_support::text::{one_line, printable, quoted};
 use strum::VariantArray;
+use reshardcheck_inspect::weights::{AsModel, Contents, Meter, NameChoice, Reading, WeightsError};
 
 use super::console;
-use crate::weights::{AsModel, Contents, Meter, NameChoice, Reading, WeightsError};
 
 /// A note names this many entries, and `--json` all.
 const NAMED: usize = 12;

@@ -2,7 +2,7 @@
 
 mod export;
 
-use reshardcheck_format::Digest;
+use reshardcheck_core::Digest;
 use serde_json::json;
 
 use self::export::{Export, Filled};
@@ -230,7 +230,7 @@ fn a_config_is_read_as_python_and_editors_write_it() {
 #[test]
 fn every_step_and_every_part_of_a_run_is_checked() {
     let desk = Desk::new();
-    let state = repository("harness/native/tests/fixtures/torch-views/checkpoint/state.ckpt");
+    let state = repository("harness/formats/tests/fixtures/torch-views/checkpoint/state.ckpt");
     for step in ["run/checkpoint-1", "run/checkpoint-2"] {
         Export::llama().save(&desk, step);
         desk.write(

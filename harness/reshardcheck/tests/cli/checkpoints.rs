@@ -1,7 +1,7 @@
 //! `digest`, `diff`, real source formats, and cases from a user's own checkpoint.
 
-use reshardcheck_format::Dtype;
-use reshardcheck_format::tensor_file::Header;
+use reshardcheck_core::Dtype;
+use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
 
 use crate::Desk;

@@ -1,7 +1,7 @@
 //! `diff`'s flags and hints, and what `diff`, `digest` and `reshard` say of a folder's parts.
 
-use reshardcheck_format::Dtype;
-use reshardcheck_format::tensor_file::Header;
+use reshardcheck_core::Dtype;
+use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
 
 use crate::Desk;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use regex_lite::Regex;
-use reshardcheck_format::Suite;
+use reshardcheck_case::Suite;
 use reshardcheck_generators::catalog;
 
 use crate::repository;

@@ -50,7 +50,7 @@ fn a_short_case_is_completed_and_runs() {
     assert_eq!(case["description"], "Padding stays out of the columns.");
     assert_eq!(case["world_size"], 2);
     assert_eq!(case["fragments"][1]["element_extent"], json!([1, 2]));
-    let digest = reshardcheck_format::Digest::of(&[5, 6]);
+    let digest = reshardcheck_core::Digest::of(&[5, 6]);
     assert_eq!(case["fragments"][1]["fragment_digest"], json!(digest));
     assert_eq!(desk.verdicts("--cases mine"), ["pass"]);
 

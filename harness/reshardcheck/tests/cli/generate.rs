@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use reshardcheck_format::Dtype;
-use reshardcheck_format::tensor_file::Header;
+use reshardcheck_core::Dtype;
+use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
 
 use crate::{Desk, repository};

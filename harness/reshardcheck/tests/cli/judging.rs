@@ -1,7 +1,7 @@
 //! What a backend is given, what counts as wrong, and how a failure is shown.
 
-use reshardcheck_format::Dtype;
-use reshardcheck_format::tensor_file::Header;
+use reshardcheck_core::Dtype;
+use reshardcheck_core::tensor_file::Header;
 
 use crate::Desk;
 

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{CaseFile, JobFile, Limits, Piece};
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_case::{CaseFile, JobFile};
+use reshardcheck_core::{Limits, Piece};
 use reshardcheck_generators::large_catalog;
 use reshardcheck_runner::driver::{Answer, InProcess};
-use reshardcheck_runner::report::{Identity, Verdict};
+use reshardcheck_report::{Identity, Verdict};
 use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use reshardcheck_format::{Convention, Suite};
+use reshardcheck_models::{Convention};
+use reshardcheck_case::{Suite};
 use reshardcheck_generators::{Recipe, catalog};
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;

@@ -6,11 +6,10 @@ use std::fmt::Write;
 use std::fs;
 use std::sync::LazyLock;
 
-use reshardcheck_format::{
-    CASE_FILE, Case, Detail, Digest, FEATURES, JobDocument, Suite, features, to_canonical_json,
-};
+use reshardcheck_case::{CASE_FILE, Case, FEATURES, JobDocument, Suite, features, to_canonical_json};
+use reshardcheck_core::{Detail, Digest};
 use reshardcheck_generators::{Recipe, catalog};
-use reshardcheck_runner::report::{CaseReport, Report};
+use reshardcheck_report::{CaseReport, Report};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};

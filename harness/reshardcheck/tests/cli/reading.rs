@@ -7,7 +7,7 @@ use crate::{Desk, repository};
 /// A desk with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
 fn desk_with(fixture: &str) -> Desk {
     let desk = Desk::new();
-    let source = repository("harness/native/tests/fixtures").join(fixture);
+    let source = repository("harness/formats/tests/fixtures").join(fixture);
     let mut copy = desk.command("cp");
     assert!(
         copy.arg("-R")

@@ -1,7 +1,7 @@
 //! JSON, JUnit, Markdown and HTML, and split runs.
 
 use reshardcheck_runner::protocol::{Hello, JobRequest, Reply};
-use reshardcheck_runner::report::Report;
+use reshardcheck_report::Report;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};

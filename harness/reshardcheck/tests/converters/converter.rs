@@ -2,7 +2,7 @@
 //!
 //! None of it uses the tables that the cases are made from, or a case's fragments.
 
-use reshardcheck_format::Model;
+use reshardcheck_case::Model;
 
 use crate::array::{Attempt, NdArray, StateDict};
 use crate::faults::ConverterFault::{self, *};

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use reshardcheck_report::Identity;
+
 use super::interface::{Answer, Assignment, Driver, Instance};
 use super::stopwatch::receive_within;
 use crate::error::RunError;
-use crate::report::Identity;
 
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reshardcheck_format::Model;
+use reshardcheck_case::Model;
+use reshardcheck_report::Identity;
 
 use crate::error::RunError;
-use crate::report::Identity;
 
 /// One job, as a backend gets it.
 pub struct Assignment<'a> {

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use reshardcheck_compare::TensorValues;
 use reshardcheck_compare::diagnose::Clues;
-use reshardcheck_format::{Dtype, Piece, Region, by_payload};
+use reshardcheck_core::{Dtype, Piece, Region};
+use reshardcheck_case::{by_payload};
 use reshardcheck_support::SystemError;
 
 use super::padding::scan_padding;

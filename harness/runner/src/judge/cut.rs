@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use reshardcheck_compare::CheckpointReader;
-use reshardcheck_format::{Case, Piece, Region};
+use reshardcheck_case::{Case};
+use reshardcheck_core::{Piece, Region};
 
 use super::finding::Finding;
 use super::values::Pairing;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use reshardcheck_compare::TensorValues;
 use reshardcheck_compare::diagnose::{Cause, POISON};
-use reshardcheck_format::{Dtype, Error, Piece, unravel};
+use reshardcheck_core::{Dtype, Error, Piece, unravel};
 
 use super::clues::source_padding;
 use super::finding::{DirtyPadding, Finding, Whereabouts};

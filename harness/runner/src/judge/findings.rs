@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_compare::Conversion;
-use reshardcheck_format::Digest;
+use reshardcheck_core::Digest;
 use reshardcheck_support::text::counted;
+use reshardcheck_report::Picture;
 
 use super::finding::Finding;
-use crate::report::Picture;
 
 pub struct Judgement {
     /// The digest of each stored tensor, by file and key.

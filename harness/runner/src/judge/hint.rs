@@ -1,7 +1,7 @@
 //! Finds the `--cast` and `--rename` with which a wrong output would be right.
 
 use reshardcheck_compare::{Cast, Conversion, NameMismatch, is_castable};
-use reshardcheck_format::Error;
+use reshardcheck_core::Error;
 
 use super::finding::Finding;
 use super::findings::Observations;

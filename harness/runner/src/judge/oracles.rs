@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use reshardcheck_compare::diagnose::Tracer;
 use reshardcheck_compare::{CheckpointReader, Conversion, TensorValues};
-use reshardcheck_format::{Detail, Digest, Dtype, Error, Oracle};
+use reshardcheck_core::{Detail, Digest, Dtype, Error};
+use reshardcheck_case::{Oracle};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use reshardcheck_compare::TensorValues;
-use reshardcheck_format::{Dtype, Piece};
+use reshardcheck_core::{Dtype, Piece};
 use reshardcheck_support::SystemError;
 
 /// Hands over the flat position and the bits of each such element that is not zero.
@@ -58,7 +58,7 @@ fn named_elements(pieces: &[&Piece], elements: u64) -> Vec<u64> {
 
 #[cfg(test)]
 mod tests {
-    use reshardcheck_format::View;
+    use reshardcheck_core::View;
 
     use super::*;
 

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use reshardcheck_compare::{CheckpointReader, dense_strides};
-use reshardcheck_format::tensor_file::Header;
-use reshardcheck_format::{Checkpoint, Chunk, Error, Lazy, LogicalTensor, Region};
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_core::{Checkpoint, Chunk, Error, Lazy, LogicalTensor, Region};
 
 use crate::TestCase;
 use crate::case::FileContent;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rayon::prelude::*;
 use reshardcheck_compare::CheckpointReader;
-use reshardcheck_format::{Checkpoint, Error, Region};
+use reshardcheck_core::{Checkpoint, Error, Region};
 
 use super::cut;
 use super::finding::{Finding, OutputFault, Signature, Whereabouts};

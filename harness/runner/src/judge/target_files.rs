@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use reshardcheck_compare::{CheckpointReader, TensorValues};
-use reshardcheck_format::tensor_file::Entry;
-use reshardcheck_format::{Checkpoint, Chunk, Dtype, Error, Lazy, LogicalTensor, Piece};
+use reshardcheck_core::tensor_file::Entry;
+use reshardcheck_core::{Checkpoint, Chunk, Dtype, Error, Lazy, LogicalTensor, Piece};
 
 use super::dirty_padding;
 use super::finding::{Finding, Signature, Whereabouts};

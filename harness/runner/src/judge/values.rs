@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use reshardcheck_compare::diagnose::{Cause, Tally};
 use reshardcheck_compare::{CheckpointReader, TensorValues};
-use reshardcheck_format::{Piece, Region};
+use reshardcheck_core::{Piece, Region};
 use reshardcheck_support::SystemError;
+use reshardcheck_report::Canvas;
 
 use super::clues;
 use super::finding::{Finding, Whereabouts, WrongValues};
 use super::oracles::OracleReader;
-use crate::report::Canvas;
 
 /// A case smaller than this is judged on the calling thread.
 const PARALLEL_BYTES: u64 = 4 << 20;

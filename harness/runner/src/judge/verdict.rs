@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use reshardcheck_compare::Conversion;
-use reshardcheck_format::{Case, Error};
+use reshardcheck_case::{Case};
+use reshardcheck_core::{Error};
 
 use super::finding::{Finding, OutputFault};
 use super::findings::{Judgement, Observations};

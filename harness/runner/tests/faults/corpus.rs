@@ -5,9 +5,9 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use rayon::prelude::*;
-use reshardcheck_format::Suite;
+use reshardcheck_case::Suite;
 use reshardcheck_generators::{QUICK, Recipe, catalog};
-use reshardcheck_runner::report::{CaseReport, Verdict};
+use reshardcheck_report::{CaseReport, Verdict};
 use reshardcheck_runner::{TestCase, stage_job};
 use reshardcheck_support::Scratch;
 

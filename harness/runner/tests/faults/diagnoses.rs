@@ -1,6 +1,6 @@
 //! The diagnoses and the grouping, held to faults whose causes are known.
 
-use reshardcheck_runner::report::{CaseReport, group_failures};
+use reshardcheck_report::{CaseReport, group_failures};
 
 use crate::corpus::{FAILURES, TRIALS};
 use crate::{fault, runner};

@@ -1,6 +1,6 @@
 //! A faulty backend: the sound model with one stage replaced. Each function here is named after that stage.
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 
 use crate::model::{SOUND, Stages};
 use crate::work::{Array, Arrays, Output, Portion, Work};

@@ -2,7 +2,7 @@
 
 use reshardcheck_generators::{Draws, Sketch};
 use reshardcheck_runner::TestCase;
-use reshardcheck_runner::report::Verdict;
+use reshardcheck_report::Verdict;
 
 use crate::faults::fault;
 use crate::model::SOUND;

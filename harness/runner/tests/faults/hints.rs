@@ -1,6 +1,6 @@
 //! What a backend that thinks in recipes reads from a job's hints.
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 use serde_json::Value;
 
 /// A tensor's placements on a mesh. Other hints give none.

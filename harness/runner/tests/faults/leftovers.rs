@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use reshardcheck_generators::catalog;
-use reshardcheck_runner::report::Verdict;
+use reshardcheck_report::Verdict;
 
 use crate::model::{SOUND, answer_with};
 use crate::running::{case_named, runner_of};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 use reshardcheck_runner::driver::Answer;
 
 use crate::work::{

@@ -8,18 +8,18 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
-use reshardcheck_runner::Baseline;
+use reshardcheck_report::Baseline;
 use reshardcheck_support::text::{one_line, printable};
+use reshardcheck_conformance::session::{
+    BaselineUse, Completeness, Conclusion, Destination, FileKind, RunPlan, interrupt,
+    require_distinct,
+};
 
 use super::Status;
 use super::backend::BackendFlags;
 use super::console::{case_bar, print_error};
 use super::schedule::{ScheduleFlags, progress_on};
 use super::selection::{SelectionFlags, fail_if_any, select};
-use crate::session::{
-    BaselineUse, Completeness, Conclusion, Destination, FileKind, RunPlan, interrupt,
-    require_distinct,
-};
 
 const EXAMPLES: &str = "\
 Examples:

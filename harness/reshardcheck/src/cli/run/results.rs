@@ -1,12 +1,12 @@
 //! Prints what a run has shown.
 
-use reshardcheck_runner::report::Verdict;
-use reshardcheck_runner::{Outcome, Standing};
+use reshardcheck_report::{Verdict, Standing};
+use reshardcheck_runner::{Outcome};
 use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_conformance::session::{Audience, Completeness, Conclusion, RunPlan};
 
 use crate::cli::console::{BAD, GOOD, NOTICE};
 use crate::cli::failures::{self, FEW};
-use crate::session::{Audience, Completeness, Conclusion, RunPlan};
 
 pub(super) fn print(plan: &RunPlan, conclusion: &Conclusion) {
     print_failures(plan, conclusion);

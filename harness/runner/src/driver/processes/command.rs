@@ -6,13 +6,13 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use reshardcheck_format::{Arrangement, Convention};
+use reshardcheck_models::{Arrangement, Convention};
+use reshardcheck_report::Identity;
 
 use super::group::{Process, describe};
 use super::tail::{Tail, last_lines, last_words, show};
 use crate::driver::interface::{Answer, Assignment, Driver, Instance};
 use crate::error::RunError;
-use crate::report::Identity;
 
 /// Only a process that has left the group can keep standard error open for this long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -121,7 +121,7 @@ fn value_of(placeholder: &str, job: &Assignment) -> Option<OsString> {
 
 #[cfg(test)]
 mod tests {
-    use reshardcheck_format::Model;
+    use reshardcheck_case::Model;
 
     use super::*;
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use reshardcheck_report::Identity;
 
 use super::conversation::{Conversation, Heard};
 use super::tail::{Tail, last_lines};
 use crate::driver::interface::{Answer, Assignment, Driver, Instance};
 use crate::error::RunError;
 use crate::protocol::{Hello, JobRequest, Reply, ReplyStatus};
-use crate::report::Identity;
 
 /// For lines on standard error to arrive, from a worker that lives on and from one that has been ended.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(10);

@@ -1,6 +1,6 @@
 //! Comparisons of replicas and tied tensors that miss a difference.
 
-use reshardcheck_format::Dtype;
+use reshardcheck_core::Dtype;
 
 use crate::flaw::{Fault, replicas_agree, ties_agree};
 use crate::model::SOUND;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reshardcheck_format::{Piece, Region};
+use reshardcheck_core::{Piece, Region};
 
 use crate::flaw::{Fault, is_tiled};
 use crate::model::SOUND;

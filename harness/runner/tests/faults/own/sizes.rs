@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{Piece, View, unravel};
+use reshardcheck_core::{Piece, View, unravel};
 
 use crate::flaw::{Fault, on_output, on_parts, on_plan, on_tensors, raises};
 use crate::steps::*;

@@ -1,7 +1,7 @@
 //! Dtypes and values that do not come through as they were.
 
 use half::{bf16, f16};
-use reshardcheck_format::Dtype::{self, *};
+use reshardcheck_core::Dtype::{self, *};
 
 use crate::flaw::{Fault, on_parts, on_tensors, raises};
 use crate::steps::*;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::{Fragment, Piece, View, row_major_strides};
+use reshardcheck_case::{Fragment};
+use reshardcheck_core::{Piece, View, row_major_strides};
 use serde_json::Value;
 
 use crate::flaw::{Fault, on_parts, on_plan, on_tensors};

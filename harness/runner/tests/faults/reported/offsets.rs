@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_format::Piece;
+use reshardcheck_core::Piece;
 
 use crate::flaw::{Fault, on_load, on_parts, on_plan};
 use crate::hints::{axis_size, coordinate, dim, placements};

@@ -1,7 +1,7 @@
 //! Tensors that are lost, changed or taken for others, and checks that are not made.
 
 use half::bf16;
-use reshardcheck_format::{Dtype, Piece, Role};
+use reshardcheck_core::{Dtype, Piece, Role};
 
 use crate::flaw::{Fault, on_load, on_parts, on_tensors, payload_is_sound, raises, replicas_agree};
 use crate::steps::*;

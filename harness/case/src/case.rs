@@ -1,0 +1,162 @@
+//! A case: `case.json` in the base or the extended schema.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use reshardcheck_core::{Detail, Dtype};
+
+use crate::{Fragment, Model, Target};
+
+pub const CASE_FILE: &str = "case.json";
+
+/// A case folder held in memory: its files by name.
+pub type CaseFiles = BTreeMap<String, Vec<u8>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub enum Schema {
+    #[serde(rename = "obliteratus.checkpoint-fixture-case")]
+    Base,
+    #[serde(rename = "reshardcheck.case")]
+    Extended,
+}
+
+/// The `case.json` of a case folder. The optional fields belong to the extended schema.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub struct Case {
+    pub schema_id: Schema,
+    pub schema_version: String,
+    pub case_id: String,
+    pub world_size: u64,
+    pub features: Vec<String>,
+    pub components: Vec<String>,
+    pub topology: Topology,
+    pub fragments: Vec<Fragment>,
+    pub oracle_file: String,
+    pub oracles: Vec<Oracle>,
+    pub expected_manifest_digest: String,
+    /// One sentence on the bug that the case is there to catch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The recipe that the fragments were cut by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Expect>,
+    /// The model that the tensors are, in a case of the `models` suite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
+}
+
+/// Free-form axis sizes. Description only.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub struct Topology {
+    pub source: Map<String, Value>,
+    pub target: Map<String, Value>,
+}
+
+/// The right value of one whole tensor.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub struct Oracle {
+    pub logical_tensor_id: String,
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    pub payload_key: String,
+    pub sha256: String,
+}
+
+/// The refusal that is the right answer to a damaged case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub struct Expect {
+    pub code: String,
+    pub detail: Detail,
+    /// The id of the valid case that this one was damaged from.
+    pub control: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageAction>,
+}
+
+/// Damage that a repository cannot hold, done to the scratch copy of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum StageAction {
+    /// Move the file out of the source folder and leave a symbolic link to it.
+    Symlink { file: String },
+    /// Replace the file with a FIFO.
+    Fifo { file: String },
+    /// Replace the file with an empty folder.
+    Directory { file: String },
+    /// Cut the file to this size, or grow it with a hole.
+    Resize { file: String, bytes: u64 },
+    /// Put lists nested this deep in place of the first fragment record of `job.json`.
+    Nest { depth: u32 },
+    /// Replace the first occurrence of a text in `job.json`.
+    EditJob { find: String, replace: String },
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Suite {
+    Exact,
+    Refuse,
+    Manifest,
+    Large,
+    Models,
+}
+
+impl Suite {
+    /// The suite of a case that expects this refusal, or `None` if no job can carry the fault.
+    pub fn of_refusal(detail: Detail) -> Option<Self> {
+        use Detail::*;
+        match detail {
+            CoverageGap
+            | CoverageOverlap
+            | MissingShard
+            | TruncatedShard
+            | ReplicaDigestMismatch
+            | TieGroupContentMismatch
+            | PayloadKeyMissing
+            | PayloadShapeMismatch
+            | PayloadDtypeMismatch => Some(Self::Refuse),
+            OracleMissing
+            | OracleDigestMismatch
+            | OracleContentMismatch
+            | ZeroTensorRepresentationAmbiguous
+            | TargetInvalid
+            | FormatUnsupported
+            | ExpectationNotMet
+            | ChecksumMismatch => None,
+            _ => Some(Self::Manifest),
+        }
+    }
+}
+
+impl Case {
+    /// The target, spelled out also for a plain merge.
+    pub fn full_target(&self) -> Target {
+        match &self.target {
+            Some(target) => target.clone(),
+            None if self.expect.is_none() || self.oracles.is_empty() => {
+                Target::merge_of(&self.fragments)
+            }
+            // Damaged fragments may have lost a tensor or be wrong about it.
+            None => Target::merge(
+                self.oracles
+                    .iter()
+                    .map(|oracle| (&*oracle.logical_tensor_id, oracle.dtype, &*oracle.shape)),
+            ),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The `layout` hint of a job (docs/layouts.md): the case's own, or one worked out from its fragments.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+use reshardcheck_core::{Piece};
+
+use crate::{Case, Fragment, Suite};
+
+/// The hint at the source of a case's job. A damaged case comes with its control.
+///
+/// A damaged case carries the hint of the layout before the damage. A backend that went by it would not see
+/// what the fragments show, so the job gets it only if the damage has left every piece as it was.
+pub fn job_hint(case: &Case, control: Option<&Case>) -> Option<Value> {
+    let Some(expect) = &case.expect else {
+        let inferred = || mesh_hint(case).or_else(|| boxes_hint(case));
+        return case.layout.clone().or_else(inferred);
+    };
+    match control {
+        Some(control) if has_the_pieces_of(case, control) => job_hint(control, None),
+        _ if Suite::of_refusal(expect.detail) == Some(Suite::Refuse) => boxes_hint(case),
+        _ => None,
+    }
+}
+
+fn has_the_pieces_of(case: &Case, control: &Case) -> bool {
+    let mut pairs = case.fragments.iter().zip(&control.fragments);
+    case.world_size == control.world_size
+        && case.fragments.len() == control.fragments.len()
+        && pairs.all(|(ours, theirs)| ours.piece == theirs.piece)
+}
+
+/// A piece without a view, and its rank.
+struct Ranked<'a> {
+    rank: u64,
+    fragment: &'a Fragment,
+    piece: &'a Piece,
+}
+
+/// Each tensor's pieces by rank. `None` if one has a view, or no rank.
+fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<Ranked<'_>>>> {
+    let mut tensors: BTreeMap<&str, Vec<Ranked>> = BTreeMap::new();
+    for fragment in &case.fragments {
+        let piece = &fragment.piece;
+        let rank = piece.rank()?;
+        if rank >= case.world_size || piece.view.is_some() {
+            return None;
+        }
+        let pieces = tensors.entry(&piece.logical_tensor_id).or_default();
+        pieces.push(Ranked {
+            rank,
+            fragment,
+            piece,
+        });
+    }
+    for pieces in tensors.values_mut() {
+        pieces.sort_by_key(|ranked| ranked.rank);
+    }
+    Some(tensors)
+}
+
+/// A mesh of one axis.
+fn mesh_hint(case: &Case) -> Option<Value> {
+    let tensors = ranked_by_tensor(case)?;
+    let mut rules = Map::new();
+    for (&name, pieces) in &tensors {
+        let mut rule = placement_and_pad(pieces, case.world_size)?;
+        let key = &pieces[0].piece.payload_key;
+        if pieces.iter().any(|other| other.piece.payload_key != *key) {
+            return None;
+        }
+        if key != name {
+            let original = tensors.get(key.as_str());
+            let is_alias = original.is_some_and(|original| shares_storage(pieces, original));
+            rule[if is_alias { "alias_of" } else { "key" }] = json!(key);
+        }
+        rules.insert(name.to_owned(), rule);
+    }
+    let axis = json!({"name": axis_name(case), "size": case.world_size});
+    Some(json!({"kind": "mesh", "axes": [axis], "tensors": rules}))
+}
+
+/// A coordinate that every fragment has, and that equals its rank.
+fn axis_name(case: &Case) -> &str {
+    let is_the_rank = |name: &&str| {
+        case.fragments.iter().all(|Fragment { piece, .. }| {
+            let mut coordinates = piece.topology_coordinates.iter();
+            coordinates.any(|(axis, index)| axis == name && Some(*index) == piece.rank())
+        })
+    };
+    let first = case.fragments.iter().take(1);
+    first
+        .flat_map(|fragment| &fragment.piece.topology_coordinates)
+        .map(|(name, _)| name.as_str())
+        .filter(|&name| name != "rank")
+        .find(is_the_rank)
+        .unwrap_or("rank")
+}
+
+fn shares_storage(alias: &[Ranked], original: &[Ranked]) -> bool {
+    alias.len() == original.len()
+        && alias.iter().zip(original).all(|(ours, theirs)| {
+            ours.fragment.tie_group_id.is_some()
+                && ours.fragment.tie_group_id == theirs.fragment.tie_group_id
+                && ours.piece.payload_file == theirs.piece.payload_file
+                && ours.piece.payload_key == theirs.piece.payload_key
+        })
+}
+
+/// The rule of a tensor that one rank holds, or that every rank holds one piece of.
+fn placement_and_pad(pieces: &[Ranked], world_size: u64) -> Option<Value> {
+    let first = pieces[0].piece;
+    let is_on_every_rank = pieces.iter().map(|ranked| ranked.rank).eq(0..world_size);
+    let is_cut = |&axis: &usize| {
+        let mut extents = pieces
+            .iter()
+            .map(|ranked| ranked.piece.element_extent.get(axis));
+        extents.any(|extent| extent != first.global_shape.get(axis))
+    };
+    let cut_axes: Vec<usize> = (0..first.global_shape.len()).filter(is_cut).collect();
+    let has_one_padding = pieces
+        .iter()
+        .all(|other| other.piece.padding == first.padding);
+    let placement = match cut_axes[..] {
+        [] if is_on_every_rank && has_one_padding => json!({"type": "replicate"}),
+        [] if pieces.len() == 1 => json!({"type": "only", "index": pieces[0].rank}),
+        [dim] if is_on_every_rank => {
+            let sizes = sizes_in_rank_order(pieces, dim)?;
+            let cut = if has_one_padding {
+                name_of_cut(&sizes)
+            } else if is_chunk(&sizes) && is_padded_to_the_first(pieces, dim) {
+                json!("padded_chunk")
+            } else {
+                return None;
+            };
+            json!({"type": "shard", "dim": dim, "cut": cut})
+        }
+        _ => return None,
+    };
+    let mut rule = json!({"placements": [placement]});
+    add_pad(&mut rule, first);
+    Some(rule)
+}
+
+fn add_pad(hint: &mut Value, piece: &Piece) {
+    if !piece.padding.is_zero() {
+        hint["pad"] = json!({"before": piece.padding.before, "after": piece.padding.after});
+    }
+}
+
+/// `None` unless the pieces follow each other along the axis, from its start to its end.
+fn sizes_in_rank_order(pieces: &[Ranked], dim: usize) -> Option<Vec<u64>> {
+    let mut sizes = Vec::new();
+    let mut end = 0;
+    for Ranked { piece, .. } in pieces {
+        let size = *piece.element_extent.get(dim)?;
+        if size > 0 && piece.element_offset[dim] != end {
+            return None;
+        }
+        end += size;
+        sizes.push(size);
+    }
+    (end == pieces[0].piece.global_shape[dim]).then_some(sizes)
+}
+
+fn name_of_cut(sizes: &[u64]) -> Value {
+    let is_tensor_split =
+        sizes.is_sorted_by(|a, b| a >= b) && sizes[0] - sizes[sizes.len() - 1] <= 1;
+    if is_chunk(sizes) {
+        json!("chunk")
+    } else if is_tensor_split {
+        json!("tensor_split")
+    } else {
+        json!({"sizes": sizes})
+    }
+}
+
+fn is_chunk(sizes: &[u64]) -> bool {
+    let mut left: u64 = sizes.iter().sum();
+    let share = left.div_ceil(sizes.len() as u64);
+    for &size in sizes {
+        if size != share.min(left) {
+            return false;
+        }
+        left -= size;
+    }
+    true
+}
+
+/// Whether the pieces are padded like the first, and further at the end of `dim` to its shape.
+fn is_padded_to_the_first(pieces: &[Ranked], dim: usize) -> bool {
+    let first = pieces[0].piece;
+    pieces.iter().all(|Ranked { piece, .. }| {
+        piece.local_shape == first.local_shape
+            && piece.padding.before == first.padding.before
+            && piece.padding.after[dim] >= first.padding.after[dim]
+    })
+}
+
+/// `None` unless each piece is a payload of its own, under the key that this kind of hint implies.
+fn boxes_hint(case: &Case) -> Option<Value> {
+    let mut boxes = Vec::new();
+    for (name, pieces) in ranked_by_tensor(case)? {
+        for on_one_rank in pieces.chunk_by(|a, b| a.rank == b.rank) {
+            let by_key: BTreeMap<&str, &Ranked> = on_one_rank
+                .iter()
+                .map(|ranked| (ranked.piece.payload_key.as_str(), ranked))
+                .collect();
+            for number in 0..on_one_rank.len() {
+                let key = match on_one_rank.len() {
+                    1 => name.to_owned(),
+                    _ => format!("{name}#{number}"),
+                };
+                let Ranked { rank, piece, .. } = by_key.get(key.as_str())?;
+                let mut placed = json!({
+                    "tensor": name,
+                    "rank": rank,
+                    "offset": piece.element_offset,
+                    "extent": piece.element_extent,
+                });
+                add_pad(&mut placed, piece);
+                boxes.push(placed);
+            }
+        }
+    }
+    Some(json!({"kind": "boxes", "world_size": case.world_size, "boxes": boxes}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_gets_the_name_of_the_function_that_makes_it() {
+        assert_eq!(name_of_cut(&[3, 3, 1]), "chunk");
+        assert_eq!(name_of_cut(&[2, 2, 2, 0]), "chunk");
+        assert_eq!(name_of_cut(&[3, 2, 2]), "tensor_split");
+        assert_eq!(name_of_cut(&[2, 3, 2]), json!({"sizes": [2, 3, 2]}));
+    }
+}

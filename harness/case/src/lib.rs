@@ -1,0 +1,28 @@
+//! Reads and writes cases and jobs. It does no layout arithmetic.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod canonical;
+mod case;
+mod features;
+mod fill;
+mod fragment;
+mod hint;
+mod job;
+mod model;
+mod parse;
+mod paths;
+
+pub use canonical::{to_ascii_json, to_canonical_json, to_compact_json};
+pub use case::{CASE_FILE, Case, CaseFiles, Expect, Oracle, Schema, StageAction, Suite, Topology};
+pub use features::{FEATURES, features};
+pub use fill::fill_case;
+pub use fragment::{Fragment, Replica, manifest_digest};
+pub use hint::job_hint;
+pub use job::{JOB_FILE, JobDocument, JobSchema, MERGED_FILE, Target, by_payload};
+pub use model::Model;
+pub use parse::{CaseFile, JobFile, read_manifest};
+pub use paths::{has_entry, manifest_folder};
+
+/// The version that every schema is written with. Any 1.x is read.
+pub const SCHEMA_VERSION: &str = "1.0.0";

@@ -1,0 +1,42 @@
+//! What can be wrong with a corpus, and with one of its cases.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use reshardcheck_support::text::quoted;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CorpusError {
+    #[error("{0}")]
+    Unsearchable(Box<dyn Error + Send + Sync>),
+    #[error("two cases have the id {}: {} and {}", quoted(id), first.display(), second.display())]
+    RepeatedId {
+        id: String,
+        first: PathBuf,
+        second: PathBuf,
+    },
+}
+
+/// Why a case cannot be run. It is found once, and given to every case that has that one as its control.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CaseFault {
+    #[error("{0}")]
+    Invalid(Arc<dyn Error + Send + Sync>),
+    #[error("its damage has nothing to act on")]
+    NothingToDamage,
+    #[error("its control, {}, was not found; add its folder with --cases", quoted(.0))]
+    ControlMissing(String),
+    #[error("its control, {}, is itself damaged", quoted(.0))]
+    ControlDamaged(String),
+    #[error("its control, {}, has another target", quoted(.0))]
+    ControlHasOtherTarget(String),
+    #[error("its control, {}, is broken: {}", quoted(.0), .1)]
+    ControlBroken(String, Box<CaseFault>),
+}
+
+impl CaseFault {
+    pub fn invalid(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::Invalid(Arc::new(cause))
+    }
+}

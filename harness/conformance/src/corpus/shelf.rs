@@ -1,0 +1,169 @@
+//! A set of cases by id, which joins each damaged case to its control.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+
+#[cfg(feature = "cli")]
+use rayon::prelude::*;
+use reshardcheck_core::{Limits};
+use reshardcheck_case::{Suite};
+use reshardcheck_generators::{Recipe, catalog, large_catalog};
+use reshardcheck_runner::TestCase;
+use reshardcheck_report::BrokenCase;
+use reshardcheck_support::text::quoted;
+
+use super::entry::CorpusEntry;
+use super::error::{CaseFault, CorpusError};
+use super::folders::{entries_in, find_nearby};
+
+type EntriesById = BTreeMap<String, Arc<CorpusEntry>>;
+
+static BUILT_IN: LazyLock<EntriesById> = LazyLock::new(|| {
+    let recipes = catalog().into_iter().chain(large_catalog());
+    let entry = |recipe: Recipe| (recipe.id.clone(), Arc::new(CorpusEntry::of_recipe(recipe)));
+    recipes.map(entry).collect()
+});
+
+pub struct Corpus {
+    entries: EntriesById,
+    /// Cases that only `validate` can use, because no job can carry their damage.
+    pub unrunnable: Vec<PathBuf>,
+    /// Controls that are not among the entries, by the folder of the family that wanted them and their id.
+    nearby: Mutex<BTreeMap<PathBuf, EntriesById>>,
+    limits: Limits,
+}
+
+impl Corpus {
+    /// The cases in or below `paths`; with no paths, the built-in ones.
+    pub fn open(paths: &[PathBuf], limits: Limits) -> Result<Self, CorpusError> {
+        let mut corpus = Self {
+            entries: EntriesById::new(),
+            unrunnable: Vec::new(),
+            nearby: Mutex::default(),
+            limits,
+        };
+        if paths.is_empty() {
+            corpus.entries = BUILT_IN.clone();
+        }
+        for entry in entries_in(paths, limits)? {
+            corpus.add(entry)?;
+        }
+        Ok(corpus)
+    }
+
+    fn add(&mut self, entry: CorpusEntry) -> Result<(), CorpusError> {
+        let folder_of =
+            |entry: &CorpusEntry| entry.folder().map(Path::to_owned).unwrap_or_default();
+        if entry.is_unrunnable() {
+            self.unrunnable.push(folder_of(&entry));
+        } else if let Some(first) = self.entries.get(&entry.id) {
+            return Err(CorpusError::RepeatedId {
+                first: folder_of(first),
+                second: folder_of(&entry),
+                id: entry.id,
+            });
+        } else {
+            self.entries.insert(entry.id.clone(), Arc::new(entry));
+        }
+        Ok(())
+    }
+
+    /// Sorted by id.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &Arc<CorpusEntry>> {
+        self.entries.values()
+    }
+
+    /// Among these cases, or else built in.
+    pub fn find(&self, id: &str) -> Option<&Arc<CorpusEntry>> {
+        self.entries.get(id).or_else(|| BUILT_IN.get(id))
+    }
+
+    /// The case with its control, both checked.
+    pub fn load(&self, entry: &CorpusEntry) -> Result<Arc<TestCase>, BrokenCase> {
+        self.load_once(entry).map_err(|fault| {
+            let place = entry.folder().unwrap_or(Path::new("built in")).display();
+            BrokenCase {
+                id: entry.id.clone(),
+                message: format!("case {} ({place}) is broken: {fault}", quoted(&entry.id)),
+            }
+        })
+    }
+
+    /// Loads the controls of these cases. A thread of a pool must not wait for one that is being loaded:
+    /// validation lends threads out, so that thread may be the one that is loading it.
+    #[cfg(feature = "cli")]
+    pub fn load_controls_of(&self, entries: &[&Arc<CorpusEntry>]) {
+        let mut controls: Vec<Arc<CorpusEntry>> = entries
+            .iter()
+            .filter_map(|entry| self.find_control(entry, entry.control.as_ref()?))
+            .filter(|control| control.control.is_none())
+            .collect();
+        controls.sort_by_key(Arc::as_ptr);
+        controls.dedup_by_key(|control| Arc::as_ptr(control));
+        controls
+            .par_iter()
+            .for_each(|control| drop(self.load_once(control)));
+    }
+
+    fn load_once(&self, entry: &CorpusEntry) -> Result<Arc<TestCase>, CaseFault> {
+        let is_control = || {
+            BUILT_IN
+                .values()
+                .any(|other| other.control.as_ref() == Some(&entry.id))
+        };
+        // Heavy cases would fill the memory, so only those that are wanted again are kept.
+        if entry.is_heavy() && !is_control() {
+            return self.assemble(entry);
+        }
+        entry.loaded.get_or_init(|| self.assemble(entry)).clone()
+    }
+
+    fn assemble(&self, entry: &CorpusEntry) -> Result<Arc<TestCase>, CaseFault> {
+        let mut case = entry.load_alone(self.limits)?;
+        if let Some(id) = &entry.control {
+            let control = self.load_control(entry, id)?;
+            if case.record().full_target().fragments != control.record().full_target().fragments {
+                return Err(CaseFault::ControlHasOtherTarget(id.clone()));
+            }
+            case.control = Some(control);
+        }
+        Ok(Arc::new(case))
+    }
+
+    fn load_control(&self, damaged: &CorpusEntry, id: &str) -> Result<Arc<TestCase>, CaseFault> {
+        let Some(control) = self.find_control(damaged, id) else {
+            return Err(CaseFault::ControlMissing(id.to_owned()));
+        };
+        if control.control.is_some() {
+            return Err(CaseFault::ControlDamaged(id.to_owned()));
+        }
+        self.load_once(&control)
+            .map_err(|fault| CaseFault::ControlBroken(id.to_owned(), Box::new(fault)))
+    }
+
+    /// Among these cases, else near the damaged one, else built in.
+    fn find_control(&self, damaged: &CorpusEntry, id: &str) -> Option<Arc<CorpusEntry>> {
+        let built_in = || {
+            BUILT_IN
+                .get(id)
+                .filter(|entry| entry.suite != Some(Suite::Large))
+        };
+        let listed = self.entries.get(id).cloned();
+        listed
+            .or_else(|| self.find_beside(damaged.folder()?, id))
+            .or_else(|| built_in().cloned())
+    }
+
+    fn find_beside(&self, folder: &Path, id: &str) -> Option<Arc<CorpusEntry>> {
+        let mut nearby = self.nearby.lock().unwrap();
+        let known = nearby.entry(folder.parent()?.to_owned()).or_default();
+        if !known.contains_key(id) {
+            known.insert(
+                id.to_owned(),
+                Arc::new(find_nearby(folder, id, self.limits)?),
+            );
+        }
+        known.get(id).cloned()
+    }
+}

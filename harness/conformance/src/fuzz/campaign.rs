@@ -1,0 +1,142 @@
+//! A fuzzing run from start to end. Its finding is saved however it ends.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reshardcheck_generators::Recipe;
+use reshardcheck_report::Flag;
+use reshardcheck_runner::{Outcome, Reproduction, Runner};
+use reshardcheck_support::files::TEMPORARY_PREFIX;
+use reshardcheck_support::{Scratch, SystemError};
+
+use super::drawing::FuzzScope;
+use super::search::{Catch, FuzzSearch, Notes, SearchError};
+use crate::selection::UnknownFeature;
+use crate::session::{Audience, Setup, SetupError, interrupt, require_writable_folder, rerun_line};
+
+/// Random cases are small, and shrinking a hang waits many times.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Campaign {
+    pub setup: Setup,
+    pub scope: FuzzScope,
+    pub seed: u64,
+    pub count: u64,
+    pub out: PathBuf,
+}
+
+pub struct CampaignResult {
+    pub passed: u64,
+    pub unsupported: u64,
+    pub discovery: Option<Discovery>,
+    /// Why it ended early.
+    pub error: Option<SearchError>,
+}
+
+pub struct Discovery {
+    pub outcome: Outcome,
+    pub reproduction: Option<Reproduction>,
+    pub rerun: String,
+    /// The case's folder.
+    pub saved: Result<PathBuf, SystemError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CampaignError {
+    #[error(transparent)]
+    Feature(#[from] UnknownFeature),
+    #[error(transparent)]
+    Destination(#[from] SystemError),
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+}
+
+impl Campaign {
+    /// Checks all that can be checked beforehand, and starts the backend.
+    pub fn start(&self) -> Result<Runner, CampaignError> {
+        self.scope.criteria.features.check_names([].iter())?;
+        require_writable_folder(&self.out)?;
+        let mut setup = self.setup.clone();
+        setup.timeout.get_or_insert(TIMEOUT);
+        Ok(setup.start(0)?)
+    }
+
+    pub fn run(
+        &self,
+        runner: Runner,
+        on_case: impl Fn(&Outcome) + Send + 'static,
+    ) -> CampaignResult {
+        let notes = Arc::new(Mutex::new(Notes::default()));
+        let search = FuzzSearch {
+            runner,
+            scope: self.scope.clone(),
+            notes: Arc::clone(&notes),
+        };
+        let Self { seed, count, .. } = *self;
+        let ended = interrupt::unless_interrupted(move || search.run(seed, count, on_case));
+        let notes = notes.lock();
+        CampaignResult {
+            passed: notes.passed,
+            unsupported: notes.unsupported,
+            discovery: notes
+                .catch
+                .clone()
+                .map(|catch| self.discovery(catch, &notes)),
+            error: ended.unwrap_or(Err(SearchError::Interrupted)).err(),
+        }
+    }
+
+    fn discovery(&self, catch: Catch, notes: &Notes) -> Discovery {
+        let id = catch.candidate.case.id();
+        let folder = self.out.join(id);
+        let mut ids = vec![id];
+        let mut flags = vec![Flag::new("--cases", folder.display())];
+        if let Some(Reproduction::After(jobs)) = &catch.reproduction {
+            ids.extend(jobs.iter().map(String::as_str));
+            flags = vec![
+                Flag::new("--cases", self.out.display()),
+                Flag::new("--filter", id),
+            ];
+        }
+        let saved = ids.into_iter().try_for_each(|id| self.save(id, notes));
+        Discovery {
+            rerun: rerun_line(
+                &self.setup,
+                flags,
+                catch.reproduction.as_ref(),
+                Audience::ThisShell,
+            ),
+            saved: saved.map(|()| folder),
+            outcome: catch.outcome,
+            reproduction: catch.reproduction,
+        }
+    }
+
+    /// The control goes first, so that a case is never there without it.
+    fn save(&self, id: &str, notes: &Notes) -> Result<(), SystemError> {
+        let recipe = notes.recipe(id).expect("it has been run");
+        if let Some(control) = recipe.control() {
+            self.save(control, notes)?;
+        }
+        write_case(&recipe, &self.out)
+    }
+}
+
+fn write_case(recipe: &Recipe, parent: &Path) -> Result<(), SystemError> {
+    let folder = parent.join(&recipe.id);
+    if folder.exists() {
+        return Ok(());
+    }
+    let failed = SystemError::io("write", &folder);
+    fs::create_dir_all(parent).map_err(failed)?;
+    let scratch = Scratch::new_in(parent, TEMPORARY_PREFIX)?;
+    for (name, bytes) in recipe.build().expect("it was made before, to be run") {
+        fs::write(scratch.path().join(name), bytes).map_err(failed)?;
+    }
+    scratch
+        .publish(|made| fs::rename(made, &folder))
+        .map_err(failed)
+}

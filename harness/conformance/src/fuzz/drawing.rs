@@ -1,0 +1,96 @@
+//! The random cases that the options allow, of any suite.
+
+use std::sync::Arc;
+
+use reshardcheck_core::{Dtype};
+use reshardcheck_case::{Suite};
+use reshardcheck_generators::Draws;
+use reshardcheck_generators::models::ModelDraws;
+use reshardcheck_runner::TestCase;
+
+use super::sketch::{AnyDraw, AnySketch};
+use crate::corpus::make;
+use crate::selection::Criteria;
+
+/// The share of cases that are damaged, where both kinds are wanted.
+const DAMAGED: f64 = 0.4;
+const DAMAGED_MODELS: f64 = 0.15;
+/// Among other suites, one case in so many is a model, which takes far longer.
+const MODEL_PERIOD: usize = 8;
+
+#[derive(Clone)]
+pub struct FuzzScope {
+    pub criteria: Criteria,
+    /// With none, any.
+    pub dtypes: Vec<Dtype>,
+}
+
+/// A random case, ready to run.
+#[derive(Clone)]
+pub(super) struct Candidate {
+    pub(super) case: Arc<TestCase>,
+    pub(super) sketch: AnySketch,
+}
+
+impl FuzzScope {
+    /// `None` if no suite that is asked for has random cases.
+    pub(super) fn draws(&self, seed: u64) -> Option<impl Iterator<Item = AnyDraw> + use<>> {
+        let mut plain = self.plain_draws(seed);
+        let mut models = self.model_draws(seed);
+        if plain.is_none() && models.is_none() {
+            return None;
+        }
+        Some((1..).map_while(move |number: usize| match &mut models {
+            Some(models) if plain.is_none() || number.is_multiple_of(MODEL_PERIOD) => {
+                models.next().map(Box::new).map(AnyDraw::Model)
+            }
+            _ => plain.as_mut()?.next().map(AnyDraw::Plain),
+        }))
+    }
+
+    fn wants(&self, suite: Suite) -> bool {
+        self.criteria.effective_suites().contains(&suite)
+    }
+
+    fn plain_draws(&self, seed: u64) -> Option<Draws> {
+        let damaged = match (self.wants(Suite::Exact), self.wants(Suite::Refuse)) {
+            (false, false) => return None,
+            (true, false) => 0.0,
+            (true, true) => DAMAGED,
+            (false, true) => 1.0,
+        };
+        Some(Draws::new(seed, damaged))
+    }
+
+    fn model_draws(&self, seed: u64) -> Option<ModelDraws> {
+        let staging = self.criteria.staging.as_ref();
+        let source = match staging.map(|staging| staging.format().conventions()) {
+            Some(&[only]) => Some(only),
+            _ => None,
+        };
+        let draws = || ModelDraws::new(seed, DAMAGED_MODELS, source, self.criteria.convention());
+        self.wants(Suite::Models).then(draws)
+    }
+
+    /// The sketch's case, if it makes one that is in scope.
+    pub(super) fn candidate(&self, sketch: AnySketch) -> Option<Candidate> {
+        let recipes = sketch.recipes();
+        let mut case = make(recipes.first()?).ok()?;
+        let control = recipes.get(1).map(make).transpose().ok()?;
+        let of_control = control.as_ref().map(TestCase::features).unwrap_or_default();
+        let record = case.record();
+        let has_dtypes = record
+            .oracles
+            .iter()
+            .all(|oracle| self.dtypes.contains(&oracle.dtype));
+        let is_in_scope = (has_dtypes || self.dtypes.is_empty())
+            && self.criteria.features.admits(&case.features(), &of_control)
+            && self.criteria.admits_target(record)
+            && self.criteria.can_stage(record);
+        case.control = control.map(Arc::new);
+        is_in_scope.then(|| Candidate {
+            case: Arc::new(case),
+            sketch,
+        })
+    }
+}

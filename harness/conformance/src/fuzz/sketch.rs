@@ -1,0 +1,69 @@
+//! A random case before it is made, whichever suite it is of.
+
+use reshardcheck_core::Digest;
+use reshardcheck_generators::models::{ModelDraw, ModelSketch};
+use reshardcheck_generators::{Draw, Recipe, Sketch};
+
+const DESCRIPTION: &str =
+    "The smallest case that fuzzing found a backend to fail, or one that it needs.";
+
+#[derive(Clone, Debug)]
+pub(super) enum AnySketch {
+    Plain(Box<Sketch>),
+    Model(Box<ModelSketch>),
+}
+
+/// A sketch that can be shrunk.
+pub(super) enum AnyDraw {
+    Plain(Draw),
+    Model(Box<ModelDraw>),
+}
+
+impl AnySketch {
+    /// The case's, and then its control's if it is damaged.
+    pub(super) fn recipes(&self) -> Vec<Recipe> {
+        match self {
+            Self::Plain(sketch) => sketch.recipes(&self.id(), DESCRIPTION),
+            Self::Model(sketch) => sketch.recipes(&self.id(), DESCRIPTION),
+        }
+    }
+
+    pub(super) fn undamaged(&self) -> Self {
+        match self {
+            Self::Plain(sketch) => Self::Plain(sketch.undamaged().into()),
+            Self::Model(sketch) => Self::Model(sketch.undamaged().into()),
+        }
+    }
+
+    /// It follows from the content, so a folder of this name that is already there holds this very case.
+    fn id(&self) -> String {
+        let content = format!("{} {self:?}", env!("CARGO_PKG_VERSION"));
+        let digest = Digest::of(content.as_bytes());
+        format!("fuzz-{}", hex::encode(&digest.bytes()[..6]))
+    }
+}
+
+impl AnyDraw {
+    pub(super) fn sketch(&self) -> AnySketch {
+        match self {
+            Self::Plain(draw) => AnySketch::Plain(draw.sketch().into()),
+            Self::Model(draw) => AnySketch::Model(draw.sketch().into()),
+        }
+    }
+
+    /// Offers ever simpler sketches. The last that `fails` is the simplest.
+    pub(super) fn shrink(self, attempts: usize, fails: impl Fn(AnySketch) -> bool) {
+        match self {
+            Self::Plain(draw) => {
+                draw.shrink(attempts, |sketch| {
+                    fails(AnySketch::Plain(sketch.clone().into()))
+                });
+            }
+            Self::Model(draw) => {
+                draw.shrink(attempts, |sketch| {
+                    fails(AnySketch::Model(sketch.clone().into()))
+                });
+            }
+        }
+    }
+}

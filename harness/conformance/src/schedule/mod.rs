@@ -1,0 +1,9 @@
+//! Runs the chosen cases, several at a time.
+
+pub mod interrupt;
+mod pool;
+mod queue;
+mod recheck;
+
+pub use queue::{Harvest, Schedule, Stoppage};
+pub use recheck::Recheck;

@@ -1,0 +1,112 @@
+//! Runs failures again in new processes, to find those that come from state left by earlier jobs.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use reshardcheck_report::{CaseReport, Report, group_failures};
+use reshardcheck_runner::{Outcome, Reproduction, Runner, TestCase, reproduce};
+
+use super::interrupt;
+use super::pool::work_through;
+use crate::selection::Selection;
+
+/// This many failures are always tried. Each starts the backend anew, so the rest are only while time lasts.
+const ALWAYS: usize = 5;
+/// The time is this, or as long as the run took.
+const LEAST_TIME: Duration = Duration::from_secs(15);
+
+/// By case id.
+type Reproductions = BTreeMap<String, Reproduction>;
+
+pub struct Recheck {
+    pub runner: Arc<Runner>,
+    pub selection: Arc<Selection>,
+    pub jobs: usize,
+    pub run_took: Duration,
+    /// Whether every failure is shown with its rerun line, and not only the smallest of each group.
+    pub is_thorough: bool,
+}
+
+struct Suspect {
+    id: String,
+    earlier_jobs: Vec<String>,
+    /// Whether it is tried however late it is.
+    is_urgent: bool,
+}
+
+impl Recheck {
+    /// The smallest failure of each group is tried, and if any of those depends on state, all the others.
+    pub fn run(self, failures: &[&Outcome], report: &Report) -> Reproductions {
+        let by_id: BTreeMap<&str, &Outcome> = failures
+            .iter()
+            .map(|&outcome| (&*outcome.report.id, outcome))
+            .collect();
+        let entries: Vec<_> = failures.iter().map(|outcome| &outcome.report).collect();
+        let groups = group_failures(&entries, &report.cases);
+        let smallest = groups.iter().map(|group| group.cases[0]);
+        let others = groups.iter().flat_map(|group| &group.cases[1..]).copied();
+
+        let suspect = |(position, case): (usize, &CaseReport)| Suspect {
+            id: case.id.clone(),
+            earlier_jobs: by_id[&*case.id].earlier_jobs.clone(),
+            is_urgent: position < ALWAYS,
+        };
+        let mut first: Vec<Suspect> = smallest.chain(others).enumerate().map(suspect).collect();
+        let rest = first.split_off(groups.len().max(ALWAYS).min(first.len()));
+
+        let found = Arc::new(Mutex::new(Reproductions::new()));
+        let filling = Arc::clone(&found);
+        interrupt::unless_interrupted(move || self.try_in_turn(&first, &rest, &filling));
+        std::mem::take(&mut *found.lock())
+    }
+
+    fn try_in_turn(&self, first: &[Suspect], rest: &[Suspect], found: &Mutex<Reproductions>) {
+        let deadline = Instant::now() + self.run_took.max(LEAST_TIME);
+        let try_one = |suspect: &Suspect| {
+            if !suspect.is_urgent && Instant::now() > deadline {
+                return ControlFlow::Break(());
+            }
+            if let Some(reproduction) = self.reproduce(suspect, deadline) {
+                found.lock().insert(suspect.id.clone(), reproduction);
+            }
+            ControlFlow::Continue(())
+        };
+        // The verdicts stand without this search, so whatever goes wrong in it only ends it.
+        work_through(first, self.jobs, try_one).ok();
+        if self.is_thorough
+            || found
+                .lock()
+                .values()
+                .any(|found| *found != Reproduction::Alone)
+        {
+            work_through(rest, self.jobs, try_one).ok();
+        }
+    }
+
+    fn reproduce(&self, suspect: &Suspect, deadline: Instant) -> Option<Reproduction> {
+        if suspect.earlier_jobs.is_empty() {
+            return Some(Reproduction::Alone);
+        }
+        let case = self.selection.case(&suspect.id).ok()?;
+        let prepared = case.prepare(self.runner.scratch()).ok()?;
+        let history = || {
+            suspect
+                .earlier_jobs
+                .iter()
+                .filter_map(|id| self.job(id))
+                .collect()
+        };
+        reproduce(&self.runner, &prepared.case, history, deadline).ok()
+    }
+
+    fn job(&self, id: &str) -> Option<Arc<TestCase>> {
+        let chosen = self.selection.case(id).ok()?;
+        if chosen.scratch_bytes() > 0 {
+            return None;
+        }
+        Some(chosen.prepare(self.runner.scratch()).ok()?.case)
+    }
+}

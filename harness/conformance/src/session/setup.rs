@@ -1,0 +1,121 @@
+//! Starts the backend that a user has named.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reshardcheck_python::Kit;
+use reshardcheck_runner::driver::{CommandDriver, Driver, WorkerDriver};
+use reshardcheck_runner::{Options, RunError, Runner};
+use reshardcheck_support::files::require_space;
+use reshardcheck_support::{Scratch, SystemError};
+
+use super::terms::Terms;
+use crate::backend::{Backend, in_process};
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub enum BackendChoice {
+    /// The reference resharder, which runs in this process.
+    Reference(Arc<dyn Backend>),
+    Adapter(String),
+    Python(PathBuf),
+    /// The program and its arguments. Not empty.
+    Command(Vec<String>),
+    Worker(Vec<String>),
+}
+
+#[derive(Clone)]
+pub struct Setup {
+    pub backend: BackendChoice,
+    pub terms: Terms,
+    pub interpreter: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    pub startup_timeout: Option<Duration>,
+    pub trace: bool,
+    pub scratch: Option<PathBuf>,
+    pub keep: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    System(#[from] SystemError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error("there is no file {}; `reshardcheck init python` writes one to start from", .0.display())]
+    NoPythonFile(PathBuf),
+    #[error("{0}; --scratch DIR picks another disk")]
+    NoRoom(SystemError),
+}
+
+/// A scratch folder with room for `bytes`. Kept jobs are moved, so they start on the disk where they end.
+pub fn make_scratch(
+    keep: Option<&Path>,
+    scratch: Option<&Path>,
+    bytes: u64,
+) -> Result<Scratch, SetupError> {
+    let parent = keep
+        .or(scratch)
+        .map_or_else(std::env::temp_dir, Path::to_owned);
+    std::fs::create_dir_all(&parent).map_err(SystemError::io("make the folder", &parent))?;
+    require_space(&parent, bytes).map_err(SetupError::NoRoom)?;
+    Ok(Scratch::private(Some(&parent))?)
+}
+
+impl Setup {
+    /// `scratch_bytes` is the room that the largest case will need.
+    pub fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
+        let scratch = make_scratch(self.keep.as_deref(), self.scratch.as_deref(), scratch_bytes)?;
+        let driver = self.driver(scratch.path())?;
+        let options = Options {
+            timeout: self.timeout,
+            keep: self.keep.clone(),
+            ..self.terms.options()
+        };
+        Ok(Runner::new(driver, scratch, options))
+    }
+
+    fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>, SetupError> {
+        let argv = match &self.backend {
+            BackendChoice::Reference(backend) => return Ok(Box::new(in_process("reference", Arc::clone(backend)))),
+            BackendChoice::Command(argv) => {
+                return Ok(Box::new(CommandDriver {
+                    argv: argv.clone(),
+                    trace: self.trace,
+                }));
+            }
+            BackendChoice::Worker(argv) => {
+                let kit = Kit::unpack(scratch)?;
+                let folder = kit.folder().to_string_lossy();
+                argv.iter()
+                    .map(|word| word.replace("{kit}", &folder).into())
+                    .collect()
+            }
+            BackendChoice::Adapter(name) => {
+                let kit = Kit::unpack(scratch)?;
+                self.python_worker(&kit, kit.adapter(name))
+            }
+            BackendChoice::Python(file) if !file.is_file() => {
+                return Err(SetupError::NoPythonFile(file.clone()));
+            }
+            BackendChoice::Python(file) => {
+                let file = std::path::absolute(file).map_err(SystemError::io("find", file))?;
+                self.python_worker(&Kit::unpack(scratch)?, file)
+            }
+        };
+        let startup_timeout = self.startup_timeout.unwrap_or(STARTUP_TIMEOUT);
+        Ok(Box::new(WorkerDriver::launch(
+            argv,
+            startup_timeout,
+            self.trace,
+        )?))
+    }
+
+    fn python_worker(&self, kit: &Kit, file: PathBuf) -> Vec<OsString> {
+        let interpreter = self.interpreter.clone().unwrap_or_else(|| "python3".into());
+        vec![interpreter.into(), kit.worker().into(), file.into()]
+    }
+}

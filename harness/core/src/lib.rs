@@ -1,0 +1,23 @@
+//! Tensors, regions, digests, refusals and checkpoints: the terms that every other crate shares.
+//!
+//! Internal to `reshardcheck`: this crate's items may change in any release.
+
+mod checkpoint;
+mod digest;
+mod dtype;
+pub mod json_structure;
+mod limits;
+mod piece;
+mod refusal;
+mod region;
+pub mod tensor_file;
+
+pub use checkpoint::{Checkpoint, Checksum, Chunk, Lazy, LogicalTensor, Role};
+pub use digest::{Digest, Hasher};
+pub use dtype::Dtype;
+pub use limits::Limits;
+pub use piece::{
+    Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,
+};
+pub use refusal::{Detail, Error, Refusal};
+pub use region::{Dims, Region};

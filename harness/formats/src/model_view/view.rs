@@ -1,0 +1,296 @@
+//! From a convention's whole tensors to those that transformers saves.
+
+use std::collections::HashMap;
+
+use reshardcheck_models::{Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention, padded_vocabulary};
+use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
+
+use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
+use super::implied::megatron_pairs_rotary_rows;
+use super::names::{Naming, is_no_weight, unwrapped};
+use super::tied_head::add_tied_head;
+use crate::builder::mark_replicas;
+use crate::opened::Opened;
+
+#[derive(Clone, Debug)]
+pub struct ModelView {
+    /// A stored tied head is one more copy of the embedding in it.
+    pub checkpoint: Checkpoint,
+    pub convention: Convention,
+    /// One stored name from which a prefix or a wrapper was removed, if any was.
+    pub wrapped: Option<String>,
+    /// These stay in the checkpoint, under their own names.
+    pub unaccounted: Vec<Unaccounted>,
+    /// These are in the checkpoint under the model's names, in the shapes that they are stored in.
+    pub misshapen: Vec<Misshapen>,
+    /// What the config implies, and no tensor holds.
+    pub missing: Vec<String>,
+    /// Training state, and buffers that are no weights.
+    pub left_out: Vec<String>,
+}
+
+impl ModelView {
+    /// The convention is `given`, or that of the files, or else the one that accounts for most names.
+    pub fn of(
+        opened: &Opened,
+        config: &ModelConfig,
+        given: Option<Convention>,
+    ) -> Result<Self, ViewError> {
+        let stored = &opened.checkpoint;
+        let names: Vec<String> = stored
+            .tensors
+            .iter()
+            .map(|tensor| unwrapped(&tensor.name))
+            .collect();
+        let mut weight_names = names.clone();
+        weight_names.retain(|name| !is_no_weight(name));
+        let known = given.or(opened.convention);
+        if let Some(convention) = known {
+            check_convention(config, convention)?;
+        }
+        let conventions = if known.is_some() {
+            known.as_slice()
+        } else {
+            config.conventions()
+        };
+        let naming = Naming::guess(config, &weight_names, conventions);
+
+        let mut viewer = Viewer::new(opened, config, naming)?;
+        for ((tensor, name), chunks) in stored
+            .tensors
+            .iter()
+            .zip(&names)
+            .zip(stored.chunks_by_tensor())
+        {
+            let chunks: Vec<&Chunk> = chunks
+                .into_iter()
+                .map(|chunk| &stored.chunks[chunk])
+                .collect();
+            viewer.add(tensor, name, &chunks);
+        }
+        Ok(viewer.finish())
+    }
+}
+
+struct Viewer<'a> {
+    config: &'a ModelConfig,
+    rules: KeyRules,
+    naming: Naming,
+    /// Whether it was joined from the files of ranks.
+    has_ranks: bool,
+    view: ModelView,
+    /// For each weight of the config, its index in the view once a tensor holds it.
+    tensor_of: Vec<Option<usize>>,
+    /// The chunks of a tied head, until it is known how the embedding is cut.
+    head_chunks: Vec<Chunk>,
+}
+
+impl<'a> Viewer<'a> {
+    fn new(opened: &Opened, config: &'a ModelConfig, naming: Naming) -> Result<Self, ViewError> {
+        let mut rules = KeyRules::of(config, naming.convention);
+        if naming.convention == Convention::Megatron {
+            rules.pairs_rotary_rows = megatron_pairs_rotary_rows(opened, config)?;
+        }
+        let checkpoint = Checkpoint {
+            files: opened.checkpoint.files.clone(),
+            checksums: opened.checkpoint.checksums.clone(),
+            scratch: opened.checkpoint.scratch.clone(),
+            ..Checkpoint::default()
+        };
+        let view = ModelView {
+            checkpoint,
+            convention: naming.convention,
+            wrapped: None,
+            unaccounted: Vec::new(),
+            misshapen: Vec::new(),
+            missing: Vec::new(),
+            left_out: Vec::new(),
+        };
+        let tensor_of = vec![None; config.weights().len()];
+        Ok(Self {
+            config,
+            rules,
+            naming,
+            has_ranks: opened.sizes.is_some(),
+            view,
+            tensor_of,
+            head_chunks: Vec::new(),
+        })
+    }
+
+    fn add(&mut self, tensor: &LogicalTensor, unwrapped: &str, chunks: &[&Chunk]) {
+        if is_no_weight(unwrapped) {
+            self.view.left_out.push(tensor.name.clone());
+            return;
+        }
+        match self.place(tensor, unwrapped, chunks) {
+            Ok(()) if unwrapped == tensor.name && self.naming.prefix.is_empty() => {}
+            Ok(()) => self.view.wrapped = Some(tensor.name.clone()),
+            Err(reason) => {
+                let name = tensor.name.clone();
+                self.pass_through(&name, tensor, chunks);
+                self.view.unaccounted.push(Unaccounted { name, reason });
+            }
+        }
+    }
+
+    fn place(
+        &mut self,
+        tensor: &LogicalTensor,
+        unwrapped: &str,
+        chunks: &[&Chunk],
+    ) -> Result<(), UnaccountedReason> {
+        let mut whole = self.whole_tensor(unwrapped)?;
+        if whole.modules[0].is_vocabulary() {
+            whole.shape[0] = self.stored_vocabulary(&tensor.shape);
+        }
+        if whole.shape != tensor.shape {
+            return self.place_misshapen(&whole, tensor, chunks);
+        }
+        let weights = self.config.weights();
+        self.check_against_earlier(&whole, tensor)?;
+        let tensors = &mut self.view.checkpoint.tensors;
+        for block in &whole.blocks {
+            self.tensor_of[block.weight].get_or_insert_with(|| {
+                let weight = &weights[block.weight];
+                tensors.push(LogicalTensor::new(
+                    &weight.name,
+                    tensor.dtype,
+                    &weight.shape,
+                ));
+                tensors.len() - 1
+            });
+        }
+        let is_tied_head = self.config.is_tied() && whole.modules == [Module::Head];
+        let placed = if is_tied_head {
+            &mut self.head_chunks
+        } else {
+            &mut self.view.checkpoint.chunks
+        };
+        for &chunk in chunks {
+            for block in whole.blocks_within(&chunk.region) {
+                placed.extend(self.tensor_of[block.weight].map(|index| Chunk {
+                    tensor: index,
+                    start: chunk.start + block.start(&chunk.strides) * tensor.dtype.width() as u64,
+                    strides: block.strides(&chunk.strides),
+                    region: block.region,
+                    ..chunk.clone()
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// A tied head, or a second half, must be of the same kind as what already holds its weight.
+    fn check_against_earlier(
+        &self,
+        whole: &WholeTensor,
+        tensor: &LogicalTensor,
+    ) -> Result<(), UnaccountedReason> {
+        for block in &whole.blocks {
+            let Some(index) = self.tensor_of[block.weight] else {
+                continue;
+            };
+            let earlier = &self.view.checkpoint.tensors[index];
+            if earlier.dtype != tensor.dtype {
+                return Err(UnaccountedReason::OtherDtype(earlier.dtype));
+            }
+            if earlier.shape != self.config.weights()[block.weight].shape {
+                return Err(other_shape(&tensor.shape, &earlier.shape));
+            }
+        }
+        Ok(())
+    }
+
+    fn whole_tensor(&self, unwrapped: &str) -> Result<WholeTensor, UnaccountedReason> {
+        let mut reason = UnaccountedReason::NoRule(self.naming.convention);
+        for key in self.naming.keys(unwrapped) {
+            for (rule, address) in self.rules.matching(&key) {
+                match WholeTensor::new(self.config, rule, address, self.rules.pairs_rotary_rows) {
+                    Some(whole) => return Ok(whole),
+                    None => reason = UnaccountedReason::NotInConfig,
+                }
+            }
+        }
+        Err(reason)
+    }
+
+    /// The rows that an embedding must have. vLLM's ranks always pad alike; Megatron pads as it is told.
+    fn stored_vocabulary(&self, shape: &[u64]) -> u64 {
+        let real = self.config.size(Size::Vocabulary);
+        match self.naming.convention {
+            Convention::Vllm if self.has_ranks => {
+                padded_vocabulary(self.config, &Arrangement::whole(Convention::Vllm))
+            }
+            Convention::Vllm | Convention::Megatron => {
+                shape.first().map_or(real, |&rows| rows.max(real))
+            }
+            _ => real,
+        }
+    }
+
+    /// A tensor that is one weight as it stands keeps that weight's name, so that shapes can be compared.
+    fn place_misshapen(
+        &mut self,
+        whole: &WholeTensor,
+        tensor: &LogicalTensor,
+        chunks: &[&Chunk],
+    ) -> Result<(), UnaccountedReason> {
+        let index = whole.blocks[0].weight;
+        let weight = &self.config.weights()[index];
+        if whole.blocks.len() > 1 || whole.shape != weight.shape || self.tensor_of[index].is_some()
+        {
+            return Err(other_shape(&tensor.shape, &whole.shape));
+        }
+        self.tensor_of[index] = Some(self.view.checkpoint.tensors.len());
+        self.pass_through(&weight.name, tensor, chunks);
+        self.view.misshapen.push(Misshapen {
+            name: weight.name.clone(),
+            shape: tensor.shape.clone(),
+            expected: weight.shape.clone(),
+        });
+        Ok(())
+    }
+
+    fn pass_through(&mut self, name: &str, tensor: &LogicalTensor, chunks: &[&Chunk]) {
+        let checkpoint = &mut self.view.checkpoint;
+        let index = checkpoint.tensors.len();
+        checkpoint
+            .tensors
+            .push(LogicalTensor::new(name, tensor.dtype, &tensor.shape));
+        let renumbered = |&chunk: &&Chunk| Chunk {
+            tensor: index,
+            ..chunk.clone()
+        };
+        checkpoint.chunks.extend(chunks.iter().map(renumbered));
+    }
+
+    fn finish(mut self) -> ModelView {
+        let weights = self.config.weights().iter().zip(&self.tensor_of);
+        let absent = weights.filter(|(_, tensor)| tensor.is_none());
+        self.view.missing = absent.map(|(weight, _)| weight.name.clone()).collect();
+        add_tied_head(&mut self.view.checkpoint, self.head_chunks);
+        keep_names_apart(&mut self.view.checkpoint.tensors, &self.tensor_of);
+        mark_replicas(&mut self.view.checkpoint.chunks);
+        self.view
+    }
+}
+
+fn other_shape(shape: &[u64], expected: &[u64]) -> UnaccountedReason {
+    UnaccountedReason::OtherShape {
+        shape: shape.to_vec(),
+        expected: expected.to_vec(),
+    }
+}
+
+/// A tensor that is no weight may still be stored under a weight's name.
+fn keep_names_apart(tensors: &mut [LogicalTensor], weights: &[Option<usize>]) {
+    let taken: HashMap<String, usize> = (weights.iter().flatten())
+        .map(|&index| (tensors[index].name.clone(), index))
+        .collect();
+    for (index, tensor) in tensors.iter_mut().enumerate() {
+        if taken.get(&tensor.name).is_some_and(|&owner| owner != index) {
+            tensor.name.push_str(" (as stored)");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What reading one part of a folder takes, and what it gives.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use reshardcheck_models::{Arrangement, Convention};
+use reshardcheck_core::{Checkpoint, Limits, Refusal};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    pub limits: Limits,
+    /// Adds the moments of ZeRO and universal checkpoints, as `NAME.exp_avg` and `NAME.exp_avg_sq`.
+    pub optimizer: bool,
+    /// A `config.json` to use in place of the part's own.
+    pub config: Option<PathBuf>,
+}
+
+/// A part whose metadata has been read. Its tensor bytes have not: coverage, replicas, ties and the
+/// listed checksums are left to whoever reads them.
+#[derive(Clone, Debug, Default)]
+pub struct Opened {
+    /// Such as "PyTorch DCP".
+    pub format: &'static str,
+    pub checkpoint: Checkpoint,
+    /// The entries that are not read as tensors, by name.
+    pub skipped: Vec<String>,
+    /// Those of `skipped` that can be compared, much as Python prints them. A long one ends in a hash.
+    pub values: BTreeMap<String, String>,
+    pub unreadable: Vec<Unreadable>,
+    /// Sentences: where the format cannot show that it is complete, and what was left out.
+    pub caveats: Vec<String>,
+    pub flaws: Vec<Flaw>,
+    /// Where the files show it.
+    pub convention: Option<Convention>,
+    /// The parallel sizes, where each rank has files of its own.
+    pub sizes: Option<Arrangement>,
+    /// Megatron's `args`, or Meta's `params.json`.
+    pub args: Map<String, Value>,
+}
+
+/// A tensor of a kind that is not read, such as a sparse one. It blocks nothing if it is not wanted.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub name: String,
+    pub refusal: Refusal,
+}
+
+/// Something amiss that does not stop the tensors from being read.
+#[derive(Clone, Debug)]
+pub struct Flaw {
+    pub kind: FlawKind,
+    /// Names, relative to the part's folder.
+    pub files: Vec<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FlawKind {
+    IndexMissing,
+    IndexStale,
+    /// A file has another format's extension.
+    WrongExtension,
+    /// The stack's own loader needs something that is absent.
+    NotLoadable,
+    /// The ranks' files are from different steps.
+    MixedSteps,
+}

@@ -1,0 +1,58 @@
+//! What the bytes of a part's tensors show.
+
+use std::collections::{BTreeSet, HashMap};
+
+use reshardcheck_compare::CheckpointReader;
+use reshardcheck_engine::{Progress, Source};
+use reshardcheck_core::{Checkpoint, Error};
+use reshardcheck_formats::PartKind;
+
+use super::finding::CheckFinding;
+use super::head::differing_head;
+use super::values::{ValueTally, non_finite};
+use super::zeros::zeros;
+
+/// Reads every tensor once.
+pub(super) fn content_findings(
+    source: &Source,
+    kind: PartKind,
+    is_tied: bool,
+    progress: Progress,
+) -> Result<Vec<CheckFinding>, Error> {
+    let tensors = &source.checkpoint().tensors;
+    let tallies: Vec<ValueTally> = tensors.iter().map(|_| ValueTally::default()).collect();
+    let tally = |index: usize, _: &_, bytes: &[u8]| tallies[index].add(tensors[index].dtype, bytes);
+    let faults = source.inspect(&tally, progress)?;
+    let mut findings: Vec<CheckFinding> = faults.into_iter().map(CheckFinding::from).collect();
+    if kind != PartKind::TrainerState {
+        findings.extend(non_finite(tensors, &tallies));
+    }
+    if kind == PartKind::Model {
+        let reader = CheckpointReader::new(source.checkpoint());
+        findings.extend(zeros(&reader, &tallies)?);
+        if is_tied {
+            findings.extend(differing_head(&reader, &tallies)?);
+        }
+    }
+    Ok(findings)
+}
+
+/// Gives each finding that names no file those that hold its tensors.
+pub(super) fn name_files(checkpoint: &Checkpoint, findings: &mut [CheckFinding]) {
+    if findings.is_empty() {
+        return;
+    }
+    let mut files_of: HashMap<&str, BTreeSet<usize>> = HashMap::new();
+    for chunk in &checkpoint.chunks {
+        let name = &checkpoint.tensors[chunk.tensor].name;
+        files_of.entry(name).or_default().insert(chunk.file);
+    }
+    for finding in findings.iter_mut().filter(|it| it.files.is_empty()) {
+        let files = finding.tensors.iter().filter_map(|it| files_of.get(&**it));
+        let files: BTreeSet<usize> = files.flatten().copied().collect();
+        finding.files = files
+            .into_iter()
+            .map(|it| checkpoint.files[it].clone())
+            .collect();
+    }
+}

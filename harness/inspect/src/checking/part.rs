@@ -1,0 +1,164 @@
+//! Checks one part of a folder: its files first, and then what they hold.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use reshardcheck_engine::{Progress, Source};
+use reshardcheck_core::{Checkpoint, Error, Limits, Refusal};
+use reshardcheck_formats::{OpenError, Opened, Part, PartKind, ReadOptions, survey};
+use reshardcheck_support::files::folder_of;
+
+use super::content::{content_findings, name_files};
+use super::finding::{CheckCause, CheckFinding};
+use super::report::{CheckedPart, UncheckedPart};
+use super::structure::ModelStructure;
+
+pub(super) struct PartCheck<'a> {
+    pub(super) part: &'a Part,
+    /// All those of the folder.
+    pub(super) parts: &'a [Part],
+    pub(super) limits: Limits,
+    pub(super) progress: Progress<'a>,
+}
+
+pub(super) struct PartOutcome {
+    pub(super) summary: CheckedPart,
+    pub(super) unread: Vec<UncheckedPart>,
+    pub(super) findings: Vec<CheckFinding>,
+}
+
+pub(super) fn size_of(files: &[PathBuf]) -> u64 {
+    let found = files.iter().filter_map(|file| file.metadata().ok());
+    found.map(|metadata| metadata.len()).sum()
+}
+
+impl PartCheck<'_> {
+    /// Fails only if the part is a variant that is not read, or the machine fails.
+    pub(super) fn run(&self) -> Result<PartOutcome, OpenError> {
+        let part = self.part;
+        let mut outcome = PartOutcome {
+            summary: CheckedPart {
+                name: part.name.clone(),
+                kind: part.kind,
+                format: part.format.to_string(),
+                step: part.step.clone(),
+                tensors: None,
+                bytes: size_of(&part.files),
+                architecture: None,
+                caveats: Vec::new(),
+            },
+            unread: Vec::new(),
+            findings: Vec::new(),
+        };
+        match part.open(&self.read_options()) {
+            Ok(opened) => self.check_opened(opened, &mut outcome)?,
+            Err(OpenError::Damaged(faults)) => {
+                outcome.findings = self.check_remaining_files(&faults)?;
+                outcome
+                    .findings
+                    .extend(faults.into_iter().map(CheckFinding::from));
+            }
+            Err(other) => return Err(other),
+        }
+        for finding in &mut outcome.findings {
+            finding.part = Some(part.name.clone());
+        }
+        Ok(outcome)
+    }
+
+    fn read_options(&self) -> ReadOptions {
+        ReadOptions {
+            limits: self.limits,
+            optimizer: true,
+            ..ReadOptions::default()
+        }
+    }
+
+    fn check_opened(&self, opened: Opened, outcome: &mut PartOutcome) -> Result<(), OpenError> {
+        let path = &self.part.path;
+        let folder = if path.is_dir() { path } else { folder_of(path) };
+        // Of one shard that is named alone, nothing can be said to be missing.
+        let structure = match self.part.kind == PartKind::Model && !is_numbered_shard(path) {
+            true => ModelStructure::of(self.part, &opened, self.parts),
+            false => ModelStructure::default(),
+        };
+        for flaw in opened.flaws {
+            let mut finding = CheckCause::from(flaw.kind).because(flaw.message);
+            finding.files = flaw.files.iter().map(|name| folder.join(name)).collect();
+            outcome.findings.push(finding);
+        }
+        for entry in opened.unreadable {
+            outcome.unread.push(UncheckedPart {
+                name: format!("{}: {}", self.part.name, entry.name),
+                reason: entry.refusal.message.clone(),
+            });
+            outcome
+                .findings
+                .push(CheckFinding::from(entry.refusal).of_tensors(&[entry.name]));
+        }
+        outcome.summary.format = opened.format.to_owned();
+        outcome.summary.tensors = Some(opened.checkpoint.tensors.len());
+        outcome.summary.caveats = opened.caveats;
+        if let Some(fault) = &structure.config_fault {
+            let caveat = format!("The tensors are not held to config.json: {fault}.");
+            outcome.summary.caveats.push(caveat);
+        }
+        outcome.summary.architecture = structure.architecture;
+        outcome
+            .findings
+            .extend(self.check_content(opened.checkpoint, structure)?);
+        Ok(())
+    }
+
+    /// Reads the tensors, and adds what they show to what their structure showed.
+    fn check_content(
+        &self,
+        checkpoint: Checkpoint,
+        structure: ModelStructure,
+    ) -> Result<Vec<CheckFinding>, OpenError> {
+        let mut findings = structure.findings;
+        let source = match Source::of_checkpoint(&self.part.path, checkpoint, self.limits) {
+            Ok(source) => source,
+            Err(error) => return Ok(vec![finding_of(error)?]),
+        };
+        match content_findings(&source, self.part.kind, structure.is_tied, self.progress) {
+            Ok(found) => findings.extend(found),
+            Err(error) => findings.push(finding_of(error)?),
+        }
+        name_files(source.checkpoint(), &mut findings);
+        Ok(findings)
+    }
+
+    /// The shards of a Hugging Face model hold whole tensors, so one that is damaged need not hide what is
+    /// wrong with the values in the others.
+    fn check_remaining_files(&self, faults: &[Refusal]) -> Result<Vec<CheckFinding>, OpenError> {
+        let is_blamed = |file: &&PathBuf| faults.iter().any(|fault| fault.files.contains(file));
+        let shards = self
+            .part
+            .files
+            .iter()
+            .filter(|file| is_numbered_shard(file));
+        let mut findings = Vec::new();
+        for file in shards.filter(|file| !is_blamed(file)) {
+            let alone = survey(file, self.limits);
+            if let Ok(opened) = alone.and_then(|it| it.model()?.open(&self.read_options())) {
+                findings.extend(self.check_content(opened.checkpoint, ModelStructure::default())?);
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// A failure of the machine is none.
+fn finding_of(error: Error) -> Result<CheckFinding, OpenError> {
+    match error {
+        Error::Refused(refusal) => Ok(refusal.into()),
+        failure => Err(failure.into()),
+    }
+}
+
+/// Such as `model-00001-of-00004.safetensors`, but not one of DCP's, which hold parts of tensors.
+fn is_numbered_shard(file: &Path) -> bool {
+    let name = file.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    name.contains("-of-") && !name.starts_with("shard-") && file.is_file()
+}

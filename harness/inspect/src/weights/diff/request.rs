@@ -1,0 +1,159 @@
+//! Opens the two sides of a `diff`, and chooses how to compare them.
+
+use std::path::Path;
+
+use reshardcheck_formats::OpenError;
+
+use super::report::DiffReport;
+use super::{by_digest, by_values, hints};
+use crate::weights::choice::Reading;
+use crate::weights::digests::CheckpointDigests;
+use crate::weights::error::WeightsError;
+use crate::weights::locate::Location;
+use crate::weights::meter::Meter;
+use crate::weights::open::{FoundConfig, Opener, Weights};
+
+pub struct DiffRequest<'a> {
+    /// The side that is taken as right.
+    pub a: &'a Path,
+    pub b: &'a Path,
+    /// Its renames and its convention are for A alone.
+    pub reading: Reading,
+    pub allows_cast: bool,
+    /// Whether to hash the tensors that differ.
+    pub wants_digests: bool,
+}
+
+/// One side, before it is opened.
+struct Operand<'a> {
+    path: &'a Path,
+    reading: Reading,
+    /// `None` for a file that is no checkpoint, and so should be a saved digest.
+    location: Option<Location>,
+}
+
+enum Comparand {
+    Live(Box<Weights>),
+    Saved(Box<CheckpointDigests>),
+}
+
+impl DiffRequest<'_> {
+    pub fn run(&self, meter: &dyn Meter) -> Result<DiffReport, WeightsError> {
+        let report = match open_both(self, &self.reading)? {
+            [Comparand::Live(a), Comparand::Live(b)] => self.compare_live(*a, *b, meter)?,
+
+            [a, b] => {
+                let report = by_digest::compare(a.digests(meter)?, b.digests(meter)?);
+                let mut different = report.different.iter();
+                if self.allows_cast && different.any(|tensor| tensor.a.dtype != tensor.b.dtype) {
+                    return Err(WeightsError::CastOfDigest);
+                }
+                report
+            }
+        };
+        if report.equal && report.equal_tensors == 0 {
+            return Err(WeightsError::NothingSelected);
+        }
+        Ok(report)
+    }
+
+    fn compare_live(
+        &self,
+        a: Weights,
+        b: Weights,
+        meter: &dyn Meter,
+    ) -> Result<DiffReport, WeightsError> {
+        a.check(meter)?;
+        b.check(meter)?;
+
+        let mut report = by_values::compare([&a, &b], self.allows_cast, self.wants_digests, meter)?;
+        if self.reading.model.is_none() && hints::may_be_one_model(&report) {
+            let as_models = Reading {
+                model: Some(Default::default()),
+                ..self.reading.clone()
+            };
+            if let Ok([Comparand::Live(a), Comparand::Live(b)]) = open_both(self, &as_models) {
+                report.hints.extend(hints::of_models(&a, &b));
+            }
+        }
+        Ok(report.conclude(a.contents, b.contents))
+    }
+}
+
+/// Both are opened before either is read, so that a mistyped path costs no time.
+fn open_both(request: &DiffRequest, reading: &Reading) -> Result<[Comparand; 2], WeightsError> {
+    let mut of_b = reading.clone();
+    of_b.names.renames.clear();
+    if let Some(model) = &mut of_b.model {
+        model.convention = None;
+    }
+    let a = Operand::locate(request.a, reading.clone())?;
+    let b = Operand::locate(request.b, of_b)?;
+    // The side with a config goes first, and lends it to the other.
+    if a.has_config() || !b.has_config() {
+        match a.open(None) {
+            Err(WeightsError::NoConfig(_)) => {}
+            opened => {
+                let a = opened?;
+                let b = b.open(a.config())?;
+                return Ok([a, b]);
+            }
+        }
+    }
+    let b = b.open(None)?;
+    Ok([a.open(b.config())?, b])
+}
+
+impl<'a> Operand<'a> {
+    fn locate(path: &'a Path, reading: Reading) -> Result<Self, WeightsError> {
+        let location = match Location::of(path, reading.limits) {
+            Err(WeightsError::NoPart(OpenError::NotACheckpoint { .. })) if path.is_file() => None,
+            found => Some(found?),
+        };
+        Ok(Self {
+            path,
+            reading,
+            location,
+        })
+    }
+
+    fn has_config(&self) -> bool {
+        self.location
+            .as_ref()
+            .is_some_and(|location| location.config_file().is_some())
+    }
+
+    fn open(&self, spare: Option<&FoundConfig>) -> Result<Comparand, WeightsError> {
+        Ok(match &self.location {
+            Some(location) => Comparand::Live(Box::new(
+                Opener {
+                    path: self.path,
+                    location,
+                    reading: &self.reading,
+                    spare,
+                }
+                .open()?,
+            )),
+            None => Comparand::Saved(Box::new(CheckpointDigests::read(
+                self.path,
+                &self.reading.names,
+            )?)),
+        })
+    }
+}
+
+impl Comparand {
+    fn config(&self) -> Option<&FoundConfig> {
+        match self {
+            Self::Live(weights) => weights.config.as_ref(),
+            Self::Saved(_) => None,
+        }
+    }
+
+    fn digests(self, meter: &dyn Meter) -> Result<CheckpointDigests, WeightsError> {
+        match self {
+            Self::Live(weights) => CheckpointDigests::of(&weights, meter),
+            Self::Saved(digests) => Ok(*digests),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Progress of long work.
+
+pub trait Meter: Sync {
+    /// Starts a stage of so many bytes.
+    fn begin(&self, stage: &str, bytes: u64);
+    fn advance(&self, bytes: u64);
+}

@@ -1,9 +1,0 @@
-//! Runs random cases against a backend, and shrinks and saves the first failure.
-
-mod campaign;
-mod drawing;
-mod search;
-mod sketch;
-
-pub(crate) use campaign::{Campaign, CampaignResult, Discovery};
-pub(crate) use drawing::FuzzScope;

@@ -1,7 +1,0 @@
-//! Progress of long work.
-
-pub(crate) trait Meter: Sync {
-    /// Starts a stage of so many bytes.
-    fn begin(&self, stage: &str, bytes: u64);
-    fn advance(&self, bytes: u64);
-}
