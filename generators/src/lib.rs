@@ -31,7 +31,7 @@ pub use catalog::{QUICK, catalog, large_catalog};
 pub use draft::Made;
 #[cfg(feature = "sketches")]
 pub use draws::{Draw, Draws};
-pub use from_checkpoint::{BadCut, BadSpelling, CheckpointCase, CutAxis, Spelling, Wishes};
+pub use from_checkpoint::{BadCut, BadSpelling, CaseRequest, CheckpointCase, CutAxis, Spelling};
 pub use recipe::Recipe;
 #[cfg(feature = "sketches")]
 pub use sketch::{Sketch, sketches};

@@ -24,12 +24,12 @@ pub struct Recipe {
     /// Shared with the recipe's damaged twins.
     scene: Arc<Scene>,
     quirks: Vec<Quirk>,
-    harm: Option<Harm>,
-    heft: Heft,
+    applied: Option<AppliedDamage>,
+    size_class: SizeClass,
 }
 
 #[derive(Clone, Debug)]
-struct Harm {
+struct AppliedDamage {
     damage: &'static Damage,
     /// The id of the sound case.
     control: String,
@@ -37,7 +37,7 @@ struct Harm {
 
 /// How much it takes to make a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Heft {
+pub(crate) enum SizeClass {
     /// Kept in `cases/`.
     Committed,
     /// Small, but left out of `cases/` to keep that under 10 MB.
@@ -69,8 +69,8 @@ pub(crate) fn case(
         description: description.into(),
         scene: Arc::new(scene),
         quirks: Vec::new(),
-        harm: None,
-        heft: Heft::Light,
+        applied: None,
+        size_class: SizeClass::Light,
     }
 }
 
@@ -99,8 +99,8 @@ impl Recipe {
         Self { family, ..self }
     }
 
-    pub(crate) fn weighing(self, heft: Heft) -> Self {
-        Self { heft, ..self }
+    pub(crate) fn with_size_class(self, size_class: SizeClass) -> Self {
+        Self { size_class, ..self }
     }
 
     /// With values that do not depend on the id.
@@ -119,7 +119,7 @@ impl Recipe {
                 "Must be refused: {} (the control is {control}).",
                 damage.what
             ),
-            harm: Some(Harm { damage, control }),
+            applied: Some(AppliedDamage { damage, control }),
             ..self.clone()
         }
     }
@@ -128,21 +128,23 @@ impl Recipe {
     pub(crate) fn damaged_afresh(&self, id: String, damage: &'static Damage) -> Self {
         let mut twin = self.damaged(id, damage);
         Arc::make_mut(&mut twin.scene).salt = salt_of(&twin.id);
-        twin.heft = twin.heft.max(Heft::Light);
+        twin.size_class = twin.size_class.max(SizeClass::Light);
         twin
     }
 
     pub fn suite(&self) -> Suite {
-        match &self.harm {
+        match &self.applied {
             _ if self.scene.model.is_some() => Suite::Models,
-            Some(harm) => Suite::of_refusal(harm.damage.detail).unwrap_or(Suite::Manifest),
-            None if self.heft == Heft::Large => Suite::Large,
+            Some(applied) => Suite::of_refusal(applied.damage.detail).unwrap_or(Suite::Manifest),
+            None if self.size_class == SizeClass::Large => Suite::Large,
             None => Suite::Exact,
         }
     }
 
     pub fn control(&self) -> Option<&str> {
-        self.harm.as_ref().map(|harm| harm.control.as_str())
+        self.applied
+            .as_ref()
+            .map(|applied| applied.control.as_str())
     }
 
     pub fn model(&self) -> Option<&Model> {
@@ -151,12 +153,12 @@ impl Recipe {
 
     /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
     pub fn is_heavy(&self) -> bool {
-        self.heft >= Heft::Heavy
+        self.size_class >= SizeClass::Heavy
     }
 
     /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.
     pub fn is_committed(&self) -> bool {
-        self.heft == Heft::Committed
+        self.size_class == SizeClass::Committed
     }
 
     /// Elements in all its logical tensors.
@@ -197,9 +199,9 @@ impl Recipe {
     fn draft(&self) -> Draft {
         let mut case = describe(&self.id, &self.description, &self.scene);
         case.expect = self
-            .harm
+            .applied
             .as_ref()
-            .map(|harm| harm.damage.expect(&harm.control));
+            .map(|applied| applied.damage.expect(&applied.control));
         let mut draft = Draft::new(case, self.scene.source.is_evident(&self.scene.tensors));
         for quirk in &self.quirks {
             quirk(&mut draft);
@@ -210,8 +212,8 @@ impl Recipe {
     fn cut(&self) -> Option<Draft> {
         let mut draft = self.draft();
         draft.cut_shards(&self.scene);
-        if let Some(harm) = &self.harm {
-            (harm.damage.apply)(&mut draft)?;
+        if let Some(applied) = &self.applied {
+            (applied.damage.apply)(&mut draft)?;
         }
         Some(draft)
     }

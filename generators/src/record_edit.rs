@@ -1,7 +1,7 @@
 //! Damage to a fragment's JSON that its Rust type cannot hold.
 
-use reshardcheck_core::{Digest};
-use reshardcheck_case::{to_compact_json};
+use reshardcheck_case::to_compact_json;
+use reshardcheck_core::Digest;
 use serde_json::Value;
 
 pub(crate) struct RecordEdit {

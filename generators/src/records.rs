@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_case::{Case, Fragment, Oracle, Replica, SCHEMA_VERSION, Schema, Target, Topology, features, manifest_digest};
+use reshardcheck_case::{
+    Case, Fragment, Oracle, Replica, SCHEMA_VERSION, Schema, Target, Topology, features,
+    manifest_digest,
+};
 use reshardcheck_core::{Piece, Region};
 use serde_json::Map;
 

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_core::tensor_file::Header;
 use reshardcheck_case::{CASE_FILE, Case, by_payload, to_canonical_json};
+use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Detail, Digest, Dtype, Error, Hasher, Piece};
 use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 

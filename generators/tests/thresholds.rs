@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use reshardcheck_case::{Case, Suite, by_payload};
-use reshardcheck_core::{Piece};
+use reshardcheck_core::Piece;
 use reshardcheck_generators::catalog;
 
 static SOUND: LazyLock<Vec<Case>> = LazyLock::new(|| {

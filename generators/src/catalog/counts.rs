@@ -4,12 +4,14 @@ use super::ways::{both_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, boxes, chunk, flat, line, mesh, single, split, strided};
 use crate::quirks;
-use crate::recipe::{Heft, Recipe, case};
+use crate::recipe::{Recipe, SizeClass, case};
 use crate::tensor::{Tensor, tensor};
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [ranks(), regions(), tensors(), copies()].concat();
-    let heavy = heavy.into_iter().map(|recipe| recipe.weighing(Heft::Heavy));
+    let heavy = heavy
+        .into_iter()
+        .map(|recipe| recipe.with_size_class(SizeClass::Heavy));
     heavy.chain(light()).collect()
 }
 

@@ -8,10 +8,10 @@ use reshardcheck_core::Dtype;
 
 use crate::layout::Placement::Replicate;
 use crate::layout::{Layout, Mesh, Rule, Scheme, chunk, flat, line, rule, single, sizes};
-use crate::{quirks, views};
-use crate::recipe::{Heft, Recipe, case};
+use crate::recipe::{Recipe, SizeClass, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
+use crate::{quirks, views};
 
 #[derive(Clone, Copy)]
 struct Rung {
@@ -93,7 +93,7 @@ impl Rung {
         let id = format!("{stem}-past-{}", self.name);
         let recipe = case(id, format!("{what} over {}.", self.past), tensors, source);
         if self.elements() > 1 << 16 {
-            recipe.weighing(Heft::Heavy)
+            recipe.with_size_class(SizeClass::Heavy)
         } else {
             recipe
         }

@@ -29,7 +29,7 @@ mod ways;
 
 pub use quick::QUICK;
 
-use crate::recipe::{Heft, Recipe};
+use crate::recipe::{Recipe, SizeClass};
 
 /// Every case but those of the `large` suite, sorted by id. Nothing is cut until a recipe is made.
 pub fn catalog() -> Vec<Recipe> {
@@ -85,14 +85,16 @@ fn committed() -> Vec<Recipe> {
     all.extend(filed("refuse", refuse));
     all.extend(filed("manifest", manifest));
     all.into_iter()
-        .map(|recipe| recipe.weighing(Heft::Committed))
+        .map(|recipe| recipe.with_size_class(SizeClass::Committed))
         .collect()
 }
 
 /// The `large` suite: cases that are streamed to disk.
 pub fn large_catalog() -> Vec<Recipe> {
     let recipes = filed("large", large::recipes());
-    recipes.map(|recipe| recipe.weighing(Heft::Large)).collect()
+    recipes
+        .map(|recipe| recipe.with_size_class(SizeClass::Large))
+        .collect()
 }
 
 fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {

@@ -4,7 +4,7 @@ use reshardcheck_core::Dtype;
 
 use crate::layout::{chunk, line, rule};
 use crate::quirks::Quirk;
-use crate::recipe::{Heft, Recipe, case};
+use crate::recipe::{Recipe, SizeClass, case};
 use crate::shard::FileStyle::{Annotated, Shifted};
 use crate::tensor::tensor;
 
@@ -54,7 +54,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
         )
         .to(line(3, chunk(1)))
         .with(|draft| draft.file_style = Shifted(3))
-        .weighing(Heft::Heavy),
+        .with_size_class(SizeClass::Heavy),
         case(
             "unaligned-long-rows",
             "Merges row shards of 1.2 MB that start at an odd byte.",
@@ -62,7 +62,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
             line(2, chunk(0)),
         )
         .with(|draft| draft.file_style = Shifted(7))
-        .weighing(Heft::Heavy),
+        .with_size_class(SizeClass::Heavy),
         plain(
             "header-order-not-data-order",
             "Has headers with metadata, which list the payloads in the opposite order to the data.",
@@ -75,6 +75,6 @@ pub(super) fn recipes() -> Vec<Recipe> {
             Dtype::Float32,
             |draft| draft.file_style = Annotated(1_100_000),
         )
-        .weighing(Heft::Heavy),
+        .with_size_class(SizeClass::Heavy),
     ]
 }

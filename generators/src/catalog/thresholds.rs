@@ -5,14 +5,16 @@ use reshardcheck_core::Dtype;
 use super::ways::{both_ways, w};
 use crate::layout::Placement::Replicate;
 use crate::layout::{Scheme, boxes, chunk, flat, fused, line, mesh, rule, single, sizes, strided};
-use crate::{quirks, views};
-use crate::recipe::{Heft, Recipe, case};
+use crate::recipe::{Recipe, SizeClass, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values::{Except, Noise, Repeat, Weights};
+use crate::{quirks, views};
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [round_sizes(), layouts(), values(), copies()].concat();
-    let heavy = heavy.into_iter().map(|recipe| recipe.weighing(Heft::Heavy));
+    let heavy = heavy
+        .into_iter()
+        .map(|recipe| recipe.with_size_class(SizeClass::Heavy));
     heavy.chain(tiles()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Damage that leaves a gap or an overlap among a tensor's regions.
 
-use reshardcheck_core::{Piece};
-use reshardcheck_case::{Replica};
+use reshardcheck_case::Replica;
+use reshardcheck_core::Piece;
 
 use super::bits::flip_last;
 use super::edit::Pick::{self, First, Last};

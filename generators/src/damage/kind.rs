@@ -1,7 +1,7 @@
 //! One kind of damage.
 
-use reshardcheck_core::{Detail};
-use reshardcheck_case::{Expect};
+use reshardcheck_case::Expect;
+use reshardcheck_core::Detail;
 
 use crate::draft::Draft;
 

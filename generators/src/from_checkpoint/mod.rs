@@ -26,7 +26,7 @@ pub enum CutAxis {
 }
 
 /// What the user asked for.
-pub struct Wishes<'a> {
+pub struct CaseRequest<'a> {
     pub id: &'a str,
     /// Without one, the source is cut as the checkpoint is.
     pub source: Option<&'a Spelling>,
@@ -57,20 +57,20 @@ pub struct CheckpointCase<'a> {
 
 impl<'a> CheckpointCase<'a> {
     /// The checkpoint must have passed validation.
-    pub fn new(checkpoint: &'a Checkpoint, wishes: &Wishes) -> Result<Self, BadCut> {
+    pub fn new(checkpoint: &'a Checkpoint, request: &CaseRequest) -> Result<Self, BadCut> {
         let mut all = sharding::of(checkpoint);
         for sharded in &mut all {
-            sharded.tp_axis = tp_axis(sharded, (wishes.axis_of)(&sharded.tensor.name))?;
+            sharded.tp_axis = tp_axis(sharded, (request.axis_of)(&sharded.tensor.name))?;
         }
-        if wishes.is_shrunk {
+        if request.is_shrunk {
             let spellings: Vec<&Spelling> =
-                wishes.source.into_iter().chain(wishes.target).collect();
-            all = shrink::shrunk(all, &spellings, wishes.source.is_none());
+                request.source.into_iter().chain(request.target).collect();
+            all = shrink::shrunk(all, &spellings, request.source.is_none());
         }
         Ok(Self {
-            recipe: recipe(&all, wishes),
+            recipe: recipe(&all, request),
             tensors: all.len(),
-            values: (!wishes.is_synthetic && !wishes.is_shrunk).then_some(checkpoint),
+            values: (!request.is_synthetic && !request.is_shrunk).then_some(checkpoint),
         })
     }
 
@@ -109,25 +109,25 @@ fn tp_axis(sharded: &Sharded, given: Option<CutAxis>) -> Result<Option<usize>, B
     }
 }
 
-fn recipe(all: &[Sharded], wishes: &Wishes) -> Recipe {
+fn recipe(all: &[Sharded], request: &CaseRequest) -> Recipe {
     let description = format!(
         "Moves a model's {} tensors from {} to {}.",
         all.len(),
-        wishes.source.map_or("its own sharding", Spelling::text),
-        wishes.target.map_or("one file", Spelling::text),
+        request.source.map_or("its own sharding", Spelling::text),
+        request.target.map_or("one file", Spelling::text),
     );
-    let recipe = match wishes.source {
-        Some(source) => case(wishes.id, description, tensors(all), source.layout(all)),
+    let recipe = match request.source {
+        Some(source) => case(request.id, description, tensors(all), source.layout(all)),
         // The hint that a job works out names a mesh where there is one, which says more than these boxes.
         None => case(
-            wishes.id,
+            request.id,
             description,
             tensors(all),
             sharding::as_boxes(all),
         )
         .with(|draft| draft.case.layout = None),
     };
-    match wishes.target {
+    match request.target {
         Some(target) => recipe.to(target.layout(all)),
         None => recipe,
     }

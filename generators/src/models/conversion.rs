@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use reshardcheck_models::{Arrangement, Convention, Variant, ModelConfig, ModelError, Weight, arrange, check_fit, pieces, world_size};
-use reshardcheck_core::{Dtype};
-use reshardcheck_case::{Model};
+use reshardcheck_case::Model;
+use reshardcheck_core::Dtype;
+use reshardcheck_models::{
+    Arrangement, Convention, ModelConfig, ModelError, Variant, Weight, arrange, check_fit, pieces,
+    world_size,
+};
 
 use crate::layout::{Layout, Scheme, chunk, flat, line, listed};
 use crate::recipe::{Recipe, case};

@@ -1,7 +1,7 @@
 //! Makes a real model tiny, keeping which of its sizes are equal and which the ranks divide.
 
-use reshardcheck_models::{Arrangement, Convention, ModelError, Sizes, vocabulary_step};
 use reshardcheck_models::Size::{self, *};
+use reshardcheck_models::{Arrangement, Convention, ModelError, Sizes, vocabulary_step};
 
 use super::conversion::ModelConversion;
 

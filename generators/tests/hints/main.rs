@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use reader::{StoredElement, by_hint};
 use reshardcheck_case::{Case, Suite, job_hint};
-use reshardcheck_core::{Piece};
+use reshardcheck_core::Piece;
 use reshardcheck_generators::{Draws, Recipe, catalog};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_case::{Oracle};
+use reshardcheck_case::Oracle;
 use reshardcheck_core::{row_major_strides, unravel};
 use serde_json::Value;
 

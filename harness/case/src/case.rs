@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use reshardcheck_core::{Detail, Dtype};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use reshardcheck_core::{Detail, Dtype};
 
 use crate::{Fragment, Model, Target};
 

@@ -1,8 +1,8 @@
 //! A source fragment's record, and the digest of a set of them.
 
 use rayon::prelude::*;
-use serde::Serialize;
 use reshardcheck_core::{Digest, Dtype, Hasher, Padding, Piece, Role, View};
+use serde::Serialize;
 
 use crate::canonical::to_ascii_json;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use reshardcheck_core::Piece;
 use serde_json::{Map, Value, json};
-use reshardcheck_core::{Piece};
 
 use crate::{Case, Fragment, Suite};
 

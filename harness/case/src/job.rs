@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use reshardcheck_core::{Dtype, Piece};
 use serde::Serialize;
 use serde_json::Value;
-use reshardcheck_core::{Dtype, Piece};
 
 use crate::{Fragment, Model};
 

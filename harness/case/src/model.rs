@@ -13,4 +13,3 @@ pub struct Model {
     pub source: Arrangement,
     pub target: Arrangement,
 }
-

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_report::Identity;
+use reshardcheck_runner::driver::{Answer, InProcess};
 
 use crate::failure::Failure;
 use crate::job::Job;

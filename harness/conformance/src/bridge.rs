@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use reshardcheck_core::{Limits};
-use reshardcheck_case::{Suite};
+use reshardcheck_case::Suite;
+use reshardcheck_core::Limits;
+use reshardcheck_report::{Baseline, BaselineError, CaseReport, Standing, TestResult};
 use reshardcheck_runner::driver::InProcess;
-use reshardcheck_report::{CaseReport, Baseline, BaselineError, Standing, TestResult};
 use reshardcheck_runner::{Judge, Options, RunError, Runner};
 use reshardcheck_support::text::{one_line, printable};
 use reshardcheck_support::{Scratch, SystemError};

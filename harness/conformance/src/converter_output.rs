@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use reshardcheck_case::{Case, Model};
 use reshardcheck_core::{Checkpoint, Digest, Hasher, Limits};
-use reshardcheck_models::{Convention, ModelConfig};
 use reshardcheck_formats::model_view::{ModelView, wrong_sizes};
 use reshardcheck_formats::{
     self as formats, FlawKind, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
 };
+use reshardcheck_models::{Convention, ModelConfig};
 use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, TiedHead, WEIGHT_EXTENSIONS};
 use reshardcheck_support::files::open_regular;
 use walkdir::WalkDir;

@@ -76,11 +76,10 @@ impl From<Failure> for Box<dyn std::error::Error> {
     }
 }
 
-    /// A refusal of the source is a rejection with its code.
-    pub fn failure_of_reading(error: Error) -> Failure {
-        match error {
-            Error::Refused(refusal) => Failure::rejected(&refusal).with_code(refusal.detail.code()),
-            failed => Failure::error(failed),
-        }
+/// A refusal of the source is a rejection with its code.
+pub fn failure_of_reading(error: Error) -> Failure {
+    match error {
+        Error::Refused(refusal) => Failure::rejected(&refusal).with_code(refusal.detail.code()),
+        failed => Failure::error(failed),
     }
-
+}

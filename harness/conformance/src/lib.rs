@@ -16,7 +16,7 @@ pub mod fuzz;
 pub mod generation;
 #[cfg(feature = "cli")]
 pub mod host;
-mod index;
+pub mod index;
 mod job;
 #[cfg(feature = "cli")]
 pub mod schedule;

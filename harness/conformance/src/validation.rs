@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_engine::Source;
-use reshardcheck_case::{CASE_FILE, CaseFile, Expect, read_manifest, has_entry, manifest_folder};
+use reshardcheck_case::{CASE_FILE, CaseFile, Expect, has_entry, manifest_folder, read_manifest};
 use reshardcheck_core::{Detail, Digest, Error, Limits};
+use reshardcheck_engine::Source;
 use reshardcheck_runner::{TestCase, stage_job};
 use reshardcheck_support::{Scratch, SystemError};
 use walkdir::WalkDir;
-
 
 /// The case folders at or below `path`, sorted. Hidden folders below it are passed over.
 pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
@@ -24,7 +23,9 @@ pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
             && (entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
     }) {
         match entry {
-            Ok(entry) => folders.extend(has_entry(entry.path(), CASE_FILE).then(|| entry.into_path())),
+            Ok(entry) => {
+                folders.extend(has_entry(entry.path(), CASE_FILE).then(|| entry.into_path()))
+            }
             // A dangling or circular link is for the case that holds it to refuse.
             Err(error)
                 if error.loop_ancestor().is_some()

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Checkpoint, LogicalTensor, Refusal};
-use reshardcheck_case::{Fragment};
 use reshardcheck_support::text::quoted;
 use smallvec::{SmallVec, smallvec};
 

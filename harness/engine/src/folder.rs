@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use rayon::prelude::*;
+use reshardcheck_case::Fragment;
 use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Checkpoint, Detail, Error, LogicalTensor, Refusal};
-use reshardcheck_case::{Fragment};
 use reshardcheck_support::files::{is_plain_name, shards_in};
 use reshardcheck_support::text::quoted;
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reshardcheck_core::tensor_file::Header;
 use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles};
+use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Error, Limits, Piece, unravel};
 use reshardcheck_generators::sketches;
 use reshardcheck_support::Scratch;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use reshardcheck_case::Oracle;
 use reshardcheck_core::tensor_file::{Entry, Header};
 use reshardcheck_core::{Detail, Digest, Dtype, Error, Hasher, LogicalTensor, Refusal, unravel};
-use reshardcheck_case::{Oracle};
 use reshardcheck_support::text::quoted;
 
 use crate::assembly::{Grouped, about_tensor};

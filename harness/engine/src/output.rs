@@ -5,9 +5,9 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use reshardcheck_case::Target;
 use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Chunk, Detail, Error, Piece};
-use reshardcheck_case::{Target};
 use reshardcheck_support::files::{
     TEMPORARY_PREFIX, create_zeroed, folder_of, prepare_replacement, require_space, resolve,
 };

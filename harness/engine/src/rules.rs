@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 
 use rayon::prelude::*;
-use reshardcheck_core::{Detail, Digest, Refusal, Region};
 use reshardcheck_case::{Fragment, Schema};
+use reshardcheck_core::{Detail, Digest, Refusal, Region};
 use reshardcheck_support::text::{counted, quoted};
 
 use crate::assembly::{Assembly, Grouped, about_tensor};

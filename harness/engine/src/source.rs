@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_case::{CASE_FILE, CaseFile, Fragment, JobFile, Model, Schema, Target, manifest_digest, read_manifest};
+use reshardcheck_case::{
+    CASE_FILE, CaseFile, Fragment, JobFile, Model, Schema, Target, manifest_digest, read_manifest,
+};
 use reshardcheck_core::{Checkpoint, Detail, Digest, Dtype, Error, Limits, Refusal, Region};
 use reshardcheck_support::text::quoted;
 

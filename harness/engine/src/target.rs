@@ -1,8 +1,8 @@
 //! Whether a target can be produced from a source, and says one thing about every stored element.
 
+use reshardcheck_case::Target;
 use reshardcheck_core::tensor_file::METADATA_KEY;
 use reshardcheck_core::{Detail, Piece, Refusal, Region};
-use reshardcheck_case::{Target};
 use reshardcheck_support::files::is_plain_name;
 use reshardcheck_support::text::quoted;
 

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use rayon::prelude::*;
-use reshardcheck_core::{Checkpoint, Detail, Error, Refusal};
 use reshardcheck_case::{Fragment, Schema};
+use reshardcheck_core::{Checkpoint, Detail, Error, Refusal};
 
 use crate::assembly::{Grouped, about_tensor};
 use crate::checksums::{self, checksum_of_each_chunk};

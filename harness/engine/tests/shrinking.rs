@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use reshardcheck_engine::Source;
 use reshardcheck_core::{Detail, Error, Limits};
+use reshardcheck_engine::Source;
 use reshardcheck_generators::catalog;
 use reshardcheck_support::Scratch;
 

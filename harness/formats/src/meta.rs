@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use reshardcheck_core::Detail;
 use reshardcheck_models::{Arrangement, Convention};
-use reshardcheck_core::{Detail};
 use reshardcheck_support::text::counted;
 use serde_json::{Map, Value};
 

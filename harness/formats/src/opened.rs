@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_core::{Checkpoint, Limits, Refusal};
+use reshardcheck_models::{Arrangement, Convention};
 use serde::Serialize;
 use serde_json::{Map, Value};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_core::{Detail, Error};
+use reshardcheck_models::{Arrangement, Convention};
 use serde_json::{Map, Value};
 
 use crate::builder::Builder;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_core::{Detail, Refusal};
+use reshardcheck_models::{Arrangement, Convention};
 
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError, some_of};

@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use reshardcheck_support::files::read_text;
 use serde_json::{Map, Value};
 
-use crate::{Convention, fields};
 use crate::architecture::Architecture;
+use crate::configs::read_config;
 use crate::error::ModelError;
 use crate::module::{Module, Parameter, Scope};
 use crate::packing::packed_shape;
 use crate::rule::{KeyAddress, KeyRule};
 use crate::size::{Size, Sizes};
+use crate::{Convention, fields};
 
-const LARGEST_FILE: u64 = 16 << 20;
 /// Layers times experts. The largest open models have under 25,000.
 const MOST_EXPERTS: u64 = 1 << 18;
 const MOST_HEAD_ROWS: u64 = 1 << 24;
@@ -55,12 +54,7 @@ impl Weight {
 
 impl ModelConfig {
     pub fn read(path: &Path) -> Result<Self, ModelError> {
-        let text = read_text(path, LARGEST_FILE, "a config")?;
-        let json = serde_json::from_str(&text).map_err(|cause| ModelError::NotAConfig {
-            path: path.to_owned(),
-            cause,
-        })?;
-        Self::parse(&json)
+        Self::parse(&read_config(path)?)
     }
 
     pub fn parse(json: &Map<String, Value>) -> Result<Self, ModelError> {

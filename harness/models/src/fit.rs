@@ -1,10 +1,10 @@
 //! Whether a model can be stored in a convention at given sizes, and what follows from those sizes.
 
-use crate::{Arrangement, Convention, Variant};
 use crate::config::{ModelConfig, divides};
 use crate::error::ModelError;
 use crate::module::Module;
 use crate::size::Size;
+use crate::{Arrangement, Convention, Variant};
 
 const MOST_RANKS: u64 = 4096;
 const MEGATRON_VOCABULARY_MULTIPLE: u64 = 128;

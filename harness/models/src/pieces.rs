@@ -2,7 +2,7 @@
 
 use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View, row_major_strides};
 
-use crate::{Arrangement};
+use crate::Arrangement;
 use crate::block::Block;
 use crate::config::{ModelConfig, Weight};
 use crate::rank_file::{RankFile, RankTensor};

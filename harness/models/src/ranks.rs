@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use crate::{Arrangement, Convention, Variant};
 use crate::block::Block;
 use crate::config::ModelConfig;
 use crate::conventions::KeyRules;
@@ -15,6 +14,7 @@ use crate::rank_file::{RankFile, RankPlace, RankTensor, places};
 use crate::rule::{KeyAddress, KeyRule, Packing};
 use crate::size::Size;
 use crate::whole::{WholeTensor, tensor_parallel_cut};
+use crate::{Arrangement, Convention, Variant};
 
 /// Every rank's file. ZeRO's flat buffers follow no convention, and are not laid out here.
 pub fn arrange(

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_core::{Digest};
-use reshardcheck_case::{Suite};
+use reshardcheck_case::Suite;
+use reshardcheck_core::Digest;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_core::{Detail};
-use reshardcheck_case::{FEATURES};
+use reshardcheck_case::FEATURES;
+use reshardcheck_core::Detail;
 use reshardcheck_support::text::counted;
 
 use super::entry::{CaseReport, Verdict};

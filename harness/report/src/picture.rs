@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_case::{Case};
+use reshardcheck_case::Case;
 use reshardcheck_core::{Piece, row_major_strides};
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_core::{Digest};
 use reshardcheck_case::{SCHEMA_VERSION, to_canonical_json};
+use reshardcheck_core::Digest;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::read_text;
 use reshardcheck_support::text::quoted;

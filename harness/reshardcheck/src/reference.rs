@@ -37,8 +37,8 @@ fn open(path: &Path) -> Result<Source<'static>, Failure> {
 
 #[cfg(not(feature = "cli"))]
 fn open(path: &Path) -> Result<Source<'static>, Failure> {
-    use reshardcheck_case::{JOB_FILE};
-use reshardcheck_core::{Limits};
+    use reshardcheck_case::JOB_FILE;
+    use reshardcheck_core::Limits;
 
     let folder = reshardcheck_case::manifest_folder(path);
     let opened = match reshardcheck_case::has_entry(folder, JOB_FILE) {
@@ -47,4 +47,3 @@ use reshardcheck_core::{Limits};
     };
     opened.map_err(failure_of_reading)
 }
-

@@ -14,7 +14,7 @@ const WORKING_COPIES: u64 = 8;
 const WORKING_BYTES: u64 = 256 << 20;
 
 /// What is known of a job that went badly.
-pub(crate) struct Mishap<'a> {
+pub(crate) struct FailedJob<'a> {
     pub(crate) folder: &'a Path,
     pub(crate) output: &'a Path,
     /// About how many bytes a right output has.
@@ -23,7 +23,7 @@ pub(crate) struct Mishap<'a> {
     pub(crate) said: [&'a str; 2],
 }
 
-impl Mishap<'_> {
+impl FailedJob<'_> {
     pub(crate) fn is_due_to_full_disk(&self) -> bool {
         let lacks = |bytes| require_space(self.folder, bytes).is_err();
         let unwritten = self.output_bytes.saturating_sub(bytes_in(self.output));
@@ -65,13 +65,13 @@ mod tests {
     #[test]
     fn the_disk_is_to_blame_only_if_the_output_would_not_fit() {
         let scratch = Scratch::private(None).unwrap();
-        let mishap = |output_bytes| Mishap {
+        let failed_job = |output_bytes| FailedJob {
             folder: scratch.path(),
             output: scratch.path(),
             output_bytes,
             said: ["it exited with status 1", ""],
         };
-        assert!(!mishap(100).is_due_to_full_disk());
-        assert!(mishap(u64::MAX).is_due_to_full_disk());
+        assert!(!failed_job(100).is_due_to_full_disk());
+        assert!(failed_job(u64::MAX).is_due_to_full_disk());
     }
 }

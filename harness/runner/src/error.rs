@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
+use reshardcheck_report::BrokenCase;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
-use reshardcheck_report::BrokenCase;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {

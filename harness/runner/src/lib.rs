@@ -14,7 +14,7 @@ mod outcome;
 pub mod protocol;
 mod replay;
 mod runner;
-mod seat;
+mod running_backend;
 mod snapshot;
 mod stage;
 mod workbench;

@@ -6,19 +6,19 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use reshardcheck_core::Digest;
-use reshardcheck_support::Scratch;
 use reshardcheck_report::{Identity, Verdict};
+use reshardcheck_support::Scratch;
 
 use crate::case::TestCase;
 use crate::driver::Driver;
 use crate::error::RunError;
 use crate::outcome::Outcome;
-use crate::seat::Seat;
+use crate::running_backend::RunningBackend;
 use crate::workbench::{Keeping, Options, Workbench};
 
 /// It may be used from several threads, each of which then gets an instance of the backend.
 pub struct Runner {
-    idle: Mutex<Vec<Seat>>,
+    idle: Mutex<Vec<RunningBackend>>,
     // Declared before `workbench`, so that processes end before their files go.
     driver: Box<dyn Driver>,
     workbench: Workbench,
@@ -54,8 +54,8 @@ impl Runner {
             return self.run_sound(case);
         };
         let control_before = self.run_sound(control)?;
-        self.on_idle_seat(|seat| {
-            self.run_damaged(seat, case, control, control_before, Keeping::AsAsked)
+        self.on_idle_backend(|backend| {
+            self.run_damaged(backend, case, control, control_before, Keeping::AsAsked)
         })
     }
 
@@ -80,10 +80,10 @@ impl Runner {
 
     /// Ends the instances that have no job. Each may take seconds to exit, so they all do at once.
     pub fn dismiss_idle(&self) {
-        let seats = std::mem::take(&mut *self.idle.lock().unwrap());
+        let backends = std::mem::take(&mut *self.idle.lock().unwrap());
         thread::scope(|scope| {
-            for seat in seats {
-                scope.spawn(|| drop(seat));
+            for backend in backends {
+                scope.spawn(|| drop(backend));
             }
         });
     }
@@ -94,26 +94,26 @@ impl Runner {
         if let Some(outcome) = &*known {
             return Ok(outcome.clone());
         }
-        let outcome =
-            self.on_idle_seat(|seat| self.workbench.attempt(seat, case, Keeping::AsAsked))?;
+        let outcome = self
+            .on_idle_backend(|backend| self.workbench.attempt(backend, case, Keeping::AsAsked))?;
         Ok(known.insert(outcome).clone())
     }
 
     fn run_damaged(
         &self,
-        seat: &mut Seat,
+        backend: &mut RunningBackend,
         case: &TestCase,
         control: &TestCase,
         control_before: Outcome,
         keeping: Keeping,
     ) -> Result<Outcome, RunError> {
-        let mut outcome = self.workbench.attempt(seat, case, keeping)?;
+        let mut outcome = self.workbench.attempt(backend, case, keeping)?;
         if outcome.rests_on_control() && control_before.verdict() != Verdict::Pass {
             outcome.void_by(control_before);
         } else if outcome.verdict() == Verdict::Pass {
             // A process that has broken down rejects everything, so this one must show that it has not.
-            let earlier_jobs = seat.earlier_jobs().to_vec();
-            let control_after = self.workbench.attempt(seat, control, Keeping::Never)?;
+            let earlier_jobs = backend.earlier_jobs().to_vec();
+            let control_after = self.workbench.attempt(backend, control, Keeping::Never)?;
             if control_after.verdict() != Verdict::Pass {
                 outcome.void_by_relapse(control_after);
                 outcome.earlier_jobs = earlier_jobs;
@@ -128,34 +128,38 @@ impl Runner {
         case: &TestCase,
         keeping: Keeping,
     ) -> Result<Outcome, RunError> {
-        let mut seat = Seat::new(&*self.driver)?;
+        let mut backend = RunningBackend::new(&*self.driver)?;
         let Some(control) = control_of(case)? else {
-            self.warm_up(&mut seat, earlier)?;
-            return self.workbench.attempt(&mut seat, case, keeping);
+            self.warm_up(&mut backend, earlier)?;
+            return self.workbench.attempt(&mut backend, case, keeping);
         };
-        let control_before = self.workbench.attempt(&mut seat, control, keeping)?;
-        self.warm_up(&mut seat, earlier)?;
-        self.run_damaged(&mut seat, case, control, control_before, keeping)
+        let control_before = self.workbench.attempt(&mut backend, control, keeping)?;
+        self.warm_up(&mut backend, earlier)?;
+        self.run_damaged(&mut backend, case, control, control_before, keeping)
     }
 
-    fn warm_up(&self, seat: &mut Seat, jobs: &[Arc<TestCase>]) -> Result<(), RunError> {
+    fn warm_up(
+        &self,
+        backend: &mut RunningBackend,
+        jobs: &[Arc<TestCase>],
+    ) -> Result<(), RunError> {
         for job in jobs {
-            self.workbench.attempt(seat, job, Keeping::Never)?;
+            self.workbench.attempt(backend, job, Keeping::Never)?;
         }
         Ok(())
     }
 
-    fn on_idle_seat(
+    fn on_idle_backend(
         &self,
-        work: impl FnOnce(&mut Seat) -> Result<Outcome, RunError>,
+        work: impl FnOnce(&mut RunningBackend) -> Result<Outcome, RunError>,
     ) -> Result<Outcome, RunError> {
         let idle = self.idle.lock().unwrap().pop();
-        let mut seat = match idle {
-            Some(seat) => seat,
-            None => Seat::new(&*self.driver)?,
+        let mut backend = match idle {
+            Some(backend) => backend,
+            None => RunningBackend::new(&*self.driver)?,
         };
-        let outcome = work(&mut seat)?;
-        self.idle.lock().unwrap().push(seat);
+        let outcome = work(&mut backend)?;
+        self.idle.lock().unwrap().push(backend);
         Ok(outcome)
     }
 }

@@ -8,7 +8,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use reshardcheck_case::{JOB_FILE, JobDocument, JobSchema, SCHEMA_VERSION, StageAction, to_ascii_json};
+use reshardcheck_case::{
+    JOB_FILE, JobDocument, JobSchema, SCHEMA_VERSION, StageAction, to_ascii_json,
+};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::is_plain_name;
 use serde::Serialize;

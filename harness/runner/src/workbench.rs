@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use reshardcheck_case::to_canonical_json;
+use reshardcheck_report::{SkippedBy, Verdict};
 use reshardcheck_support::text::shortened;
 use reshardcheck_support::{Scratch, SystemError, remove_tree};
-use reshardcheck_report::{SkippedBy, Verdict};
 
 use crate::case::TestCase;
-use crate::disk::Mishap;
+use crate::disk::FailedJob;
 use crate::driver::{Answer, Assignment};
 use crate::error::RunError;
 use crate::janitor::Janitor;
 use crate::judge::Judge;
 use crate::outcome::Outcome;
-use crate::seat::Seat;
+use crate::running_backend::RunningBackend;
 use crate::snapshot::Snapshot;
 use crate::stage::{can_act, stage_job};
 
@@ -80,13 +80,13 @@ impl Workbench {
     /// The outcome of this one job, without regard to a control.
     pub(crate) fn attempt(
         &self,
-        seat: &mut Seat,
+        backend: &mut RunningBackend,
         case: &TestCase,
         keeping: Keeping,
     ) -> Result<Outcome, RunError> {
         let number = self.jobs_made.fetch_add(1, Ordering::Relaxed);
         let folder = self.scratch().join(number.to_string());
-        let mut outcome = match self.attempt_in(seat, case, &folder) {
+        let mut outcome = match self.attempt_in(backend, case, &folder) {
             Err(RunError::System(error)) if error.is_disk_full() => Err(self.disk_full(case)),
             other => other,
         };
@@ -104,7 +104,7 @@ impl Workbench {
 
     fn attempt_in(
         &self,
-        seat: &mut Seat,
+        backend: &mut RunningBackend,
         case: &TestCase,
         folder: &Path,
     ) -> Result<Outcome, RunError> {
@@ -120,9 +120,9 @@ impl Workbench {
         } else if let Readiness::Unfit(reason) = self.stage(case, &job.source)? {
             outcome.skip(SkippedBy::Format, reason);
         } else {
-            self.put_to_backend(seat, case, &job, &mut outcome)?;
+            self.put_to_backend(backend, case, &job, &mut outcome)?;
         }
-        let mishap = Mishap {
+        let failed_job = FailedJob {
             folder,
             output: &job.output,
             output_bytes: case.tensor_bytes(),
@@ -130,7 +130,7 @@ impl Workbench {
         };
         // No lack of space makes a backend accept damage.
         let may_be_the_disk = outcome.verdict().fails() && outcome.verdict() != Verdict::Accepted;
-        if may_be_the_disk && mishap.is_due_to_full_disk() {
+        if may_be_the_disk && failed_job.is_due_to_full_disk() {
             return Err(self.disk_full(case));
         }
         self.scrub(&mut outcome, folder);
@@ -157,14 +157,14 @@ impl Workbench {
 
     fn put_to_backend(
         &self,
-        seat: &mut Seat,
+        backend: &mut RunningBackend,
         case: &TestCase,
         job: &Assignment,
         outcome: &mut Outcome,
     ) -> Result<(), RunError> {
         let reach = case.stage_action().map_or(u64::MAX, |_| WATCHED_BYTES);
         let snapshot = Snapshot::take(&job.source, reach)?;
-        let answer = seat.call(job)?;
+        let answer = backend.call(job)?;
         if answer == Answer::Done && !case.is_damaged() {
             let judgement = self.options.judge.judge(case, &job.source, &job.output);
             outcome.take(judgement.map_err(RunError::unusable(case.id()))?);
@@ -174,8 +174,8 @@ impl Workbench {
             outcome.blame_for(&change);
         }
         if outcome.verdict().fails() {
-            outcome.stderr = seat.stderr();
-            outcome.earlier_jobs = seat.earlier_jobs().to_vec();
+            outcome.stderr = backend.stderr();
+            outcome.earlier_jobs = backend.earlier_jobs().to_vec();
             outcome.has_shown_life = outcome.verdict() == Verdict::Wrong && job.has_output();
         }
         Ok(())

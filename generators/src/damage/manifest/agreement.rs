@@ -1,8 +1,8 @@
 //! Records that disagree with their data, or with each other.
 
+use reshardcheck_case::Fragment;
 use reshardcheck_core::Detail::*;
 use reshardcheck_core::{Digest, Dtype, Role};
-use reshardcheck_case::{Fragment};
 
 use super::edits::last;
 use super::flaw::{FLAT, Flaw, PADDED, PLAIN, REPLICAS, TIED, flaw};

@@ -1,7 +1,7 @@
 //! Faults of `job.json` as a whole.
 
-use reshardcheck_core::Detail::*;
 use reshardcheck_case::StageAction;
+use reshardcheck_core::Detail::*;
 
 use super::edits::{edit, edit_job, last, stage};
 use super::flaw::{Flaw, PLAIN, flaw};

@@ -1,7 +1,7 @@
 //! Shard files that are not what a job may hold.
 
-use reshardcheck_core::Detail::*;
 use reshardcheck_case::StageAction;
+use reshardcheck_core::Detail::*;
 
 use super::edits::{last, stage};
 use super::flaw::{Flaw, LAST_SHARD, PLAIN, flaw};

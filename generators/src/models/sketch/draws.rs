@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use reshardcheck_core::Digest;
 use reshardcheck_models::{Convention, model_types};
-use reshardcheck_core::{Digest};
 
 use super::numbers::{ModelSketch, SideSketch};
 use crate::models::damage::KINDS;

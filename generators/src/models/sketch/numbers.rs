@@ -3,7 +3,9 @@
 //! A sketch is plain numbers of which 0 is the simplest. Sizes are rounded up until the ranks divide them,
 //! so nearly every sketch is a case.
 
-use reshardcheck_models::{Arrangement, Convention, Variant, ModelConfig, Size, Sizes, model_types};
+use reshardcheck_models::{
+    Arrangement, Convention, ModelConfig, Size, Sizes, Variant, model_types,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 

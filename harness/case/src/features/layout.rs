@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_core::{Piece, Region, element_count, row_major_strides};
 
-use crate::{by_payload};
+use crate::by_payload;
 
 pub(super) fn those_that_hold<const N: usize>(
     flags: [(&'static str, bool); N],

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io;
 
-use reshardcheck_support::files::{open_regular, read_at};
 use reshardcheck_core::{Digest, Error, Hasher, Limits, Piece};
+use reshardcheck_support::files::{open_regular, read_at};
 
 use super::records::CaseFolder;
 

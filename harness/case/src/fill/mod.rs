@@ -9,13 +9,16 @@ mod records;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
 use reshardcheck_core::json_structure::check_structure;
 use reshardcheck_core::{Detail, Error, Limits, Refusal};
+use serde_json::{Map, Value, json};
 
 use self::digests::{oracle_digest, region_digest};
 use self::records::{CaseFolder, default_to, fill_fragment, fill_target_fragment};
-use crate::{CASE_FILE, Case, CaseFile, SCHEMA_VERSION, Schema, features, manifest_digest, read_manifest, to_canonical_json};
+use crate::{
+    CASE_FILE, Case, CaseFile, SCHEMA_VERSION, Schema, features, manifest_digest, read_manifest,
+    to_canonical_json,
+};
 
 type JsonObject = Map<String, Value>;
 

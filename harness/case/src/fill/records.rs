@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_core::{Detail, Error, PaddingSemantic, Refusal, Role};
 use reshardcheck_support::files::is_plain_name;
 use reshardcheck_support::text::quoted;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use reshardcheck_core::tensor_file::Header;
-use reshardcheck_core::{Detail, Error, PaddingSemantic, Refusal, Role};
 
-use crate::{Replica};
+use crate::Replica;
 
 type Record = Map<String, Value>;
 

@@ -5,11 +5,11 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
+use reshardcheck_core::json_structure::check_structure;
+use reshardcheck_core::{Detail, Error, Limits, Refusal};
 use reshardcheck_support::files::open_regular;
 use reshardcheck_support::text::to_text;
 use serde::de::DeserializeOwned;
-use reshardcheck_core::json_structure::check_structure;
-use reshardcheck_core::{Detail, Error, Limits, Refusal};
 
 use super::lists::ListParser;
 use super::object::{Json, JsonFields};

@@ -2,8 +2,8 @@
 //!
 //! `split` finds missing fields, which are faults of the file. `check` finds the faults of the record.
 
-use reshardcheck_support::text::quoted;
 use reshardcheck_core::{Detail, Digest, Limits, Refusal, Role};
+use reshardcheck_support::text::quoted;
 
 use super::faults::RecordFaults;
 use super::object::{Json, ParseWarnings};

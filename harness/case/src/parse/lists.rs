@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use rayon::prelude::*;
-use reshardcheck_support::text::quoted;
 use reshardcheck_core::{Detail, Dtype, Limits, Refusal};
+use reshardcheck_support::text::quoted;
 
 use super::faults::RecordFaults;
 use super::fragment::FragmentRecord;

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use reshardcheck_core::json_structure::unescape;
+use reshardcheck_core::{Detail, Refusal};
+use reshardcheck_support::text::{TextPosition, quoted, shortened};
 use serde::Deserializer as _;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use reshardcheck_core::json_structure::unescape;
-use reshardcheck_core::{Detail, Refusal};
-use reshardcheck_support::text::{TextPosition, quoted, shortened};
 
 /// One JSON value, as a slice of its document.
 #[derive(Clone, Copy)]

@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 
+use reshardcheck_core::{
+    Detail, Dtype, Padding, PaddingSemantic, Piece, Refusal, View, element_count,
+};
 use reshardcheck_support::text::quoted;
-use reshardcheck_core::{Detail, Dtype, Padding, PaddingSemantic, Piece, Refusal, View, element_count};
 
 use super::faults::RecordFaults;
 use super::object::{Json, JsonFields, ParseWarnings};
 use super::value::{count, dtype, identifier, per_axis, short_list};
-use crate::{Schema};
+use crate::Schema;
 
 pub(super) struct PieceRecord<'a> {
     tensor: Json<'a>,

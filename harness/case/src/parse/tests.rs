@@ -1,7 +1,7 @@
 //! How faults of records are reported.
 
-use serde_json::{Value, json};
 use reshardcheck_core::{Detail, Dtype, Limits, Piece, Refusal};
+use serde_json::{Value, json};
 
 use crate::{Fragment, JobFile, Target};
 

@@ -3,7 +3,7 @@
 use reshardcheck_core::{Detail, Dtype, Limits, Refusal};
 
 use super::object::{Json, JsonList};
-use crate::{Schema};
+use crate::Schema;
 
 /// No list in a record has a reason to be longer, and each item costs far more memory than its text.
 const MAX_LIST: usize = 1 << 16;

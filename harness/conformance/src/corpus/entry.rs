@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use reshardcheck_case::{CaseFile, Suite};
-use reshardcheck_core::{Limits};
+use reshardcheck_core::Limits;
 use reshardcheck_generators::Recipe;
 use reshardcheck_runner::TestCase;
 

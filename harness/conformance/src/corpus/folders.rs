@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use reshardcheck_case::{CASE_FILE, has_entry};
-use reshardcheck_core::{Limits};
+use reshardcheck_core::Limits;
 use reshardcheck_support::files::resolve;
 
 use super::entry::CorpusEntry;

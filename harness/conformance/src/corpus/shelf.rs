@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 #[cfg(feature = "cli")]
 use rayon::prelude::*;
-use reshardcheck_core::{Limits};
-use reshardcheck_case::{Suite};
+use reshardcheck_case::Suite;
+use reshardcheck_core::Limits;
 use reshardcheck_generators::{Recipe, catalog, large_catalog};
-use reshardcheck_runner::TestCase;
 use reshardcheck_report::BrokenCase;
+use reshardcheck_runner::TestCase;
 use reshardcheck_support::text::quoted;
 
 use super::entry::CorpusEntry;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use reshardcheck_core::{Dtype};
-use reshardcheck_case::{Suite};
+use reshardcheck_case::Suite;
+use reshardcheck_core::Dtype;
 use reshardcheck_generators::Draws;
 use reshardcheck_generators::models::ModelDraws;
 use reshardcheck_runner::TestCase;

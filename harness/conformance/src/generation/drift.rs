@@ -5,9 +5,9 @@ use std::fmt;
 use std::fs;
 use std::path::Path;
 
+use reshardcheck_case::to_canonical_json;
+use reshardcheck_core::Error;
 use reshardcheck_core::tensor_file::Header;
-use reshardcheck_core::{Error};
-use reshardcheck_case::{to_canonical_json};
 use reshardcheck_support::files::shards_in;
 use reshardcheck_support::text::{NotText, quoted, shortened, to_text};
 use serde_json::Value;

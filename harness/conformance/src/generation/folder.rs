@@ -4,8 +4,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_case::{CASE_FILE};
-use reshardcheck_core::{Error};
+use reshardcheck_case::CASE_FILE;
+use reshardcheck_core::Error;
 use reshardcheck_support::Scratch;
 use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of, resolve};
 

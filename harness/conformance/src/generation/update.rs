@@ -5,8 +5,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_core::{Error};
-use reshardcheck_case::{to_canonical_json};
+use reshardcheck_case::to_canonical_json;
+use reshardcheck_core::Error;
 use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of, prepare_replacement};
 use reshardcheck_support::{Scratch, remove_tree};
 

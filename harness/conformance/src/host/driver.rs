@@ -1,9 +1,9 @@
 //! The backend that is a function in pytest's process.
 
+use reshardcheck_report::Identity;
 use reshardcheck_runner::RunError;
 use reshardcheck_runner::driver::{Answer, Assignment, Driver, Instance};
 use reshardcheck_runner::protocol::JobRequest;
-use reshardcheck_report::Identity;
 
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
 

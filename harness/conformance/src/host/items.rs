@@ -1,7 +1,7 @@
 //! Cases and verdicts as pytest's items and their ends.
 
-use reshardcheck_report::{Verdict, Baseline, TestResult};
-use reshardcheck_runner::{Outcome};
+use reshardcheck_report::{Baseline, TestResult, Verdict};
+use reshardcheck_runner::Outcome;
 use reshardcheck_support::text::{one_line, printable};
 use serde::Serialize;
 

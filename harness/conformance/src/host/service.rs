@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use reshardcheck_report::{CaseReport, Baseline, BaselineError, TestResult};
+use reshardcheck_report::{Baseline, BaselineError, CaseReport, TestResult};
 use reshardcheck_runner::{Options, RunError, Runner};
 
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};

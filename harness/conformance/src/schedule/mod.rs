@@ -5,5 +5,5 @@ mod pool;
 mod queue;
 mod recheck;
 
-pub use queue::{Harvest, Schedule, Stoppage};
+pub use queue::{RunResults, Schedule, Stoppage};
 pub use recheck::Recheck;

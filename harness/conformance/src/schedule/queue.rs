@@ -26,7 +26,7 @@ pub struct Schedule {
 
 /// What a run came to.
 #[derive(Default)]
-pub struct Harvest {
+pub struct RunResults {
     /// Sorted by id.
     pub outcomes: Vec<Outcome>,
     /// Why some cases have none.
@@ -45,23 +45,23 @@ pub enum Stoppage {
 
 impl Schedule {
     /// The first error stops the run, and so does an interrupt.
-    pub fn run(self) -> Harvest {
-        let shared = Arc::new(Mutex::new(Harvest::default()));
+    pub fn run(self) -> RunResults {
+        let shared = Arc::new(Mutex::new(RunResults::default()));
         let filling = Arc::clone(&shared);
         let ended = interrupt::unless_interrupted(move || self.fill(&filling));
-        let mut harvest = std::mem::take(&mut *shared.lock());
+        let mut results = std::mem::take(&mut *shared.lock());
         match ended {
-            None => harvest.stoppage = Some(Stoppage::Interrupted),
-            Some(Err(stoppage)) => harvest.stoppage = Some(stoppage),
+            None => results.stoppage = Some(Stoppage::Interrupted),
+            Some(Err(stoppage)) => results.stoppage = Some(stoppage),
             Some(Ok(())) => {}
         }
-        harvest
+        results
             .outcomes
             .sort_by(|a, b| a.report.id.cmp(&b.report.id));
-        harvest
+        results
     }
 
-    fn fill(&self, harvest: &Mutex<Harvest>) -> Result<(), Stoppage> {
+    fn fill(&self, results: &Mutex<RunResults>) -> Result<(), Stoppage> {
         let prepare = |job: &Chosen| job.prepare(self.runner.scratch());
         let prepared: Vec<_> = self.after.iter().map(prepare).collect::<Result<_, _>>()?;
         let earlier: Vec<_> = prepared.iter().map(|job| Arc::clone(&job.case)).collect();
@@ -72,9 +72,9 @@ impl Schedule {
         // Sound cases go first, so that no thread waits for a control that another is running.
         shared.sort_by_key(|case| case.is_damaged());
 
-        let take_turn = |case: &&Chosen| self.record(self.outcome_of(case, &earlier), harvest);
+        let take_turn = |case: &&Chosen| self.record(self.outcome_of(case, &earlier), results);
         work_through(&shared, self.jobs, take_turn)?;
-        if harvest.lock().stoppage.is_none() {
+        if results.lock().stoppage.is_none() {
             work_through(&solitary, 1, take_turn)?;
         }
         self.runner.dismiss_idle();
@@ -94,7 +94,7 @@ impl Schedule {
     fn record(
         &self,
         outcome: Result<Outcome, RunError>,
-        harvest: &Mutex<Harvest>,
+        results: &Mutex<RunResults>,
     ) -> ControlFlow<()> {
         // The signal may have reached the backend too, so what it did since is no verdict.
         if interrupt::is_pending() {
@@ -103,11 +103,11 @@ impl Schedule {
         match outcome {
             Ok(outcome) => {
                 (self.observe)(&outcome);
-                harvest.lock().outcomes.push(outcome);
+                results.lock().outcomes.push(outcome);
                 ControlFlow::Continue(())
             }
             Err(error) => {
-                harvest.lock().stoppage.get_or_insert(error.into());
+                results.lock().stoppage.get_or_insert(error.into());
                 ControlFlow::Break(())
             }
         }

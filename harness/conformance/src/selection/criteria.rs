@@ -5,10 +5,10 @@ use std::str::FromStr;
 
 use globset::GlobMatcher;
 use reshardcheck_case::{Case, Suite};
-use reshardcheck_models::{Convention};
-use reshardcheck_core::{Limits};
-use reshardcheck_generators::QUICK;
+use reshardcheck_core::Limits;
 use reshardcheck_formats::stage::{SourceFormat, Staging};
+use reshardcheck_generators::QUICK;
+use reshardcheck_models::Convention;
 use reshardcheck_report::Flag;
 
 use super::features::FeatureFilter;

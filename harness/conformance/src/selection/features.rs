@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use reshardcheck_case::FEATURES;
 use reshardcheck_core::{Detail, Dtype};
-use reshardcheck_case::{FEATURES};
 use reshardcheck_support::text::quoted;
 
 #[derive(Clone, Debug, Default)]

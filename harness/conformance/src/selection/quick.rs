@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_models::{Arrangement};
-use reshardcheck_case::{Model};
+use reshardcheck_case::Model;
 use reshardcheck_generators::QUICK;
+use reshardcheck_models::Arrangement;
 
 use super::chosen::Chosen;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rayon::iter::Either;
 use rayon::prelude::*;
-use reshardcheck_models::{Convention};
+use reshardcheck_case::Suite;
 use reshardcheck_core::{Digest, Hasher};
-use reshardcheck_case::{Suite};
+use reshardcheck_models::Convention;
 use reshardcheck_report::{BrokenCase, Partition};
 use reshardcheck_support::text::{counted, quoted};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reshardcheck_report::{CaseReport, Report, Verdict, Baseline, BaselineError, Junit, Standing};
+use reshardcheck_report::{Baseline, BaselineError, CaseReport, Junit, Report, Standing, Verdict};
 use reshardcheck_runner::{Outcome, Reproduction};
 
 use crate::schedule::Stoppage;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use reshardcheck_report::{CaseReport, Flag, Incomplete, Report, Verdict, Baseline};
+use reshardcheck_report::{Baseline, CaseReport, Flag, Incomplete, Report, Verdict};
 use reshardcheck_runner::{Outcome, Reproduction, Runner};
 
 use super::conclusion::Conclusion;
 use super::rerun::{Audience, backend_flags, rerun_line};
 use super::setup::Setup;
-use crate::schedule::{Harvest, Recheck, Schedule};
+use crate::schedule::{Recheck, RunResults, Schedule};
 use crate::selection::{Chosen, Criteria, Selection};
 
 pub struct RunPlan {
@@ -71,8 +71,8 @@ impl RunPlan {
         conclusion
     }
 
-    fn conclude(&self, runner: &Runner, harvest: Harvest) -> Conclusion {
-        let Harvest { outcomes, stoppage } = harvest;
+    fn conclude(&self, runner: &Runner, results: RunResults) -> Conclusion {
+        let RunResults { outcomes, stoppage } = results;
         let entries = outcomes.iter().map(|outcome| outcome.report.clone());
         let mut report = Report::new(runner.identity(), self.selection.digest, entries.collect());
         report.description = runner.description();

@@ -1,7 +1,7 @@
 //! The command that runs a case again.
 
-use reshardcheck_runner::Reproduction;
 use reshardcheck_report::Flag;
+use reshardcheck_runner::Reproduction;
 
 use super::setup::{BackendChoice, Setup};
 

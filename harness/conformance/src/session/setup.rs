@@ -80,7 +80,9 @@ impl Setup {
 
     fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>, SetupError> {
         let argv = match &self.backend {
-            BackendChoice::Reference(backend) => return Ok(Box::new(in_process("reference", Arc::clone(backend)))),
+            BackendChoice::Reference(backend) => {
+                return Ok(Box::new(in_process("reference", Arc::clone(backend))));
+            }
             BackendChoice::Command(argv) => {
                 return Ok(Box::new(CommandDriver {
                     argv: argv.clone(),

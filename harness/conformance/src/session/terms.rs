@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use reshardcheck_compare::Conversion;
-use reshardcheck_models::Convention;
 use reshardcheck_formats::stage::{Staging, StagingError, write_model_files};
+use reshardcheck_models::Convention;
 use reshardcheck_report::RunOptions;
 use reshardcheck_runner::{Judge, Options, Readiness, TestCase, stage_job};
 use reshardcheck_support::text::quoted;

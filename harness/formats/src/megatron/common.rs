@@ -1,7 +1,7 @@
 //! What `torch_dist` keeps beside its DCP.
 
-use reshardcheck_models::{Convention};
-use reshardcheck_core::{Error};
+use reshardcheck_core::Error;
+use reshardcheck_models::Convention;
 use reshardcheck_support::text::quoted;
 use serde_json::Value;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_models::{Convention};
 use reshardcheck_core::{Detail, Refusal};
+use reshardcheck_models::Convention;
 use serde_json::{Map, Value};
 
 use super::args::args_of;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use reshardcheck_core::Dtype;
 use reshardcheck_models::{Arrangement, Convention, ModelError, spread_layers};
-use reshardcheck_core::{Dtype};
 use reshardcheck_support::text::quoted;
 
 use crate::opened::Opened;

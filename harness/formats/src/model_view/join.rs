@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_models::{Arrangement, Convention, AxisCut, KeyRules, ModelConfig, Module, Share, WholeTensor, tensor_parallel_cut};
 use reshardcheck_core::{Detail, Refusal};
+use reshardcheck_models::{
+    Arrangement, AxisCut, Convention, KeyRules, ModelConfig, Module, Share, WholeTensor,
+    tensor_parallel_cut,
+};
 use reshardcheck_support::text::quoted;
 
 use super::megatron_ranks::{evenly_cut, join_megatron};

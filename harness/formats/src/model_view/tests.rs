@@ -1,7 +1,7 @@
 //! The forms that no case is staged in, on checkpoints that are only records.
 
-use reshardcheck_models::{Arrangement, Convention, ModelConfig};
 use reshardcheck_core::{Chunk, Dtype, Lazy, LogicalTensor, Region, row_major_strides};
+use reshardcheck_models::{Arrangement, Convention, ModelConfig};
 use serde_json::json;
 
 use super::*;

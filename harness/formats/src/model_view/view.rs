@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_models::{Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention, padded_vocabulary};
 use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
+use reshardcheck_models::{
+    Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention,
+    padded_vocabulary,
+};
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
 use super::implied::megatron_pairs_rotary_rows;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use reshardcheck_case::{Fragment};
-use reshardcheck_core::{Piece};
+use reshardcheck_case::Fragment;
+use reshardcheck_core::Piece;
 
 use super::copies::{Replicas, copies_by_tensor};
 use super::error::Unfit;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use reshardcheck_case::{Fragment};
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, Region, element_count};
 
 /// The pieces of a tensor that stand for the same region: a replica group, or one alone.

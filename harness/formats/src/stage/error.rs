@@ -1,7 +1,7 @@
 //! Why a case is not staged.
 
-use reshardcheck_models::{Convention, ModelError};
 use reshardcheck_core::{Detail, Dtype, Refusal};
+use reshardcheck_models::{Convention, ModelError};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use reshardcheck_models::{Size, meta_params};
+use reshardcheck_models::Size;
+use reshardcheck_models::settings::meta_params;
 use reshardcheck_support::SystemError;
 
 use super::arranged::{ArrangedCase, ArrangedRank};

@@ -23,7 +23,7 @@ mod zero;
 use std::path::Path;
 
 use reshardcheck_case::{Case, Suite};
-use reshardcheck_core::{Detail};
+use reshardcheck_core::Detail;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::require_space;
 

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use reshardcheck_case::Fragment;
 use reshardcheck_core::tensor_file::{Entry, Header};
 use reshardcheck_core::{Detail, Error, Piece};
-use reshardcheck_case::{Fragment};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::is_plain_name;
 use reshardcheck_support::text::quoted;

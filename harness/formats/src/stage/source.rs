@@ -1,7 +1,7 @@
 //! The tensors that a format is to store: a case's own, or for a model those of its framework.
 
 use reshardcheck_case::{Case, Fragment};
-use reshardcheck_models::{Variant};
+use reshardcheck_models::Variant;
 
 use super::arranged::{ArrangedCase, RestatedFragments};
 use super::error::Unfit;

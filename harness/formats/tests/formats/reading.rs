@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use reshardcheck_models::{Convention};
 use reshardcheck_core::{Detail, Role};
+use reshardcheck_models::Convention;
 
 use crate::support::*;
 

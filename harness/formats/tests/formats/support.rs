@@ -3,8 +3,8 @@ use std::fs;
 use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 
-use reshardcheck_engine::Source;
 use reshardcheck_core::{Detail, Limits};
+use reshardcheck_engine::Source;
 use reshardcheck_formats::{OpenError, Opened, ReadOptions, Survey, survey};
 use serde_json::{Value, json};
 use tempfile::TempDir;

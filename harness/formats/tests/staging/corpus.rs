@@ -5,12 +5,12 @@ use std::fs;
 use std::path::Path;
 
 use rayon::prelude::*;
-use reshardcheck_core::{Detail};
-use reshardcheck_case::{Suite};
-use reshardcheck_generators::{Recipe, catalog};
+use reshardcheck_case::Suite;
+use reshardcheck_core::Detail;
 use reshardcheck_formats::OpenError;
 use reshardcheck_formats::stage::SourceFormat::{self, Dcp, DcpSafetensors, Fsdp, Hf, Zero};
 use reshardcheck_formats::stage::{NestError, Staging, StagingError, Unfit};
+use reshardcheck_generators::{Recipe, catalog};
 
 use crate::support::*;
 

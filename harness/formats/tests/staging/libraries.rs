@@ -5,10 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use reshardcheck_case::{Case, Fragment};
-use reshardcheck_models::{Convention, Variant};
 use reshardcheck_core::{Dtype, Role};
-use reshardcheck_generators::catalog;
 use reshardcheck_formats::stage::{SourceFormat, Staging};
+use reshardcheck_generators::catalog;
+use reshardcheck_models::{Convention, Variant};
 use serde_json::json;
 
 use crate::support::*;

@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use reshardcheck_engine::Source;
 use reshardcheck_case::{Case, StageAction};
-use reshardcheck_core::{Limits};
-use reshardcheck_generators::Recipe;
+use reshardcheck_core::Limits;
+use reshardcheck_engine::Source;
 use reshardcheck_formats::stage::{SourceFormat, Staging, StagingError};
 use reshardcheck_formats::{OpenError, ReadOptions, survey};
+use reshardcheck_generators::Recipe;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use reshardcheck_compare::CheckpointReader;
-use reshardcheck_engine::{Progress, Source};
 use reshardcheck_core::{Checkpoint, Error};
+use reshardcheck_engine::{Progress, Source};
 use reshardcheck_formats::PartKind;
 
 use super::finding::CheckFinding;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reshardcheck_models::{Arrangement, Convention, Variant, ModelConfig, Size, arrange};
+use reshardcheck_models::{Arrangement, Convention, ModelConfig, Size, Variant, arrange};
 
 use super::table::WeightTable;
 

@@ -22,8 +22,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use reshardcheck_engine::Progress;
 use reshardcheck_core::{Detail, Limits, Refusal};
+use reshardcheck_engine::Progress;
 use reshardcheck_formats::{OpenError, Part, PartKind, survey};
 use reshardcheck_support::SystemError;
 

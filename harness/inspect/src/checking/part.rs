@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use reshardcheck_engine::{Progress, Source};
 use reshardcheck_core::{Checkpoint, Error, Limits, Refusal};
+use reshardcheck_engine::{Progress, Source};
 use reshardcheck_formats::{OpenError, Opened, Part, PartKind, ReadOptions, survey};
 use reshardcheck_support::files::folder_of;
 

@@ -1,9 +1,9 @@
 //! What the names and shapes of a model's tensors show, without a byte of them being read.
 
 use regex_lite::Regex;
-use reshardcheck_models::{Convention, ModelConfig, ModelError};
 use reshardcheck_formats::model_view::{ModelView, UnaccountedReason};
 use reshardcheck_formats::{Opened, Part, StoredFormat};
+use reshardcheck_models::{Convention, ModelConfig, ModelError};
 use reshardcheck_support::text::counted;
 use serde_json::{Map, Value};
 

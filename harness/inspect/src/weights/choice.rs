@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use globset::GlobSet;
 use reshardcheck_compare::Rename;
 use reshardcheck_core::{Checkpoint, Checksum, Limits};
-use reshardcheck_models::{Convention};
+use reshardcheck_models::Convention;
 
 use super::error::WeightsError;
 

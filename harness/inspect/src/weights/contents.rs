@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_models::{Convention, ModelConfig};
 use reshardcheck_formats::model_view::ModelView;
 use reshardcheck_formats::{Opened, Part};
+use reshardcheck_models::{Convention, ModelConfig};
 use serde::{Deserialize, Serialize};
 
 use super::choice::NameChoice;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use reshardcheck_case::to_compact_json;
 use reshardcheck_core::{Digest, Dtype};
-use reshardcheck_case::{to_compact_json};
 use reshardcheck_support::files::read_text;
 use serde::{Deserialize, Serialize};
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use reshardcheck_core::{Error, Refusal};
-use reshardcheck_models::ModelError;
 use reshardcheck_formats::OpenError;
 use reshardcheck_formats::model_view::ViewError;
+use reshardcheck_models::ModelError;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use reshardcheck_case::{CASE_FILE, JOB_FILE};
-use reshardcheck_core::{Limits};
+use reshardcheck_core::Limits;
 use reshardcheck_formats::{self as formats, Part};
 use reshardcheck_support::files::{folder_of, read_text};
 use serde::Deserialize;

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use reshardcheck_engine::Source;
 use reshardcheck_core::{Checkpoint, Error};
-use reshardcheck_models::ModelConfig;
+use reshardcheck_engine::Source;
 use reshardcheck_formats::model_view::{ModelView, implied_config};
 use reshardcheck_formats::{Opened, ReadOptions};
+use reshardcheck_models::ModelConfig;
 use reshardcheck_support::text::quoted;
 
 use super::choice::Reading;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use reshardcheck_python::adapters;
 use reshardcheck_conformance::session::{BackendChoice, Setup};
+use reshardcheck_python::adapters;
 
 use super::formats::FormatFlags;
 

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::HumanBytes;
+use reshardcheck_inspect::checking::{
+    CheckFinding, CheckReport, CheckedPart, FolderCheck, Severity,
+};
 use reshardcheck_support::text::{counted, one_line};
-use reshardcheck_inspect::checking::{CheckFinding, CheckReport, CheckedPart, FolderCheck, Severity};
 
 use super::console::{self, BAD, GOOD, NOTICE};
 use super::{LimitFlags, Status};

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
+use reshardcheck_inspect::weights::Meter;
+use reshardcheck_support::text::{one_line, printable};
 
 pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -37,7 +39,7 @@ pub(super) fn print_notice(kind: &str, text: &str) {
     writeln!(
         anstream::stderr(),
         "{NOTICE}{kind}:{NOTICE:#} {}",
-        reshardcheck_support::text::printable(text)
+        printable(text)
     )
     .ok();
 }
@@ -73,4 +75,23 @@ pub(super) fn byte_bar(total: u64) -> ProgressBar {
         total,
         "{bar:32} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}",
     )
+}
+
+/// Shows the stages of a long read on a progress bar.
+pub(super) struct StageBar(ProgressBar);
+
+pub(super) fn stage_bar() -> StageBar {
+    StageBar(byte_bar(0))
+}
+
+impl Meter for StageBar {
+    fn begin(&self, stage: &str, bytes: u64) {
+        self.0.reset();
+        self.0.set_length(bytes);
+        self.0.set_message(one_line(stage));
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
 }

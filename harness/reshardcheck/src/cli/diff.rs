@@ -44,7 +44,7 @@ impl Diff {
             allows_cast: self.allow_cast,
             wants_digests: self.json,
         };
-        let report = request.run(&console::byte_bar(0)).map_err(to_failure)?;
+        let report = request.run(&console::stage_bar()).map_err(to_failure)?;
         print_notes(&self.a, &report.a);
         print_notes(&self.b, &report.b);
         if self.json {

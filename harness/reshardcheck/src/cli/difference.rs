@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use reshardcheck_support::text::{counted, one_line, shortened};
 use reshardcheck_inspect::weights::{DiffReport, DiffSide};
+use reshardcheck_support::text::{counted, one_line, shortened};
 
 use super::console::{BAD, GOOD, NOTICE};
 use super::weight_flags::some_names;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_inspect::weights::{CheckpointDigests, Weights};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::weight_flags::{WeightFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console};
@@ -32,7 +32,7 @@ impl DigestCommand {
         let reading = self.weights.reading(self.limits.limits())?;
         let weights = Weights::open(&self.checkpoint, &reading).map_err(to_failure)?;
         print_notes(&self.checkpoint, &weights.contents);
-        let digests = CheckpointDigests::of(&weights, &console::byte_bar(0)).map_err(to_failure)?;
+        let digests = CheckpointDigests::of(&weights, &console::stage_bar()).map_err(to_failure)?;
         if self.json {
             console::print_json(&digests);
         } else {

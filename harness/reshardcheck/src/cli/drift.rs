@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_conformance::generation::{Generated, drift};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::Status;
 use super::console::{BAD, GOOD};

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use reshardcheck_support::text::{counted, one_line};
-use reshardcheck_conformance::authoring::{fill, validate};
 use reshardcheck_case::manifest_folder;
+use reshardcheck_conformance::authoring::{fill, validate};
+use reshardcheck_support::text::{counted, one_line};
 
 use super::console::GOOD;
 use super::validate::print_warnings;

@@ -4,10 +4,10 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use reshardcheck_compare::{Cast, Conversion, Rename};
-use reshardcheck_models::Convention;
-use reshardcheck_formats::stage::{SourceFormat, Staging};
-use strum::VariantArray;
 use reshardcheck_conformance::session::{OutputFormat, Terms};
+use reshardcheck_formats::stage::{SourceFormat, Staging};
+use reshardcheck_models::Convention;
+use strum::VariantArray;
 
 #[derive(Args)]
 #[command(next_help_heading = "Converters")]

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use globset::GlobMatcher;
-use reshardcheck_generators::{CheckpointCase, CutAxis, Spelling, Wishes};
-use reshardcheck_support::files::resolve;
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_conformance::generation::{publish_folder, require_free_folder};
 use reshardcheck_conformance::validation::folder_name;
+use reshardcheck_generators::{CaseRequest, CheckpointCase, CutAxis, Spelling};
 use reshardcheck_inspect::weights::Weights;
+use reshardcheck_support::files::resolve;
+use reshardcheck_support::text::{counted, one_line};
 
 use super::selection::glob;
 use super::weight_flags::{NameFlags, print_notes, to_failure};
@@ -66,7 +66,7 @@ impl CheckpointFlags {
         let reading = self.names.reading(self.limits.limits())?;
         let weights = Weights::open(from, &reading).map_err(to_failure)?;
         print_notes(from, &weights.contents);
-        weights.check(&console::byte_bar(0)).map_err(to_failure)?;
+        weights.check(&console::stage_bar()).map_err(to_failure)?;
         let checkpoint = weights.source.checkpoint();
         for CutFlag { names, .. } in &self.cut {
             if !checkpoint
@@ -80,7 +80,7 @@ impl CheckpointFlags {
                 );
             }
         }
-        let wishes = Wishes {
+        let request = CaseRequest {
             id: &folder_name(&resolve(folder)),
             source: source.as_ref(),
             target: target.as_ref(),
@@ -88,7 +88,7 @@ impl CheckpointFlags {
             is_synthetic: self.synthetic,
             is_shrunk: self.shrink,
         };
-        let case = CheckpointCase::new(checkpoint, &wishes)?;
+        let case = CheckpointCase::new(checkpoint, &request)?;
         publish_folder(folder, |staging| case.write(staging))?;
         say!(
             "Wrote a case of {} in {}",

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_core::Dtype;
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_conformance::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
 use reshardcheck_conformance::session::interrupt;
+use reshardcheck_core::Dtype;
+use reshardcheck_support::text::{counted, one_line};
 
 use super::backend::BackendFlags;
 use super::console::{GOOD, case_bar};

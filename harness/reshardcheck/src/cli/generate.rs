@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use reshardcheck_conformance::generation::{
+    Generated, Update, publish_folder, require_free_folder,
+};
+use reshardcheck_conformance::validation::folder_name;
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
-use reshardcheck_conformance::generation::{Generated, Update, publish_folder, require_free_folder};
-use reshardcheck_conformance::validation::folder_name;
 
 use super::from_model::CheckpointFlags;
 use super::{Status, drift, generate_config};

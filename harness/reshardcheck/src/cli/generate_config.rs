@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use reshardcheck_models::{Arrangement, ModelConfig};
 use reshardcheck_generators::Recipe;
 use reshardcheck_generators::models::ModelConversion;
+use reshardcheck_models::{Arrangement, ModelConfig};
 
 /// A side that is not given is `hf`, whole.
 pub(crate) fn recipe(

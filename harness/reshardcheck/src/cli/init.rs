@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use reshardcheck_conformance::session::shell_word;
 use reshardcheck_python::{BACKEND_STARTER, PYTEST_STARTER};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, write_atomically};
 use reshardcheck_support::text::one_line;
-use reshardcheck_conformance::session::shell_word;
 
 use super::Status;
 

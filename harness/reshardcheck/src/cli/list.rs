@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
+use reshardcheck_conformance::selection::Chosen;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
-use reshardcheck_conformance::selection::Chosen;
 
 use super::formats::FormatFlags;
 use super::selection::{SelectionFlags, fail_if_any, select};

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_inspect::weights::Weights;
+use reshardcheck_support::text::{counted, one_line};
 
 use super::weight_flags::{WeightFlags, print_notes, some_names, to_failure};
 use super::{LimitFlags, Status, console};
@@ -53,7 +53,7 @@ impl Reshard {
             );
             return Ok(Status::Finding);
         }
-        let export = weights.export(&self.output, !self.no_verify, &console::byte_bar(0));
+        let export = weights.export(&self.output, !self.no_verify, &console::stage_bar());
         let export = export.map_err(to_failure)?;
         if let Some(stale) = export.stale.first() {
             warn!(

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use globset::{Glob, GlobBuilder};
 use reshardcheck_case::Suite;
-use reshardcheck_report::BrokenCase;
 use reshardcheck_conformance::selection::{Criteria, FeatureFilter, RunShare, Selection};
 use reshardcheck_conformance::session::Terms;
+use reshardcheck_report::BrokenCase;
 
 use super::LimitFlags;
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use rayon::prelude::*;
+use reshardcheck_conformance::authoring::{Validated, validate};
+use reshardcheck_conformance::validation::discover;
 use reshardcheck_core::Error;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
-use reshardcheck_conformance::authoring::{Validated, validate};
-use reshardcheck_conformance::validation::discover;
 
 use super::console::{self, BAD, GOOD};
 use super::{LimitFlags, Status};

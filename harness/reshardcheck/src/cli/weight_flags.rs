@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use globset::{Glob, GlobSet};
-use indicatif::ProgressBar;
 use reshardcheck_compare::Rename;
-use reshardcheck_models::{Convention};
 use reshardcheck_core::{Error, Limits};
-use reshardcheck_support::text::{one_line, printable, quoted};
+use reshardcheck_inspect::weights::{AsModel, Contents, NameChoice, Reading, WeightsError};
+use reshardcheck_models::Convention;
+use reshardcheck_support::text::{printable, quoted};
 use strum::VariantArray;
-use reshardcheck_inspect::weights::{AsModel, Contents, Meter, NameChoice, Reading, WeightsError};
 
 use super::console;
 
@@ -88,18 +87,6 @@ impl WeightFlags {
             model: self.model.then_some(model),
             ..self.names.reading(limits)?
         })
-    }
-}
-
-impl Meter for ProgressBar {
-    fn begin(&self, stage: &str, bytes: u64) {
-        self.reset();
-        self.set_length(bytes);
-        self.set_message(one_line(stage));
-    }
-
-    fn advance(&self, bytes: u64) {
-        self.inc(bytes);
     }
 }
 

@@ -1,12 +1,12 @@
 //! Commands and workers, well behaved and not.
 
-use crate::{BINARY, Desk, eventually};
+use crate::{BINARY, TestFolder, eventually};
 
 /// A damaged case and, after it, its control and another valid case.
 const THREE: &str = "--filter bad-gap-last-even --filter chunk-even-merge --filter scalar --jobs 1";
 
 /// A worker that does `each` for every request, with `$id`, `$source` and `$output` set.
-pub(crate) fn worker(desk: &Desk, each: &str) {
+pub(crate) fn worker(work: &TestFolder, each: &str) {
     let script = format!(
         r#"echo '{{"protocol": 1, "name": "shell", "version": "1", "later": true}}'
 field() {{ printf %s "$line" | sed "s/.*\"$1\":\"\{{0,1\}}\([^\",]*\).*/\1/"; }}
@@ -15,28 +15,28 @@ work() {{ if "$RESHARDCHECK" reshard "$source" "$output" >&2; then reply done; e
 while read -r line; do id=$(field id); source=$(field source); output=$(field output); {each}
 done"#
     );
-    desk.write("worker.sh", script);
+    work.write("worker.sh", script);
 }
 
-fn is_running(desk: &Desk, pid_file: &str) -> bool {
+fn is_running(work: &TestFolder, pid_file: &str) -> bool {
     // A zombie has ended; it only waits for a parent to notice.
-    let state = desk.sh(&format!("ps -o stat= -p $(cat {pid_file})")).stdout;
+    let state = work.sh(&format!("ps -o stat= -p $(cat {pid_file})")).stdout;
     !state.trim().is_empty() && !state.contains('Z')
 }
 
 #[test]
 fn the_reference_passes_as_a_command() {
-    let desk = Desk::new();
-    desk.sh("rc run --suite exact,refuse,manifest --quick -- \"$RESHARDCHECK\" reshard {source} {output}")
+    let work = TestFolder::new();
+    work.sh("rc run --suite exact,refuse,manifest --quick -- \"$RESHARDCHECK\" reshard {source} {output}")
         .exits(0)
         .prints(" 0 failed, 0 unsupported");
-    assert!(desk.names("tmp").is_empty());
+    assert!(work.names("tmp").is_empty());
 }
 
 #[test]
 fn true_and_false_pass_nothing() {
     for program in ["true", "false"] {
-        Desk::new()
+        TestFolder::new()
             .sh(&format!(
                 "rc run --quick -- {program} {{source}} {{output}}"
             ))
@@ -47,7 +47,7 @@ fn true_and_false_pass_nothing() {
 
 #[test]
 fn exit_statuses_become_verdicts() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     for (script, damaged, valid) in [
         ("exit 0", "accepted", "wrong"),
         ("exit 1", "inconclusive", "refused"),
@@ -58,16 +58,16 @@ fn exit_statuses_become_verdicts() {
         ("kill -SEGV $$", "crashed", "crashed"),
     ] {
         assert_eq!(
-            desk.verdicts(&format!("{THREE} -- sh -c '{script}'")),
+            work.verdicts(&format!("{THREE} -- sh -c '{script}'")),
             [damaged, valid, valid],
             "{script}"
         );
     }
-    desk.sh(&format!("rc run {THREE} -- sh -c 'exit 77'"))
+    work.sh(&format!("rc run {THREE} -- sh -c 'exit 77'"))
         .exits(2)
         .complains("every case is unsupported");
     assert_eq!(
-        desk.verdicts("--filter bad-gap-last-even -- false"),
+        work.verdicts("--filter bad-gap-last-even -- false"),
         ["inconclusive"],
         "the control runs though it is not selected"
     );
@@ -75,28 +75,28 @@ fn exit_statuses_become_verdicts() {
 
 #[test]
 fn a_command_that_hangs_or_floods_times_out_and_leaves_no_process() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     for script in [
         "trap \"\" TERM; sleep 600 & echo $! > pid; wait",
         "echo $$ > pid; yes >&2 & yes",
     ] {
         assert_eq!(
-            desk.verdicts(&format!("--filter scalar --timeout 1 -- sh -c '{script}'")),
+            work.verdicts(&format!("--filter scalar --timeout 1 -- sh -c '{script}'")),
             ["timeout"]
         );
-        eventually(|| !is_running(&desk, "pid"));
+        eventually(|| !is_running(&work, "pid"));
     }
     assert_eq!(
-        desk.verdicts("--filter scalar -- sh -c 'sleep 600 & echo $! > pid; exit 1'"),
+        work.verdicts("--filter scalar -- sh -c 'sleep 600 & echo $! > pid; exit 1'"),
         ["refused"]
     );
-    eventually(|| !is_running(&desk, "pid"));
+    eventually(|| !is_running(&work, "pid"));
 }
 
 #[test]
 fn ctrl_c_ends_the_backend_and_removes_the_scratch() {
-    let desk = Desk::new();
-    let mut run = desk
+    let work = TestFolder::new();
+    let mut run = work
         .command(BINARY)
         .args([
             "run",
@@ -112,11 +112,11 @@ fn ctrl_c_ends_the_backend_and_removes_the_scratch() {
         ])
         .spawn()
         .unwrap();
-    eventually(|| desk.path("pid").exists());
-    desk.sh(&format!("kill -INT {}", run.id())).exits(0);
+    eventually(|| work.path("pid").exists());
+    work.sh(&format!("kill -INT {}", run.id())).exits(0);
     assert_eq!(run.wait().unwrap().code(), Some(130));
-    eventually(|| !is_running(&desk, "pid"));
-    assert!(desk.names("tmp").is_empty() && !desk.path("r.json").exists());
+    eventually(|| !is_running(&work, "pid"));
+    assert!(work.names("tmp").is_empty() && !work.path("r.json").exists());
 }
 
 #[test]
@@ -134,14 +134,14 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
         ("sleep 600", "timeout"),
         ("reply done", "wrong"),
     ] {
-        let desk = Desk::new();
+        let work = TestFolder::new();
         worker(
-            &desk,
+            &work,
             &format!("if [ -e marker ]; then work; else touch marker; {once}; fi"),
         );
         let timeout = if verdict == "timeout" { 3 } else { 60 };
         assert_eq!(
-            desk.verdicts(&format!(
+            work.verdicts(&format!(
                 "{THREE} --timeout {timeout} --worker -- sh worker.sh"
             )),
             ["inconclusive", verdict, "pass"],
@@ -152,61 +152,61 @@ fn a_worker_is_restarted_after_each_misbehaviour_and_the_run_goes_on() {
 
 #[test]
 fn a_worker_that_replies_error_is_not_started_again() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     worker(
-        &desk,
+        &work,
         "echo $$ > last; [ -e first ] || cp last first; reply error",
     );
     assert_eq!(
-        desk.verdicts(&format!("{THREE} --worker -- sh worker.sh")),
+        work.verdicts(&format!("{THREE} --worker -- sh worker.sh")),
         ["crashed"; 3]
     );
-    assert_eq!(desk.read("first"), desk.read("last"));
+    assert_eq!(work.read("first"), work.read("last"));
 }
 
 #[test]
 fn a_code_counts_in_the_manifest_suite_only() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let run = "--suite all --filter bad-extra-shard --filter bad-gap-last-even --filter bad-role-invalid --worker -- sh worker.sh";
-    worker(&desk, r#"work ', "code": "DCI_SOURCE_BOUNDARY_VIOLATION"'"#);
-    assert_eq!(desk.verdicts(run), ["pass", "pass", "refused"]);
+    worker(&work, r#"work ', "code": "DCI_SOURCE_BOUNDARY_VIOLATION"'"#);
+    assert_eq!(work.verdicts(run), ["pass", "pass", "refused"]);
     assert_eq!(
-        desk.json("report.json")["backend"],
+        work.json("report.json")["backend"],
         serde_json::json!({"name": "shell", "version": "1"})
     );
 }
 
 #[test]
 fn a_backend_that_will_not_start_gets_one_message() {
-    let desk = Desk::new();
-    desk.sh("rc run -- ./absent {source} {output}")
+    let work = TestFolder::new();
+    work.sh("rc run -- ./absent {source} {output}")
         .exits(2)
         .complains("cannot run \"./absent\"");
-    desk.sh("rc run --quick --worker -- sh -c 'echo no module named x >&2'")
+    work.sh("rc run --quick --worker -- sh -c 'echo no module named x >&2'")
         .exits(2)
         .complains("no module named x");
-    desk.sh("rc run --quick --worker -- echo banner")
+    work.sh("rc run --quick --worker -- echo banner")
         .exits(2)
         .complains("\"banner\"");
-    desk.sh("rc run --quick --startup-timeout 0.2 --worker -- sleep 600")
+    work.sh("rc run --quick --startup-timeout 0.2 --worker -- sleep 600")
         .exits(2)
         .complains("--startup-timeout");
-    desk.sh("rc run --quick --python absent.py")
+    work.sh("rc run --quick --python absent.py")
         .exits(2)
         .complains("init python");
-    desk.sh("rc init python && rc run --quick --python backend.py --interpreter ./absent")
+    work.sh("rc init python && rc run --quick --python backend.py --interpreter ./absent")
         .exits(2)
         .complains("--interpreter");
-    desk.sh("rc init python")
+    work.sh("rc init python")
         .exits(2)
         .complains("already exists");
 }
 
 #[test]
 fn trace_shows_the_wire() {
-    let desk = Desk::new();
-    worker(&desk, "work");
-    desk.sh("rc run --filter scalar --trace --worker -- sh worker.sh")
+    let work = TestFolder::new();
+    worker(&work, "work");
+    work.sh("rc run --filter scalar --trace --worker -- sh worker.sh")
         .exits(0)
         .complains("runner: {\"id\":1")
         .complains("worker: {\"id\": 1, \"status\": \"done\"}");

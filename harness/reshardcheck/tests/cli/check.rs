@@ -6,10 +6,10 @@ use reshardcheck_core::Digest;
 use serde_json::json;
 
 use self::export::{Export, Filled};
-use super::{Desk, repository};
+use super::{TestFolder, repository};
 
-fn kinds(desk: &Desk, path: &str) -> Vec<String> {
-    let report = desk.sh(&format!("rc check {path} --json")).json();
+fn kinds(work: &TestFolder, path: &str) -> Vec<String> {
+    let report = work.sh(&format!("rc check {path} --json")).json();
     let findings = report["findings"].as_array().unwrap().iter();
     findings
         .map(|it| it["kind"].as_str().unwrap().to_owned())
@@ -20,9 +20,9 @@ fn kinds(desk: &Desk, path: &str) -> Vec<String> {
 fn assert_finds(expected: &[&str], change: impl FnOnce(&mut Export)) {
     let mut export = Export::llama();
     change(&mut export);
-    let desk = Desk::new();
-    export.save(&desk, "m");
-    assert_eq!(kinds(&desk, "m"), expected);
+    let work = TestFolder::new();
+    export.save(&work, "m");
+    assert_eq!(kinds(&work, "m"), expected);
 }
 
 #[test]
@@ -124,16 +124,16 @@ fn an_unknown_architecture_gets_warnings() {
 
 #[test]
 fn a_warning_fails_only_a_strict_check_and_names_its_tensors() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut export = Export::llama();
     export.tensor("model.layers.1.mlp.up_proj.weight").value = f32::NAN;
     export.tensor("model.layers.2.mlp.up_proj.weight").value = 0.0;
-    export.save_sharded(&desk);
-    desk.sh("rc check m")
+    export.save_sharded(&work);
+    work.sh("rc check m")
         .exits(0)
         .prints("96 NaN values in 1 tensor")
         .prints("0 errors and 2 warnings");
-    let report = desk.sh("rc check m --strict --json").exits(1).json();
+    let report = work.sh("rc check m --strict --json").exits(1).json();
     assert_eq!(report["sound"], false);
     assert_eq!(report["unread"], json!([]));
     assert_eq!(report["parts"][0]["architecture"], "llama");
@@ -151,11 +151,11 @@ fn a_warning_fails_only_a_strict_check_and_names_its_tensors() {
 
 #[test]
 fn a_damaged_shard_hides_nothing_in_the_others() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut export = Export::llama();
     export.tensor("lm_head.weight").value = f32::INFINITY;
-    export.save_sharded(&desk);
-    desk.sh("truncate -s -4 m/model-00002* m/config.json && rm m/model-00003*")
+    export.save_sharded(&work);
+    work.sh("truncate -s -4 m/model-00002* m/config.json && rm m/model-00003*")
         .exits(0);
     let expected = [
         "missing_shard",
@@ -163,65 +163,65 @@ fn a_damaged_shard_hides_nothing_in_the_others() {
         "json_malformed",
         "not_finite",
     ];
-    assert_eq!(kinds(&desk, "m"), expected);
+    assert_eq!(kinds(&work, "m"), expected);
     assert_eq!(
-        kinds(&desk, "m/model-00001-of-00003.safetensors"),
+        kinds(&work, "m/model-00001-of-00003.safetensors"),
         ["not_finite"]
     );
 }
 
 #[test]
 fn only_the_model_is_held_to_the_config_and_a_trainer_may_wrap_it() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut export = Export::llama();
-    export.save(&desk, "m");
-    desk.write(
+    export.save(&work, "m");
+    work.write(
         "m/model-draft.safetensors",
         export.bytes_of(|name| name.contains("layers.2.")),
     );
-    assert_eq!(kinds(&desk, "m"), [""; 0]);
+    assert_eq!(kinds(&work, "m"), [""; 0]);
 
     export.rename(|name| format!("module.{name}").replace(".1.", ".1._checkpoint_wrapped_module."));
-    desk.write("t/config.json", export.config.to_string());
-    desk.write("t/state.safetensors", export.bytes_of(|_| true));
-    assert_eq!(kinds(&desk, "t"), [""; 0]);
-    desk.write(
+    work.write("t/config.json", export.config.to_string());
+    work.write("t/state.safetensors", export.bytes_of(|_| true));
+    assert_eq!(kinds(&work, "t"), [""; 0]);
+    work.write(
         "t/state.safetensors",
         export.bytes_of(|name| !name.contains("lm_head")),
     );
-    assert_eq!(kinds(&desk, "t"), ["missing_tensors"]);
+    assert_eq!(kinds(&work, "t"), ["missing_tensors"]);
 }
 
 #[test]
 fn a_file_of_zeros_is_named() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut export = Export::llama();
     for (name, tensor) in &mut export.tensors {
         if name.contains("layers.1.") {
             tensor.value = 0.0;
         }
     }
-    export.save_sharded(&desk);
-    assert_eq!(kinds(&desk, "m"), ["zero_file"]);
-    desk.sh("rc check m")
+    export.save_sharded(&work);
+    assert_eq!(kinds(&work, "m"), ["zero_file"]);
+    work.sh("rc check m")
         .prints("model-00002-of-00003.safetensors");
 }
 
 #[test]
 fn a_config_is_read_as_python_and_editors_write_it() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut export = Export::llama();
     export.config["vocab_size"] = json!(8);
-    export.save(&desk, "m");
-    let config = desk
+    export.save(&work, "m");
+    let config = work
         .read("m/config.json")
         .replacen('{', "{\r\n\"limit\": [0, Infinity],", 1);
-    desk.write("m/config.json", format!("\u{feff}{config}"));
-    assert_eq!(kinds(&desk, "m"), ["shape_mismatch"]);
+    work.write("m/config.json", format!("\u{feff}{config}"));
+    assert_eq!(kinds(&work, "m"), ["shape_mismatch"]);
 
     export.config["hidden_size"] = json!("eight");
-    export.save(&desk, "m");
-    desk.sh("rc check m")
+    export.save(&work, "m");
+    work.sh("rc check m")
         .exits(0)
         .prints("not held to config.json")
         .prints("hidden_size");
@@ -229,36 +229,36 @@ fn a_config_is_read_as_python_and_editors_write_it() {
 
 #[test]
 fn every_step_and_every_part_of_a_run_is_checked() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let state = repository("harness/formats/tests/fixtures/torch-views/checkpoint/state.ckpt");
     for step in ["run/checkpoint-1", "run/checkpoint-2"] {
-        Export::llama().save(&desk, step);
-        desk.write(
+        Export::llama().save(&work, step);
+        work.write(
             &format!("{step}/optimizer.pt"),
             std::fs::read(&state).unwrap(),
         );
     }
-    desk.sh("rc check run").exits(0).prints("in 4 parts");
-    desk.sh("truncate -s 900 run/checkpoint-1/optimizer.pt; rm run/checkpoint-2/model.safetensors")
+    work.sh("rc check run").exits(0).prints("in 4 parts");
+    work.sh("truncate -s 900 run/checkpoint-1/optimizer.pt; rm run/checkpoint-2/model.safetensors")
         .exits(0);
-    desk.sh("rc check run")
+    work.sh("rc check run")
         .exits(1)
         .prints("checkpoint-1/optimizer.pt")
         .prints("checkpoint-2");
-    desk.sh("rc check run/checkpoint-2")
+    work.sh("rc check run/checkpoint-2")
         .exits(1)
         .prints("no weights");
-    desk.sh("rc check run/checkpoint-2/optimizer.pt").exits(0);
-    desk.sh("rm run/checkpoint-2/optimizer.pt; rc check run/checkpoint-2")
+    work.sh("rc check run/checkpoint-2/optimizer.pt").exits(0);
+    work.sh("rm run/checkpoint-2/optimizer.pt; rc check run/checkpoint-2")
         .exits(1)
         .prints("no weights");
-    desk.sh("touch run/checkpoint-2/model.onnx; rc check run/checkpoint-2")
+    work.sh("touch run/checkpoint-2/model.onnx; rc check run/checkpoint-2")
         .exits(2);
 }
 
 #[test]
 fn a_blob_of_the_hub_cache_is_held_to_its_name() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let weights = Export::llama().bytes_of(|_| true);
     let large = format!(
         "models--a--b/blobs/{}",
@@ -266,19 +266,19 @@ fn a_blob_of_the_hub_cache_is_held_to_its_name() {
     );
     // What `git hash-object` gives for these bytes.
     let small = "models--a--b/blobs/0967ef424bce6791893e9a57bb952f80fd536e93";
-    desk.write(&large, weights);
-    desk.write(small, "{}\n");
-    desk.write("models--a--b/refs/main", "c0ffee");
+    work.write(&large, weights);
+    work.write(small, "{}\n");
+    work.write("models--a--b/refs/main", "c0ffee");
     let snapshot = "models--a--b/snapshots/c0ffee";
-    desk.sh(&format!(
+    work.sh(&format!(
         "mkdir -p {snapshot} && cd {snapshot} && ln -s ../../../{large} model.safetensors \
          && ln -s ../../../{small} config.json"
     ))
     .exits(0);
-    desk.sh("rc check models--a--b --strict").exits(0);
-    desk.flip(&large, 4);
-    desk.write(small, "{ }");
-    desk.sh("rc check models--a--b")
+    work.sh("rc check models--a--b --strict").exits(0);
+    work.flip(&large, 4);
+    work.write(small, "{ }");
+    work.sh("rc check models--a--b")
         .exits(1)
         .prints("SHA-256")
         .prints("Git SHA-1");
@@ -287,12 +287,12 @@ fn a_blob_of_the_hub_cache_is_held_to_its_name() {
 #[test]
 #[ignore = "needs huggingface_hub and the network"]
 fn a_public_model_is_sound() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let download = "import huggingface_hub as hub; \
         hub.snapshot_download('timm/resnet18.a1_in1k', cache_dir='hub', allow_patterns=['*.json', '*.safetensors'])";
-    desk.sh(&format!("\"$RESHARDCHECK_PYTHON\" -c \"{download}\""))
+    work.sh(&format!("\"$RESHARDCHECK_PYTHON\" -c \"{download}\""))
         .exits(0);
-    let report = desk
+    let report = work
         .sh("rc check hub/models--timm--resnet18.a1_in1k --strict --json")
         .exits(0)
         .json();

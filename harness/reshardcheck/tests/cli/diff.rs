@@ -4,7 +4,7 @@ use reshardcheck_core::Dtype;
 use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
 
-use crate::Desk;
+use crate::TestFolder;
 
 /// Distinct values whose rounding to bfloat16 drops bits on both sides of a tie.
 fn weights(seed: u32) -> Vec<f32> {
@@ -13,7 +13,7 @@ fn weights(seed: u32) -> Vec<f32> {
 }
 
 /// Writes 8 x 8 matrices in float32 or bfloat16.
-fn save(desk: &Desk, file: &str, dtype: Dtype, tensors: &[(&str, Vec<f32>)]) {
+fn save(work: &TestFolder, file: &str, dtype: Dtype, tensors: &[(&str, Vec<f32>)]) {
     let planned = tensors.iter().map(|(name, _)| (*name, dtype, &[8, 8][..]));
     let (header, mut bytes) = Header::plan(planned).unwrap();
     for name in header.entries.keys() {
@@ -25,12 +25,12 @@ fn save(desk: &Desk, file: &str, dtype: Dtype, tensors: &[(&str, Vec<f32>)]) {
             }
         }
     }
-    desk.write(file, bytes);
+    work.write(file, bytes);
 }
 
-fn two_tensors(desk: &Desk, file: &str, dtype: Dtype, names: [&str; 2]) {
+fn two_tensors(work: &TestFolder, file: &str, dtype: Dtype, names: [&str; 2]) {
     save(
-        desk,
+        work,
         file,
         dtype,
         &[(names[0], weights(0)), (names[1], weights(1))],
@@ -39,26 +39,26 @@ fn two_tensors(desk: &Desk, file: &str, dtype: Dtype, names: [&str; 2]) {
 
 #[test]
 fn a_cast_is_named_then_allowed_and_hides_no_fault() {
-    let desk = Desk::new();
-    two_tensors(&desk, "wide.safetensors", Dtype::Float32, ["u", "v"]);
-    two_tensors(&desk, "narrow.safetensors", Dtype::Bfloat16, ["u", "v"]);
-    desk.sh("rc diff wide.safetensors narrow.safetensors")
+    let work = TestFolder::new();
+    two_tensors(&work, "wide.safetensors", Dtype::Float32, ["u", "v"]);
+    two_tensors(&work, "narrow.safetensors", Dtype::Bfloat16, ["u", "v"]);
+    work.sh("rc diff wide.safetensors narrow.safetensors")
         .exits(1)
         .prints("--allow-cast would find 2 more tensors equal");
-    desk.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
+    work.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
         .exits(0);
-    desk.sh("rc diff narrow.safetensors wide.safetensors --allow-cast")
+    work.sh("rc diff narrow.safetensors wide.safetensors --allow-cast")
         .exits(0);
 
     let mut swapped = weights(1);
     swapped.rotate_left(32);
     save(
-        &desk,
+        &work,
         "wrong.safetensors",
         Dtype::Bfloat16,
         &[("u", weights(0)), ("v", swapped)],
     );
-    let found = desk
+    let found = work
         .sh("rc diff wide.safetensors wrong.safetensors --allow-cast --json")
         .exits(1)
         .json();
@@ -70,56 +70,56 @@ fn a_cast_is_named_then_allowed_and_hides_no_fault() {
             .unwrap()
             .starts_with("rows 0..4 hold rows 4..8")
     );
-    let saved = desk.sh("rc digest wrong.safetensors --json").json();
+    let saved = work.sh("rc digest wrong.safetensors --json").json();
     assert_eq!(difference["b"], saved["tensors"]["v"]);
 }
 
 #[test]
 fn the_hinted_rename_is_one_that_works() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     two_tensors(
-        &desk,
+        &work,
         "a.safetensors",
         Dtype::Float32,
         ["it's.h.0.w", "it's.h.1.w"],
     );
-    two_tensors(&desk, "b.safetensors", Dtype::Float32, ["h.0.w", "h.1.w"]);
-    desk.sh("rc digest a.safetensors --json > a.json").exits(0);
+    two_tensors(&work, "b.safetensors", Dtype::Float32, ["h.0.w", "h.1.w"]);
+    work.sh("rc digest a.safetensors --json > a.json").exits(0);
     for a in ["a.safetensors", "a.json"] {
-        let ran = desk.sh(&format!("rc diff {a} b.safetensors")).exits(1);
+        let ran = work.sh(&format!("rc diff {a} b.safetensors")).exits(1);
         let hint = ran
             .stdout
             .lines()
             .find_map(|line| line.strip_prefix("hint: "))
             .unwrap();
         let flag = hint.strip_suffix(" would pair 2 more tensors").unwrap();
-        desk.sh(&format!("rc diff {a} b.safetensors {flag}"))
+        work.sh(&format!("rc diff {a} b.safetensors {flag}"))
             .exits(0);
     }
-    desk.sh(r"rc diff a.safetensors b.safetensors --rename '\d=0'")
+    work.sh(r"rc diff a.safetensors b.safetensors --rename '\d=0'")
         .exits(2)
         .complains("the same name");
-    desk.sh("rc diff a.safetensors b.safetensors --rename w")
+    work.sh("rc diff a.safetensors b.safetensors --rename w")
         .exits(2)
         .complains("REGEX=TEXT");
 }
 
 #[test]
 fn unrelated_tensors_get_no_hint() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     save(
-        &desk,
+        &work,
         "a.safetensors",
         Dtype::Float32,
         &[("model.w", weights(0)), ("v", weights(1))],
     );
     save(
-        &desk,
+        &work,
         "b.safetensors",
         Dtype::Bfloat16,
         &[("w", weights(2)), ("v", weights(3))],
     );
-    let found = desk
+    let found = work
         .sh("rc diff a.safetensors b.safetensors --json")
         .exits(1)
         .json();
@@ -129,44 +129,44 @@ fn unrelated_tensors_get_no_hint() {
 
 #[test]
 fn digest_and_reshard_select_and_rename() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     two_tensors(
-        &desk,
+        &work,
         "a.safetensors",
         Dtype::Float32,
         ["module.w", "optim.w"],
     );
-    save(&desk, "b.safetensors", Dtype::Float32, &[("v", weights(0))]);
+    save(&work, "b.safetensors", Dtype::Float32, &[("v", weights(0))]);
     let flags = "--strip-prefix module. --rename '^w=v' --exclude 'optim*'";
-    let chosen = desk
+    let chosen = work
         .sh(&format!("rc digest a.safetensors --json {flags}"))
         .exits(0)
         .json();
     assert_eq!(
         chosen["digest"],
-        desk.sh("rc digest b.safetensors --json").json()["digest"]
+        work.sh("rc digest b.safetensors --json").json()["digest"]
     );
-    desk.sh(&format!(
+    work.sh(&format!(
         "rc reshard a.safetensors out {flags} && rc diff out b.safetensors"
     ))
     .exits(0);
-    desk.sh("rc digest a.safetensors --filter typo")
+    work.sh("rc digest a.safetensors --filter typo")
         .exits(2)
         .complains("no tensor is selected");
 }
 
 #[test]
 fn the_part_that_was_read_and_the_others_are_named() {
-    let desk = Desk::new();
-    two_tensors(&desk, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
+    let work = TestFolder::new();
+    two_tensors(&work, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
     two_tensors(
-        &desk,
+        &work,
         "run/optimizer.safetensors",
         Dtype::Float32,
         ["u.exp_avg", "v.exp_avg"],
     );
     for line in ["digest run", "reshard run out", "diff run out"] {
-        let ran = desk.sh(&format!("rc {line} --json")).exits(0);
+        let ran = work.sh(&format!("rc {line} --json")).exits(0);
         let json = ran
             .complains("left unread: \"optimizer.safetensors\"")
             .json();
@@ -174,89 +174,89 @@ fn the_part_that_was_read_and_the_others_are_named() {
         assert_eq!(contents["part"], "model.safetensors");
         assert_eq!(contents["unread"][0]["kind"], "optimizer");
     }
-    desk.sh("rc digest run/optimizer.safetensors")
+    work.sh("rc digest run/optimizer.safetensors")
         .exits(0)
         .prints("u.exp_avg");
 }
 
 #[test]
 fn a_user_s_own_job_json_changes_nothing() {
-    let desk = Desk::new();
-    two_tensors(&desk, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
-    let before = desk.sh("rc digest run --json").exits(0).stdout;
+    let work = TestFolder::new();
+    two_tensors(&work, "run/model.safetensors", Dtype::Float32, ["u", "v"]);
+    let before = work.sh("rc digest run --json").exits(0).stdout;
     for text in [
         "{\"name\": \"sft\", \"gpus\": 8}",
         "[1, 2, 3]",
         "",
         "{}\n{}\n",
     ] {
-        desk.write("run/job.json", text);
-        desk.write("run/case.json", text);
-        assert_eq!(desk.sh("rc digest run --json").exits(0).stdout, before);
+        work.write("run/job.json", text);
+        work.write("run/case.json", text);
+        assert_eq!(work.sh("rc digest run --json").exits(0).stdout, before);
     }
-    desk.copy_case("shapes/scalar", "ours");
-    desk.write("ours/case.json", "{");
-    desk.sh("rc digest ours")
+    work.copy_case("shapes/scalar", "ours");
+    work.write("ours/case.json", "{");
+    work.sh("rc digest ours")
         .exits(1)
         .complains("manifest_malformed");
 }
 
 #[test]
 fn a_saved_digest_is_read_however_it_was_written_down() {
-    let desk = Desk::new();
-    two_tensors(&desk, "a.safetensors", Dtype::Float32, ["ema.0", "w"]);
-    let saved = desk.sh("rc digest a.safetensors --json").json();
+    let work = TestFolder::new();
+    two_tensors(&work, "a.safetensors", Dtype::Float32, ["ema.0", "w"]);
+    let saved = work.sh("rc digest a.safetensors --json").json();
     let reordered = format!(
         "\u{feff}{{\"note\": 1,\r\n\"tensors\": {}, \"digest\": {}}}",
         saved["tensors"], saved["digest"]
     );
-    desk.write("saved", reordered);
-    desk.sh("rc diff saved a.safetensors").exits(0);
+    work.write("saved", reordered);
+    work.sh("rc diff saved a.safetensors").exits(0);
 
     // The first release skipped a tuple of tensors, and wrote no `format`.
     let released = json!({"digest": saved["digest"], "tensors": {"w": saved["tensors"]["w"]}, "skipped": ["ema"]});
-    desk.write("released.json", released.to_string());
-    let found = desk
+    work.write("released.json", released.to_string());
+    let found = work
         .sh("rc diff released.json a.safetensors --json")
         .exits(0)
         .json();
     assert_eq!(found["not_compared"], json!(["ema", "ema.0"]));
 
-    desk.sh("rc digest a.safetensors > text; rc diff text a.safetensors")
+    work.sh("rc digest a.safetensors > text; rc diff text a.safetensors")
         .exits(2)
         .complains("digest --json");
-    desk.sh("dd if=/dev/null of=huge.json bs=1048576 seek=4000; rc diff huge.json a.safetensors")
+    work.sh("dd if=/dev/null of=huge.json bs=1048576 seek=4000; rc diff huge.json a.safetensors")
         .exits(2)
         .complains("256 MiB");
 }
 
 #[test]
 fn plain_values_that_differ_are_listed_and_change_no_status() {
-    let desk = Desk::new();
-    two_tensors(&desk, "a.safetensors", Dtype::Float32, ["u", "v"]);
+    let work = TestFolder::new();
+    two_tensors(&work, "a.safetensors", Dtype::Float32, ["u", "v"]);
     for (file, step) in [("a.json", "1000"), ("b.json", "0")] {
-        desk.sh(&format!("rc digest a.safetensors --json > {file}"))
+        work.sh(&format!("rc digest a.safetensors --json > {file}"))
             .exits(0);
-        desk.edit_json(file, |saved| {
+        work.edit_json(file, |saved| {
             saved["skipped"] = json!(["lr", "sampler", "step"]);
             saved["values"] = json!({"lr": "0.1", "step": step});
         });
     }
-    desk.sh("rc diff a.json b.json")
+    work.sh("rc diff a.json b.json")
         .exits(0)
         .prints("step: A has 1000, B has 0")
         .prints("not compared \"sampler\"");
 }
 
 /// Leaves a Megatron checkpoint in `source`, and its export in `export`.
-fn megatron_and_its_export(desk: &Desk) {
+fn megatron_and_its_export(work: &TestFolder) {
     let id = "llama-megatron-tp2-pp2-to-hf";
     let converter = "\"$RESHARDCHECK\" reshard {source} {output} --model";
-    desk.sh(&format!(
+    work.sh(&format!(
         "rc run --suite models --filter {id} --source-format megatron --keep kept -- {converter}"
     ))
     .exits(0);
-    desk.sh(&format!(
+    work.sh(&format!(
         "mv kept/{id}/source source && mv kept/{id}/output export"
     ))
     .exits(0);
@@ -264,40 +264,40 @@ fn megatron_and_its_export(desk: &Desk) {
 
 #[test]
 fn a_model_is_compared_across_conventions() {
-    let desk = Desk::new();
-    megatron_and_its_export(&desk);
-    assert!(desk.names("export").contains(&"tokenizer.json".to_owned()));
-    desk.sh("rc diff source export")
+    let work = TestFolder::new();
+    megatron_and_its_export(&work);
+    assert!(work.names("export").contains(&"tokenizer.json".to_owned()));
+    work.sh("rc diff source export")
         .exits(1)
         .prints("--model compares them as models");
-    desk.sh("rc diff source export --model && rc diff export source --model")
+    work.sh("rc diff source export --model && rc diff export source --model")
         .exits(0);
 
-    desk.sh("rc reshard export bare --rename gate_proj=swap --rename up_proj=gate_proj --rename swap=up_proj").exits(0);
-    desk.sh("rc diff source bare --model")
+    work.sh("rc reshard export bare --rename gate_proj=swap --rename up_proj=gate_proj --rename swap=up_proj").exits(0);
+    work.sh("rc diff source bare --model")
         .exits(1)
         .prints("gate and up are swapped");
-    desk.sh("rc digest bare --model")
+    work.sh("rc digest bare --model")
         .exits(2)
         .complains("--config");
-    desk.sh("rc digest bare --model --config export/config.json")
+    work.sh("rc digest bare --model --config export/config.json")
         .exits(0);
 }
 
 #[test]
 fn a_tensor_that_is_no_part_of_the_model_is_a_finding() {
-    let desk = Desk::new();
-    megatron_and_its_export(&desk);
-    desk.sh("rc reshard export odd --rename model.norm=model.other && cp export/config.json odd")
+    let work = TestFolder::new();
+    megatron_and_its_export(&work);
+    work.sh("rc reshard export odd --rename model.norm=model.other && cp export/config.json odd")
         .exits(0);
-    desk.sh("rc diff odd odd --model")
+    work.sh("rc diff odd odd --model")
         .exits(1)
         .complains("model.other.weight");
-    desk.sh("rc reshard odd out --model")
+    work.sh("rc reshard odd out --model")
         .exits(1)
         .complains("model.norm.weight");
-    assert!(!desk.path("out").exists());
-    desk.sh("rc reshard odd out --model --rename other=norm && rc diff out export")
+    assert!(!work.path("out").exists());
+    work.sh("rc reshard odd out --model --rename other=norm && rc diff out export")
         .exits(0);
 }
 
@@ -320,12 +320,12 @@ save_file({key: values.to(getattr(torch, name)) for key, (values, name) in sourc
 #[test]
 #[ignore = "needs RESHARDCHECK_PYTHON, with torch and transformers"]
 fn the_libraries_load_an_export_and_round_as_we_do() {
-    let desk = Desk::new();
-    megatron_and_its_export(&desk);
-    desk.write("checks.py", TORCH_CHECKS);
-    desk.sh("HF_HUB_OFFLINE=1 \"${RESHARDCHECK_PYTHON:?}\" checks.py")
+    let work = TestFolder::new();
+    megatron_and_its_export(&work);
+    work.write("checks.py", TORCH_CHECKS);
+    work.sh("HF_HUB_OFFLINE=1 \"${RESHARDCHECK_PYTHON:?}\" checks.py")
         .exits(0);
-    desk.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
+    work.sh("rc diff wide.safetensors narrow.safetensors --allow-cast")
         .exits(0)
         .prints("12 tensors equal");
 }

@@ -7,13 +7,13 @@ use reshardcheck_core::Dtype;
 use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
 
-use crate::{Desk, repository};
+use crate::{TestFolder, repository};
 
 const CASE: &str = "out/cuts/chunk-even-merge";
 
 #[test]
 fn the_committed_corpus_is_what_the_generator_makes() {
-    Desk::new()
+    TestFolder::new()
         .sh(&format!(
             "rc generate '{}' --check",
             repository("cases").display()
@@ -23,33 +23,33 @@ fn the_committed_corpus_is_what_the_generator_makes() {
 
 #[test]
 fn drift_is_named_and_only_our_own_files_are_replaced() {
-    let desk = Desk::new();
-    desk.write(&format!("{CASE}/case.json"), "mine");
-    desk.sh("rc generate out --force")
+    let work = TestFolder::new();
+    work.write(&format!("{CASE}/case.json"), "mine");
+    work.sh("rc generate out --force")
         .exits(2)
         .complains("was not written by generate");
-    assert_eq!(desk.names("out"), ["cuts"]);
+    assert_eq!(work.names("out"), ["cuts"]);
 
-    desk.sh(&format!(
+    work.sh(&format!(
         "mv {CASE}/case.json {CASE}/notes.txt && rc generate out && rc generate out --check"
     ))
     .exits(0);
-    desk.edit_json(&format!("{CASE}/case.json"), |case| {
+    work.edit_json(&format!("{CASE}/case.json"), |case| {
         case["fragments"][1]["element_offset"][0] = 1.into()
     });
-    desk.flip("out/shapes/scalar/oracles.safetensors", 1);
-    let drift = desk.sh("rc generate out --check").exits(1);
+    work.flip("out/shapes/scalar/oracles.safetensors", 1);
+    let drift = work.sh("rc generate out --check").exits(1);
     drift
         .prints("chunk-even-merge: case.json: fragments[1].element_offset[0] is 1")
         .prints("scalar: oracles.safetensors")
         .prints("2 differences");
-    desk.sh("rc generate out").exits(2).complains("--force");
+    work.sh("rc generate out").exits(2).complains("--force");
 
     // As if an older release had made a case that this one does not, and a kill had left a temporary folder.
-    desk.copy_case("shapes/scalar", "out/old/retired");
-    desk.write("out/old/retired/mine.txt", "mine");
-    desk.write("out/.reshardcheck-tmp-left/x", "");
-    desk.edit_json("out/index.json", |index| {
+    work.copy_case("shapes/scalar", "out/old/retired");
+    work.write("out/old/retired/mine.txt", "mine");
+    work.write("out/.reshardcheck-tmp-left/x", "");
+    work.edit_json("out/index.json", |index| {
         let cases = index["cases"].as_array_mut().unwrap();
         let mut retired = cases
             .iter()
@@ -60,36 +60,36 @@ fn drift_is_named_and_only_our_own_files_are_replaced() {
         retired["path"] = "old/retired".into();
         cases.push(retired);
     });
-    let edited = desk.path(&format!("{CASE}/case.json"));
+    let edited = work.path(&format!("{CASE}/case.json"));
     fs::set_permissions(&edited, fs::Permissions::from_mode(0o600)).unwrap();
-    desk.sh("rc generate out --force && rc generate out --check")
+    work.sh("rc generate out --force && rc generate out --check")
         .exits(0);
     assert_eq!(
         (
-            desk.names("out/old/retired"),
-            desk.read(&format!("{CASE}/notes.txt"))
+            work.names("out/old/retired"),
+            work.read(&format!("{CASE}/notes.txt"))
         ),
         (vec!["mine.txt".to_owned()], "mine".to_owned())
     );
     assert_eq!(edited.metadata().unwrap().mode() & 0o777, 0o600);
-    assert!(!desk.path("out/.reshardcheck-tmp-left").exists());
+    assert!(!work.path("out/.reshardcheck-tmp-left").exists());
 }
 
 #[test]
 fn an_index_that_is_not_ours_is_left_alone() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let escaping = r#"{"schema_id": "reshardcheck.index", "schema_version": "1.0.0", "cases": [{"id": "x", "path": "..", "files": {}}]}"#;
     for index in ["{}", escaping] {
-        desk.write("out/index.json", index);
-        desk.sh("rc generate out")
+        work.write("out/index.json", index);
+        work.sh("rc generate out")
             .exits(2)
             .complains("not an index");
-        assert_eq!(desk.read("out/index.json"), index);
+        assert_eq!(work.read("out/index.json"), index);
     }
 }
 
 /// A model of zeros in `model/`: 32 layers of 96 x 64, and an embedding of 1,001 rows.
-fn desk_with_a_model() -> Desk {
+fn desk_with_a_model() -> TestFolder {
     let names: Vec<String> = (0..32)
         .map(|layer| format!("layers.{layer}.weight"))
         .collect();
@@ -101,39 +101,39 @@ fn desk_with_a_model() -> Desk {
     );
     let (header, mut bytes) = Header::plan(tensors).unwrap();
     bytes.resize(header.file_len as usize, 0);
-    let desk = Desk::new();
-    desk.write("model/model.safetensors", bytes);
-    desk
+    let work = TestFolder::new();
+    work.write("model/model.safetensors", bytes);
+    work
 }
 
 #[test]
 fn a_case_never_lands_in_its_input_and_fills_the_current_folder_without_replacing_it() {
-    let desk = desk_with_a_model();
+    let work = desk_with_a_model();
     for inside in ["x", "new/../x", "../model/a/b"] {
-        desk.sh(&format!("cd model && rc generate {inside} --from ."))
+        work.sh(&format!("cd model && rc generate {inside} --from ."))
             .exits(2)
             .complains("inside the checkpoint");
     }
-    assert_eq!(desk.names("model"), ["model.safetensors"]);
-    desk.sh("rc generate . --from model")
+    assert_eq!(work.names("model"), ["model.safetensors"]);
+    work.sh("rc generate . --from model")
         .exits(2)
         .complains("in the way");
 
-    desk.sh("mkdir -m 700 here && cd here && rc generate . --from ../model --source tp=2 && rc run --cases .").exits(0);
-    assert_eq!(desk.path("here").metadata().unwrap().mode() & 0o777, 0o700);
-    assert_eq!(desk.json("here/case.json")["case_id"], "here");
-    assert_eq!(desk.names("here").len(), 4);
+    work.sh("mkdir -m 700 here && cd here && rc generate . --from ../model --source tp=2 && rc run --cases .").exits(0);
+    assert_eq!(work.path("here").metadata().unwrap().mode() & 0o777, 0o700);
+    assert_eq!(work.json("here/case.json")["case_id"], "here");
+    assert_eq!(work.names("here").len(), 4);
 }
 
 #[test]
 fn the_checkpoints_own_sharding_is_the_source_and_shrinks_with_its_remainders() {
-    let desk = desk_with_a_model();
-    desk.sh("rc generate sharded --from model --source tp=4 --cut 'layers*=1' --synthetic")
+    let work = desk_with_a_model();
+    work.sh("rc generate sharded --from model --source tp=4 --cut 'layers*=1' --synthetic")
         .exits(0);
-    desk.sh("rc generate same --from sharded && rc run --cases same && rc diff sharded same")
+    work.sh("rc generate same --from sharded && rc run --cases same && rc diff sharded same")
         .exits(0);
     let regions = |case: &str, tensor: &str| {
-        let mut fragments = desk.json(&format!("{case}/case.json"))["fragments"]
+        let mut fragments = work.json(&format!("{case}/case.json"))["fragments"]
             .as_array()
             .unwrap()
             .clone();
@@ -145,7 +145,7 @@ fn the_checkpoints_own_sharding_is_the_source_and_shrinks_with_its_remainders() 
     assert_eq!(regions("same", "embed"), regions("sharded", "embed"));
     assert_eq!(regions("same", "layers.7.weight"), json!(vec![[96, 16]; 4]));
 
-    desk.sh("rc generate small --from sharded --shrink && rc run --cases small")
+    work.sh("rc generate small --from sharded --shrink && rc run --cases small")
         .exits(0)
         .prints("5 tensors");
     assert_eq!(
@@ -157,16 +157,16 @@ fn the_checkpoints_own_sharding_is_the_source_and_shrinks_with_its_remainders() 
 
 #[test]
 fn tensors_are_chosen_and_renamed_as_for_diff() {
-    let desk = desk_with_a_model();
-    desk.sh("rc generate some --from model --rename '^layers=blocks' --filter 'blocks.3*' --exclude '*.30.*'").exits(0);
-    let case = desk.json("some/case.json");
+    let work = desk_with_a_model();
+    work.sh("rc generate some --from model --rename '^layers=blocks' --filter 'blocks.3*' --exclude '*.30.*'").exits(0);
+    let case = work.json("some/case.json");
     let oracles = case["oracles"].as_array().unwrap().iter();
     let names: Vec<_> = oracles.map(|oracle| &oracle["logical_tensor_id"]).collect();
     assert_eq!(names, ["blocks.3.weight", "blocks.31.weight"]);
-    desk.sh("rc generate none --from model --filter typo")
+    work.sh("rc generate none --from model --filter typo")
         .exits(2);
-    desk.sh("rc generate none --filter embed")
+    work.sh("rc generate none --filter embed")
         .exits(2)
         .complains("--from");
-    assert!(!desk.path("none").exists());
+    assert!(!work.path("none").exists());
 }

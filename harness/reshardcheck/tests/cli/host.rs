@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::TestFolder;
 
 /// What the host says to a plugin that writes these lines.
-fn converse(desk: &Desk, lines: &[Value], status: i32) -> Vec<Value> {
+fn converse(work: &TestFolder, lines: &[Value], status: i32) -> Vec<Value> {
     let lines: Vec<String> = lines.iter().map(Value::to_string).collect();
-    desk.write("input", lines.join("\n"));
-    let ran = desk.sh("rc host < input").exits(status);
-    assert!(desk.names("tmp").is_empty());
+    work.write("input", lines.join("\n"));
+    let ran = work.sh("rc host < input").exits(status);
+    assert!(work.names("tmp").is_empty());
     ran.stdout
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -18,8 +18,8 @@ fn converse(desk: &Desk, lines: &[Value], status: i32) -> Vec<Value> {
 
 #[test]
 fn a_job_is_staged_and_its_reply_is_judged() {
-    let desk = Desk::new();
-    desk.write("known.txt", "scalar wrong\n");
+    let work = TestFolder::new();
+    work.write("known.txt", "scalar wrong\n");
     let lines = [
         json!({"start": ["--filter=scalar", "--baseline=known.txt"]}),
         json!({"judge": "scalar"}),
@@ -27,7 +27,7 @@ fn a_job_is_staged_and_its_reply_is_judged() {
         json!({"judge": "scalar"}),
         json!({"reply": {"id": 0, "status": "rejected"}}),
     ];
-    let said = converse(&desk, &lines, 0);
+    let said = converse(&work, &lines, 0);
     assert_eq!(said[0]["hello"]["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(said[1]["cases"]["items"][0]["known_failure"], "wrong");
     assert_eq!(said[2]["job"]["case"], "scalar");
@@ -37,7 +37,7 @@ fn a_job_is_staged_and_its_reply_is_judged() {
 
 #[test]
 fn verdicts_so_far_reach_the_baseline_when_pytest_leaves_in_a_job() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let lines = [
         json!({"start": ["--filter=scalar*", "--baseline=known.txt", "--update-baseline"]}),
         json!({"judge": "scalar"}),
@@ -45,21 +45,21 @@ fn verdicts_so_far_reach_the_baseline_when_pytest_leaves_in_a_job() {
         json!({"judge": "scalar"}),
         json!("quit"),
     ];
-    converse(&desk, &lines, 2);
-    assert!(desk.read("known.txt").contains("\nscalar crashed\n"));
+    converse(&work, &lines, 2);
+    assert!(work.read("known.txt").contains("\nscalar crashed\n"));
 }
 
 #[test]
 fn init_pytest_keeps_a_backend_and_replaces_nothing() {
-    let desk = Desk::new();
-    desk.sh("rc init pytest new")
+    let work = TestFolder::new();
+    work.sh("rc init pytest new")
         .exits(0)
         .prints("pytest new/test_reshard.py");
-    assert_eq!(desk.names("new"), ["backend.py", "test_reshard.py"]);
-    desk.write("backend.py", "mine");
-    desk.sh("rc init pytest").exits(0);
-    desk.sh("rc init pytest")
+    assert_eq!(work.names("new"), ["backend.py", "test_reshard.py"]);
+    work.write("backend.py", "mine");
+    work.sh("rc init pytest").exits(0);
+    work.sh("rc init pytest")
         .exits(2)
         .complains("test_reshard.py already exists");
-    assert_eq!(desk.read("backend.py"), "mine");
+    assert_eq!(work.read("backend.py"), "mine");
 }

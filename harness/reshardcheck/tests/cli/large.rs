@@ -5,16 +5,16 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use reshardcheck_core::tensor_file::Header;
 use reshardcheck_case::{CaseFile, JobFile};
+use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Limits, Piece};
 use reshardcheck_generators::large_catalog;
-use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_report::{Identity, Verdict};
+use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 
-use crate::{Desk, repository};
+use crate::{TestFolder, repository};
 
 /// Where a shard of whole rows lies in the bytes of its tensor.
 fn byte_range(piece: &Piece) -> Range<u64> {
@@ -78,7 +78,7 @@ fn verdict(folder: &Path, narrow: fn(u64) -> u64) -> Verdict {
 #[test]
 #[ignore = "writes 17 GiB"]
 fn the_reference_passes_and_32_bit_offsets_are_caught() {
-    Desk::new()
+    TestFolder::new()
         .sh("rc run --suite large")
         .exits(0)
         .prints("2 passed");

@@ -1,14 +1,14 @@
 //! The docs' examples with real converters. They need the Python that `reports/refresh --install` prints:
 //! `RESHARDCHECK_PYTHON=PATH cargo test -- --ignored libraries::`.
 
-use crate::Desk;
+use crate::TestFolder;
 
 /// Each case starts Python anew, so there are few.
 fn verdicts(format: &str, cases: &[&str], arguments: &str) -> Vec<String> {
     let python = "env DS_ACCELERATOR=cpu \"${RESHARDCHECK_PYTHON:?}\"";
     let verdict = |case| {
         let options = format!("--filter {case} --timeout 300 --source-format {format}");
-        let verdicts = Desk::new().verdicts(&format!("{options} -- {python} {arguments}"));
+        let verdicts = TestFolder::new().verdicts(&format!("{options} -- {python} {arguments}"));
         verdicts.join(" ")
     };
     cases.iter().map(verdict).collect()

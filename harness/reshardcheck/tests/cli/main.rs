@@ -44,24 +44,24 @@ fn repository(path: &str) -> PathBuf {
 }
 
 /// A working folder, with a space and an accent in its path.
-struct Desk(tempfile::TempDir);
+struct TestFolder(tempfile::TempDir);
 
-struct Ran {
+struct CommandResult {
     status: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
-impl Desk {
+impl TestFolder {
     fn new() -> Self {
-        let desk = Self(
+        let work = Self(
             tempfile::Builder::new()
                 .prefix("bureau é ")
                 .tempdir()
                 .unwrap(),
         );
-        fs::create_dir(desk.path("tmp")).unwrap();
-        desk
+        fs::create_dir(work.path("tmp")).unwrap();
+        work
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -78,7 +78,7 @@ impl Desk {
     }
 
     /// Runs a shell line, in which `rc` is the binary.
-    fn sh(&self, line: &str) -> Ran {
+    fn sh(&self, line: &str) -> CommandResult {
         let done = self
             .command("sh")
             .arg("-c")
@@ -87,7 +87,7 @@ impl Desk {
             .unwrap();
         let [stdout, stderr] =
             [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran {
+        CommandResult {
             status: done.status.code(),
             stdout,
             stderr,
@@ -157,7 +157,7 @@ impl Desk {
     }
 }
 
-impl Ran {
+impl CommandResult {
     #[track_caller]
     fn exits(self, status: i32) -> Self {
         assert_eq!(

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use reshardcheck_models::{Convention};
-use reshardcheck_case::{Suite};
+use reshardcheck_case::Suite;
 use reshardcheck_generators::{Recipe, catalog};
+use reshardcheck_models::Convention;
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::TestFolder;
 
 /// The reference resharder as a converter to `hf`.
 const EXPORT: &str = r#"-- "$RESHARDCHECK" reshard --model {source} {output}"#;
@@ -26,7 +26,7 @@ fn file_of(id: &str, name: &str) -> Vec<u8> {
 }
 
 /// Writes a case's source as vLLM or transformers would have named its files.
-fn write_source(desk: &Desk, folder: &str, recipe: &Recipe) {
+fn write_source(work: &TestFolder, folder: &str, recipe: &Recipe) {
     let model = recipe.model().unwrap();
     let tp = model.source.tp;
     let mut files = recipe.build().unwrap();
@@ -37,28 +37,28 @@ fn write_source(desk: &Desk, folder: &str, recipe: &Recipe) {
             _ => format!("model-pp-{}-tp-{}-part-0", rank / tp, rank % tp),
         };
         let bytes = files.remove(&format!("rank-{rank:05}.safetensors"));
-        desk.write(&format!("{folder}/{name}.safetensors"), bytes.unwrap());
+        work.write(&format!("{folder}/{name}.safetensors"), bytes.unwrap());
     }
-    desk.write(
+    work.write(
         &format!("{folder}/config.json"),
         json!(model.config).to_string(),
     );
 }
 
-/// A desk with the source of a whole `hf` case in `a`, and in `b` with its tensors edited.
-fn edited(id: &str, edit: impl for<'a> Fn(&mut Vec<(String, TensorView<'a>)>)) -> Desk {
-    let desk = Desk::new();
+/// A work with the source of a whole `hf` case in `a`, and in `b` with its tensors edited.
+fn edited(id: &str, edit: impl for<'a> Fn(&mut Vec<(String, TensorView<'a>)>)) -> TestFolder {
+    let work = TestFolder::new();
     let recipe = suite().into_iter().find(|recipe| recipe.id == id).unwrap();
-    write_source(&desk, "a", &recipe);
-    write_source(&desk, "b", &recipe);
+    write_source(&work, "a", &recipe);
+    write_source(&work, "b", &recipe);
     let bytes = file_of(id, "rank-00000.safetensors");
     let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
     edit(&mut tensors);
-    desk.write(
+    work.write(
         "b/model.safetensors",
         safetensors::serialize(tensors, None).unwrap(),
     );
-    desk
+    work
 }
 
 fn copy_of<'a>(tensors: &[(String, TensorView<'a>)], name: &str) -> TensorView<'a> {
@@ -132,7 +132,7 @@ fn staged_checkpoints_read_back_as_the_model() {
         --filter 'qwen3_moe-torchtitan-dp5-*' --filter 'qwen3-torchtitan-dp3-tied-*' --filter '*-hf-dp3-stacked-*' \
         --filter 'llama-hf-dp3-tied-*' --filter 'phi3-megatron-tp4-*'";
     for format in ["megatron", "megatron-dist", "meta", "fsdp", "dcp"] {
-        let verdicts = Desk::new().verdicts(&format!(
+        let verdicts = TestFolder::new().verdicts(&format!(
             "--suite models --source-format {format} {filters} {EXPORT}"
         ));
         let judged: Vec<&String> = verdicts
@@ -148,15 +148,15 @@ fn staged_checkpoints_read_back_as_the_model() {
 
 #[test]
 fn the_sharded_state_of_vllm_reads_back_as_the_model() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let is_sharded_state = |recipe: &Recipe| {
         let source = &recipe.model().unwrap().source;
         source.convention == Convention::Vllm && source.tp > 1 && recipe.control().is_none()
     };
     for recipe in suite().into_iter().filter(is_sharded_state) {
-        write_source(&desk, &recipe.id, &recipe);
+        write_source(&work, &recipe.id, &recipe);
         let case: Value = serde_json::from_slice(&recipe.build().unwrap()["case.json"]).unwrap();
-        let digests = desk
+        let digests = work
             .sh(&format!("rc digest --model --json {}", recipe.id))
             .exits(0)
             .json();
@@ -180,30 +180,30 @@ fn the_sharded_state_of_vllm_reads_back_as_the_model() {
 
 #[test]
 fn variants_that_the_suite_lacks_read_back_too() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mut config = llama_8b();
     config["model_type"] = "qwen3_moe".into();
     config["num_experts"] = 16.into();
     config["moe_intermediate_size"] = 768.into();
-    desk.write("config.json", config.to_string());
+    work.write("config.json", config.to_string());
     for (format, source) in [
         ("megatron", "megatron:tp=2,ep=2,legacy_grouped"),
         ("dcp", "torchtitan:dp=2,unfused"),
     ] {
-        desk.sh(&format!(
+        work.sh(&format!(
             "rc generate {format} --config config.json --source {source}"
         ))
         .exits(0);
-        let verdicts = desk.verdicts(&format!(
+        let verdicts = work.verdicts(&format!(
             "--cases {format} --source-format {format} {EXPORT}"
         ));
-        assert_eq!(verdicts, ["pass"], "{}", desk.read("report.json"));
+        assert_eq!(verdicts, ["pass"], "{}", work.read("report.json"));
     }
 }
 
 #[test]
 fn wrappers_and_training_state_are_no_difference() {
-    let desk = edited("llama-hf-tied-to-hf", |tensors| {
+    let work = edited("llama-hf-tied-to-hf", |tensors| {
         let embedding = copy_of(tensors, "model.embed_tokens.weight");
         tensors.push(("lm_head.weight".to_owned(), embedding.clone()));
         for (name, _) in tensors.iter_mut() {
@@ -214,55 +214,55 @@ fn wrappers_and_training_state_are_no_difference() {
             embedding,
         ));
     });
-    desk.sh("rc diff a b").exits(1);
-    desk.sh("rm b/config.json; rc diff --model a b").exits(0);
+    work.sh("rc diff a b").exits(1);
+    work.sh("rm b/config.json; rc diff --model a b").exits(0);
 }
 
 #[test]
 fn a_tensor_that_no_rule_accounts_for_is_a_finding() {
     for name in ["v_head.weight", "model.layers.2.input_layernorm.weight"] {
-        let desk = edited("llama-hf-to-hf", |tensors| {
+        let work = edited("llama-hf-to-hf", |tensors| {
             tensors.push((name.to_owned(), copy_of(tensors, "model.norm.weight")))
         });
-        desk.sh("rc diff --model a b 2>&1").exits(1).prints(name);
+        work.sh("rc diff --model a b 2>&1").exits(1).prints(name);
     }
 }
 
 #[test]
 fn a_head_that_the_config_wrongly_calls_tied_is_not_dropped() {
-    let desk = edited("llama-hf-to-hf", |_| {});
-    desk.edit_json("b/config.json", |config| {
+    let work = edited("llama-hf-to-hf", |_| {});
+    work.edit_json("b/config.json", |config| {
         config["tie_word_embeddings"] = true.into()
     });
-    desk.sh("rc digest --model b").exits(1);
+    work.sh("rc digest --model b").exits(1);
 }
 
 #[test]
 fn a_real_config_becomes_a_small_case() {
-    let desk = Desk::new();
-    desk.write(
+    let work = TestFolder::new();
+    work.write(
         "config.json",
         format!("\u{feff}{:#}", llama_8b()).replace('\n', "\r\n"),
     );
-    desk.sh("rc generate mine --config config.json --source megatron:tp=4,pp=2 --target hf")
+    work.sh("rc generate mine --config config.json --source megatron:tp=4,pp=2 --target hf")
         .exits(0);
-    let model = &desk.json("mine/case.json")["model"];
+    let model = &work.json("mine/case.json")["model"];
     assert_eq!(model["source"]["pp"], 2);
     assert_eq!(model["config"]["num_key_value_heads"], 8);
     assert_eq!(model["config"]["eos_token_id"], 2);
     assert!(
-        desk.path("mine/oracles.safetensors")
+        work.path("mine/oracles.safetensors")
             .metadata()
             .unwrap()
             .len()
             < 100_000
     );
-    assert_eq!(desk.verdicts("--cases mine"), ["pass"]);
+    assert_eq!(work.verdicts("--cases mine"), ["pass"]);
 }
 
 #[test]
 fn a_bad_config_or_size_is_named_with_what_is_supported() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     for (field, value, source, message) in [
         (
             "model_type",
@@ -310,20 +310,20 @@ fn a_bad_config_or_size_is_named_with_what_is_supported() {
     ] {
         let mut config = llama_8b();
         config[field] = value;
-        desk.write("config.json", config.to_string());
-        desk.sh(&format!(
+        work.write("config.json", config.to_string());
+        work.sh(&format!(
             "rc generate mine --config config.json --source {source}"
         ))
         .exits(2)
         .complains(message);
-        assert!(!desk.path("mine").exists());
+        assert!(!work.path("mine").exists());
     }
 }
 
 #[test]
 fn latent_attention_is_joined_when_its_rotary_rows_outnumber_the_rest() {
-    let desk = Desk::new();
-    desk.write(
+    let work = TestFolder::new();
+    work.write(
         "config.json",
         r#"{
             "model_type": "deepseek_v3", "num_hidden_layers": 1, "first_k_dense_replace": 1,
@@ -333,9 +333,9 @@ fn latent_attention_is_joined_when_its_rotary_rows_outnumber_the_rest() {
             "v_head_dim": 4
         }"#,
     );
-    desk.sh("rc generate mine --config config.json --source megatron:tp=2 --target hf")
+    work.sh("rc generate mine --config config.json --source megatron:tp=2 --target hf")
         .exits(0);
-    desk.sh(
+    work.sh(
         "rc run --cases mine --source-format megatron -- \"$RESHARDCHECK\" reshard --model {source} {output}",
     )
     .exits(0)

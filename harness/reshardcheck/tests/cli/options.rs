@@ -2,20 +2,20 @@
 
 use serde_json::json;
 
-use crate::Desk;
+use crate::TestFolder;
 use crate::backends::worker;
 
 const CONVERT: &str = r#"-- "$RESHARDCHECK" reshard {source} {output}"#;
 
 #[test]
 fn reports_and_rerun_lines_keep_the_options() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let options = "--source-format dcp --nest model --cast bfloat16 --rename '^=x.' --rename 'x=y'";
-    desk.sh(&format!(
+    work.sh(&format!(
         "rc run --filter chunk-even-merge --json r.json {options} {CONVERT}"
     ))
     .exits(1);
-    let report = desk.json("r.json");
+    let report = work.json("r.json");
     let expected = json!({
         "source_format": "dcp",
         "nest": "model",
@@ -26,34 +26,34 @@ fn reports_and_rerun_lines_keep_the_options() {
     assert_eq!(report["options"], expected);
 
     let rerun = report["cases"][0]["rerun"].as_str().unwrap();
-    desk.sh(&rerun.replacen("reshardcheck run", "rc run --json again.json", 1))
+    work.sh(&rerun.replacen("reshardcheck run", "rc run --json again.json", 1))
         .exits(1);
-    assert_eq!(desk.json("again.json"), report);
+    assert_eq!(work.json("again.json"), report);
 }
 
 #[test]
 fn parts_with_other_source_formats_do_not_merge() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let run = "rc run --filter 'chunk-*-merge'";
-    desk.sh(&format!(
+    work.sh(&format!(
         "{run} --partition 1/2 --json 1.json --source-format dcp"
     ))
     .exits(0);
-    desk.sh(&format!(
+    work.sh(&format!(
         "{run} --partition 2/2 --json 2.json --source-format dcp-safetensors"
     ))
     .exits(0);
-    desk.sh("rc report 1.json 2.json")
+    work.sh("rc report 1.json 2.json")
         .exits(1)
         .complains("2.json was run with --source-format dcp-safetensors");
 }
 
 #[test]
 fn a_report_says_who_skipped_a_case() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let skipped_by = |arguments: &str| {
-        assert_eq!(desk.verdicts(arguments), ["unsupported"]);
-        desk.json("report.json")["cases"][0]["skipped_by"].clone()
+        assert_eq!(work.verdicts(arguments), ["unsupported"]);
+        work.json("report.json")["cases"][0]["skipped_by"].clone()
     };
     assert_eq!(skipped_by("--filter scalar -- sh -c 'exit 77'"), "backend");
     assert_eq!(
@@ -69,7 +69,7 @@ fn a_report_says_who_skipped_a_case() {
 
 #[test]
 fn options_that_cannot_hold_are_named() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     for (options, cause) in [
         ("--nest model", "--source-format"),
         ("--nest model --source-format zero", "dcp"),
@@ -77,7 +77,7 @@ fn options_that_cannot_hold_are_named() {
         ("--rename '(=x'", "--rename"),
         ("--target-convention jax", "torchtitan"),
     ] {
-        desk.sh(&format!("rc run --filter scalar {options}"))
+        work.sh(&format!("rc run --filter scalar {options}"))
             .exits(2)
             .complains(cause);
     }
@@ -86,28 +86,28 @@ fn options_that_cannot_hold_are_named() {
 #[test]
 fn a_rename_that_joins_two_tensors_blames_no_backend() {
     let verdicts =
-        Desk::new().verdicts("--filter tied-scalars --output-format auto --rename '^.*$=w'");
+        TestFolder::new().verdicts("--filter tied-scalars --output-format auto --rename '^.*$=w'");
     assert_eq!(verdicts, ["unsupported"]);
 }
 
 /// The id of a model case from `hf` to Megatron on two tensor-parallel ranks and two stages.
-fn into_megatron(desk: &Desk) -> String {
-    let listed = desk.sh("rc list --json --source-format hf --target-convention megatron --filter 'llama-*-tp2-pp2*'");
+fn into_megatron(work: &TestFolder) -> String {
+    let listed = work.sh("rc list --json --source-format hf --target-convention megatron --filter 'llama-*-tp2-pp2*'");
     let id = &listed.exits(0).json()["cases"][0]["id"];
     id.as_str().unwrap().to_owned()
 }
 
 #[test]
 fn a_command_gets_the_sizes_of_the_target_and_the_files_of_the_model() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let run = format!(
         "rc run --target-convention megatron --filter {}",
-        into_megatron(&desk)
+        into_megatron(&work)
     );
     let looks = r#"-- sh -c 'echo {tp} {pp} {ep} > seen; ls "$1" >> seen' sh {source}"#;
     for format in ["", "--source-format hf"] {
-        desk.sh(&format!("{run} {format} {looks}")).exits(1);
-        let seen = desk.read("seen");
+        work.sh(&format!("{run} {format} {looks}")).exits(1);
+        let seen = work.read("seen");
         assert!(seen.starts_with("2 2 1\n"), "{seen}");
         assert!(
             seen.contains("\nconfig.json\n") && seen.contains("tokenizer"),
@@ -119,24 +119,24 @@ fn a_command_gets_the_sizes_of_the_target_and_the_files_of_the_model() {
 
 #[test]
 fn a_worker_is_told_of_the_model() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     worker(
-        &desk,
+        &work,
         r#"printf %s "$line" > request.json; reply unsupported"#,
     );
-    let id = into_megatron(&desk);
-    desk.sh(&format!(
+    let id = into_megatron(&work);
+    work.sh(&format!(
         "rc run --suite models --filter {id} --worker -- sh worker.sh"
     ))
     .exits(2);
-    let model = &desk.json("request.json")["model"];
+    let model = &work.json("request.json")["model"];
     assert_eq!(model["config"]["model_type"], "llama");
     assert_eq!(model["target"]["convention"], "megatron");
 }
 
 #[test]
 fn a_source_format_selects_the_models_that_end_in_hf() {
-    let listed = Desk::new()
+    let listed = TestFolder::new()
         .sh("rc list --source-format meta --filter 'llama-*'")
         .exits(0);
     let mut ids = listed

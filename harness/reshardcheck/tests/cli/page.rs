@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::Desk;
+use crate::TestFolder;
 
 /// Writes a report of the released form, whose cases are given as "ID SUITE VERDICT MESSAGE".
-fn write_report(desk: &Desk, file: &str, backend: &str, cases: &[&str]) {
+fn write_report(work: &TestFolder, file: &str, backend: &str, cases: &[&str]) {
     let case = |line: &&str| {
         let words: Vec<&str> = line.splitn(4, ' ').collect();
         let message = words.get(3).unwrap_or(&"");
@@ -18,12 +18,12 @@ fn write_report(desk: &Desk, file: &str, backend: &str, cases: &[&str]) {
         "corpus_digest": format!("sha256:{}", "0".repeat(64)),
         "cases": cases.iter().map(case).collect::<Vec<_>>(),
     });
-    desk.write(file, report.to_string());
+    work.write(file, report.to_string());
 }
 
 #[test]
 fn each_kind_of_failure_has_its_own_column() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let mixed = [
         "a exact wrong",
         "b exact refused",
@@ -37,20 +37,20 @@ fn each_kind_of_failure_has_its_own_column() {
         "j exact unsupported no padding",
         "k exact pass",
     ];
-    write_report(&desk, "1.json", "mixed", &mixed);
+    write_report(&work, "1.json", "mixed", &mixed);
     write_report(
-        &desk,
+        &work,
         "2.json",
         "loud",
         &["a exact pass", "b exact refused"],
     );
     write_report(
-        &desk,
+        &work,
         "3.json",
         "idle",
         &["a exact unsupported", "b exact crashed"],
     );
-    desk.sh("rc report 1.json 2.json 3.json")
+    work.sh("rc report 1.json 2.json 3.json")
         .exits(0)
         .prints("Yes in 1 of 3 runs: mixed.")
         .prints("| mixed 1 | **Yes** (4 of 6 sound cases judged) | **1** | 2 | 3 | 1 | 0 | 1 | 3 of 11 |")
@@ -61,37 +61,37 @@ fn each_kind_of_failure_has_its_own_column() {
 
 #[test]
 fn a_bundled_adapter_gets_its_line_and_its_causes() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     write_report(
-        &desk,
+        &work,
         "run.json",
         "torch-consolidate",
         &["scalar exact wrong"],
     );
-    desk.sh("rc report run.json --library-bugs bugs.md")
+    work.sh("rc report run.json --library-bugs bugs.md")
         .prints("Drives: ")
         .prints("into zero](<bugs.md#");
 }
 
 #[test]
 fn two_versions_show_what_changed_and_text_stays_text() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     let hostile = "<script>alert(1)</script> | [x](y) \u{1b}[31m\n# {{ 7 * 7 }}";
-    write_report(&desk, "old.json", "mine", &["scalar exact pass"]);
+    write_report(&work, "old.json", "mine", &["scalar exact pass"]);
     write_report(
-        &desk,
+        &work,
         "new.json",
         "mine",
         &[&format!("scalar exact wrong {hostile}")],
     );
-    desk.edit_json("new.json", |report| {
+    work.edit_json("new.json", |report| {
         report["backend"]["version"] = hostile.into()
     });
-    let ran = desk
+    let ran = work
         .sh("rc report old.json new.json --html page.html --markdown page.md")
         .exits(0);
-    let html = desk.read("page.html");
-    let markdown = desk.read("page.md");
+    let html = work.read("page.html");
+    let markdown = work.read("page.md");
     assert!(markdown.contains("| scalar | pass | wrong |"));
     assert!(markdown.contains("&lt;/script&gt; \\| \\[x\\](y)"));
     assert!(html.contains(">scalar</a></th><td>pass</td><td>wrong</td>"));
@@ -103,12 +103,12 @@ fn two_versions_show_what_changed_and_text_stays_text() {
 
 #[test]
 fn a_run_that_stopped_early_says_so() {
-    let desk = Desk::new();
-    write_report(&desk, "run.json", "mine", &["a exact pass"]);
-    desk.edit_json("run.json", |report| {
+    let work = TestFolder::new();
+    write_report(&work, "run.json", "mine", &["a exact pass"]);
+    work.edit_json("run.json", |report| {
         report["incomplete"] = json!({"reason": "interrupted", "cases_left": 9});
     });
-    desk.sh("rc report run.json")
+    work.sh("rc report run.json")
         .prints("| mine 1 | Not seen (1 of 1 sound case judged; not every case was run) |")
         .prints("The run stopped with 9 cases to go: interrupted");
 }

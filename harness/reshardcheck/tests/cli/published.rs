@@ -6,7 +6,9 @@ use std::fmt::Write;
 use std::fs;
 use std::sync::LazyLock;
 
-use reshardcheck_case::{CASE_FILE, Case, FEATURES, JobDocument, Suite, features, to_canonical_json};
+use reshardcheck_case::{
+    CASE_FILE, Case, FEATURES, JobDocument, Suite, features, to_canonical_json,
+};
 use reshardcheck_core::{Detail, Digest};
 use reshardcheck_generators::{Recipe, catalog};
 use reshardcheck_report::{CaseReport, Report};
@@ -14,7 +16,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use crate::{Desk, repository};
+use crate::{TestFolder, repository};
 
 /// The cases of `cases/`, by id.
 static COMMITTED: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
@@ -65,9 +67,9 @@ fn two_digests(result: &CaseReport) -> String {
 
 #[test]
 fn the_reference_passes_every_case_and_snapshots_record_the_digests() {
-    let desk = Desk::new();
-    desk.sh("rc run --suite all --json report.json").exits(0);
-    let report = Report::read(&desk.path("report.json")).unwrap();
+    let work = TestFolder::new();
+    work.sh("rc run --suite all --json report.json").exits(0);
+    let report = Report::read(&work.path("report.json")).unwrap();
     let recipes = catalog();
     assert_eq!(report.cases.len(), recipes.len());
     let mut families: BTreeMap<&str, String> = BTreeMap::new();
@@ -247,14 +249,14 @@ fn the_schema_of_a_case_is_current_and_fits_the_corpus() {
 #[test]
 fn the_schema_of_a_job_is_current_and_fits_staged_jobs() {
     let is_job = published::<JobDocument>("job", SchemaSettings::draft2020_12().for_serialize());
-    let desk = Desk::new();
-    desk.sh("rc run --quick --suite exact --keep kept -- true {source} {output}")
+    let work = TestFolder::new();
+    work.sh("rc run --quick --suite exact --keep kept -- true {source} {output}")
         .exits(1);
-    let ids = desk.names("kept");
+    let ids = work.names("kept");
     assert!(!ids.is_empty() && !is_job(&json!({})));
     for id in ids {
         assert!(
-            is_job(&desk.json(&format!("kept/{id}/source/job.json"))),
+            is_job(&work.json(&format!("kept/{id}/source/job.json"))),
             "{id}"
         );
     }

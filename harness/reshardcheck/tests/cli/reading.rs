@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use crate::{Desk, repository};
+use crate::{TestFolder, repository};
 
-/// A desk with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
-fn desk_with(fixture: &str) -> Desk {
-    let desk = Desk::new();
+/// A work with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
+fn desk_with(fixture: &str) -> TestFolder {
+    let work = TestFolder::new();
     let source = repository("harness/formats/tests/fixtures").join(fixture);
-    let mut copy = desk.command("cp");
+    let mut copy = work.command("cp");
     assert!(
         copy.arg("-R")
             .arg(source.join("."))
@@ -17,7 +17,7 @@ fn desk_with(fixture: &str) -> Desk {
             .unwrap()
             .success()
     );
-    desk
+    work
 }
 
 #[test]
@@ -28,30 +28,30 @@ fn digest_gives_the_tensors_that_the_library_cut() {
         ("megatron-ranks", ""),
         ("universal-zero3", "--optimizer"),
     ] {
-        let desk = desk_with(fixture);
-        let digest = desk
+        let work = desk_with(fixture);
+        let digest = work
             .sh(&format!("rc digest checkpoint --json {flags}"))
             .exits(0)
             .json();
-        assert_eq!(digest["tensors"], desk.json("expected.json"), "{fixture}");
+        assert_eq!(digest["tensors"], work.json("expected.json"), "{fixture}");
     }
 }
 
 #[test]
 fn a_part_is_read_by_the_name_that_its_files_share() {
-    let desk = desk_with("ranks-fsdp2-tp");
-    desk.sh("rc digest checkpoint")
+    let work = desk_with("ranks-fsdp2-tp");
+    work.sh("rc digest checkpoint")
         .exits(0)
         .complains("extra_state_world_size_4");
-    desk.sh("rc diff checkpoint checkpoint/model_world_size_4")
+    work.sh("rc diff checkpoint checkpoint/model_world_size_4")
         .exits(0);
 }
 
 #[test]
 fn damage_exits_1_and_a_variant_2() {
-    let desk = desk_with("ranks-placements");
-    fs::remove_file(desk.path("checkpoint/pytorch_model_fsdp_0_rank3.bin")).unwrap();
-    desk.sh("rc digest checkpoint")
+    let work = desk_with("ranks-placements");
+    fs::remove_file(work.path("checkpoint/pytorch_model_fsdp_0_rank3.bin")).unwrap();
+    work.sh("rc digest checkpoint")
         .exits(1)
         .complains("rank3.bin");
     desk_with("refused")

@@ -1,27 +1,27 @@
 //! `reshard`: what it leaves behind when things go wrong.
 
-use crate::Desk;
+use crate::TestFolder;
 
 #[test]
 fn a_refusal_leaves_earlier_output_whole_and_nothing_else() {
-    let desk = Desk::new();
-    desk.copy_case("cuts/chunk-even-merge", "c");
-    desk.sh(
+    let work = TestFolder::new();
+    work.copy_case("cuts/chunk-even-merge", "c");
+    work.sh(
         "rm c/oracles.safetensors && rc reshard c deep/out && cp deep/out/model.safetensors before",
     )
     .exits(0);
-    desk.flip("c/rank-00001.safetensors", 4);
-    desk.sh("rc reshard c deep/out")
+    work.flip("c/rank-00001.safetensors", 4);
+    work.sh("rc reshard c deep/out")
         .exits(1)
         .complains("fragment_digest_mismatch")
         .complains("rank-00001.safetensors");
-    desk.sh("rc reshard c deep/new").exits(1);
-    desk.sh("cmp before deep/out/model.safetensors").exits(0);
+    work.sh("rc reshard c deep/new").exits(1);
+    work.sh("cmp before deep/out/model.safetensors").exits(0);
     assert_eq!(
-        (desk.names("deep"), desk.names("deep/out")),
+        (work.names("deep"), work.names("deep/out")),
         (vec!["out".to_owned()], vec!["model.safetensors".to_owned()])
     );
-    desk.sh("rc reshard c deep/out --no-verify && ! cmp -s before deep/out/model.safetensors")
+    work.sh("rc reshard c deep/out --no-verify && ! cmp -s before deep/out/model.safetensors")
         .exits(0);
 }
 
@@ -32,17 +32,17 @@ fn no_verify_skips_only_the_digests() {
         "refuse/bad-tie-last-bit-tied",
         "refuse/bad-gap-last-even",
     ] {
-        let desk = Desk::new();
-        desk.copy_case(case, "c");
-        desk.sh("rc reshard c out --no-verify").exits(1);
+        let work = TestFolder::new();
+        work.copy_case(case, "c");
+        work.sh("rc reshard c out --no-verify").exits(1);
     }
 }
 
 #[test]
 fn an_output_inside_the_source_is_refused() {
-    let desk = Desk::new();
-    desk.copy_case("cuts/chunk-even-merge", "c");
-    desk.sh("ln -s c link && rc reshard c merged").exits(0);
+    let work = TestFolder::new();
+    work.copy_case("cuts/chunk-even-merge", "c");
+    work.sh("ln -s c link && rc reshard c merged").exits(0);
     for line in [
         "c c",
         "c c/new/deeper",
@@ -50,28 +50,28 @@ fn an_output_inside_the_source_is_refused() {
         "c/case.json absent/../c/out",
         "merged/model.safetensors merged",
     ] {
-        desk.sh(&format!("rc reshard {line}"))
+        work.sh(&format!("rc reshard {line}"))
             .exits(2)
             .complains("inside the source");
     }
-    assert_eq!(desk.names("c").len(), 4);
+    assert_eq!(work.names("c").len(), 4);
 }
 
 #[test]
 fn a_write_that_fails_leaves_nothing() {
-    let desk = Desk::new();
-    desk.copy_case("sizes/payload-past-1-mib", "c");
-    desk.sh("trap '' XFSZ; ulimit -f 100; rc reshard c out")
+    let work = TestFolder::new();
+    work.copy_case("sizes/payload-past-1-mib", "c");
+    work.sh("trap '' XFSZ; ulimit -f 100; rc reshard c out")
         .exits(2)
         .complains("cannot write");
-    assert_eq!(desk.names(""), ["c", "tmp"]);
+    assert_eq!(work.names(""), ["c", "tmp"]);
 }
 
 #[test]
 fn a_thousand_shards_need_few_open_files() {
-    let desk = Desk::new();
-    desk.copy_case("sizes/offsets-past-65535", "c");
-    desk.sh(
+    let work = TestFolder::new();
+    work.copy_case("sizes/offsets-past-65535", "c");
+    work.sh(
         "ulimit -n 128; rc generate many --from c --source tp=1000 --target tp=700 && rc run --cases many",
     )
     .exits(0);

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::Desk;
+use crate::TestFolder;
 
 fn listed(arguments: &str) -> Vec<Value> {
-    let ran = Desk::new()
+    let ran = TestFolder::new()
         .sh(&format!("rc list --json {arguments}"))
         .exits(0);
     ran.json()["cases"].as_array().unwrap().clone()
@@ -43,13 +43,14 @@ fn ids_select_and_exclude() {
         ids(&format!("{three} --exclude 's*'")),
         ["chunk-even-merge"]
     );
-    let verdicts = Desk::new().verdicts(&format!("{three} --exclude single-rank --without scalar"));
+    let verdicts =
+        TestFolder::new().verdicts(&format!("{three} --exclude single-rank --without scalar"));
     assert_eq!(verdicts, ["pass"]);
 }
 
 #[test]
 fn an_empty_selection_names_its_cause() {
-    let desk = Desk::new();
+    let work = TestFolder::new();
     for (arguments, cause) in [
         ("--filter scal", "must match a whole id"),
         ("--filter bad-role-invalid", "--suite manifest"),
@@ -70,7 +71,7 @@ fn an_empty_selection_names_its_cause() {
             "no case has the id \"scalr\"",
         ),
     ] {
-        desk.sh(&format!("rc run {arguments}"))
+        work.sh(&format!("rc run {arguments}"))
             .exits(2)
             .complains(cause);
     }

@@ -2,35 +2,35 @@
 
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::TestFolder;
 
-fn detail_after(case: &str, change: impl FnOnce(&Desk)) -> Value {
-    let desk = Desk::new();
-    desk.copy_case(case, "c");
-    change(&desk);
-    let ran = desk.sh("rc validate c --json");
+fn detail_after(case: &str, change: impl FnOnce(&TestFolder)) -> Value {
+    let work = TestFolder::new();
+    work.copy_case(case, "c");
+    change(&work);
+    let ran = work.sh("rc validate c --json");
     let found = ran.json()["cases"][0].clone();
     ran.exits(i32::from(found["valid"] != true));
     found["detail"].clone()
 }
 
 fn edited(edit: impl FnOnce(&mut Value)) -> Value {
-    detail_after("cuts/chunk-even-merge", |desk| {
-        desk.edit_json("c/case.json", edit)
+    detail_after("cuts/chunk-even-merge", |work| {
+        work.edit_json("c/case.json", edit)
     })
 }
 
 fn after_shell(line: &str) -> Value {
-    detail_after("cuts/chunk-even-merge", |desk| {
-        drop(desk.sh(&format!("cd c && {line}")).exits(0))
+    detail_after("cuts/chunk-even-merge", |work| {
+        drop(work.sh(&format!("cd c && {line}")).exits(0))
     })
 }
 
 #[test]
 fn the_published_case_has_its_published_digest() {
-    let desk = Desk::new();
-    desk.copy_case("cuts/world2-uneven-1d", "c");
-    let found = desk.sh("rc validate c --json").exits(0).json();
+    let work = TestFolder::new();
+    work.copy_case("cuts/world2-uneven-1d", "c");
+    let found = work.sh("rc validate c --json").exits(0).json();
     assert_eq!(
         found["cases"][0]["manifest_digest"],
         "sha256:d0e2e96c6bdfb6ebd29470ef1f789b1a6a8f1ebc89624538cf56600ad3f4cb88"
@@ -57,8 +57,8 @@ fn faults_of_the_case_itself() {
         after_shell("rm case.json && mkfifo case.json"),
         "source_special_file"
     );
-    let as_base = |desk: &Desk| {
-        desk.edit_json("c/case.json", |case| {
+    let as_base = |work: &TestFolder| {
+        work.edit_json("c/case.json", |case| {
             case["schema_id"] = "obliteratus.checkpoint-fixture-case".into()
         })
     };
@@ -75,8 +75,8 @@ fn faults_of_the_case_itself() {
 #[test]
 fn a_target_must_be_producible() {
     let target = |case, edit: fn(&mut Value)| {
-        detail_after(case, |desk| {
-            desk.edit_json("c/case.json", |case| {
+        detail_after(case, |work| {
+            work.edit_json("c/case.json", |case| {
                 edit(&mut case["target"]["fragments"][1])
             })
         })
@@ -159,8 +159,8 @@ fn the_first_fault_in_the_order_is_the_verdict() {
 #[test]
 fn a_damaged_case_must_be_refused_as_it_expects() {
     let expecting = |detail: &'static str| {
-        move |desk: &Desk| {
-            desk.edit_json(
+        move |work: &TestFolder| {
+            work.edit_json(
                 "c/case.json",
                 |case| {
                     case["expect"] =
@@ -182,24 +182,24 @@ fn a_damaged_case_must_be_refused_as_it_expects() {
         "expectation_not_met"
     );
 
-    let desk = Desk::new();
-    desk.copy_case("manifest/bad-source-symlink", "c");
-    desk.edit_json("c/case.json", |case| {
+    let work = TestFolder::new();
+    work.copy_case("manifest/bad-source-symlink", "c");
+    work.edit_json("c/case.json", |case| {
         case["expect"]["stage"] =
             json!({"action": "resize", "file": "../../../../outside", "bytes": 0})
     });
-    desk.sh("rc validate c")
+    work.sh("rc validate c")
         .exits(2)
         .complains("not a file of the job");
 }
 
 #[test]
 fn files_as_people_save_them() {
-    let desk = Desk::new();
-    desk.copy_case("names/names-accents", "c");
-    let text = desk.read("c/case.json");
-    let plain = desk.sh("rc validate c --json").exits(0).stdout;
-    let unescaped = desk.json("c/case.json").to_string();
+    let work = TestFolder::new();
+    work.copy_case("names/names-accents", "c");
+    let text = work.read("c/case.json");
+    let plain = work.sh("rc validate c --json").exits(0).stdout;
+    let unescaped = work.json("c/case.json").to_string();
     let utf16 = format!("\u{feff}{unescaped}")
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
@@ -209,29 +209,29 @@ fn files_as_people_save_them() {
         unescaped.into_bytes(),
         utf16,
     ] {
-        desk.write("c/case.json", saved);
-        assert_eq!(desk.sh("rc validate c --json").exits(0).stdout, plain);
+        work.write("c/case.json", saved);
+        assert_eq!(work.sh("rc validate c --json").exits(0).stdout, plain);
     }
-    desk.write("c/case.json", text.replacen('{', "{\"note\": 1,", 1));
-    desk.sh("ln -s c link && rc validate link/case.json")
+    work.write("c/case.json", text.replacen('{', "{\"note\": 1,", 1));
+    work.sh("ln -s c link && rc validate link/case.json")
         .exits(0)
         .complains("unknown field \"note\"");
-    desk.write(
+    work.write(
         "c/case.json",
         text.replacen("\"case_id\"", "// mine\n\"case_id\"", 1),
     );
-    desk.sh("rc validate c").exits(1).prints("line 2 column 3");
+    work.sh("rc validate c").exits(1).prints("line 2 column 3");
 }
 
 #[test]
 fn limits_hold_and_flags_move_them() {
-    let desk = Desk::new();
-    desk.copy_case("cuts/chunk-even-merge", "c");
-    desk.sh("rc validate c --max-fragments 1")
+    let work = TestFolder::new();
+    work.copy_case("cuts/chunk-even-merge", "c");
+    work.sh("rc validate c --max-fragments 1")
         .exits(1)
         .prints("max_fragments");
-    desk.sh("rc validate c --max-fragments 2").exits(0);
-    desk.sh("dd if=/dev/null of=c/case.json bs=1048576 seek=1025 && rc validate c")
+    work.sh("rc validate c --max-fragments 2").exits(0);
+    work.sh("dd if=/dev/null of=c/case.json bs=1048576 seek=1025 && rc validate c")
         .exits(1)
         .prints("resource_manifest_bomb");
 
@@ -254,7 +254,7 @@ fn limits_hold_and_flags_move_them() {
         }
     };
     assert_eq!(
-        detail_after("views/view-broadcast", |desk| desk
+        detail_after("views/view-broadcast", |work| work
             .edit_json("c/case.json", broadcast)),
         "resource_manifest_bomb"
     );

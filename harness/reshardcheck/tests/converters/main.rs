@@ -15,11 +15,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use reshardcheck_models::{Convention, Variant};
 use reshardcheck_case::{JOB_FILE, MERGED_FILE, Model};
 use reshardcheck_generators::{Recipe, catalog};
-use reshardcheck_runner::driver::{Answer, InProcess};
+use reshardcheck_models::{Convention, Variant};
 use reshardcheck_report::{CaseReport, Identity, Verdict};
+use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 use serde_json::Value;

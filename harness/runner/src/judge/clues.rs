@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use reshardcheck_case::by_payload;
 use reshardcheck_compare::TensorValues;
 use reshardcheck_compare::diagnose::Clues;
 use reshardcheck_core::{Dtype, Piece, Region};
-use reshardcheck_case::{by_payload};
 use reshardcheck_support::SystemError;
 
 use super::padding::scan_padding;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use reshardcheck_case::Case;
 use reshardcheck_compare::CheckpointReader;
-use reshardcheck_case::{Case};
 use reshardcheck_core::{Piece, Region};
 
 use super::finding::Finding;

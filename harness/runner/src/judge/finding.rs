@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use reshardcheck_compare::diagnose::{Cause, Tally};
-use reshardcheck_models::{Convention};
 use reshardcheck_core::{Dtype, Refusal, Region};
-use reshardcheck_support::text::{counted, quoted};
+use reshardcheck_models::Convention;
 use reshardcheck_report::Picture;
+use reshardcheck_support::text::{counted, quoted};
 
 /// What a reader of real formats has to say, whatever its type.
 type ReaderError = Arc<dyn std::error::Error + Send + Sync>;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use reshardcheck_compare::Conversion;
 use reshardcheck_core::Digest;
-use reshardcheck_support::text::counted;
 use reshardcheck_report::Picture;
+use reshardcheck_support::text::counted;
 
 use super::finding::Finding;
 

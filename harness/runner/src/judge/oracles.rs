@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use reshardcheck_case::Oracle;
 use reshardcheck_compare::diagnose::Tracer;
 use reshardcheck_compare::{CheckpointReader, Conversion, TensorValues};
 use reshardcheck_core::{Detail, Digest, Dtype, Error};
-use reshardcheck_case::{Oracle};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 

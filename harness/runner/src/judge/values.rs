@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use reshardcheck_compare::diagnose::{Cause, Tally};
 use reshardcheck_compare::{CheckpointReader, TensorValues};
 use reshardcheck_core::{Piece, Region};
-use reshardcheck_support::SystemError;
 use reshardcheck_report::Canvas;
+use reshardcheck_support::SystemError;
 
 use super::clues;
 use super::finding::{Finding, Whereabouts, WrongValues};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use reshardcheck_case::Case;
 use reshardcheck_compare::Conversion;
-use reshardcheck_case::{Case};
-use reshardcheck_core::{Error};
+use reshardcheck_core::Error;
 
 use super::finding::{Finding, OutputFault};
 use super::findings::{Judgement, Observations};

@@ -1,8 +1,8 @@
 //! Random cases find faults, and shrink to small ones.
 
 use reshardcheck_generators::{Draws, Sketch};
-use reshardcheck_runner::TestCase;
 use reshardcheck_report::Verdict;
+use reshardcheck_runner::TestCase;
 
 use crate::faults::fault;
 use crate::model::SOUND;

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reshardcheck_generators::Recipe;
-use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_report::Identity;
+use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reshardcheck_core::{Dtype, Piece, View, row_major_strides};
 use reshardcheck_case::{Fragment, by_payload};
+use reshardcheck_core::{Dtype, Piece, View, row_major_strides};
 
 use crate::work::{Array, Arrays, Output, Portion, Work, count, stored_positions};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use reshardcheck_case::{Fragment, JOB_FILE, JobFile};
 use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Dtype, Limits, Piece, row_major_strides};
-use reshardcheck_case::{Fragment, JOB_FILE, JobFile};
 use serde_json::Value;
 
 /// A tensor, stored or whole, as the bits of its elements.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::Path;
 
-use reshardcheck_case::{Fragment};
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, Region};
 use reshardcheck_support::SystemError;
 use serde_json::{Value, json};

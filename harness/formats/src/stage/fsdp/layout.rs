@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use reshardcheck_case::{Fragment};
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, Region, Role};
 
 const MOST_RANKS: u64 = 1 << 14;

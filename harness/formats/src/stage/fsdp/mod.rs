@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use reshardcheck_case::{Case, Fragment};
-use reshardcheck_core::{Detail};
+use reshardcheck_core::Detail;
 use reshardcheck_support::SystemError;
 use serde_json::json;
 

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use reshardcheck_core::Dtype;
-use reshardcheck_models::{RankTensor, megatron_args};
+use reshardcheck_models::RankTensor;
+use reshardcheck_models::settings::megatron_args;
 use reshardcheck_support::SystemError;
 use serde_json::Value;
 

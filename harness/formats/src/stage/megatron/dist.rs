@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use reshardcheck_case::{Fragment};
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, View, element_count, row_major_strides};
-use reshardcheck_models::{Variant, ModelConfig, Module, RankTensor, Size, Weight};
+use reshardcheck_models::{ModelConfig, Module, RankTensor, Size, Variant, Weight};
 use reshardcheck_support::SystemError;
 use serde_json::json;
 

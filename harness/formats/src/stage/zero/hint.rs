@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use reshardcheck_case::{Case};
+use reshardcheck_case::Case;
 use reshardcheck_core::{Dtype, Piece, element_count};
 use serde::Deserialize;
 

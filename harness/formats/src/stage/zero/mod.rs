@@ -6,8 +6,8 @@ mod optimizer;
 
 use std::path::Path;
 
-use reshardcheck_case::{Case};
-use reshardcheck_core::{Dtype};
+use reshardcheck_case::Case;
+use reshardcheck_core::Dtype;
 use reshardcheck_support::SystemError;
 
 use self::hint::{StagedGroup, ZeroLayout};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Dtype, Role};
-use reshardcheck_case::{Fragment};
 
 use super::hint::{DEEPSPEED_VERSION, StagedGroup, ZeroLayout};
 use crate::pickle::Literal;

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
-use reshardcheck_report::Baseline;
-use reshardcheck_support::text::{one_line, printable};
 use reshardcheck_conformance::session::{
     BaselineUse, Completeness, Conclusion, Destination, FileKind, RunPlan, interrupt,
     require_distinct,
 };
+use reshardcheck_report::Baseline;
+use reshardcheck_support::text::{one_line, printable};
 
 use super::Status;
 use super::backend::BackendFlags;

@@ -1,9 +1,9 @@
 //! Prints what a run has shown.
 
-use reshardcheck_report::{Verdict, Standing};
-use reshardcheck_runner::{Outcome};
-use reshardcheck_support::text::{counted, one_line};
 use reshardcheck_conformance::session::{Audience, Completeness, Conclusion, RunPlan};
+use reshardcheck_report::{Standing, Verdict};
+use reshardcheck_runner::Outcome;
+use reshardcheck_support::text::{counted, one_line};
 
 use crate::cli::console::{BAD, GOOD, NOTICE};
 use crate::cli::failures::{self, FEW};

@@ -6,7 +6,7 @@ use reshardcheck_models::ModelConfig;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::TestFolder;
 
 pub(super) struct Export {
     pub(super) config: Value,
@@ -72,16 +72,16 @@ impl Export {
         safetensors::serialize(views, None).unwrap()
     }
 
-    pub(super) fn save(&self, desk: &Desk, folder: &str) {
-        desk.write(&format!("{folder}/config.json"), self.config.to_string());
-        desk.write(
+    pub(super) fn save(&self, work: &TestFolder, folder: &str) {
+        work.write(&format!("{folder}/config.json"), self.config.to_string());
+        work.write(
             &format!("{folder}/model.safetensors"),
             self.bytes_of(|_| true),
         );
     }
 
     /// Each layer in a file of its own, the first with the rest.
-    pub(super) fn save_sharded(&self, desk: &Desk) {
+    pub(super) fn save_sharded(&self, work: &TestFolder) {
         let file_of = |name: &str| {
             let layer: u8 = name
                 .split('.')
@@ -92,15 +92,15 @@ impl Export {
         };
         let map: BTreeMap<_, _> = self.tensors.keys().map(|it| (it, file_of(it))).collect();
         for file in map.values() {
-            desk.write(
+            work.write(
                 &format!("m/{file}"),
                 self.bytes_of(|name| file_of(name) == *file),
             );
         }
-        desk.write(
+        work.write(
             "m/model.safetensors.index.json",
             json!({"weight_map": map}).to_string(),
         );
-        desk.write("m/config.json", self.config.to_string());
+        work.write("m/config.json", self.config.to_string());
     }
 }

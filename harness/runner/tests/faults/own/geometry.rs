@@ -1,7 +1,7 @@
 //! Shapes, offsets, padding and views of the source, misread.
 
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View};
-use reshardcheck_case::{Fragment};
 
 use crate::flaw::{Fault, on_output, on_parts, on_plan, on_tensors, raises};
 use crate::hints::{axis_size, coordinate, dim, placements};

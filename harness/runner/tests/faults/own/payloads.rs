@@ -1,7 +1,7 @@
 //! Checks of what is stored that let too much through.
 
-use reshardcheck_case::{Fragment};
-use reshardcheck_core::{Piece};
+use reshardcheck_case::Fragment;
+use reshardcheck_core::Piece;
 
 use crate::flaw::{Fault, on_load, payload_is_sound};
 use crate::work::{Array, Work, count, stored_positions};

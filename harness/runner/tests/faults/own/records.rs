@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reshardcheck_case::{Fragment};
+use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, Role};
 
 use crate::flaw::{Fault, on_output, on_parts, on_plan, on_tensors, raises};

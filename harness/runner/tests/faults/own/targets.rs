@@ -1,7 +1,7 @@
 //! Targets that are written wrongly.
 
+use reshardcheck_case::MERGED_FILE;
 use reshardcheck_core::{Dtype, Piece};
-use reshardcheck_case::{MERGED_FILE};
 
 use crate::flaw::{Fault, on_output, on_parts, on_plan};
 use crate::steps::*;

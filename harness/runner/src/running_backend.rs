@@ -3,13 +3,13 @@
 use crate::driver::{Answer, Assignment, Driver, Instance};
 use crate::error::RunError;
 
-pub(crate) struct Seat {
+pub(crate) struct RunningBackend {
     instance: Box<dyn Instance>,
     /// The ids of the cases that its present process has had, in order.
     history: Vec<String>,
 }
 
-impl Seat {
+impl RunningBackend {
     pub(crate) fn new(driver: &dyn Driver) -> Result<Self, RunError> {
         Ok(Self {
             instance: driver.start()?,

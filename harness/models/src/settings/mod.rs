@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Arrangement, Variant};
 use crate::config::ModelConfig;
 use crate::fit::{padded_vocabulary, stage_layers, vocabulary_multiple};
 use crate::module::Module;
 use crate::size::Size;
 use crate::template::object;
+use crate::{Arrangement, Variant};
 
 fn number(config: &ModelConfig, names: &[&str], default: f64) -> f64 {
     let json = config.json();
