@@ -79,18 +79,14 @@ impl Junit<'_> {
             }
         };
         status.set_type(case.verdict.name());
-        status.set_message(one_line(&match &*case.message {
-            "" => result.to_string(),
-            message => format!("{result}: {message}"),
-        }));
-        if case.verdict.fails() {
-            let mut details: Vec<String> = case
-                .picture
-                .iter()
-                .map(|picture| picture.to_text())
-                .collect();
-            details.extend(case.rerun.iter().map(|line| format!("rerun: {line}")));
-            status.set_description(printable(&details.join("\n")));
+        status.set_message(one_line(&result.headline(case)));
+        // Many CI systems show the text of a failure, and not its `message` attribute.
+        if case.verdict.fails() || matches!(result, TestResult::Deviates(_)) {
+            let mut text = result.explain(case);
+            if let Some(command) = &case.rerun {
+                text += &format!("\nrerun: {}", printable(command));
+            }
+            status.set_description(text);
         }
         status
     }
@@ -99,5 +95,6 @@ impl Junit<'_> {
 fn problem(name: &str, kind: NonSuccessKind, message: &str) -> quick_junit::TestCase {
     let mut status = TestCaseStatus::non_success(kind);
     status.set_message(one_line(message));
+    status.set_description(printable(message));
     quick_junit::TestCase::new(one_line(name), status)
 }

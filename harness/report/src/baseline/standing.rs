@@ -65,9 +65,18 @@ impl TestResult {
         }
     }
 
-    /// The text of a failed test.
+    /// Returns this result in words, followed by the case's message if it has one.
+    pub fn headline(self, case: &CaseReport) -> String {
+        if case.message.is_empty() {
+            self.to_string()
+        } else {
+            format!("{self}: {}", case.message)
+        }
+    }
+
+    /// Returns the text of a failed test: the headline, what the case is about, and where the output is wrong.
     pub fn explain(self, case: &CaseReport) -> String {
-        let mut lines = vec![format!("{self}: {}", case.message)];
+        let mut lines = vec![self.headline(case)];
         lines.extend(case.description.clone());
         lines.extend(case.picture.as_ref().map(|picture| picture.to_text()));
         printable(&lines.join("\n"))

@@ -84,6 +84,19 @@ fn junit_counts_and_escapes() {
 }
 
 #[test]
+fn a_junit_failure_has_its_diagnosis_in_its_text_too() {
+    let work = TestFolder::new();
+    work.sh("rc run --filter scalar --junit out.xml -- true {source} {output}")
+        .exits(1);
+    let xml = work.read("out.xml");
+    let (_, failure) = xml.split_once("<failure").unwrap();
+    let (attributes, text) = failure.split_once('>').unwrap();
+    assert!(attributes.contains("was not written"), "{xml}");
+    assert!(text.contains("was not written"), "{xml}");
+    assert!(text.contains("rerun: reshardcheck run"), "{xml}");
+}
+
+#[test]
 fn the_schemas_are_current_and_fit_a_real_run() {
     let is_report = published::<Report>("report", SchemaSettings::draft2020_12());
     let is_line = published::<Protocol>("protocol", SchemaSettings::draft2020_12());
