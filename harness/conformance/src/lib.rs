@@ -19,11 +19,11 @@ pub mod host;
 pub mod index;
 mod job;
 #[cfg(feature = "cli")]
+pub mod run;
+#[cfg(feature = "cli")]
 pub mod schedule;
 #[cfg(feature = "cli")]
 pub mod selection;
-#[cfg(feature = "cli")]
-pub mod session;
 pub mod validation;
 
 pub use backend::Backend;

@@ -14,8 +14,8 @@ use reshardcheck_support::{Scratch, SystemError};
 
 use super::drawing::FuzzScope;
 use super::search::{Catch, FuzzSearch, Notes, SearchError};
+use crate::run::{Audience, Setup, SetupError, interrupt, require_writable_folder, rerun_line};
 use crate::selection::UnknownFeature;
-use crate::session::{Audience, Setup, SetupError, interrupt, require_writable_folder, rerun_line};
 
 /// Random cases are small, and shrinking a hang waits many times.
 const TIMEOUT: Duration = Duration::from_secs(20);

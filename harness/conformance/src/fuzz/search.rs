@@ -13,7 +13,7 @@ use reshardcheck_runner::{Outcome, Reproduction, RunError, Runner, TestCase, rep
 use super::drawing::{Candidate, FuzzScope};
 use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
-use crate::session::interrupt;
+use crate::run::interrupt;
 
 /// Draws in a row that the options may rule out before they are taken to rule out everything.
 const DRAWS: usize = 20_000;

@@ -11,13 +11,13 @@ use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
 use super::driver::PytestDriver;
 use super::items::{ItemResult, TestItem};
 use super::lookahead::Lookahead;
+use crate::run::{ConverterOptions, SetupError, make_scratch};
 use crate::selection::{Chosen, Selection};
-use crate::session::{SetupError, Terms, make_scratch};
 
 /// What one call of `conformance` asks for.
 pub struct HostPlan {
     pub selection: Selection,
-    pub terms: Terms,
+    pub terms: ConverterOptions,
     pub baseline: Option<PathBuf>,
     pub updates_baseline: bool,
     pub keep: Option<PathBuf>,

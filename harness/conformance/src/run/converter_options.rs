@@ -15,7 +15,7 @@ use strum::Display;
 use crate::converter_output::read_output;
 
 #[derive(Clone, Default)]
-pub struct Terms {
+pub struct ConverterOptions {
     /// Without one, a backend gets a job.
     pub staging: Option<Staging>,
     pub output_format: Option<OutputFormat>,
@@ -32,7 +32,7 @@ pub enum OutputFormat {
     Auto,
 }
 
-impl Terms {
+impl ConverterOptions {
     fn effective_output_format(&self) -> OutputFormat {
         let implied = self.staging.as_ref().map(|_| OutputFormat::Auto);
         self.output_format

@@ -102,13 +102,13 @@ pub fn shell_word(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::session::terms::Terms;
+    use crate::run::converter_options::ConverterOptions;
 
     #[test]
     fn a_report_gets_the_earlier_jobs_and_no_path_of_this_machine() {
         let setup = Setup {
             backend: BackendChoice::Python("my backend.py".into()),
-            terms: Terms::default(),
+            terms: ConverterOptions::default(),
             interpreter: Some("/home/me/python".into()),
             timeout: None,
             startup_timeout: None,

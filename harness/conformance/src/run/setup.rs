@@ -11,7 +11,7 @@ use reshardcheck_runner::{Options, RunError, Runner};
 use reshardcheck_support::files::require_space;
 use reshardcheck_support::{Scratch, SystemError};
 
-use super::terms::Terms;
+use super::converter_options::ConverterOptions;
 use crate::backend::{Backend, in_process};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,7 +30,7 @@ pub enum BackendChoice {
 #[derive(Clone)]
 pub struct Setup {
     pub backend: BackendChoice,
-    pub terms: Terms,
+    pub terms: ConverterOptions,
     pub interpreter: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub startup_timeout: Option<Duration>,

@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reshardcheck_inspect::weights::Meter;
 use reshardcheck_support::text::{one_line, printable};
 
-pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
-pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub(super) const NOTICE: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const NOTICE: Style = AnsiColor::Yellow.on_default().bold();
 
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
@@ -23,7 +23,7 @@ macro_rules! warn {
     ($($format:tt)*) => { $crate::cli::console::print_notice("warning", &format!($($format)*)) };
 }
 
-pub(super) fn print(line: &str) {
+pub(crate) fn print(line: &str) {
     if WRITE_ERROR.get().is_none()
         && let Err(error) = writeln!(anstream::stdout(), "{line}")
     {
@@ -31,11 +31,11 @@ pub(super) fn print(line: &str) {
     }
 }
 
-pub(super) fn print_json(value: &impl serde::Serialize) {
+pub(crate) fn print_json(value: &impl serde::Serialize) {
     print(String::from_utf8_lossy(&reshardcheck_case::to_canonical_json(value)).trim_end());
 }
 
-pub(super) fn print_notice(kind: &str, text: &str) {
+pub(crate) fn print_notice(kind: &str, text: &str) {
     writeln!(
         anstream::stderr(),
         "{NOTICE}{kind}:{NOTICE:#} {}",
@@ -44,12 +44,12 @@ pub(super) fn print_notice(kind: &str, text: &str) {
     .ok();
 }
 
-pub(super) fn print_error(text: &str) {
+pub(crate) fn print_error(text: &str) {
     writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {text}").ok();
 }
 
 /// Whether the results were written. A reader that has stopped reading wanted no more, which is fine.
-pub(super) fn finish() -> anyhow::Result<()> {
+pub(crate) fn finish() -> anyhow::Result<()> {
     match WRITE_ERROR.get() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             anyhow::bail!("cannot write to standard output: {error}")
@@ -66,11 +66,11 @@ fn bar(total: u64, template: &str) -> ProgressBar {
         .with_finish(indicatif::ProgressFinish::AndClear)
 }
 
-pub(super) fn case_bar(total: usize) -> ProgressBar {
+pub(crate) fn case_bar(total: usize) -> ProgressBar {
     bar(total as u64, "{bar:32} {pos}/{len} {wide_msg}")
 }
 
-pub(super) fn byte_bar(total: u64) -> ProgressBar {
+pub(crate) fn byte_bar(total: u64) -> ProgressBar {
     bar(
         total,
         "{bar:32} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}",
@@ -78,9 +78,9 @@ pub(super) fn byte_bar(total: u64) -> ProgressBar {
 }
 
 /// Shows the stages of a long read on a progress bar.
-pub(super) struct StageBar(ProgressBar);
+pub(crate) struct StageBar(ProgressBar);
 
-pub(super) fn stage_bar() -> StageBar {
+pub(crate) fn stage_bar() -> StageBar {
     StageBar(byte_bar(0))
 }
 

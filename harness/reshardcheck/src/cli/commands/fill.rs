@@ -8,9 +8,10 @@ use reshardcheck_case::manifest_folder;
 use reshardcheck_conformance::authoring::{fill, validate};
 use reshardcheck_support::text::{counted, one_line};
 
-use super::console::GOOD;
 use super::validate::print_warnings;
-use super::{LimitFlags, Status};
+use crate::cli::Status;
+use crate::cli::console::GOOD;
+use crate::cli::flags::limits::LimitFlags;
 
 /// Fill in the descriptive fields and digests of a case that you wrote, and validate it
 #[derive(Args)]

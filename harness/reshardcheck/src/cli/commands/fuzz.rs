@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use reshardcheck_conformance::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
-use reshardcheck_conformance::session::interrupt;
+use reshardcheck_conformance::run::interrupt;
 use reshardcheck_core::Dtype;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::backend::BackendFlags;
-use super::console::{GOOD, case_bar};
-use super::schedule::progress_on;
-use super::selection::KindFlags;
-use super::{Status, failures};
+use crate::cli::Status;
+use crate::cli::console::{GOOD, case_bar};
+use crate::cli::flags::backend::BackendFlags;
+use crate::cli::flags::schedule::progress_on;
+use crate::cli::flags::selection::KindFlags;
+use crate::cli::print::failures;
 
 const EXAMPLES: &str = "\
 Examples:

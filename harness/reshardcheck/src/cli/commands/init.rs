@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use reshardcheck_conformance::session::shell_word;
+use reshardcheck_conformance::run::shell_word;
 use reshardcheck_python::{BACKEND_STARTER, PYTEST_STARTER};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, write_atomically};
 use reshardcheck_support::text::one_line;
 
-use super::Status;
+use crate::cli::Status;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,11 +33,11 @@ const TEST: StarterFile = StarterFile {
 };
 const MANIFEST: StarterFile = StarterFile {
     name: "Cargo.toml",
-    text: include_str!("../../starters/manifest.toml"),
+    text: include_str!("../../../starters/manifest.toml"),
 };
 const MAIN: StarterFile = StarterFile {
     name: "src/main.rs",
-    text: include_str!("../../starters/main.rs"),
+    text: include_str!("../../../starters/main.rs"),
 };
 
 /// Write a small working backend to start from

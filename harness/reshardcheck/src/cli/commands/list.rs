@@ -6,9 +6,10 @@ use reshardcheck_conformance::selection::Chosen;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
 
-use super::formats::FormatFlags;
-use super::selection::{SelectionFlags, fail_if_any, select};
-use super::{Status, console};
+use crate::cli::Status;
+use crate::cli::console;
+use crate::cli::flags::converter::ConverterFlags;
+use crate::cli::flags::selection::{SelectionFlags, fail_if_any, select};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +27,7 @@ pub(super) struct List {
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
-    formats: FormatFlags,
+    formats: ConverterFlags,
 }
 
 impl List {

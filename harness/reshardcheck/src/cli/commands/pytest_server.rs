@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use reshardcheck_conformance::host::{HostPlan, PluginChannel};
 
-use super::Status;
-use super::formats::FormatFlags;
-use super::selection::SelectionFlags;
+use crate::cli::Status;
+use crate::cli::flags::converter::ConverterFlags;
+use crate::cli::flags::selection::SelectionFlags;
 
 /// Serve jobs and verdicts to the pytest plugin
 #[derive(Args)]
@@ -29,7 +29,7 @@ struct HostFlags {
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
-    formats: FormatFlags,
+    formats: ConverterFlags,
 }
 
 impl Host {

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_conformance::session::{Destination, FileKind, require_distinct};
+use reshardcheck_conformance::run::{Destination, FileKind, require_distinct};
 use reshardcheck_python::ADAPTER_FINDINGS;
 use reshardcheck_report::page::{LibraryNotes, to_html, to_markdown};
 use reshardcheck_report::{NamedReport, Report, merge_parts};
 use reshardcheck_support::text::{one_line, printable};
 
-use super::{Status, console};
+use crate::cli::Status;
+use crate::cli::console;
 
 const EXAMPLES: &str = "\
 Examples:

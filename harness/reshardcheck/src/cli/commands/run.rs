@@ -1,25 +1,24 @@
 //! `run`: checks a backend.
 
-mod results;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
-use reshardcheck_conformance::session::{
+use reshardcheck_conformance::run::{
     BaselineUse, Completeness, Conclusion, Destination, FileKind, RunPlan, interrupt,
     require_distinct,
 };
 use reshardcheck_report::Baseline;
 use reshardcheck_support::text::{one_line, printable};
 
-use super::Status;
-use super::backend::BackendFlags;
-use super::console::{case_bar, print_error};
-use super::schedule::{ScheduleFlags, progress_on};
-use super::selection::{SelectionFlags, fail_if_any, select};
+use crate::cli::Status;
+use crate::cli::console::{case_bar, print_error};
+use crate::cli::flags::backend::BackendFlags;
+use crate::cli::flags::schedule::{ScheduleFlags, progress_on};
+use crate::cli::flags::selection::{SelectionFlags, fail_if_any, select};
+use crate::cli::print::run_results;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -134,7 +133,7 @@ impl Run {
         files: &ReportFiles,
     ) -> Result<Status> {
         let updated = update_baseline(plan, &mut conclusion);
-        results::print(plan, &conclusion);
+        run_results::print(plan, &conclusion);
         let written = files.write(&conclusion);
         updated.and(written)?;
 

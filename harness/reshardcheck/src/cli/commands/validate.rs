@@ -11,8 +11,9 @@ use reshardcheck_core::Error;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
 
-use super::console::{self, BAD, GOOD};
-use super::{LimitFlags, Status};
+use crate::cli::Status;
+use crate::cli::console::{self, BAD, GOOD};
+use crate::cli::flags::limits::LimitFlags;
 
 /// Check case folders, or trees of them, against the format
 #[derive(Args)]

@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use reshardcheck_conformance::session::{BackendChoice, Setup};
+use reshardcheck_conformance::run::{BackendChoice, Setup};
 use reshardcheck_python::adapters;
 
-use super::formats::FormatFlags;
+use crate::cli::flags::converter::ConverterFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "Backend", group = ArgGroup::new("choice").args(["backend", "python", "command"]))]
-pub(super) struct BackendFlags {
+pub(crate) struct BackendFlags {
     /// The reference backend (the default), or a bundled adapter for a real library
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(names()))]
     backend: Option<String>,
@@ -43,7 +43,7 @@ pub(super) struct BackendFlags {
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
     #[command(flatten)]
-    formats: FormatFlags,
+    formats: ConverterFlags,
 }
 
 fn names() -> Vec<&'static str> {
@@ -64,7 +64,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl BackendFlags {
-    pub(super) fn setup(&self) -> Result<Setup> {
+    pub(crate) fn setup(&self) -> Result<Setup> {
         Ok(Setup {
             backend: self.choice(),
             terms: self.formats.terms()?,

@@ -4,14 +4,14 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use reshardcheck_compare::{Cast, Conversion, Rename};
-use reshardcheck_conformance::session::{OutputFormat, Terms};
+use reshardcheck_conformance::run::{ConverterOptions, OutputFormat};
 use reshardcheck_formats::stage::{SourceFormat, Staging};
 use reshardcheck_models::Convention;
 use strum::VariantArray;
 
 #[derive(Args)]
 #[command(next_help_heading = "Converters")]
-pub(super) struct FormatFlags {
+pub(crate) struct ConverterFlags {
     /// Stage each case as a real format in place of a job. Implies --output-format auto
     #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = source_formats())]
     source_format: Option<SourceFormat>,
@@ -44,12 +44,12 @@ fn conventions() -> impl TypedValueParser<Value = Convention> {
         .try_map(|name| name.parse::<Convention>())
 }
 
-impl FormatFlags {
-    pub(super) fn terms(&self) -> Result<Terms> {
+impl ConverterFlags {
+    pub(crate) fn terms(&self) -> Result<ConverterOptions> {
         let staging = self
             .source_format
             .map(|format| Staging::new(format, self.nest.clone()));
-        Ok(Terms {
+        Ok(ConverterOptions {
             staging: staging.transpose()?,
             output_format: self.output_format,
             target_convention: self.target_convention,

@@ -11,17 +11,17 @@ use reshardcheck_runner::Outcome;
 const DEFAULT_JOBS: usize = 8;
 
 #[derive(Args)]
-pub(super) struct ScheduleFlags {
+pub(crate) struct ScheduleFlags {
     /// Cases to run at once [default: one for each core, up to 8]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Give each case a new process, and that process this case first. May be repeated
     #[arg(long, value_name = "ID")]
-    pub(super) after: Vec<String>,
+    pub(crate) after: Vec<String>,
 }
 
 impl ScheduleFlags {
-    pub(super) fn jobs(&self, is_traced: bool) -> usize {
+    pub(crate) fn jobs(&self, is_traced: bool) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // A trace of several workers at once cannot be read.
         let default = if is_traced {
@@ -34,7 +34,7 @@ impl ScheduleFlags {
 }
 
 /// Moves the bar on with each outcome.
-pub(super) fn progress_on(bar: &ProgressBar) -> impl Fn(&Outcome) + Send + Sync + use<> {
+pub(crate) fn progress_on(bar: &ProgressBar) -> impl Fn(&Outcome) + Send + Sync + use<> {
     let bar = bar.clone();
     let failures = AtomicUsize::new(0);
     move |outcome| {

@@ -6,15 +6,15 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use globset::{Glob, GlobBuilder};
 use reshardcheck_case::Suite;
+use reshardcheck_conformance::run::ConverterOptions;
 use reshardcheck_conformance::selection::{Criteria, FeatureFilter, RunShare, Selection};
-use reshardcheck_conformance::session::Terms;
 use reshardcheck_report::BrokenCase;
 
-use super::LimitFlags;
+use crate::cli::flags::limits::LimitFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cases")]
-pub(super) struct SelectionFlags {
+pub(crate) struct SelectionFlags {
     /// A case folder, or a tree of them, in place of the built-in corpus. May be repeated
     #[arg(long, value_name = "PATH")]
     cases: Vec<PathBuf>,
@@ -38,7 +38,7 @@ pub(super) struct SelectionFlags {
 
 /// Those that `fuzz` has too.
 #[derive(Args)]
-pub(super) struct KindFlags {
+pub(crate) struct KindFlags {
     /// Suites, separated by commas [default: exact,refuse]
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     suite: Vec<SuiteName>,
@@ -79,7 +79,7 @@ impl SuiteName {
     }
 }
 
-pub(super) fn glob(text: &str) -> Result<Glob, globset::Error> {
+pub(crate) fn glob(text: &str) -> Result<Glob, globset::Error> {
     GlobBuilder::new(text).backslash_escape(true).build()
 }
 
@@ -91,7 +91,7 @@ fn feature(name: &str) -> Result<String, &'static str> {
 }
 
 impl KindFlags {
-    pub(super) fn criteria(&self, terms: &Terms) -> Criteria {
+    pub(crate) fn criteria(&self, terms: &ConverterOptions) -> Criteria {
         Criteria {
             suites: self
                 .suite
@@ -111,7 +111,7 @@ impl KindFlags {
 }
 
 impl SelectionFlags {
-    pub(super) fn criteria(&self, terms: &Terms) -> Criteria {
+    pub(crate) fn criteria(&self, terms: &ConverterOptions) -> Criteria {
         Criteria {
             paths: self.cases.clone(),
             filters: self.filter.iter().map(Glob::compile_matcher).collect(),
@@ -125,7 +125,7 @@ impl SelectionFlags {
 }
 
 /// Selects the cases, and prints the warnings about them.
-pub(super) fn select(criteria: &Criteria) -> Result<Selection> {
+pub(crate) fn select(criteria: &Criteria) -> Result<Selection> {
     let selection = criteria.select()?;
     for warning in &selection.warnings {
         warn!("{warning}");
@@ -134,7 +134,7 @@ pub(super) fn select(criteria: &Criteria) -> Result<Selection> {
 }
 
 /// Broken cases are left out so that the others still run; this says so at the end.
-pub(super) fn fail_if_any(broken: &[BrokenCase]) -> Result<()> {
+pub(crate) fn fail_if_any(broken: &[BrokenCase]) -> Result<()> {
     let messages: Vec<&str> = broken.iter().map(|case| &*case.message).collect();
     if !messages.is_empty() {
         bail!("{}", messages.join("\n"));

@@ -6,10 +6,10 @@ use reshardcheck_report::{CaseReport, group_failures};
 use reshardcheck_runner::{Outcome, Reproduction};
 use reshardcheck_support::text::{counted, one_line, printable, shortened};
 
-use super::console::BAD;
+use crate::cli::console::BAD;
 
 /// Up to this many failures are all shown in full.
-pub(super) const FEW: usize = 5;
+pub(crate) const FEW: usize = 5;
 /// The others of a group get a line each, up to this many.
 const LISTED: usize = 8;
 
@@ -19,7 +19,7 @@ fn print_indented(text: &str, by: &str) {
     }
 }
 
-pub(super) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproduction>, rerun: &str) {
+pub(crate) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproduction>, rerun: &str) {
     let report = &outcome.report;
     say!("{BAD}{}{BAD:#} {}", report.verdict, one_line(&report.id));
     for text in report.description.iter().chain(&outcome.lines) {
@@ -51,7 +51,7 @@ pub(super) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproductio
 }
 
 /// `all` is the whole run. `show` prints one failure in full.
-pub(super) fn print_grouped(
+pub(crate) fn print_grouped(
     failures: &[&Outcome],
     all: &[CaseReport],
     verbose: bool,

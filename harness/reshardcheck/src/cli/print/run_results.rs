@@ -1,14 +1,14 @@
 //! Prints what a run has shown.
 
-use reshardcheck_conformance::session::{Audience, Completeness, Conclusion, RunPlan};
+use reshardcheck_conformance::run::{Audience, Completeness, Conclusion, RunPlan};
 use reshardcheck_report::{Standing, Verdict};
 use reshardcheck_runner::Outcome;
 use reshardcheck_support::text::{counted, one_line};
 
 use crate::cli::console::{BAD, GOOD, NOTICE};
-use crate::cli::failures::{self, FEW};
+use crate::cli::print::failures::{self, FEW};
 
-pub(super) fn print(plan: &RunPlan, conclusion: &Conclusion) {
+pub(crate) fn print(plan: &RunPlan, conclusion: &Conclusion) {
     print_failures(plan, conclusion);
     if plan.verbose {
         print_unsupported(conclusion);

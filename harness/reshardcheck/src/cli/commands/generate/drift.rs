@@ -6,8 +6,8 @@ use anyhow::Result;
 use reshardcheck_conformance::generation::{Generated, drift};
 use reshardcheck_support::text::{counted, one_line};
 
-use super::Status;
-use super::console::{BAD, GOOD};
+use crate::cli::Status;
+use crate::cli::console::{BAD, GOOD};
 
 pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
     let differences = drift(root, generated)?;

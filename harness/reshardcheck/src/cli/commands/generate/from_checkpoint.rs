@@ -12,9 +12,11 @@ use reshardcheck_inspect::weights::Weights;
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::selection::glob;
-use super::weight_flags::{NameFlags, print_notes, to_failure};
-use super::{LimitFlags, Status, console};
+use crate::cli::Status;
+use crate::cli::commands::weight_flags::{NameFlags, print_notes, to_failure};
+use crate::cli::console;
+use crate::cli::flags::limits::LimitFlags;
+use crate::cli::flags::selection::glob;
 
 #[derive(Args)]
 #[command(next_help_heading = "With --from")]

@@ -1,5 +1,9 @@
 //! `generate`: writes the corpus, or one case of the user's own model.
 
+mod drift;
+mod from_checkpoint;
+mod from_config;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -11,8 +15,8 @@ use reshardcheck_conformance::validation::folder_name;
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::from_model::CheckpointFlags;
-use super::{Status, drift, generate_config};
+use self::from_checkpoint::CheckpointFlags;
+use crate::cli::Status;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +81,7 @@ impl Generate {
         if let Some(config) = &self.config {
             require_free_folder(&self.dir, config)?;
             let id = folder_name(&resolve(&self.dir));
-            let recipe = generate_config::recipe(config, source, target, Some(&id))?;
+            let recipe = from_config::recipe(config, source, target, Some(&id))?;
             publish_folder(&self.dir, |staging| recipe.write_streamed(staging))?;
             say!("Wrote a case in {}", one_line(&self.dir.to_string_lossy()));
             return Ok(Status::Fine);

@@ -1,0 +1,7 @@
+//! The groups of flags that several commands share.
+
+pub(crate) mod backend;
+pub(crate) mod converter;
+pub(crate) mod limits;
+pub(crate) mod schedule;
+pub(crate) mod selection;

@@ -1,0 +1,4 @@
+//! Prints results that are too long to print in a command's own module.
+
+pub(crate) mod failures;
+pub(crate) mod run_results;
