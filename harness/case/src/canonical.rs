@@ -1,22 +1,23 @@
-//! JSON as the base format writes it: sorted keys and nothing outside printable ASCII.
+//! Writes JSON as the base format does, with sorted keys and nothing outside printable ASCII.
 
 use serde::Serialize;
 
-/// Two-space indent, sorted keys, ASCII only and a final newline.
+/// Returns `value` as ASCII JSON with sorted keys, a two-space indent and a final newline.
 pub fn to_canonical_json(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     escape_into(&format!("{:#}\n", sorted(value)), &mut bytes);
     bytes
 }
 
-/// The same with no white space: the form that is digested.
+/// Returns `value` as ASCII JSON with sorted keys and no white space. Digests are made from this
+/// form.
 pub fn to_compact_json(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     escape_into(&sorted(value).to_string(), &mut bytes);
     bytes
 }
 
-/// No white space, ASCII only, and keys in their own order.
+/// Returns `value` as ASCII JSON with no white space, and with keys in the order of serialisation.
 pub fn to_ascii_json(value: &impl Serialize) -> Vec<u8> {
     let json = serde_json::to_string(value).expect("our documents have string keys only");
     let mut bytes = Vec::new();
@@ -30,7 +31,8 @@ fn sorted(value: &impl Serialize) -> serde_json::Value {
     value
 }
 
-/// Appends JSON text with the escapes that serde_json leaves out. Such characters occur only inside strings.
+/// Appends `json` to `bytes`, escaping the non-ASCII characters that serde_json leaves alone. Such
+/// characters occur only inside strings.
 fn escape_into(json: &str, bytes: &mut Vec<u8>) {
     if json.bytes().all(|byte| byte < 0x7f) {
         return bytes.extend(json.as_bytes());

@@ -1,4 +1,4 @@
-//! A case: `case.json` in the base or the extended schema.
+//! Defines the content of `case.json`, in the base schema and in the extended one.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::{Fragment, Model, Target};
 
 pub const CASE_FILE: &str = "case.json";
 
-/// A case folder held in memory: its files by name.
+/// The files of a case folder, held in memory by name.
 pub type CaseFiles = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,19 +40,20 @@ pub struct Case {
     /// One sentence on the bug that the case is there to catch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
-    /// The recipe that the fragments were cut by.
+    /// The layout hint, which gives the rules that the fragments were cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
-    /// The model that the tensors are, in a case of the `models` suite.
+    /// The model that the tensors make up, in a case of the `models` suite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Model>,
 }
 
-/// Free-form axis sizes. Description only.
+/// The sizes of the source's and the target's parallel axes, in any form. They are only a
+/// description, and are not checked.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Topology {
@@ -83,25 +84,27 @@ pub struct Expect {
     pub stage: Option<StageAction>,
 }
 
-/// Damage that a repository cannot hold, done to the scratch copy of a job.
+/// Damage that a repository cannot store, and that is therefore done to the temporary copy of a
+/// job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum StageAction {
-    /// Move the file out of the source folder and leave a symbolic link to it.
+    /// Moves the file out of the source folder and leaves a symbolic link to it.
     Symlink { file: String },
-    /// Replace the file with a FIFO.
+    /// Replaces the file with a FIFO.
     Fifo { file: String },
-    /// Replace the file with an empty folder.
+    /// Replaces the file with an empty folder.
     Directory { file: String },
-    /// Cut the file to this size, or grow it with a hole.
+    /// Cuts the file to this size, or grows it with a hole.
     Resize { file: String, bytes: u64 },
-    /// Put lists nested this deep in place of the first fragment record of `job.json`.
+    /// Replaces the first fragment record of `job.json` with lists that are nested this deep.
     Nest { depth: u32 },
-    /// Replace the first occurrence of a text in `job.json`.
+    /// Replaces the first occurrence of a text in `job.json`.
     EditJob { find: String, replace: String },
 }
 
+/// The group of cases that a case belongs to.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
 )]
@@ -117,7 +120,8 @@ pub enum Suite {
 }
 
 impl Suite {
-    /// The suite of a case that expects this refusal, or `None` if no job can carry the fault.
+    /// Returns the suite of a case that expects this refusal, or `None` if no job can carry the
+    /// fault.
     pub fn of_refusal(detail: Detail) -> Option<Self> {
         use Detail::*;
         match detail {
@@ -144,14 +148,15 @@ impl Suite {
 }
 
 impl Case {
-    /// The target, spelled out also for a plain merge.
+    /// Returns the case's target. A case that states none gets the target of a plain merge.
     pub fn full_target(&self) -> Target {
         match &self.target {
             Some(target) => target.clone(),
             None if self.expect.is_none() || self.oracles.is_empty() => {
                 Target::merge_of(&self.fragments)
             }
-            // Damaged fragments may have lost a tensor or be wrong about it.
+            // The oracles are used because damaged fragments may have lost a tensor or be wrong
+            // about it.
             None => Target::merge(
                 self.oracles
                     .iter()

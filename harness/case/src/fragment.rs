@@ -1,4 +1,4 @@
-//! A source fragment's record, and the digest of a set of them.
+//! Defines the record of a source fragment, and the digest of a set of such records.
 
 use rayon::prelude::*;
 use reshardcheck_core::{Digest, Dtype, Hasher, Padding, Piece, Role, View};
@@ -16,7 +16,7 @@ pub struct Fragment {
     pub fqn: String,
     pub component_id: String,
     pub role: Role,
-    /// Of the region's row-major bytes, without padding. `null` skips the check.
+    /// The digest of the region's row-major bytes, without padding. `null` skips the check.
     pub fragment_digest: Option<Digest>,
     pub replica: Replica,
     pub tie_group_id: Option<String>,
@@ -27,7 +27,7 @@ pub struct Fragment {
     pub evidence_refs: Vec<String>,
 }
 
-/// Which of several equal copies of a region this is.
+/// Says which of several equal copies of a region a fragment is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Replica {
@@ -45,7 +45,8 @@ impl Replica {
 }
 
 impl Fragment {
-    /// An unreplicated, untied parameter with no digest; the descriptive fields follow from the piece.
+    /// Makes a parameter's fragment with no replica, tie or digest. The descriptive fields are
+    /// derived from `piece`.
     pub fn new(fragment_id: String, piece: Piece) -> Self {
         let is_cut = |&axis: &usize| piece.element_extent[axis] != piece.global_shape[axis];
         Self {
@@ -69,7 +70,8 @@ impl Fragment {
     }
 }
 
-/// What the manifest digest covers, in the alphabetical order that it needs.
+/// The fields of a fragment that the manifest digest covers. The digest needs them in alphabetical
+/// order.
 #[derive(Serialize)]
 struct ManifestRecord<'a> {
     component_id: &'a str,
@@ -129,7 +131,8 @@ fn manifest_record(fragment: &Fragment) -> Vec<u8> {
     to_ascii_json(&record)
 }
 
-/// The digest of all fragment records, whatever their order and wherever their payloads are.
+/// Returns the digest of all fragment records. It depends neither on their order nor on where their
+/// payloads are.
 pub fn manifest_digest(fragments: &[Fragment]) -> Digest {
     let mut sorted: Vec<&Fragment> = fragments.iter().collect();
     sorted.sort_by_key(|fragment| &fragment.fragment_id);

@@ -1,4 +1,5 @@
-//! The `layout` hint of a job (docs/layouts.md): the case's own, or one worked out from its fragments.
+//! Chooses the `layout` hint of a job. It is the case's own hint, or one inferred from its
+//! fragments.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +8,12 @@ use serde_json::{Map, Value, json};
 
 use crate::{Case, Fragment, Suite};
 
-/// The hint at the source of a case's job. A damaged case comes with its control.
+/// Returns the hint for the source of a case's job. For a damaged case, `control` is the case that
+/// it was made from.
 ///
-/// A damaged case carries the hint of the layout before the damage. A backend that went by it would not see
-/// what the fragments show, so the job gets it only if the damage has left every piece as it was.
+/// A damaged case carries the hint of the layout before the damage. A backend that followed that
+/// hint would not see the damage in the fragments, so the job gets it only if the damage has left
+/// every piece unchanged.
 pub fn job_hint(case: &Case, control: Option<&Case>) -> Option<Value> {
     let Some(expect) = &case.expect else {
         let inferred = || mesh_hint(case).or_else(|| boxes_hint(case));
@@ -30,16 +33,16 @@ fn has_the_pieces_of(case: &Case, control: &Case) -> bool {
         && pairs.all(|(ours, theirs)| ours.piece == theirs.piece)
 }
 
-/// A piece without a view, and its rank.
-struct Ranked<'a> {
+/// A piece that has no view, together with its rank.
+struct RankedPiece<'a> {
     rank: u64,
     fragment: &'a Fragment,
     piece: &'a Piece,
 }
 
-/// Each tensor's pieces by rank. `None` if one has a view, or no rank.
-fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<Ranked<'_>>>> {
-    let mut tensors: BTreeMap<&str, Vec<Ranked>> = BTreeMap::new();
+/// Returns each tensor's pieces in rank order, or `None` if any piece has a view or lacks a rank.
+fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<RankedPiece<'_>>>> {
+    let mut tensors: BTreeMap<&str, Vec<RankedPiece>> = BTreeMap::new();
     for fragment in &case.fragments {
         let piece = &fragment.piece;
         let rank = piece.rank()?;
@@ -47,7 +50,7 @@ fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<Ranked<'_>>>> {
             return None;
         }
         let pieces = tensors.entry(&piece.logical_tensor_id).or_default();
-        pieces.push(Ranked {
+        pieces.push(RankedPiece {
             rank,
             fragment,
             piece,
@@ -59,7 +62,7 @@ fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<Ranked<'_>>>> {
     Some(tensors)
 }
 
-/// A mesh of one axis.
+/// Describes the case as a mesh with one axis, if it is one.
 fn mesh_hint(case: &Case) -> Option<Value> {
     let tensors = ranked_by_tensor(case)?;
     let mut rules = Map::new();
@@ -80,7 +83,7 @@ fn mesh_hint(case: &Case) -> Option<Value> {
     Some(json!({"kind": "mesh", "axes": [axis], "tensors": rules}))
 }
 
-/// A coordinate that every fragment has, and that equals its rank.
+/// Returns the name of a coordinate that equals the rank in every fragment.
 fn axis_name(case: &Case) -> &str {
     let is_the_rank = |name: &&str| {
         case.fragments.iter().all(|Fragment { piece, .. }| {
@@ -97,7 +100,7 @@ fn axis_name(case: &Case) -> &str {
         .unwrap_or("rank")
 }
 
-fn shares_storage(alias: &[Ranked], original: &[Ranked]) -> bool {
+fn shares_storage(alias: &[RankedPiece], original: &[RankedPiece]) -> bool {
     alias.len() == original.len()
         && alias.iter().zip(original).all(|(ours, theirs)| {
             ours.fragment.tie_group_id.is_some()
@@ -107,8 +110,8 @@ fn shares_storage(alias: &[Ranked], original: &[Ranked]) -> bool {
         })
 }
 
-/// The rule of a tensor that one rank holds, or that every rank holds one piece of.
-fn placement_and_pad(pieces: &[Ranked], world_size: u64) -> Option<Value> {
+/// Returns the rule for a tensor that one rank holds, or of which every rank holds one piece.
+fn placement_and_pad(pieces: &[RankedPiece], world_size: u64) -> Option<Value> {
     let first = pieces[0].piece;
     let is_on_every_rank = pieces.iter().map(|ranked| ranked.rank).eq(0..world_size);
     let is_cut = |&axis: &usize| {
@@ -148,11 +151,12 @@ fn add_pad(hint: &mut Value, piece: &Piece) {
     }
 }
 
-/// `None` unless the pieces follow each other along the axis, from its start to its end.
-fn sizes_in_rank_order(pieces: &[Ranked], dim: usize) -> Option<Vec<u64>> {
+/// Returns the pieces' sizes along `dim`, or `None` unless they follow each other from its start to
+/// its end.
+fn sizes_in_rank_order(pieces: &[RankedPiece], dim: usize) -> Option<Vec<u64>> {
     let mut sizes = Vec::new();
     let mut end = 0;
-    for Ranked { piece, .. } in pieces {
+    for RankedPiece { piece, .. } in pieces {
         let size = *piece.element_extent.get(dim)?;
         if size > 0 && piece.element_offset[dim] != end {
             return None;
@@ -187,22 +191,24 @@ fn is_chunk(sizes: &[u64]) -> bool {
     true
 }
 
-/// Whether the pieces are padded like the first, and further at the end of `dim` to its shape.
-fn is_padded_to_the_first(pieces: &[Ranked], dim: usize) -> bool {
+/// Returns whether every piece has the first one's padding, plus enough at the end of `dim` to
+/// reach the first one's shape.
+fn is_padded_to_the_first(pieces: &[RankedPiece], dim: usize) -> bool {
     let first = pieces[0].piece;
-    pieces.iter().all(|Ranked { piece, .. }| {
+    pieces.iter().all(|RankedPiece { piece, .. }| {
         piece.local_shape == first.local_shape
             && piece.padding.before == first.padding.before
             && piece.padding.after[dim] >= first.padding.after[dim]
     })
 }
 
-/// `None` unless each piece is a payload of its own, under the key that this kind of hint implies.
+/// Describes the case as a list of boxes. That is possible only if each piece is a payload of its
+/// own, under the key that a `boxes` hint implies.
 fn boxes_hint(case: &Case) -> Option<Value> {
     let mut boxes = Vec::new();
     for (name, pieces) in ranked_by_tensor(case)? {
         for on_one_rank in pieces.chunk_by(|a, b| a.rank == b.rank) {
-            let by_key: BTreeMap<&str, &Ranked> = on_one_rank
+            let by_key: BTreeMap<&str, &RankedPiece> = on_one_rank
                 .iter()
                 .map(|ranked| (ranked.piece.payload_key.as_str(), ranked))
                 .collect();
@@ -211,7 +217,7 @@ fn boxes_hint(case: &Case) -> Option<Value> {
                     1 => name.to_owned(),
                     _ => format!("{name}#{number}"),
                 };
-                let Ranked { rank, piece, .. } = by_key.get(key.as_str())?;
+                let RankedPiece { rank, piece, .. } = by_key.get(key.as_str())?;
                 let mut placed = json!({
                     "tensor": name,
                     "rank": rank,

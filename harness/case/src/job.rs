@@ -1,4 +1,4 @@
-//! What a backend is asked to do: `job.json`.
+//! Defines the content of `job.json`, which says what a backend is asked to do.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{Fragment, Model};
 
 pub const JOB_FILE: &str = "job.json";
-/// Where a plain merge goes.
+/// The name of the file that a plain merge writes.
 pub const MERGED_FILE: &str = "model.safetensors";
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -20,7 +20,7 @@ pub enum JobSchema {
 }
 
 /// The `job.json` in a backend's source folder.
-// Generic so that the records of a damaged case can be passed on as they were written.
+// The type is generic so that the records of a damaged case can be passed on as they were written.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "schemas", schemars(rename = "Job"))]
@@ -34,27 +34,28 @@ pub struct JobDocument<Records = Vec<Fragment>> {
     /// Whether the target is every tensor whole, under its own name, in `model.safetensors`.
     #[cfg_attr(feature = "schemas", schemars(default))]
     pub plain_merge: bool,
-    /// The recipe that the fragments were cut by.
+    /// The layout hint, which gives the rules that the fragments were cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Value>,
-    /// The model that the tensors are, in a case of the `models` suite.
+    /// The model that the tensors make up, in a case of the `models` suite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Model>,
 }
 
-/// The layout to produce.
+/// The layout that the backend must produce.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Target {
     pub world_size: u64,
     pub fragments: Vec<Piece>,
-    /// The recipe that the fragments were cut by.
+    /// The layout hint, which gives the rules that the fragments are cut by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Value>,
 }
 
 impl Target {
-    /// Every tensor whole, under its own name, in one file. The first mention of a name counts.
+    /// Returns the target that has every tensor whole, under its own name, in one file. If a name
+    /// is repeated, its first entry counts.
     pub fn merge<'a>(tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>) -> Self {
         let mut pieces = BTreeMap::new();
         for (name, dtype, shape) in tensors {
@@ -69,7 +70,7 @@ impl Target {
         }
     }
 
-    /// Whether it is what [`Target::merge`] makes, in any order.
+    /// Returns whether this target is one that [`Target::merge`] makes, in any order.
     pub fn is_plain_merge(&self) -> bool {
         self.fragments.iter().all(|piece| {
             piece.payload_file == MERGED_FILE
@@ -87,13 +88,13 @@ impl Target {
         )
     }
 
-    /// The fragments by file, then by key.
+    /// Groups the fragments by file and then by key.
     pub fn by_payload(&self) -> BTreeMap<&str, BTreeMap<&str, Vec<&Piece>>> {
         by_payload(&self.fragments)
     }
 }
 
-/// Pieces by file, then by key.
+/// Groups `pieces` by file and then by key.
 pub fn by_payload<'a>(
     pieces: impl IntoIterator<Item = &'a Piece>,
 ) -> BTreeMap<&'a str, BTreeMap<&'a str, Vec<&'a Piece>>> {

@@ -1,6 +1,6 @@
 //! Reads and writes cases and jobs. It does no layout arithmetic.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 mod canonical;
 mod case;
@@ -24,5 +24,5 @@ pub use model::Model;
 pub use parse::{CaseFile, JobFile, read_manifest};
 pub use paths::{has_entry, manifest_folder};
 
-/// The version that every schema is written with. Any 1.x is read.
+/// The schema version that every file is written with. Any 1.x version is read.
 pub const SCHEMA_VERSION: &str = "1.0.0";

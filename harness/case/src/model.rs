@@ -1,4 +1,5 @@
-//! The `model` of a case or a job: which model the tensors are, and how each side stores it.
+//! Defines the `model` field of a case or a job, which says what model the tensors make up and how
+//! each side stores it.
 
 use reshardcheck_models::Arrangement;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Model {
-    /// The content of its `config.json`.
+    /// The content of the model's `config.json`.
     pub config: Map<String, Value>,
     pub source: Arrangement,
     pub target: Arrangement,

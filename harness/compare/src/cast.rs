@@ -1,4 +1,4 @@
-//! Rounding floats to another dtype, to nearest even.
+//! Rounds floats to another dtype. A tie goes to the even neighbour.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use half::{bf16, f16};
 use reshardcheck_core::Dtype;
 
-/// `--cast DTYPE`: the dtype that floats are rounded to.
+/// The dtype that `--cast DTYPE` rounds floats to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cast(Dtype);
 
@@ -25,7 +25,8 @@ const TARGETS: [Dtype; 8] = [
     Dtype::Float8E5m2fnuz,
 ];
 
-/// Whether each element is one real number in floating point, which rules out packed dtypes.
+/// Returns whether each element of `dtype` is one real floating-point number. Packed and complex
+/// dtypes are not castable.
 pub fn is_castable(dtype: Dtype) -> bool {
     TARGETS.contains(&dtype) || dtype == Dtype::Float8E8m0fnu
 }
@@ -39,13 +40,13 @@ impl Cast {
         self.0
     }
 
-    /// What becomes of a tensor's dtype.
+    /// Returns the dtype that a tensor of `dtype` has after this cast.
     pub fn applied_to(self, dtype: Dtype) -> Dtype {
         if is_castable(dtype) { self.0 } else { dtype }
     }
 
-    /// Rounds the elements of `stored`. Every NaN becomes the same one, since casts
-    /// differ in the payload that they leave.
+    /// Rounds the elements in `stored`, which have the dtype `from`. Every NaN becomes the same
+    /// NaN, because libraries differ in which payload bits a cast keeps.
     pub(crate) fn round(self, from: Dtype, stored: &[u8]) -> Vec<u8> {
         let width = self.0.width();
         let mut out = vec![0; stored.len() / from.width() * width];
@@ -81,12 +82,12 @@ impl Cast {
     }
 }
 
-/// How a float dtype spends its bits.
+/// The bit layout and the special values of a floating-point dtype.
 struct FloatFormat {
     bits: u32,
     mantissa_bits: u32,
     bias: i32,
-    /// The bits of the largest finite value.
+    /// The bit pattern of the largest finite value.
     largest: u64,
     nan: u64,
     has_infinity: bool,
@@ -114,7 +115,8 @@ impl FloatFormat {
         }
     }
 
-    /// The bits of the nearest value. Past the range that is infinity, or NaN where there is none.
+    /// Returns the bit pattern of the value nearest to `value`. A value that is out of range
+    /// becomes infinity, or NaN if the dtype has no infinity.
     fn nearest(&self, value: f64) -> u64 {
         if value.is_nan() {
             return self.nan;
@@ -135,7 +137,7 @@ impl FloatFormat {
         } else if magnitude > self.largest {
             self.nan
         } else if sign | magnitude == self.nan {
-            // Such a dtype has its NaN in the place of negative zero.
+            // The `fnuz` dtypes use the bits of negative zero for NaN, so the result is plain zero.
             0
         } else {
             sign | magnitude

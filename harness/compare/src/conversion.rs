@@ -1,4 +1,4 @@
-//! What a converter is meant to change.
+//! Describes the changes of dtype and name that a converter is meant to make.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use reshardcheck_core::Dtype;
 
 use crate::{Cast, Rename};
 
-/// `--cast` and `--rename`. The default changes nothing.
+/// The changes that `--cast` and `--rename` ask for. The default changes nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Conversion {
     pub cast: Option<Cast>,
@@ -22,14 +22,14 @@ impl Conversion {
         self.cast.map_or(dtype, |cast| cast.applied_to(dtype))
     }
 
-    /// Two of `names` that become one.
+    /// Returns two of `names` that the renames would give the same name, if there are any.
     pub fn collision<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Option<[&'n str; 2]> {
         let mut earlier = HashMap::new();
         let mut names = names.into_iter();
         names.find_map(|name| Some([earlier.insert(self.name_of(name), name)?, name]))
     }
 
-    /// The flags that ask for it, quoted for a shell.
+    /// Returns the flags that ask for this conversion, quoted for a shell.
     pub fn as_flags(&self) -> String {
         let cast = self.cast.map(|cast| format!("--cast {cast}"));
         let renames = self.renames.iter().map(Rename::as_flag);

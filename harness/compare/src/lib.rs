@@ -1,6 +1,6 @@
-//! Differences between tensors, and their causes. It serves `diff` and the judge.
+//! Finds the differences between tensors and explains them, for `diff` and for the judge.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 pub mod diagnose;
 
@@ -14,6 +14,6 @@ mod rename_guess;
 pub use cast::{Cast, CastError, is_castable};
 pub use conversion::Conversion;
 pub use pair::TensorPair;
-pub use read::{CheckpointReader, OnBytes, TensorValues, dense_strides};
+pub use read::{CheckpointReader, ProgressCallback, TensorValues, dense_strides};
 pub use rename::{Rename, RenameError};
 pub use rename_guess::NameMismatch;

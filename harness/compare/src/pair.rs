@@ -1,20 +1,22 @@
-//! Two tensors, brought to one dtype so that they can be compared.
+//! Brings two tensors to one dtype so that they can be compared.
 
 use reshardcheck_core::Dtype;
 use reshardcheck_support::SystemError;
 
-use crate::{Cast, OnBytes, TensorValues, is_castable};
+use crate::{Cast, ProgressCallback, TensorValues, is_castable};
 
+/// Two tensors that have been brought to one dtype.
 pub struct TensorPair<'a> {
     pub a: TensorValues<'a>,
     pub b: TensorValues<'a>,
-    /// Other pairs that a right cast may have made of the same two tensors.
+    /// The other pairs that a correct cast could have made from the same two tensors.
     alternatives: Vec<[TensorValues<'a>; 2]>,
 }
 
 impl<'a> TensorPair<'a> {
-    /// The two as they are, or floats of two dtypes in the narrower. Of two dtypes as wide as each
-    /// other, either may have been rounded to the other. `None` for any other two dtypes.
+    /// Pairs `a` and `b` as they are, or rounds the wider of two float dtypes to the narrower. If
+    /// the two are equally wide, either may have been rounded to the other. Returns `None` for any
+    /// other two dtypes.
     pub fn in_one_dtype(a: &TensorValues<'a>, b: &TensorValues<'a>) -> Option<Self> {
         let mut pairs = Vec::new();
         if a.dtype() == b.dtype() {
@@ -35,7 +37,7 @@ impl<'a> TensorPair<'a> {
         })
     }
 
-    pub fn is_equal(&self, progress: OnBytes) -> Result<bool, SystemError> {
+    pub fn is_equal(&self, progress: ProgressCallback) -> Result<bool, SystemError> {
         if self.a.shape() != self.b.shape() {
             return Ok(false);
         }
@@ -54,10 +56,10 @@ fn narrowing(from: Dtype, to: Dtype) -> Option<Cast> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::read::testing::InMemory;
+    use crate::read::testing::InMemoryCheckpoint;
 
     fn are_equal(a: (Dtype, u64), b: (Dtype, u64)) -> Option<bool> {
-        let mut memory = InMemory::new();
+        let mut memory = InMemoryCheckpoint::new();
         memory.add("a", a.0, &[], &[a.1]);
         memory.add("b", b.0, &[], &[b.1]);
         let reader = memory.reader();

@@ -1,17 +1,17 @@
-//! `--rename REGEX=TEXT`.
+//! Parses and applies `--rename REGEX=TEXT`.
 
 use std::fmt;
 use std::str::FromStr;
 
 use regex_lite::Regex;
 
-/// Replaces every match of a pattern in a tensor's name.
+/// A rule that replaces every match of a pattern in a tensor's name.
 #[derive(Clone, Debug)]
 pub struct Rename {
     pattern: Regex,
-    /// As the user wrote it.
+    /// The replacement as the user wrote it.
     text: String,
-    /// `text` in the syntax of the regex crate.
+    /// The replacement in the syntax of the regex crate.
     replacement: String,
 }
 
@@ -28,7 +28,7 @@ pub enum RenameError {
 }
 
 impl Rename {
-    /// The name after each of `renames` in turn.
+    /// Returns `name` after each of `renames` has been applied in turn.
     pub fn apply_all(renames: &[Self], name: &str) -> String {
         let mut name = name.to_owned();
         for rename in renames {
@@ -43,7 +43,7 @@ impl Rename {
             .into_owned()
     }
 
-    /// The flag, quoted for a shell.
+    /// Returns the flag that asks for this rule, quoted for a shell.
     pub fn as_flag(&self) -> String {
         format!("--rename '{}'", self.to_string().replace('\'', "'\\''"))
     }
@@ -66,8 +66,9 @@ impl FromStr for Rename {
     }
 }
 
-/// Takes groups as Python and sed write them (`\1`) and as Rust does (`$1`, `${name}`).
-/// The regex crate would put nothing for a group that does not exist, and reads `$1_a` as one name.
+/// Translates a replacement for the regex crate. Groups may be written as in Python and sed (`\1`)
+/// or as in Rust (`$1`, `${name}`). Left to itself, the crate would insert nothing for a group that
+/// does not exist, and would read `$1_a` as one name.
 fn replacement_of(text: &str, pattern: &Regex) -> Result<String, RenameError> {
     let special = Regex::new(r"[\\$](\d+)|\$\{(\w+)\}|\\g<(\w+)>|\\(\W)|\$\$?")?;
     let mut replacement = String::new();

@@ -1,4 +1,4 @@
-//! Works out which `--rename` would bring two sets of names together.
+//! Works out which `--rename` rules would make two sets of tensor names agree.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -6,19 +6,21 @@ use std::collections::BTreeSet;
 use crate::Rename;
 
 const MOST_RULES: usize = 4;
-/// For each rule, this many lost names are tried, each against this many found ones.
+/// To find a rule, this many lost names are each tried against this many found names.
 const TRIES: usize = 4;
 
+/// The tensor names of two sides that do not agree.
 pub struct NameMismatch<'a> {
-    /// Expected, and not there.
+    /// The names that were expected and are absent.
     pub lost: Vec<&'a str>,
-    /// There, and not expected.
+    /// The names that are present and were not expected.
     pub found: Vec<&'a str>,
-    /// On both sides, and so not to be renamed.
+    /// The names that are on both sides, which a rule must leave alone.
     pub kept: Vec<&'a str>,
 }
 
-/// How many dotted words two names share at their end, and then at their start.
+/// The numbers of dotted words that two names share at each end. A word that could count for both
+/// ends counts for `end`.
 #[derive(Clone, Copy)]
 struct SharedWords {
     start: usize,
@@ -26,8 +28,8 @@ struct SharedWords {
 }
 
 impl NameMismatch<'_> {
-    /// Rules that each turn some lost names into found ones. `is_pair` has the last word on whether
-    /// a lost and a found name are one tensor.
+    /// Returns rules that each turn some lost names into found names. `is_pair` decides whether a
+    /// lost name and a found name are the same tensor.
     pub fn guess(&self, mut is_pair: impl FnMut(&str, &str) -> bool) -> Vec<Rename> {
         let mut rules = Vec::new();
         let mut lost = self.lost.clone();
@@ -84,7 +86,7 @@ fn most_alike<'n>(
     alike.into_iter().take(TRIES).map(|(_, other)| other)
 }
 
-/// The shortest rule that turns `from` into `to` and leaves `kept` alone.
+/// Returns the shortest rule that turns `from` into `to` and changes no name in `kept`.
 fn rule_between(from: &str, to: &str, kept: &[&str]) -> Option<Rename> {
     let shared = shared_words(from, to);
     let narrowed = (0..=shared.end)
@@ -98,7 +100,7 @@ fn rule_between(from: &str, to: &str, kept: &[&str]) -> Option<Rename> {
 fn rule_for_middle(from: &str, to: &str, shared: SharedWords) -> Option<Rename> {
     let middle = |name: &str| {
         let words: Vec<&str> = name.split('.').collect();
-        // An empty word at either end gives the dot that parts the middle from what is shared.
+        // An empty word at either end adds the dot between the middle and the shared words.
         let mut middle = words[shared.start..words.len() - shared.end].to_vec();
         if shared.start > 0 {
             middle.insert(0, "");

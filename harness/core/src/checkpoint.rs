@@ -1,5 +1,5 @@
-//! The one model that cases, jobs and real checkpoints all become: tensors, files, and chunks that
-//! point into both.
+//! Defines the checkpoint, which every case, job and real format becomes. It is a table of tensors,
+//! a table of files, and chunks that point into both.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -10,28 +10,30 @@ use serde::Serialize;
 
 use crate::{Dims, Dtype, Piece, Region, View, element_count};
 
-/// Whoever builds one guarantees that each chunk lies inside its tensor and inside its file.
-/// Coverage, replicas, ties and checksums are left to whoever reads it.
+/// A set of tensors and the files that store them.
+///
+/// The code that builds a checkpoint guarantees that each chunk lies inside its tensor and inside
+/// its file. The code that reads it must check coverage, replicas, ties and checksums.
 #[derive(Clone, Debug, Default)]
 pub struct Checkpoint {
     pub files: Vec<PathBuf>,
-    /// In any order. Two of one name are a fault of the checkpoint.
+    /// The tensors, in any order. Two tensors with one name are a fault of the checkpoint.
     pub tensors: Vec<LogicalTensor>,
-    /// In any order. A tensor without elements needs none.
+    /// The chunks, in any order. A tensor without elements needs no chunk.
     pub chunks: Vec<Chunk>,
     pub checksums: Vec<Checksum>,
-    /// Holds those of the files that a reader had to decode, for as long as the checkpoint lives.
+    /// The folder for any files that a reader had to decode. It lives as long as the checkpoint.
     pub scratch: Option<Arc<Scratch>>,
 }
 
-/// A whole tensor, however it is cut.
+/// A whole tensor, however it is cut into chunks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogicalTensor {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<u64>,
     pub role: Role,
-    /// Tensors of one tie group must hold the same bytes.
+    /// The tensor's tie group. All tensors of one group must hold the same bytes.
     pub tie_group: Option<String>,
 }
 
@@ -48,23 +50,23 @@ pub enum Role {
 /// Element `region.offset + i` of the tensor is at byte `start + width * sum(i[k] * strides[k])`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk {
-    /// An index into [`Checkpoint::tensors`].
+    /// The chunk's tensor, as an index into [`Checkpoint::tensors`].
     pub tensor: usize,
-    /// An index into [`Checkpoint::files`].
+    /// The chunk's file, as an index into [`Checkpoint::files`].
     pub file: usize,
     pub region: Region,
-    /// Of the region's first element, in bytes from the start of the file.
+    /// The position of the region's first element, in bytes from the start of the file.
     pub start: u64,
-    /// In elements, one for each axis.
+    /// The stride of each axis, in elements.
     pub strides: Dims,
-    pub lazy: Lazy,
+    pub lazy: PendingOperations,
     /// Chunks of one tensor with the same region and the same group are copies, which must agree.
     /// Any other chunks that share elements overlap, which is a fault.
     pub replica_group: Option<u32>,
 }
 
 impl LogicalTensor {
-    /// An untied parameter.
+    /// Makes a parameter that is not tied to another.
     pub fn new(name: impl Into<String>, dtype: Dtype, shape: &[u64]) -> Self {
         Self {
             name: name.into(),
@@ -75,7 +77,7 @@ impl LogicalTensor {
         }
     }
 
-    /// `u64::MAX` if there are too many to count.
+    /// Returns the tensor's size in bytes, or `u64::MAX` if that is too large to count.
     pub fn bytes(&self) -> u64 {
         let elements = element_count(&self.shape).unwrap_or(u64::MAX);
         elements.saturating_mul(self.dtype.width() as u64)
@@ -83,7 +85,7 @@ impl LogicalTensor {
 }
 
 impl Chunk {
-    /// The number of stored elements from its first to its last.
+    /// Returns the number of stored elements from the chunk's first element to its last.
     pub fn span(&self) -> u64 {
         if self.region.is_empty() {
             return 0;
@@ -94,19 +96,19 @@ impl Chunk {
 }
 
 impl Checkpoint {
-    /// A file's name without its folder, for messages.
+    /// Returns a file's name without its folder, for messages.
     pub fn file_name(&self, file: usize) -> Cow<'_, str> {
         let name = self.files[file].file_name();
         name.unwrap_or_default().to_string_lossy()
     }
 
-    /// The bytes of all logical tensors.
+    /// Returns the total size of the logical tensors in bytes.
     pub fn bytes(&self) -> u64 {
         let sizes = self.tensors.iter().map(LogicalTensor::bytes);
         sizes.fold(0, u64::saturating_add)
     }
 
-    /// For each tensor, the indices of its chunks.
+    /// Returns the indices of each tensor's chunks.
     pub fn chunks_by_tensor(&self) -> Vec<Vec<usize>> {
         let mut lists = vec![Vec::new(); self.tensors.len()];
         for (index, chunk) in self.chunks.iter().enumerate() {
@@ -115,7 +117,7 @@ impl Checkpoint {
         lists
     }
 
-    /// A chunk as a piece whose payload begins at the chunk's `start`.
+    /// Describes a chunk as a piece whose payload begins at the chunk's `start`.
     pub fn piece_of(&self, chunk: &Chunk) -> Piece {
         let tensor = &self.tensors[chunk.tensor];
         let file = self.file_name(chunk.file);
@@ -133,7 +135,7 @@ impl Checkpoint {
 
 /// Operations that PyTorch records beside a tensor instead of applying them to its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Lazy {
+pub struct PendingOperations {
     pub negate: bool,
     pub conjugate: bool,
 }
@@ -141,14 +143,14 @@ pub struct Lazy {
 /// The CRC-32 that a file declares for a range of its own bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checksum {
-    /// An index into [`Checkpoint::files`].
+    /// The checked file, as an index into [`Checkpoint::files`].
     pub file: usize,
     pub start: u64,
     pub len: u64,
     pub crc32: u32,
 }
 
-impl Lazy {
+impl PendingOperations {
     /// Turns whole stored elements into the values that they stand for.
     pub fn apply(self, dtype: Dtype, elements: &mut [u8]) {
         if self == Self::default() {

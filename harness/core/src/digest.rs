@@ -1,4 +1,4 @@
-//! SHA-256 digests, written as `sha256:` and 64 lower-case hex digits.
+//! Computes SHA-256 digests, which are written as `sha256:` and 64 lower-case hex digits.
 
 use std::{fmt, io};
 
@@ -15,7 +15,7 @@ impl Digest {
 
     pub fn parse(text: &str) -> Option<Self> {
         let digits = text.strip_prefix("sha256:")?;
-        // Digests are compared as text too, so there is one spelling.
+        // Digests are also compared as text, so only one spelling is accepted.
         if digits.bytes().any(|digit| digit.is_ascii_uppercase()) {
             return None;
         }

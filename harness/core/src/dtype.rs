@@ -1,4 +1,4 @@
-//! Element types, and what their bits mean.
+//! Defines the element types and what their bits mean.
 
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
@@ -44,12 +44,13 @@ pub enum Dtype {
     Float8E8m0fnu,
     Float8E4m3fnuz,
     Float8E5m2fnuz,
-    /// Two 4-bit floats in a byte, the first in the low half. As in PyTorch, the pair is the element.
+    /// Two 4-bit floats in a byte, with the first in the low half. As in PyTorch, the pair is one
+    /// element.
     Float4E2m1fnX2,
 }
 
 impl Dtype {
-    /// Those whose element is one value.
+    /// The dtypes in which an element is a single value.
     pub const UNPACKED: &[Self] = Self::VARIANTS.split_last().unwrap().1;
 
     pub const ALL: &[Self] = Self::VARIANTS;
@@ -62,7 +63,7 @@ impl Dtype {
         name.parse().ok()
     }
 
-    /// Bytes per element.
+    /// Returns the size of one element in bytes.
     #[inline]
     pub fn width(self) -> usize {
         match self {
@@ -85,7 +86,8 @@ impl Dtype {
         if self == Self::Float4E2m1fnX2 { 2 } else { 1 }
     }
 
-    /// The shape in a safetensors header, which counts values. `None` for packed values with no axis to lie along.
+    /// Returns `shape` as a safetensors header gives it, which counts values and not elements.
+    /// Returns `None` for a packed scalar, whose two values have no axis to lie along.
     pub fn header_shape(self, shape: &[u64]) -> Option<Vec<u64>> {
         let mut shape = shape.to_vec();
         if self.values_per_element() > 1 {
@@ -127,7 +129,7 @@ impl Dtype {
             .find(|dtype| dtype.to_safetensors() == stored)
     }
 
-    /// Whether only the extended schema has it.
+    /// Returns whether only the extended schema allows this dtype.
     pub fn is_extended(self) -> bool {
         matches!(
             self,
@@ -150,12 +152,12 @@ impl Dtype {
             )
     }
 
-    /// Whether an element is one floating-point number.
+    /// Returns whether an element is one floating-point number.
     pub fn is_float(self) -> bool {
         !self.is_integer() && !matches!(self, Self::Bool | Self::Complex64 | Self::Float4E2m1fnX2)
     }
 
-    /// One little-endian element as its bit pattern.
+    /// Returns the bit pattern of one little-endian element.
     pub fn bits(element: &[u8]) -> u64 {
         element
             .iter()
@@ -163,7 +165,7 @@ impl Dtype {
             .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 
-    /// The exact value of an integer or bool element.
+    /// Returns the exact value of an integer or bool element, or `None` for any other dtype.
     pub fn integer(self, bits: u64) -> Option<i128> {
         let unused = 64 - 8 * self.width() as u32;
         if self.is_signed_integer() {
@@ -173,7 +175,8 @@ impl Dtype {
         }
     }
 
-    /// The nearest `f64` to an element; the real part of a complex one. For people, never for comparing.
+    /// Returns the nearest `f64` to an element, or to the real part of a complex one. Different
+    /// bits can give one number, so equality must be tested on the bits.
     pub fn number(self, bits: u64) -> f64 {
         match self {
             Self::Float16 => f16::from_bits(bits as u16).to_f64(),
@@ -192,7 +195,8 @@ impl Dtype {
         }
     }
 
-    /// An element for a message. Floats come with their bits, since two NaNs or zeros can read alike.
+    /// Formats an element for a message. A float is shown with its bits, since two NaNs or two
+    /// zeros can read alike.
     pub fn show(self, bits: u64) -> String {
         if let Some(value) = self.integer(bits) {
             return value.to_string();

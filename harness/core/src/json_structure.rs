@@ -1,4 +1,5 @@
-//! Two checks that serde_json does not make on skipped values: nesting depth and duplicate keys.
+//! Checks the nesting depth and the duplicate keys of JSON, which serde_json does not check in
+//! values that it skips.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -6,14 +7,15 @@ use std::collections::HashSet;
 use crate::{Detail, Limits, Refusal};
 use reshardcheck_support::text::{TextPosition, quoted};
 
-/// The keys seen in one open object. Records are small, and a list is quicker for those.
+/// The keys seen so far in one open object. The first few are kept in a list, which is quicker for
+/// small records.
 #[derive(Default)]
-struct Keys<'a> {
+struct ObjectKeys<'a> {
     few: Vec<Cow<'a, str>>,
     many: HashSet<Cow<'a, str>>,
 }
 
-impl<'a> Keys<'a> {
+impl<'a> ObjectKeys<'a> {
     fn insert(&mut self, key: Cow<'a, str>) -> bool {
         if self.few.contains(&key) {
             return false;
@@ -26,14 +28,17 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// Text that is not JSON may pass: the parser says so afterwards.
+/// Refuses JSON that nests too deeply or repeats a key. Text that is not JSON may pass, and the
+/// parser refuses it afterwards.
 pub fn check_structure(text: &str) -> Result<(), Refusal> {
     let bytes = text.as_bytes();
     let refuse = |detail: Detail, what: String, offset: usize| {
         let TextPosition { line, column } = TextPosition::of(bytes, offset);
         Err(detail.because(format!("{what} at line {line} column {column}")))
     };
-    let mut open: Vec<Keys> = (0..=Limits::NESTING).map(|_| Keys::default()).collect();
+    let mut open: Vec<ObjectKeys> = (0..=Limits::NESTING)
+        .map(|_| ObjectKeys::default())
+        .collect();
     let mut depth = 0;
     let mut position = 0;
     let mut last_string = None;
@@ -78,7 +83,7 @@ pub fn check_structure(text: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The value of a JSON string literal; `None` for any other JSON.
+/// Returns the value of a JSON string literal, or `None` for any other JSON.
 pub fn unescape(literal: &str) -> Option<Cow<'_, str>> {
     let inner = literal.strip_prefix('"')?.strip_suffix('"')?;
     if inner.contains('\\') {

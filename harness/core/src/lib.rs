@@ -1,6 +1,7 @@
-//! Tensors, regions, digests, refusals and checkpoints: the terms that every other crate shares.
+//! Defines the terms that every other crate shares: tensors, regions, digests, refusals and
+//! checkpoints.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 mod checkpoint;
 mod digest;
@@ -12,7 +13,7 @@ mod refusal;
 mod region;
 pub mod tensor_file;
 
-pub use checkpoint::{Checkpoint, Checksum, Chunk, Lazy, LogicalTensor, Role};
+pub use checkpoint::{Checkpoint, Checksum, Chunk, LogicalTensor, PendingOperations, Role};
 pub use digest::{Digest, Hasher};
 pub use dtype::Dtype;
 pub use limits::Limits;

@@ -1,4 +1,5 @@
-//! One region of one tensor and where it is stored: what source and target fragments have in common.
+//! Defines the piece, which is one region of a tensor and the place where it is stored. Source and
+//! target fragments both have one.
 
 use serde::Serialize;
 
@@ -25,7 +26,7 @@ pub struct Piece {
 
 // The fields of `Padding` and `View` are in alphabetical order because the manifest digest needs sorted keys.
 
-/// Meaningless elements stored around the region.
+/// The meaningless elements that are stored before and after a region on each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Padding {
@@ -43,7 +44,8 @@ pub enum PaddingSemantic {
     ModelMappingDeclared,
 }
 
-/// Index `i` of `local_shape` is flat element `offset + sum(i[k] * strides[k])` of the stored tensor.
+/// A strided view into a stored tensor. Index `i` of `local_shape` is flat element `offset +
+/// sum(i[k] * strides[k])` of the stored tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct View {
@@ -52,14 +54,14 @@ pub struct View {
     pub strides: Vec<u64>,
 }
 
-/// A stretch of a piece along its last axis, in elements.
+/// One row of a piece along its last axis. All its numbers count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// Where it starts in the flattened logical tensor.
+    /// The row's start in the flattened logical tensor.
     pub global: u64,
-    /// Where it starts in the flattened stored tensor.
+    /// The row's start in the flattened stored tensor.
     pub stored: u64,
-    /// The distance between its elements in the stored tensor.
+    /// The distance between the row's elements in the stored tensor.
     pub step: u64,
     pub len: u64,
 }
@@ -82,7 +84,7 @@ impl Padding {
 }
 
 impl View {
-    /// Whether every index of `local_shape` falls inside the stored tensor.
+    /// Returns whether every index of `local_shape` falls inside the stored tensor.
     pub fn fits(&self, local_shape: &[u64]) -> bool {
         if local_shape.contains(&0) {
             return true;
@@ -96,7 +98,7 @@ impl View {
 }
 
 impl Piece {
-    /// The whole tensor, stored as it is under its own name.
+    /// Makes a piece that is a whole tensor, stored unchanged under its own name.
     pub fn whole(name: &str, dtype: Dtype, shape: &[u64], file: &str) -> Self {
         Self {
             logical_tensor_id: name.to_owned(),
@@ -113,7 +115,7 @@ impl Piece {
         }
     }
 
-    /// The same piece narrowed to one region, with no padding.
+    /// Returns this piece narrowed to one region, with no padding.
     pub fn with_region(self, offset: &[u64], extent: &[u64]) -> Self {
         Self {
             local_shape: extent.to_vec(),
@@ -138,7 +140,7 @@ impl Piece {
         self.element_extent.contains(&0)
     }
 
-    /// Elements in the region, padding left out.
+    /// Returns the number of elements in the region, not counting padding.
     pub fn elements(&self) -> u64 {
         element_count(&self.element_extent).unwrap_or(u64::MAX)
     }
@@ -150,8 +152,8 @@ impl Piece {
             .map(|&(_, index)| index)
     }
 
-    /// Where the region's first element is in the stored tensor, and the strides from there.
-    /// Meaningless for an empty region.
+    /// Returns the position of the region's first element in the stored tensor, and the strides
+    /// from there. The result is meaningless for an empty region.
     pub fn stored_at(&self) -> (u64, Vec<u64>) {
         let (offset, strides) = match &self.view {
             Some(view) => (view.offset, view.strides.clone()),
@@ -164,8 +166,8 @@ impl Piece {
         (offset.saturating_add(skipped), strides)
     }
 
-    /// The region in row-major order, by the format's definition and no cleverness.
-    /// The generator and the judge walk this way; the resharder under test has arithmetic of its own.
+    /// Returns the region's rows in row-major order, computed directly from the format's
+    /// definition. The generator and the judge use this, and the engine has its own arithmetic.
     pub fn rows(&self) -> impl Iterator<Item = Row> + use<'_> {
         let (first, strides) = self.stored_at();
         let global_strides = row_major_strides(&self.global_shape);
@@ -194,7 +196,7 @@ impl Piece {
     }
 }
 
-/// The number of elements in a shape, or `None` past `i64::MAX`.
+/// Returns the number of elements in a shape, or `None` if it exceeds `i64::MAX`.
 pub fn element_count(shape: &[u64]) -> Option<u64> {
     if shape.contains(&0) {
         return Some(0);
@@ -213,7 +215,7 @@ pub fn row_major_strides(shape: &[u64]) -> Vec<u64> {
     strides
 }
 
-/// The index of a flat row-major position.
+/// Returns the index on each axis of a flat row-major position.
 pub fn unravel(mut flat: u64, shape: &[u64]) -> Vec<u64> {
     let mut index = vec![0; shape.len()];
     for (position, &size) in index.iter_mut().zip(shape).rev() {

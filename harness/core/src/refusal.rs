@@ -1,4 +1,5 @@
-//! Why an input is refused: a stable code and detail, and a message for a person.
+//! Defines the refusal of an input, which has a stable code, a stable detail and a message for a
+//! person.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 /// The kind of fault behind a refusal.
-// Those of the files, from `PathTraversal` to `ExtraShard`, are in the order of precedence, which `Ord` follows.
+// The faults of files, from `PathTraversal` to `ExtraShard`, are listed in order of precedence,
+// which `Ord` follows.
 #[derive(
     Clone,
     Copy,
@@ -129,12 +131,13 @@ impl Detail {
     }
 }
 
+/// The reason why an input was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}: {message}")]
 pub struct Refusal {
     pub detail: Detail,
     pub message: String,
-    /// The files and the tensors that the message speaks of, for callers that group or list faults.
+    /// The files that the message speaks of, for callers that group or list faults.
     pub files: Vec<PathBuf>,
     pub tensors: Vec<String>,
 }
@@ -155,14 +158,14 @@ impl Refusal {
         self
     }
 
-    /// Says where the fault is, ahead of the message.
+    /// Puts the place of the fault in front of the message.
     pub fn within(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
     }
 }
 
-/// A finding about the input, or a failure of the machine that says nothing about it.
+/// Either a refusal of the input, or a failure of the machine that says nothing about the input.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -172,7 +175,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// For `map_err`: "cannot {action} {path}: {cause}".
+    /// Returns a function for `map_err` whose error reads "cannot {action} {path}: {cause}".
     pub fn io<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Self + Copy + 'a {
         move |cause| SystemError::io(action, path)(cause).into()
     }

@@ -1,4 +1,4 @@
-//! A rectangular set of a tensor's elements.
+//! Defines the region, which is a rectangular set of a tensor's elements.
 
 use std::fmt;
 
@@ -7,10 +7,11 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::element_count;
 
-/// One number for each axis. Up to three need no allocation, which keeps a table of chunks small.
+/// A list with one number for each axis. Up to three axes need no allocation, which keeps a table
+/// of chunks small.
 pub type Dims = SmallVec<[u64; 3]>;
 
-/// The elements from `offset` up to `offset + extent`, on every axis.
+/// The elements from `offset` up to `offset + extent` on every axis.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
     pub offset: Dims,
@@ -25,7 +26,7 @@ impl Region {
         }
     }
 
-    /// All of a tensor of this shape.
+    /// Returns the region that covers all of a tensor of this shape.
     pub fn whole(shape: &[u64]) -> Self {
         Self {
             offset: smallvec![0; shape.len()],
@@ -41,12 +42,12 @@ impl Region {
         self.extent.contains(&0)
     }
 
-    /// `u64::MAX` if there are too many to count.
+    /// Returns the number of elements, or `u64::MAX` if there are too many to count.
     pub fn elements(&self) -> u64 {
         element_count(&self.extent).unwrap_or(u64::MAX)
     }
 
-    /// The first index past the region on one axis.
+    /// Returns the first index past the region on one axis.
     pub fn end(&self, axis: usize) -> u64 {
         self.offset[axis] + self.extent[axis]
     }

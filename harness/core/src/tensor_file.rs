@@ -1,4 +1,5 @@
-//! The header of a safetensors file. Tensors are read and written behind it by position, never whole.
+//! Reads and writes the header of a safetensors file. Callers read and write the tensors behind it
+//! by position, so no tensor has to fit in memory.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,15 +17,16 @@ use reshardcheck_support::text::{quoted, shortened};
 /// The one key of a header that is not a tensor.
 pub const METADATA_KEY: &str = "__metadata__";
 
+/// One tensor in the header of a safetensors file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// As the file has it, which may be a type that we do not support.
+    /// The dtype as the file gives it, which may be one that we do not support.
     pub stored_dtype: safetensors::Dtype,
-    /// In elements of [`Entry::dtype`], so a pair of 4-bit values counts once.
+    /// The shape in elements of [`Entry::dtype`], so that a pair of 4-bit values counts once.
     pub shape: Vec<u64>,
-    /// Whether the file's 4-bit values do not pair up along the last axis.
+    /// Whether the file holds 4-bit values that do not pair up along the last axis.
     is_unpaired: bool,
-    /// In bytes from the start of the file.
+    /// The position of the tensor's data, in bytes from the start of the file.
     pub start: u64,
     pub len: u64,
 }
@@ -42,6 +44,7 @@ impl Entry {
     }
 }
 
+/// The parsed header of a safetensors file.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
     pub entries: BTreeMap<String, Entry>,
@@ -51,12 +54,14 @@ pub struct Header {
 }
 
 impl Header {
-    /// Reads the header and checks it against the file's length. Refusals name the file, not its folder.
+    /// Reads the header and checks it against the file's length. A refusal names the file without
+    /// its folder.
     pub fn read(path: &Path) -> Result<Self, Error> {
         Self::read_from(path, 0)
     }
 
-    /// [`Header::read`] for a safetensors that fills a file from byte `start` on.
+    /// Works like [`Header::read`] for safetensors data that runs from byte `start` to the end of a
+    /// file.
     pub fn read_from(path: &Path, start: u64) -> Result<Self, Error> {
         let name = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
         let file = open_regular(path).map_err(Error::io("open", path))?;
@@ -89,7 +94,7 @@ impl Header {
         Ok(header)
     }
 
-    /// The header of a file that is in memory.
+    /// Parses the header of a file that is in memory.
     pub fn parse(file: &[u8]) -> Result<Self, Refusal> {
         let len = json_len(file, file.len() as u64)?;
         Self::from_json(&file[8..8 + len], file.len() as u64)
@@ -147,22 +152,23 @@ impl Header {
         Ok(header)
     }
 
-    /// Lays tensors out as the safetensors crate would, and returns the bytes that go before their data.
-    /// `None` if safetensors cannot describe them.
+    /// Lays tensors out as the safetensors crate would, and returns the header and its bytes.
+    /// Returns `None` if safetensors cannot describe the tensors.
     pub fn plan<'a>(
         tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
     ) -> Option<(Self, Vec<u8>)> {
         Self::plan_with(tensors, BTreeMap::new())
     }
 
-    /// [`Header::plan`] for a user's file. transformers 4 crashes on one without this metadata.
+    /// Works like [`Header::plan`], and adds the `format` metadata without which transformers 4
+    /// crashes.
     pub fn plan_for_torch<'a>(
         tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
     ) -> Option<(Self, Vec<u8>)> {
         Self::plan_with(tensors, BTreeMap::from([("format".into(), "pt".into())]))
     }
 
-    /// [`Header::plan`] with metadata.
+    /// Works like [`Header::plan`], and adds `metadata`.
     pub fn plan_with<'a>(
         tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [u64])>,
         metadata: BTreeMap<String, String>,
@@ -209,7 +215,7 @@ impl Header {
     }
 }
 
-/// The length of the JSON, from the file's first bytes.
+/// Returns the length of the header's JSON, which the file's first bytes declare.
 fn json_len(prefix: &[u8], file_len: u64) -> Result<usize, Refusal> {
     let Some(len) = prefix.first_chunk().map(|&bytes| u64::from_le_bytes(bytes)) else {
         return Err(

@@ -1,18 +1,19 @@
-//! Where a piece's elements are in its payload.
+//! Computes where a piece's elements are in its payload.
 //!
-//! The generator and the judge work this out by other code, so a mistake here cannot hide behind the same
-//! mistake there.
+//! The generator and the judge compute this with other code, so a mistake here cannot hide behind
+//! the same mistake there.
 
-use reshardcheck_core::{Chunk, Dims, Lazy, Piece};
+use reshardcheck_core::{Chunk, Dims, PendingOperations, Piece};
 
-/// In elements of the payload. Meaningless for an empty piece.
+/// The position of a piece's first element in its payload, and its strides, all in elements. It is
+/// meaningless for an empty piece.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Address {
+pub(crate) struct PayloadAddress {
     pub(crate) first: u64,
     pub(crate) strides: Dims,
 }
 
-impl Address {
+impl PayloadAddress {
     pub(crate) fn of(piece: &Piece) -> Self {
         let mut address = match &piece.view {
             Some(view) => Self {
@@ -32,7 +33,7 @@ impl Address {
     }
 }
 
-/// The strides of an array with no gaps, whose last axis is the quickest.
+/// Returns the strides of a row-major array that has no gaps.
 pub(crate) fn packed_strides(shape: &[u64]) -> Dims {
     let mut strides = Dims::from_slice(shape);
     let mut inner = 1u64;
@@ -43,7 +44,7 @@ pub(crate) fn packed_strides(shape: &[u64]) -> Dims {
     strides
 }
 
-/// Where a payload begins.
+/// The file and the byte at which a payload begins.
 #[derive(Clone, Copy)]
 pub(crate) struct PayloadStart {
     pub(crate) file: usize,
@@ -51,7 +52,7 @@ pub(crate) struct PayloadStart {
 }
 
 pub(crate) fn chunk_of(piece: &Piece, tensor: usize, payload: PayloadStart) -> Chunk {
-    let address = Address::of(piece);
+    let address = PayloadAddress::of(piece);
     let skipped = match piece.is_empty() {
         true => 0,
         false => address.first * piece.dtype.width() as u64,
@@ -62,7 +63,7 @@ pub(crate) fn chunk_of(piece: &Piece, tensor: usize, payload: PayloadStart) -> C
         region: piece.region(),
         start: payload.byte + skipped,
         strides: address.strides,
-        lazy: Lazy::default(),
+        lazy: PendingOperations::default(),
         replica_group: None,
     }
 }

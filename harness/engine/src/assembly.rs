@@ -1,4 +1,4 @@
-//! A checkpoint's chunks, grouped by logical tensor and by replica group.
+//! Groups a checkpoint's chunks by logical tensor and by replica group.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,18 +8,18 @@ use reshardcheck_support::text::quoted;
 use smallvec::{SmallVec, smallvec};
 
 /// The indices of chunks that are copies of each other. An unreplicated chunk is a group of one.
-pub(crate) type Copies = SmallVec<[usize; 2]>;
+pub(crate) type ReplicaGroup = SmallVec<[usize; 2]>;
 
-/// A tensor and the chunks that it is put together from.
-pub(crate) struct Assembly<'a> {
-    /// The first entry of that name, which speaks for the tensor.
+/// A tensor and the chunks that it is assembled from.
+pub(crate) struct TensorAssembly<'a> {
+    /// The checkpoint's first tensor of this name, against which any others are checked.
     pub(crate) tensor: &'a LogicalTensor,
-    /// Its index in the checkpoint.
+    /// The index of `tensor` in the checkpoint.
     pub(crate) index: usize,
-    pub(crate) groups: Vec<Copies>,
+    pub(crate) groups: Vec<ReplicaGroup>,
 }
 
-impl Assembly<'_> {
+impl TensorAssembly<'_> {
     pub(crate) fn width(&self) -> usize {
         self.tensor.dtype.width()
     }
@@ -29,22 +29,22 @@ impl Assembly<'_> {
     }
 }
 
-/// A checkpoint, ready to be checked tensor by tensor.
-pub(crate) struct Grouped<'a> {
+/// A checkpoint whose chunks are grouped so that it can be checked tensor by tensor.
+pub(crate) struct GroupedCheckpoint<'a> {
     pub(crate) checkpoint: &'a Checkpoint,
-    /// A case or a job has one for each chunk, and a real checkpoint none.
+    /// The fragment record of each chunk. A real checkpoint has no records.
     pub(crate) records: &'a [Fragment],
-    /// Sorted by name.
-    pub(crate) assemblies: Vec<Assembly<'a>>,
+    /// The tensors with their chunks, sorted by name.
+    pub(crate) assemblies: Vec<TensorAssembly<'a>>,
 }
 
-impl<'a> Grouped<'a> {
+impl<'a> GroupedCheckpoint<'a> {
     pub(crate) fn new(checkpoint: &'a Checkpoint, records: &'a [Fragment]) -> Self {
         let mut by_name = BTreeMap::new();
         for (index, tensor) in checkpoint.tensors.iter().enumerate() {
             by_name.entry(&tensor.name).or_insert(index);
         }
-        let assemblies = by_name.into_values().map(|index| Assembly {
+        let assemblies = by_name.into_values().map(|index| TensorAssembly {
             tensor: &checkpoint.tensors[index],
             index,
             groups: Vec::new(),
@@ -80,7 +80,7 @@ impl<'a> Grouped<'a> {
         }
     }
 
-    /// Where a tensor is in `assemblies`.
+    /// Returns the position of the tensor `name` in `assemblies`.
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         let found = self
             .assemblies
@@ -92,7 +92,7 @@ impl<'a> Grouped<'a> {
         Some(self.assemblies[self.position(name)?].tensor)
     }
 
-    /// A chunk, for a message.
+    /// Describes a chunk for a message.
     pub(crate) fn named(&self, index: usize) -> String {
         let chunk = &self.checkpoint.chunks[index];
         match self.records.get(index) {
@@ -105,7 +105,7 @@ impl<'a> Grouped<'a> {
         }
     }
 
-    /// Records the files of these chunks in a fault.
+    /// Records the files of `chunks` in `fault`.
     pub(crate) fn in_files_of(&self, fault: Refusal, chunks: [usize; 2]) -> Refusal {
         let [first, second] = chunks.map(|index| {
             let file = self.checkpoint.chunks[index].file;
@@ -123,7 +123,7 @@ pub(crate) fn named_fragment(fragment: &Fragment) -> String {
     )
 }
 
-/// Names the tensor of a fault, in its message too.
+/// Records the tensor `name` in `fault`, and names it in the message.
 pub(crate) fn about_tensor(fault: Refusal, name: &str) -> Refusal {
     fault
         .within(format_args!("tensor {}", quoted(name)))

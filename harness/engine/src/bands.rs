@@ -1,25 +1,26 @@
-//! Divides the tensors into work for threads.
+//! Divides tensors into bands of rows, which threads can process independently.
 
 use std::ops::Range;
 
 use reshardcheck_core::{Chunk, Region};
 
-use crate::assembly::Assembly;
+use crate::assembly::TensorAssembly;
 use crate::geometry::split;
 
 pub(crate) const BAND_BYTES: u64 = if cfg!(test) { 40 } else { 1 << 25 };
 
-/// Rows of a tensor that one thread can take alone, because no digest runs across their ends.
+/// A range of a tensor's rows that one thread can process alone, because no digest runs across its
+/// ends.
 pub(crate) struct Band {
-    /// The position of the tensor's assembly.
+    /// The position of the band's tensor in the list of assemblies.
     pub(crate) tensor: usize,
     pub(crate) region: Region,
-    /// Positions in the assembly's groups. `None` is all of them.
+    /// The positions of the replica groups that reach into the band, or `None` for all of them.
     pub(crate) groups: Option<Vec<usize>>,
 }
 
 impl Band {
-    pub(crate) fn whole(tensor: usize, assembly: &Assembly) -> Self {
+    pub(crate) fn whole(tensor: usize, assembly: &TensorAssembly) -> Self {
         Self {
             tensor,
             region: Region::whole(&assembly.tensor.shape),
@@ -27,10 +28,11 @@ impl Band {
         }
     }
 
-    /// Cuts a whole tensor between rows, but through no chunk that `is_summed`.
+    /// Cuts a whole tensor into bands between rows. No cut goes through a chunk for which
+    /// `is_summed` is true.
     pub(crate) fn cut(
         self,
-        assembly: &Assembly,
+        assembly: &TensorAssembly,
         chunks: &[Chunk],
         is_summed: impl Fn(usize) -> bool,
     ) -> Vec<Self> {
@@ -79,7 +81,7 @@ impl Band {
         }
     }
 
-    pub(crate) fn groups(&self, assembly: &Assembly) -> Vec<usize> {
+    pub(crate) fn groups(&self, assembly: &TensorAssembly) -> Vec<usize> {
         let all = || (0..assembly.groups.len()).collect();
         self.groups.clone().unwrap_or_else(all)
     }

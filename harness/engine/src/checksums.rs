@@ -1,4 +1,4 @@
-//! The CRC-32s that files declare for their own bytes.
+//! Checks the CRC-32s that files declare for their own bytes.
 
 use rayon::prelude::*;
 use reshardcheck_core::{Checkpoint, Checksum, Chunk, Detail, Error, Refusal};
@@ -9,8 +9,8 @@ use crate::storage::FilePool;
 use crate::strided;
 use crate::sweep::ComputedCrc;
 
-/// For each chunk, the checksum that a sweep can compute on the way, since the chunk is exactly its bytes
-/// in order.
+/// Returns, for each chunk, the checksum that covers exactly its bytes in order. A sweep can
+/// compute such a checksum while it reads the chunk.
 pub(crate) fn checksum_of_each_chunk(checkpoint: &Checkpoint) -> Vec<Option<u32>> {
     let range = |index: u32| {
         let checksum = &checkpoint.checksums[index as usize];
@@ -37,7 +37,8 @@ fn is_in_order(chunk: &Chunk) -> bool {
     !chunk.region.is_empty() && strided::is_one_run(&axes)
 }
 
-/// Every checksum that is wrong. Those that the sweep did not compute are read here.
+/// Returns a fault for every wrong checksum. Checksums that the sweep did not compute are computed
+/// here.
 pub(crate) fn faults(
     checkpoint: &Checkpoint,
     files: &FilePool,

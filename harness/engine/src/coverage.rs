@@ -1,19 +1,20 @@
-//! Whether regions tile a tensor exactly, in about n log n time and without visiting elements.
+//! Checks whether regions tile a tensor exactly, in about n log n time and without visiting
+//! elements.
 
 use reshardcheck_core::Region;
 
 use crate::geometry::{overlap, shared_len, split};
 
 pub(crate) struct Overlap {
-    /// Positions in the list of regions.
+    /// The positions of the two overlapping regions in the list.
     pub(crate) holders: [usize; 2],
     pub(crate) shared: Region,
 }
 
 pub(crate) struct Gap {
-    /// How many elements of the whole tensor nothing holds.
+    /// The number of the tensor's elements that no region holds.
     pub(crate) missing: u64,
-    /// One region of them.
+    /// One region of such elements.
     pub(crate) example: Region,
 }
 
@@ -37,7 +38,7 @@ pub(crate) fn find_overlap(regions: &[&Region]) -> Option<Overlap> {
     None
 }
 
-/// The regions on either side of the best plane; one that it cuts is on both.
+/// Divides `group` by the best plane. A region that the plane cuts goes to both sides. Returns
 /// `None` when comparing all pairs is cheaper, which also bounds the worst case.
 fn divide(regions: &[&Region], group: &[usize]) -> Option<[Vec<usize>; 2]> {
     if group.len() <= 8 {
@@ -66,10 +67,10 @@ fn divide(regions: &[&Region], group: &[usize]) -> Option<[Vec<usize>; 2]> {
     best
 }
 
-/// The regions must not overlap.
+/// Finds elements that no region holds. The regions must not overlap.
 pub(crate) fn find_gap(shape: &[u64], regions: &[&Region]) -> Option<Gap> {
     let mut example = Region::whole(shape);
-    let missing = unheld(&example, regions);
+    let missing = missing_elements(&example, regions);
     if missing == 0 {
         return None;
     }
@@ -84,7 +85,11 @@ pub(crate) fn find_gap(shape: &[u64], regions: &[&Region]) -> Option<Gap> {
             .flat_map(|axis| [(axis, region.offset[axis]), (axis, region.end(axis))])
             .find(|&(axis, face)| example.offset[axis] < face && face < example.end(axis))?;
         let [low, high] = split(&example, axis, face);
-        example = if unheld(&low, &inside) > 0 { low } else { high };
+        example = if missing_elements(&low, &inside) > 0 {
+            low
+        } else {
+            high
+        };
     }
 }
 
@@ -95,7 +100,7 @@ fn shared_elements(a: &Region, b: &Region) -> u64 {
     (0..a.axes()).map(|axis| shared_len(a, b, axis)).product()
 }
 
-fn unheld(within: &Region, regions: &[&Region]) -> u64 {
+fn missing_elements(within: &Region, regions: &[&Region]) -> u64 {
     let held = regions.iter().map(|region| shared_elements(within, region));
     within.elements() - held.sum::<u64>()
 }
@@ -109,7 +114,7 @@ mod tests {
 
     use super::*;
 
-    /// A tiling by repeated cuts, with some regions then moved, resized or emptied.
+    /// Makes a tiling by repeated cuts, and then moves, resizes or empties some of its regions.
     fn near_tiling(shape: &[u64], cuts: Vec<[u8; 3]>, nudges: Vec<[u8; 4]>) -> Vec<Region> {
         let mut regions = vec![Region::whole(shape)];
         for [which, axis, position] in cuts {

@@ -1,4 +1,5 @@
-//! Finds the fragments' payloads in a case or job folder, refusing files that are unsafe or unsound.
+//! Finds the fragments' payloads in a case or job folder, and refuses files that are unsafe or
+//! damaged.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
@@ -16,9 +17,10 @@ use crate::address::{PayloadStart, chunk_of};
 use crate::assembly::{about_tensor, named_fragment};
 
 pub(crate) struct FoundPayloads {
-    /// Has a chunk for each fragment up to the first bad payload.
+    /// A checkpoint with a chunk for each fragment before the first bad payload.
     pub(crate) checkpoint: Checkpoint,
-    /// That payload's fault. It waits, because a wrong digest of an earlier fragment takes precedence.
+    /// The fault of the first bad payload. It is reported later, because a wrong digest of an
+    /// earlier fragment takes precedence.
     pub(crate) fault: Option<Refusal>,
 }
 
@@ -105,7 +107,7 @@ fn read_headers(
             Err(failed) => return Err(failed),
         }
     }
-    // An oracle file that is absent is a fault of the case itself, which comes last.
+    // An absent oracle file is a fault of the case itself, which is reported last.
     if let Some(Err(Error::Refused(fault))) = oracle_file.map(|name| check_file(folder, name))
         && fault.detail != Detail::MissingShard
     {

@@ -1,4 +1,4 @@
-//! The engine's arithmetic on regions, and the windows that a sweep moves through.
+//! Holds the engine's arithmetic on regions, and makes the windows that a sweep moves through.
 
 use std::cmp::Reverse;
 
@@ -6,13 +6,13 @@ use reshardcheck_core::{Dims, Region};
 
 use crate::address::packed_strides;
 
-/// The length that two regions share on one axis.
+/// Returns the length that two regions share on one axis.
 pub(crate) fn shared_len(a: &Region, b: &Region, axis: usize) -> u64 {
     let start = a.offset[axis].max(b.offset[axis]);
     a.end(axis).min(b.end(axis)).saturating_sub(start)
 }
 
-/// The elements that two regions share, if any.
+/// Returns the elements that two regions share, if there are any.
 pub(crate) fn overlap(a: &Region, b: &Region) -> Option<Region> {
     let mut shared = a.clone();
     for axis in 0..a.axes() {
@@ -25,7 +25,7 @@ pub(crate) fn overlap(a: &Region, b: &Region) -> Option<Region> {
     Some(shared)
 }
 
-/// The regions on either side of `position`.
+/// Splits `region` at `position` on `axis`.
 pub(crate) fn split(region: &Region, axis: usize, position: u64) -> [Region; 2] {
     let mut low = region.clone();
     low.extent[axis] = position - region.offset[axis];
@@ -35,16 +35,17 @@ pub(crate) fn split(region: &Region, axis: usize, position: u64) -> [Region; 2] 
     [low, high]
 }
 
-/// How far the first element of `inner` is from that of `outer`, in an array with these strides.
+/// Returns the distance from the first element of `outer` to that of `inner`, in an array with
+/// these strides.
 pub(crate) fn distance(outer: &Region, inner: &Region, strides: &[u64]) -> u64 {
     (0..outer.axes())
         .map(|axis| (inner.offset[axis] - outer.offset[axis]) * strides[axis])
         .sum()
 }
 
-/// Regions of at most `limit` elements that tile `region`, each one unbroken stretch of its row-major order.
-/// What any other region has of a window is then an unbroken stretch of that region too, which is what lets
-/// a chunk be hashed as the windows go by.
+/// Tiles `region` with windows of at most `limit` elements, each contiguous in row-major order. A
+/// chunk's share of a window is then contiguous in that chunk too, so the chunk can be hashed
+/// window by window.
 pub(crate) fn windows(region: Region, limit: u64) -> impl Iterator<Item = Region> {
     let strides = packed_strides(&region.extent);
     let cut_axis = strides.iter().position(|&stride| stride <= limit);
@@ -67,10 +68,11 @@ pub(crate) fn windows(region: Region, limit: u64) -> impl Iterator<Item = Region
     })
 }
 
-/// The items whose regions a window may touch, as windows advance through a tensor.
-pub(crate) struct Frontier<T> {
+/// Tracks the items whose regions may touch the current window, as windows advance through a
+/// tensor.
+pub(crate) struct ActiveRegions<T> {
     strides: Dims,
-    /// The next to begin is at the end.
+    /// The items that no window has reached yet. The next one to be reached is last.
     waiting: Vec<(FlatBounds, T)>,
     active: Vec<(FlatBounds, T)>,
 }
@@ -92,7 +94,7 @@ impl FlatBounds {
     }
 }
 
-impl<T> Frontier<T> {
+impl<T> ActiveRegions<T> {
     pub(crate) fn new<'a>(shape: &[u64], items: impl Iterator<Item = (&'a Region, T)>) -> Self {
         let strides = packed_strides(shape);
         let mut waiting: Vec<_> = items

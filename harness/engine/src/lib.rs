@@ -1,9 +1,9 @@
-//! Validation and the reference resharder: plan, then copy.
+//! Validates checkpoints and reshards them. This is the reference resharder.
 //!
-//! Both are one sweep over each logical tensor in row-major windows. Every source byte is read once, and
-//! on its way it feeds the digests, the checksums and the output.
+//! Both jobs are one sweep, which is a pass over each logical tensor in row-major windows. Every
+//! source byte is read once, and feeds the digests, the checksums and the output.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 mod address;
 mod assembly;

@@ -1,5 +1,5 @@
-//! Holds the resharder to a per-element model on random cases. Under test the windows, bands and spans
-//! are a few bytes long, so that small tensors cross all their edges.
+//! Compares the resharder with an element-by-element implementation on random cases. In tests the
+//! windows, bands and spans are a few bytes long, so that small tensors cross all their edges.
 
 use std::fs;
 use std::path::Path;
@@ -26,8 +26,8 @@ fn stored<'a>(file: &'a [u8], key: &str) -> &'a [u8] {
     &file[entry.start as usize..][..entry.len as usize]
 }
 
-/// One payload of the target, from the oracles.
-fn modelled(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
+/// Builds one payload of the target from the oracles, element by element.
+fn payload_from_oracles(case: &Case, files: &CaseFiles, pieces: &[&Piece]) -> Vec<u8> {
     let width = pieces[0].dtype.width();
     let mut bytes = vec![0; pieces[0].payload_shape().iter().product::<u64>() as usize * width];
     for piece in pieces {
@@ -103,7 +103,7 @@ fn check(files: &CaseFiles, scratch: &Path, checks_digests: bool) {
         for (key, pieces) in payloads {
             assert_eq!(
                 stored(&written, key),
-                modelled(&case, files, pieces),
+                payload_from_oracles(&case, files, pieces),
                 "{key} in {name}"
             );
         }

@@ -1,4 +1,4 @@
-//! Holds a case's fragments to its oracles.
+//! Checks a case's fragments against its oracles.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -9,9 +9,9 @@ use reshardcheck_core::tensor_file::{Entry, Header};
 use reshardcheck_core::{Detail, Digest, Dtype, Error, Hasher, LogicalTensor, Refusal, unravel};
 use reshardcheck_support::text::quoted;
 
-use crate::assembly::{Grouped, about_tensor};
+use crate::assembly::{GroupedCheckpoint, about_tensor};
 use crate::storage::FilePool;
-use crate::sweep::{Consumer, WindowSink};
+use crate::sweep::{WindowConsumer, WindowSink};
 use crate::ties::TensorDigests;
 
 #[derive(Debug)]
@@ -20,12 +20,12 @@ pub(crate) struct OracleList {
     pub(crate) oracles: Vec<Oracle>,
 }
 
-/// Compares each tensor with its oracle as a sweep goes by. Faults of the oracles come last in the order,
-/// so they wait for [`OracleCheck::conclude`].
+/// Compares each tensor with its oracle during a sweep. Faults of the oracles have the lowest
+/// precedence, so they are kept until [`OracleCheck::conclude`].
 pub(crate) struct OracleCheck<'a> {
-    grouped: &'a Grouped<'a>,
+    grouped: &'a GroupedCheckpoint<'a>,
     file: FilePool<'a>,
-    /// One for each tensor.
+    /// The oracle of each tensor, or the error from looking for them.
     stored: Result<Vec<StoredOracle<'a>>, Error>,
 }
 
@@ -36,7 +36,7 @@ struct StoredOracle<'a> {
 }
 
 impl<'a> OracleCheck<'a> {
-    pub(crate) fn new(list: &'a OracleList, grouped: &'a Grouped<'a>) -> Self {
+    pub(crate) fn new(list: &'a OracleList, grouped: &'a GroupedCheckpoint<'a>) -> Self {
         Self {
             grouped,
             file: FilePool::for_reading(std::slice::from_ref(&list.path)),
@@ -68,7 +68,7 @@ impl<'a> OracleCheck<'a> {
 }
 
 impl WindowSink for OracleCheck<'_> {
-    fn consumer(&self, position: usize) -> Consumer<'_> {
+    fn consumer(&self, position: usize) -> WindowConsumer<'_> {
         let Ok(stored) = &self.stored else {
             return Box::new(|_, _, _| Ok(()));
         };
@@ -100,7 +100,8 @@ fn digest_of(file: &FilePool, entry: &Entry) -> Result<Digest, Error> {
     Ok(hasher.finish())
 }
 
-/// `ours` and `theirs` begin `done` bytes into the tensor.
+/// Describes the first difference between `ours` and `theirs`, which begin `done` bytes into the
+/// tensor.
 fn difference(tensor: &LogicalTensor, done: u64, ours: &[u8], theirs: &[u8]) -> Refusal {
     let width = tensor.dtype.width();
     let equal_bytes = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
@@ -117,7 +118,10 @@ fn mismatch(name: &str, why: impl Into<String>) -> Refusal {
     about_tensor(Detail::OracleContentMismatch.because(why), name)
 }
 
-fn locate<'a>(list: &'a OracleList, grouped: &Grouped) -> Result<Vec<StoredOracle<'a>>, Error> {
+fn locate<'a>(
+    list: &'a OracleList,
+    grouped: &GroupedCheckpoint,
+) -> Result<Vec<StoredOracle<'a>>, Error> {
     let file = quoted(&list.path.file_name().unwrap_or_default().to_string_lossy());
     if !list.path.exists() {
         let why = format!("the oracle file {file} is not in the folder");

@@ -1,4 +1,5 @@
-//! Writes a target's files out of sight, and moves them into place only when all is well.
+//! Writes a target's files under temporary names, and moves them into place once every check has
+//! passed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -15,14 +16,15 @@ use reshardcheck_support::text::quoted;
 use reshardcheck_support::{Scratch, SystemError};
 
 use crate::address::{PayloadStart, chunk_of, packed_strides};
-use crate::assembly::Grouped;
-use crate::geometry::{Frontier, distance, overlap};
+use crate::assembly::GroupedCheckpoint;
+use crate::geometry::{ActiveRegions, distance, overlap};
 use crate::spans::FileRegion;
 use crate::storage::FilePool;
-use crate::sweep::{Consumer, Progress, WindowSink};
+use crate::sweep::{Progress, WindowConsumer, WindowSink};
 use crate::verify::{SweepPurpose, Verifier};
 
-/// The output folder's real path, unless writing `names` there would touch the source.
+/// Returns the output folder's real path, or an error if writing `names` there would touch the
+/// source.
 pub(crate) fn resolve_outside(
     output: &Path,
     names: &BTreeSet<String>,
@@ -38,7 +40,7 @@ pub(crate) fn resolve_outside(
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         folder_of(&path) == resolved && names.contains(&*name)
     };
-    // Both a link and the file that it points to are the source's.
+    // A link and the file that it points to both belong to the source.
     let is_overwritten = |file: &PathBuf| {
         let link = resolve(folder_of(file)).join(file.file_name().unwrap_or_default());
         is_written(link) || is_written(resolve(file))
@@ -60,13 +62,14 @@ pub(crate) fn resolve_outside(
 struct OutputFile<'a> {
     name: &'a str,
     len: u64,
-    /// What is known of it before the sweep.
+    /// The bytes at the start of the file that are known before the sweep.
     start: Vec<u8>,
-    /// Each with the byte at which its payload starts.
+    /// The file's pieces, each with the byte at which its payload starts.
     pieces: Vec<(&'a Piece, u64)>,
 }
 
-/// Sweeps the source into the target's files. Nothing appears in `folder` unless the source is sound.
+/// Copies the source into the target's files. Nothing appears in `folder` unless the source is
+/// sound.
 pub(crate) fn write(
     verifier: &Verifier,
     target: &Target,
@@ -88,7 +91,7 @@ pub(crate) fn write(
     require_space(parent, sizes.fold(0, u64::saturating_add))?;
     let scratch = Scratch::new_in(parent, TEMPORARY_PREFIX)?;
 
-    // After `kill -9` these stay behind, so their names must not pass for shards.
+    // These files stay behind after `kill -9`, so their names must not look like those of shards.
     let partial: Vec<PathBuf> = (0..files.len())
         .map(|file| scratch.path().join(format!("{file}.partial")))
         .collect();
@@ -146,14 +149,14 @@ fn plan(target: &Target) -> Result<Vec<OutputFile<'_>>, Error> {
 }
 
 struct TargetWriter<'a> {
-    grouped: &'a Grouped<'a>,
+    grouped: &'a GroupedCheckpoint<'a>,
     files: FilePool<'a>,
-    /// For each tensor, where it goes.
+    /// The target's chunks for each tensor.
     chunks: Vec<Vec<Chunk>>,
 }
 
 impl<'a> TargetWriter<'a> {
-    fn new(grouped: &'a Grouped, files: &[OutputFile], paths: &'a [PathBuf]) -> Self {
+    fn new(grouped: &'a GroupedCheckpoint, files: &[OutputFile], paths: &'a [PathBuf]) -> Self {
         let mut chunks = vec![Vec::new(); grouped.assemblies.len()];
         for (file, planned) in files.iter().enumerate() {
             for &(piece, byte) in &planned.pieces {
@@ -171,16 +174,16 @@ impl<'a> TargetWriter<'a> {
 }
 
 impl WindowSink for TargetWriter<'_> {
-    fn consumer(&self, tensor: usize) -> Consumer<'_> {
+    fn consumer(&self, tensor: usize) -> WindowConsumer<'_> {
         let assembly = &self.grouped.assemblies[tensor];
         let width = assembly.width();
         let chunks = self.chunks[tensor]
             .iter()
             .map(|chunk| (&chunk.region, chunk));
-        let mut frontier = Frontier::new(&assembly.tensor.shape, chunks);
+        let mut active_regions = ActiveRegions::new(&assembly.tensor.shape, chunks);
         Box::new(move |window, bytes, buffers| {
             let strides = packed_strides(&window.extent);
-            for chunk in frontier.advance(window) {
+            for chunk in active_regions.advance(window) {
                 if let Some(shared) = overlap(window, &chunk.region) {
                     let from = &bytes[distance(window, &shared, &strides) as usize * width..];
                     let stored = FileRegion::of(chunk, &shared, width);

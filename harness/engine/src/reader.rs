@@ -4,21 +4,21 @@ use reshardcheck_core::{Checkpoint, Digest, Error, Hasher, Region};
 
 use crate::address::packed_strides;
 use crate::geometry::{distance, overlap, windows};
-use crate::scatter::{ScatterQueue, WindowSpot};
+use crate::scatter::{ScatterQueue, WindowPlace};
 use crate::spans::FileRegion;
-use crate::storage::{Buffers, FilePool, room};
+use crate::storage::{FilePool, TransferBuffers, sized_buffer};
 use crate::strided;
 
-/// What is computed from one chunk as its bytes go by.
-pub(crate) struct Tap {
+/// One chunk that is being read, with the digest and the checksum of its bytes so far.
+pub(crate) struct ChunkInProgress {
     pub(crate) chunk: usize,
-    /// One member of each replica group fills the window.
+    /// Whether this chunk fills the window. Only one member of each replica group does.
     pub(crate) fills: bool,
     pub(crate) digest: Option<Box<Hasher>>,
     pub(crate) crc: Option<crc32fast::Hasher>,
 }
 
-impl Tap {
+impl ChunkInProgress {
     pub(crate) fn plain(chunk: usize, fills: bool) -> Self {
         Self {
             chunk,
@@ -29,14 +29,14 @@ impl Tap {
     }
 }
 
-/// One thread's means to read a checkpoint.
+/// Reads a checkpoint's chunks for one thread.
 pub(crate) struct ChunkReader<'a> {
     checkpoint: &'a Checkpoint,
     files: &'a FilePool<'a>,
     waiting: ScatterQueue,
-    /// Room for a copy, which is only hashed.
-    unused: Vec<u8>,
-    buffers: Buffers,
+    /// The buffer for a replica, which is hashed and then discarded.
+    replica_buffer: Vec<u8>,
+    buffers: TransferBuffers,
 }
 
 impl<'a> ChunkReader<'a> {
@@ -45,74 +45,80 @@ impl<'a> ChunkReader<'a> {
             checkpoint,
             files,
             waiting: ScatterQueue::default(),
-            unused: Vec::new(),
-            buffers: Buffers::default(),
+            replica_buffer: Vec::new(),
+            buffers: TransferBuffers::default(),
         }
     }
 
-    /// Reads what the chunks have of a window, past their taps and into the window's bytes.
+    /// Reads each chunk's share of `window` into `bytes`, and updates that chunk's digest and
+    /// checksum.
     pub(crate) fn fill<'t>(
         &mut self,
         window: &Region,
         bytes: &mut [u8],
-        taps: impl Iterator<Item = &'t mut Tap>,
+        readings: impl Iterator<Item = &'t mut ChunkInProgress>,
     ) -> Result<(), Error> {
         let strides = packed_strides(&window.extent);
         let mut waiting = std::mem::take(&mut self.waiting);
-        let mut unused = std::mem::take(&mut self.unused);
-        for tap in taps {
-            let chunk = &self.checkpoint.chunks[tap.chunk];
+        let mut replica_buffer = std::mem::take(&mut self.replica_buffer);
+        for reading in readings {
+            let chunk = &self.checkpoint.chunks[reading.chunk];
             let Some(shared) = overlap(window, &chunk.region) else {
                 continue;
             };
             let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
-            let spot = WindowSpot {
+            let place = WindowPlace {
                 first: distance(window, &shared, &strides),
                 axes: strided::plan(&shared.extent, &strides, &packed_strides(&shared.extent)),
                 elements: shared.elements(),
                 width,
             };
-            let out = if !tap.fills {
-                room(&mut unused, spot.bytes())
-            } else if strided::is_one_run(&spot.axes) {
-                &mut bytes[spot.first as usize * width..][..spot.bytes()]
+            let out = if !reading.fills {
+                sized_buffer(&mut replica_buffer, place.bytes())
+            } else if strided::is_one_run(&place.axes) {
+                &mut bytes[place.first as usize * width..][..place.bytes()]
             } else {
-                waiting.room_for(spot, bytes)
+                waiting.buffer_for(place, bytes)
             };
-            self.read(tap, &shared, out)?;
+            self.read(reading, &shared, out)?;
         }
         waiting.flush(bytes);
         self.waiting = waiting;
-        self.unused = unused;
+        self.replica_buffer = replica_buffer;
         Ok(())
     }
 
-    /// Reads the next stretch of the tap's chunk.
-    fn read(&mut self, tap: &mut Tap, stretch: &Region, out: &mut [u8]) -> Result<(), Error> {
-        let chunk = &self.checkpoint.chunks[tap.chunk];
+    /// Reads the region `stretch` of a chunk, which must be the next in its row-major order.
+    fn read(
+        &mut self,
+        reading: &mut ChunkInProgress,
+        stretch: &Region,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
+        let chunk = &self.checkpoint.chunks[reading.chunk];
         let dtype = self.checkpoint.tensors[chunk.tensor].dtype;
         let stored = FileRegion::of(chunk, stretch, dtype.width());
         self.files.read_region(&stored, out, &mut self.buffers)?;
-        if let Some(crc) = &mut tap.crc {
+        if let Some(crc) = &mut reading.crc {
             crc.update(out);
         }
         chunk.lazy.apply(dtype, out);
-        if let Some(hasher) = &mut tap.digest {
+        if let Some(hasher) = &mut reading.digest {
             hasher.update(out);
         }
         Ok(())
     }
 
-    /// The digest of one chunk by itself, for when its tensor cannot be assembled.
+    /// Returns the digest of one chunk on its own, for when its tensor cannot be assembled.
     pub(crate) fn digest(&mut self, index: usize) -> Result<Digest, Error> {
         let chunk = &self.checkpoint.chunks[index];
         let width = self.checkpoint.tensors[chunk.tensor].dtype.width();
-        let mut tap = Tap::plain(index, false);
+        let mut reading = ChunkInProgress::plain(index, false);
         let mut hasher = Hasher::default();
         let mut buffer = Vec::new();
         for window in windows(chunk.region.clone(), (1 << 20) / width as u64) {
-            let bytes = room(&mut buffer, window.elements() as usize * width);
-            self.read(&mut tap, &window, bytes)?;
+            let bytes = sized_buffer(&mut buffer, window.elements() as usize * width);
+            self.read(&mut reading, &window, bytes)?;
             hasher.update(bytes);
         }
         Ok(hasher.finish())

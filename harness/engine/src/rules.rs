@@ -1,4 +1,4 @@
-//! The rules that the chunks of one tensor must keep among themselves: metadata, replicas and coverage.
+//! Checks that the chunks of one tensor agree in their metadata and replicas, and cover it exactly.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -8,16 +8,16 @@ use reshardcheck_case::{Fragment, Schema};
 use reshardcheck_core::{Detail, Digest, Refusal, Region};
 use reshardcheck_support::text::{counted, quoted};
 
-use crate::assembly::{Assembly, Grouped, about_tensor};
+use crate::assembly::{GroupedCheckpoint, TensorAssembly, about_tensor};
 use crate::coverage::{find_gap, find_overlap};
 
-/// By the index of the chunk.
+/// The digests of chunks, by chunk index.
 pub(crate) type ChunkDigests = HashMap<usize, Digest>;
 
-pub(crate) struct Rules<'a> {
-    pub(crate) grouped: &'a Grouped<'a>,
+pub(crate) struct TensorRules<'a> {
+    pub(crate) grouped: &'a GroupedCheckpoint<'a>,
     pub(crate) schema: Schema,
-    /// Replicas without one are not compared.
+    /// The chunks' digests. Replicas that have no digest are not compared.
     pub(crate) digests: &'a ChunkDigests,
 }
 
@@ -34,8 +34,8 @@ fn differ<T: PartialEq + Debug>(field: &'static str, a: T, b: T) -> Option<Field
     })
 }
 
-impl Rules<'_> {
-    /// The first fault of each tensor that has one, in the order of their names.
+impl TensorRules<'_> {
+    /// Returns the first fault of each faulty tensor, in the order of the tensors' names.
     pub(crate) fn faults(&self) -> Vec<Refusal> {
         let assemblies = self.grouped.assemblies.par_iter().with_min_len(16);
         let faults = assemblies.filter_map(|assembly| {
@@ -45,7 +45,7 @@ impl Rules<'_> {
         faults.collect()
     }
 
-    fn check_tensor(&self, assembly: &Assembly) -> Result<(), Refusal> {
+    fn check_tensor(&self, assembly: &TensorAssembly) -> Result<(), Refusal> {
         self.check_metadata(assembly)?;
         for copies in &assembly.groups {
             self.check_replicas(copies)?;
@@ -63,7 +63,7 @@ impl Rules<'_> {
         self.grouped.in_files_of(detail.because(why), chunks)
     }
 
-    fn check_metadata(&self, assembly: &Assembly) -> Result<(), Refusal> {
+    fn check_metadata(&self, assembly: &TensorAssembly) -> Result<(), Refusal> {
         let Some(first) = assembly.chunks().next() else {
             return Ok(());
         };
@@ -140,7 +140,7 @@ impl Rules<'_> {
         Err(self.grouped.in_files_of(fault, [first, other]))
     }
 
-    fn check_coverage(&self, assembly: &Assembly) -> Result<(), Refusal> {
+    fn check_coverage(&self, assembly: &TensorAssembly) -> Result<(), Refusal> {
         let chunks = &self.grouped.checkpoint.chunks;
         let groups = &assembly.groups;
         let regions: Vec<&Region> = groups

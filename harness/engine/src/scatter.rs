@@ -1,52 +1,53 @@
-//! Puts what was read of column shards into a window.
+//! Copies the elements that were read from column shards into a window.
 //!
-//! One narrow shard fills a fraction of each cache line that it touches. So equal shards that lie side by
-//! side wait for each other, and go in as one transpose.
+//! One narrow shard fills only a fraction of each cache line that it touches. Equal shards that lie
+//! side by side are therefore queued, and then copied as one transpose.
 
 use crate::strided::{self, CopyAxis};
 
-/// What waits must stay in a core's cache.
+/// The queue holds about this many bytes at most, so that it stays in a core's cache.
 const QUEUE_BYTES: usize = if cfg!(test) { 32 } else { 1 << 18 };
 
-/// Where the packed elements of one chunk go in a window.
-pub(crate) struct WindowSpot {
-    /// In elements.
+/// The place in a window where the packed elements of one chunk go.
+pub(crate) struct WindowPlace {
+    /// The position of the first element in the window, in elements.
     pub(crate) first: u64,
     pub(crate) axes: Vec<CopyAxis>,
     pub(crate) elements: u64,
     pub(crate) width: usize,
 }
 
-impl WindowSpot {
+impl WindowPlace {
     pub(crate) fn bytes(&self) -> usize {
         self.elements as usize * self.width
     }
 
-    /// The elements that it has in a row without a gap.
+    /// Returns how many of the elements lie side by side in the window.
     fn run(&self) -> u64 {
         let innermost = self.axes.last().filter(|axis| axis.to == 1);
         innermost.map_or(1, |axis| axis.len)
     }
 }
 
+/// The elements of column shards that are waiting to be copied into a window together.
 #[derive(Default)]
 pub(crate) struct ScatterQueue {
-    /// The spot of the first chunk that waits. The others follow it, one run apart.
-    first: Option<WindowSpot>,
+    /// The place of the first queued chunk. Each later chunk is one run further on.
+    first: Option<WindowPlace>,
     count: u64,
     packed: Vec<u8>,
 }
 
 impl ScatterQueue {
-    /// Room for a chunk's elements, which are in `window` after the next flush.
-    pub(crate) fn room_for(&mut self, spot: WindowSpot, window: &mut [u8]) -> &mut [u8] {
-        let len = spot.bytes();
+    /// Returns a buffer for a chunk's elements, which the next flush copies into `window`.
+    pub(crate) fn buffer_for(&mut self, place: WindowPlace, window: &mut [u8]) -> &mut [u8] {
+        let len = place.bytes();
         let follows = self.first.as_ref().is_some_and(|first| {
-            first.axes == spot.axes && first.first + self.count * first.run() == spot.first
+            first.axes == place.axes && first.first + self.count * first.run() == place.first
         });
         if !follows || self.count as usize * len >= QUEUE_BYTES {
             self.flush(window);
-            self.first = Some(spot);
+            self.first = Some(place);
         }
         let start = self.count as usize * len;
         self.count += 1;
@@ -57,15 +58,15 @@ impl ScatterQueue {
     }
 
     pub(crate) fn flush(&mut self, window: &mut [u8]) {
-        let Some(mut spot) = self.first.take() else {
+        let Some(mut place) = self.first.take() else {
             return;
         };
-        spot.axes.push(CopyAxis {
+        place.axes.push(CopyAxis {
             len: std::mem::take(&mut self.count),
-            to: spot.run(),
-            from: spot.elements,
+            to: place.run(),
+            from: place.elements,
         });
-        let window = &mut window[spot.first as usize * spot.width..];
-        strided::copy(window, &self.packed, &spot.axes, spot.width);
+        let window = &mut window[place.first as usize * place.width..];
+        strided::copy(window, &self.packed, &place.axes, place.width);
     }
 }

@@ -1,4 +1,4 @@
-//! A case, a job or a real checkpoint, opened and ready to be validated or resharded.
+//! Opens a case, a job or a real checkpoint, to validate or reshard it.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,12 +10,13 @@ use reshardcheck_case::{
 use reshardcheck_core::{Checkpoint, Detail, Digest, Dtype, Error, Limits, Refusal, Region};
 use reshardcheck_support::text::quoted;
 
-use crate::assembly::Grouped;
+use crate::assembly::GroupedCheckpoint;
 use crate::oracle::{OracleCheck, OracleList};
-use crate::sweep::{Consumer, Discard, Progress, WindowSink};
+use crate::sweep::{DiscardSink, Progress, WindowConsumer, WindowSink};
 use crate::verify::{SweepPurpose, Verifier};
 use crate::{folder, output, target};
 
+/// The dtype, shape and digest of one whole tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorDigest {
     pub dtype: Dtype,
@@ -23,26 +24,30 @@ pub struct TensorDigest {
     pub sha256: Digest,
 }
 
-/// Shown each window of each tensor, in any order and from several threads: the tensor's index in the
-/// checkpoint, the window, which is an unbroken stretch of the tensor, and its bytes.
+/// A function that is shown each window of each tensor, in any order and from several threads. It
+/// receives the tensor's index in the checkpoint, the window, and the window's bytes. A window is
+/// contiguous in row-major order.
 pub type WindowVisitor<'a> = &'a (dyn Fn(usize, &Region, &[u8]) + Sync);
 
+/// A case, a job or a real checkpoint that has been opened and not yet checked.
 #[derive(Debug)]
 pub struct Source<'a> {
     path: PathBuf,
     checkpoint: Checkpoint,
-    /// A case or a job has one for each chunk, and a real checkpoint none.
+    /// The fragment record of each chunk. A real checkpoint has no records.
     records: Cow<'a, [Fragment]>,
     schema: Schema,
-    /// The first payload that is not as its fragment says. The checkpoint stops short of it.
+    /// The fault of the first payload that does not match its fragment. The checkpoint has no
+    /// chunks from there on.
     payload_fault: Option<Refusal>,
     declared_manifest: Option<String>,
     target: Option<Target>,
     oracles: Option<OracleList>,
-    /// What a case or a job says of the model that it holds.
+    /// The model that a case or a job says it holds.
     pub model: Option<Model>,
     pub warnings: BTreeSet<String>,
-    /// Small files by name, such as a config, that [`Source::reshard`] publishes together with the target.
+    /// Small files by name, such as a config, that [`Source::reshard`] writes together with the
+    /// target.
     pub companions: BTreeMap<String, Vec<u8>>,
 }
 
@@ -69,7 +74,7 @@ impl<'a> Source<'a> {
         Self::of_case_records(folder, &file, records.into(), target, limits)
     }
 
-    /// [`Source::of_case`] for a caller that goes on to use the case.
+    /// Works like [`Source::of_case`], for a caller that still needs the case afterwards.
     pub fn of_borrowed_case(
         folder: &Path,
         file: &'a CaseFile,
@@ -104,7 +109,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// `path` is the file or folder that the checkpoint was read from.
+    /// Wraps a real checkpoint that was read from the file or folder `path`.
     pub fn of_checkpoint(
         path: &Path,
         checkpoint: Checkpoint,
@@ -140,7 +145,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Complete only once a check has passed.
+    /// Returns the checkpoint, which is known to be complete only once a check has passed.
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
@@ -149,31 +154,33 @@ impl<'a> Source<'a> {
         self.checkpoint
     }
 
-    /// The bytes of all logical tensors: what progress will add up to.
+    /// Returns the total size of the logical tensors, which is what progress adds up to.
     pub fn bytes(&self) -> u64 {
         self.checkpoint.bytes()
     }
 
-    /// Checks what the records alone show: payloads, metadata, coverage, and how replicas and ties are declared.
+    /// Checks everything that shows without reading tensors: payloads, metadata, coverage, and how
+    /// replicas and ties are declared.
     pub fn check_structure(&self) -> Result<(), Error> {
         self.sound_verifier(true).map(drop)
     }
 
-    /// Makes every check but that of a case's oracles, and reads no byte that no check needs.
+    /// Makes every check except that of a case's oracles, and reads only the bytes that those
+    /// checks need.
     pub fn check_stored(&self, progress: Progress) -> Result<(), Error> {
         let verifier = self.sound_verifier(true)?;
         verifier.check_content(SweepPurpose::Checks, progress)?;
         Ok(self.check_declarations(&verifier.grouped, self.target.as_ref(), true)?)
     }
 
-    /// Lists all faults of the chunks, not only the first, and shows every sound tensor to `visit` on the way.
+    /// Returns all faults of the chunks, and shows every sound tensor to `visit` while reading it.
     pub fn inspect(&self, visit: WindowVisitor, progress: Progress) -> Result<Vec<Refusal>, Error> {
         if let Some(fault) = &self.payload_fault {
             return Ok(vec![fault.clone()]);
         }
         let verifier = self.verifier(true);
         let grouped = &verifier.grouped;
-        let mut faults = verifier.all_faults(&Visiting { grouped, visit }, progress)?;
+        let mut faults = verifier.all_faults(&VisitorSink { grouped, visit }, progress)?;
         if faults.is_empty() {
             faults.extend(
                 self.check_declarations(grouped, self.target.as_ref(), true)
@@ -191,7 +198,7 @@ impl<'a> Source<'a> {
         let oracles = oracles.map(|list| OracleCheck::new(list, grouped));
         let sink: &dyn WindowSink = match &oracles {
             Some(oracles) => oracles,
-            None => &Discard,
+            None => &DiscardSink,
         };
         let (digests, declared) = rayon::join(
             || verifier.check_content(SweepPurpose::WindowsAndDigests(sink), progress),
@@ -232,7 +239,7 @@ impl<'a> Source<'a> {
         let verifier = self.sound_verifier(check_digests)?;
         if let Err(fault) = self.check_declarations(&verifier.grouped, Some(&target), check_digests)
         {
-            // A fault in the bytes comes earlier in the order.
+            // A fault in the bytes takes precedence, so they are checked first.
             verifier.check_content(SweepPurpose::Checks, progress)?;
             return Err(fault.into());
         }
@@ -244,7 +251,8 @@ impl<'a> Source<'a> {
         Verifier::new(&self.checkpoint, &self.records, self.schema, check_digests)
     }
 
-    /// A verifier whose tensors can be swept.
+    /// Returns a verifier once the structure has passed its checks, so that its tensors can be
+    /// swept.
     fn sound_verifier(&self, check_digests: bool) -> Result<Verifier<'_>, Error> {
         let verifier = self.verifier(check_digests);
         if let Some(fault) = &self.payload_fault {
@@ -257,7 +265,7 @@ impl<'a> Source<'a> {
 
     fn check_declarations(
         &self,
-        grouped: &Grouped,
+        grouped: &GroupedCheckpoint,
         target: Option<&Target>,
         check_digest: bool,
     ) -> Result<(), Refusal> {
@@ -274,7 +282,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// A damaged case's target comes from its oracles, so that a tensor which is lost whole still shows.
+/// Returns the target of a case that states one or is damaged. A damaged case's target comes from
+/// its oracles, so that a tensor which is lost whole is still noticed.
 fn declared_target(file: &CaseFile) -> Option<Target> {
     let case = &file.case;
     (case.target.is_some() || case.expect.is_some()).then(|| case.full_target())
@@ -285,13 +294,13 @@ fn merge_of(checkpoint: &Checkpoint) -> Target {
     Target::merge(tensors.map(|tensor| (&*tensor.name, tensor.dtype, &*tensor.shape)))
 }
 
-struct Visiting<'a> {
-    grouped: &'a Grouped<'a>,
+struct VisitorSink<'a> {
+    grouped: &'a GroupedCheckpoint<'a>,
     visit: WindowVisitor<'a>,
 }
 
-impl WindowSink for Visiting<'_> {
-    fn consumer(&self, tensor: usize) -> Consumer<'_> {
+impl WindowSink for VisitorSink<'_> {
+    fn consumer(&self, tensor: usize) -> WindowConsumer<'_> {
         let index = self.grouped.assemblies[tensor].index;
         Box::new(move |window, bytes, _| {
             (self.visit)(index, window, bytes);
@@ -300,7 +309,8 @@ impl WindowSink for Visiting<'_> {
     }
 }
 
-/// A stride of 0 lets a few bytes stand for a tensor that would take years to hash.
+/// Refuses views that repeat stored elements too often. With a stride of 0, a few bytes can stand
+/// for a tensor that would take years to hash.
 fn check_expansion(checkpoint: &Checkpoint, limits: Limits) -> Result<(), Refusal> {
     let mut surplus = 0u64;
     for chunk in &checkpoint.chunks {

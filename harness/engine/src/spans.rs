@@ -7,11 +7,12 @@ use reshardcheck_core::{Chunk, Error, Region};
 use crate::geometry::distance;
 use crate::strided::{self, CopyAxis};
 
-/// Reading over a gap of this many bytes is cheaper than another call.
+/// A gap of up to this many bytes is read over, which is cheaper than another system call.
 const GAP_BYTES: u64 = if cfg!(test) { 8 } else { 4096 };
 pub(crate) const SPAN_BYTES: u64 = if cfg!(test) { 48 } else { 1 << 18 };
 
-/// A region in a file: the byte of its first element, and its strides in elements.
+/// A region as a file stores it, given by the byte of its first element and its strides in
+/// elements.
 pub(crate) struct FileRegion<'a> {
     pub(crate) file: usize,
     start: u64,
@@ -21,7 +22,7 @@ pub(crate) struct FileRegion<'a> {
 }
 
 impl<'a> FileRegion<'a> {
-    /// `inner` must lie in the chunk's region.
+    /// Locates `inner`, which must lie inside the chunk's region.
     pub(crate) fn of(chunk: &'a Chunk, inner: &'a Region, width: usize) -> Self {
         Self {
             file: chunk.file,
@@ -33,26 +34,28 @@ impl<'a> FileRegion<'a> {
     }
 }
 
-/// A region goes through a "packed" form: its elements in the file's order, without gaps.
-pub(crate) struct Transfer {
+/// A plan to move a region between memory and a file. The region goes through a packed form, which
+/// has its elements in the file's order without gaps.
+pub(crate) struct TransferPlan {
     start: u64,
     width: u64,
     packed_to_file: Vec<CopyAxis>,
     pub(crate) memory_to_packed: Vec<CopyAxis>,
 }
 
-/// One call's worth of a file, in bytes, and the stretch of the packed region that is in it.
+/// The bytes of a file that one system call moves, and the part of the packed region that they
+/// hold.
 pub(crate) struct FileSpan<'a> {
     pub(crate) start: u64,
     pub(crate) len: usize,
-    /// From that stretch to the span.
+    /// The axes of the copy from that part of the packed region to the span.
     pub(crate) axes: &'a [CopyAxis],
     pub(crate) packed: Range<usize>,
 }
 
 type SpanVisitor<'a> = &'a mut dyn FnMut(FileSpan) -> Result<(), Error>;
 
-impl Transfer {
+impl TransferPlan {
     pub(crate) fn plan(stored: &FileRegion, memory_strides: &[u64]) -> Self {
         let mut to_file = strided::plan(stored.shape, stored.strides, memory_strides);
         let mut to_packed = to_file.clone();
@@ -74,7 +77,7 @@ impl Transfer {
         self.visit_from(self.start, 0, &self.packed_to_file, visit)
     }
 
-    /// The bytes of the file from the first element of these axes to the last.
+    /// Returns the number of the file's bytes from the first element of `axes` to the last.
     fn reach(&self, axes: &[CopyAxis]) -> u64 {
         let steps = axes.iter().map(|axis| (axis.len - 1) * axis.to);
         (1 + steps.sum::<u64>()) * self.width

@@ -10,32 +10,34 @@ use reshardcheck_core::{Detail, Error};
 use reshardcheck_support::files::{open_regular, read_at, write_at};
 
 use crate::address::packed_strides;
-use crate::spans::{FileRegion, SPAN_BYTES, Transfer};
+use crate::spans::{FileRegion, SPAN_BYTES, TransferPlan};
 use crate::strided::{self, CopyAxis};
 
 const OPEN_FILES: usize = 48;
 
-/// Room for a region in the file's order, and for one stretch of the file.
+/// The buffers for a packed region and for one span of a file.
 #[derive(Default)]
-pub(crate) struct Buffers {
+pub(crate) struct TransferBuffers {
     packed: Vec<u8>,
     span: Vec<u8>,
 }
 
-/// The first `len` bytes of a buffer, whatever they hold.
-pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+/// Returns the first `len` bytes of `buffer`, growing it if needed. Their content is arbitrary.
+pub(crate) fn sized_buffer(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     if buffer.len() < len {
         *buffer = vec![0; len];
     }
     &mut buffer[..len]
 }
 
+/// Opens a checkpoint's files on demand, and keeps only a few open at once.
 pub(crate) struct FilePool<'a> {
     paths: &'a [PathBuf],
     writable: bool,
     open: Mutex<HashMap<usize, Arc<File>>>,
-    /// A write with gaps reads and rewrites its neighbours' bytes, so it must have its file to itself.
-    turns: [RwLock<()>; 32],
+    /// The locks for writing, shared between files. A write with gaps reads and rewrites the bytes
+    /// in the gaps, so it needs the file to itself.
+    write_locks: [RwLock<()>; 32],
 }
 
 impl<'a> FilePool<'a> {
@@ -51,7 +53,7 @@ impl<'a> FilePool<'a> {
             paths,
             writable: false,
             open: Mutex::default(),
-            turns: Default::default(),
+            write_locks: Default::default(),
         }
     }
 
@@ -91,7 +93,7 @@ impl<'a> FilePool<'a> {
             })
     }
 
-    /// Hands over a range of a file, a stretch at a time.
+    /// Reads a range of a file and passes it to `take` in parts.
     pub(crate) fn read_range(
         &self,
         file: usize,
@@ -113,13 +115,13 @@ impl<'a> FilePool<'a> {
         &self,
         stored: &FileRegion,
         out: &mut [u8],
-        buffers: &mut Buffers,
+        buffers: &mut TransferBuffers,
     ) -> Result<(), Error> {
-        let transfer = Transfer::plan(stored, &packed_strides(stored.shape));
+        let transfer = TransferPlan::plan(stored, &packed_strides(stored.shape));
         if strided::is_one_run(&transfer.memory_to_packed) {
             return self.read_packed(stored, &transfer, out, &mut buffers.span);
         }
-        let packed = room(&mut buffers.packed, out.len());
+        let packed = sized_buffer(&mut buffers.packed, out.len());
         self.read_packed(stored, &transfer, packed, &mut buffers.span)?;
         strided::copy(
             out,
@@ -133,7 +135,7 @@ impl<'a> FilePool<'a> {
     fn read_packed(
         &self,
         stored: &FileRegion,
-        transfer: &Transfer,
+        transfer: &TransferPlan,
         packed: &mut [u8],
         buffer: &mut Vec<u8>,
     ) -> Result<(), Error> {
@@ -142,7 +144,7 @@ impl<'a> FilePool<'a> {
             if strided::is_one_run(span.axes) {
                 return self.read(stored.file, span.start, packed);
             }
-            let bytes = room(buffer, span.len);
+            let bytes = sized_buffer(buffer, span.len);
             self.read(stored.file, span.start, bytes)?;
             strided::copy(packed, bytes, &reversed(span.axes), stored.width);
             Ok(())
@@ -155,26 +157,26 @@ impl<'a> FilePool<'a> {
         stored: &FileRegion,
         from: &[u8],
         strides: &[u64],
-        buffers: &mut Buffers,
+        buffers: &mut TransferBuffers,
     ) -> Result<(), Error> {
         let failed = Error::io("write", &self.paths[stored.file]);
-        let transfer = Transfer::plan(stored, strides);
+        let transfer = TransferPlan::plan(stored, strides);
         let mut packed = from;
         if !strided::is_one_run(&transfer.memory_to_packed) {
             let len = stored.shape.iter().product::<u64>() as usize * stored.width;
-            let repacked = room(&mut buffers.packed, len);
+            let repacked = sized_buffer(&mut buffers.packed, len);
             strided::copy(repacked, from, &transfer.memory_to_packed, stored.width);
             packed = repacked;
         }
         let file = self.get(stored.file).map_err(failed)?;
-        let turn = &self.turns[stored.file % self.turns.len()];
+        let write_lock = &self.write_locks[stored.file % self.write_locks.len()];
         transfer.visit_spans(&mut |span| {
             if strided::is_one_run(span.axes) {
-                let _shared = turn.read().unwrap();
+                let _shared = write_lock.read().unwrap();
                 return write_at(&file, &packed[span.packed], span.start).map_err(failed);
             }
-            let _alone = turn.write().unwrap();
-            let bytes = room(&mut buffers.span, span.len);
+            let _alone = write_lock.write().unwrap();
+            let bytes = sized_buffer(&mut buffers.span, span.len);
             read_at(&file, bytes, span.start).map_err(failed)?;
             strided::copy(bytes, &packed[span.packed], span.axes, stored.width);
             write_at(&file, bytes, span.start).map_err(failed)

@@ -1,6 +1,6 @@
 //! Copies a region between two strided arrays in memory, in the longest runs that both allow.
 
-/// One axis of a copy. Strides are in elements.
+/// One axis of a copy, with its strides in elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CopyAxis {
     pub(crate) len: u64,
@@ -8,7 +8,7 @@ pub(crate) struct CopyAxis {
     pub(crate) from: u64,
 }
 
-/// The simplified axes of a copy between arrays with these strides.
+/// Returns the simplified axes of a copy between arrays with the strides `to` and `from`.
 pub(crate) fn plan(shape: &[u64], to: &[u64], from: &[u64]) -> Vec<CopyAxis> {
     let axes: Vec<CopyAxis> = (0..shape.len())
         .map(|axis| CopyAxis {
@@ -20,7 +20,8 @@ pub(crate) fn plan(shape: &[u64], to: &[u64], from: &[u64]) -> Vec<CopyAxis> {
     simplify(&axes)
 }
 
-/// Drops axes of length 1, orders the rest by `to`, outermost first, and joins those that run on.
+/// Drops axes of length 1, sorts the rest by `to` with the outermost first, and merges neighbours
+/// that are contiguous.
 pub(crate) fn simplify(axes: &[CopyAxis]) -> Vec<CopyAxis> {
     let mut axes: Vec<CopyAxis> = axes.iter().copied().filter(|axis| axis.len > 1).collect();
     axes.sort_by_key(|axis| std::cmp::Reverse(axis.to));
@@ -37,7 +38,7 @@ pub(crate) fn simplify(axes: &[CopyAxis]) -> Vec<CopyAxis> {
     axes
 }
 
-/// Whether simplified axes are one run on both sides.
+/// Returns whether simplified `axes` describe one contiguous run on both sides.
 pub(crate) fn is_one_run(axes: &[CopyAxis]) -> bool {
     matches!(axes, [] | [CopyAxis { to: 1, from: 1, .. }])
 }
@@ -62,7 +63,7 @@ pub(crate) fn copy(to: &mut [u8], from: &[u8], axes: &[CopyAxis], width: usize) 
     copy_planes(to, from, &steps, [rows, columns], run);
 }
 
-/// An axis with strides in bytes.
+/// One axis of a copy, with its strides in bytes.
 #[derive(Clone, Copy)]
 struct ByteAxis {
     len: usize,
@@ -95,7 +96,8 @@ fn copy_planes(to: &mut [u8], from: &[u8], outer: &[ByteAxis], plane: [ByteAxis;
         }
         return;
     }
-    // With a constant length a short run is one move, not a call. A tile's side is a cache line or more.
+    // With a constant length, a short run compiles to one move and not a call. Each tile's side is
+    // at least a cache line.
     match run {
         1 => copy_short_runs::<1, 64>(to, from, plane),
         2 => copy_short_runs::<2, 32>(to, from, plane),
@@ -131,7 +133,8 @@ fn copy_short_runs<const RUN: usize, const SIDE: usize>(
     }
 }
 
-/// Goes through a buffer, because lines that are a power of two apart push each other out of the cache.
+/// Transposes one tile through a buffer, because rows that are a power of two apart evict each
+/// other from the cache.
 fn transpose_tile<const RUN: usize, const SIDE: usize>(
     to: &mut [u8],
     to_pitch: usize,

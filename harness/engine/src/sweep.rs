@@ -6,72 +6,77 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use reshardcheck_core::{Chunk, Error, Hasher, Region};
 
-use crate::assembly::{Assembly, Grouped};
+use crate::assembly::{GroupedCheckpoint, TensorAssembly};
 use crate::bands::{BAND_BYTES, Band};
-use crate::geometry::{Frontier, windows};
-use crate::reader::{ChunkReader, Tap};
+use crate::geometry::{ActiveRegions, windows};
+use crate::reader::{ChunkInProgress, ChunkReader};
 use crate::rules::ChunkDigests;
-use crate::storage::{Buffers, FilePool, room};
+use crate::storage::{FilePool, TransferBuffers, sized_buffer};
 use crate::ties::TensorDigests;
 
-/// Told the size of each window of tensor data once it is done.
+/// A progress callback, which is given the size in bytes of each window once it is done.
 pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 
-/// Takes each window of one tensor, or of one band of it, in order.
-pub(crate) type Consumer<'a> =
-    Box<dyn FnMut(&Region, &[u8], &mut Buffers) -> Result<(), Error> + Send + 'a>;
+/// A function that takes the windows of one tensor, or of one band of it, in order.
+pub(crate) type WindowConsumer<'a> =
+    Box<dyn FnMut(&Region, &[u8], &mut TransferBuffers) -> Result<(), Error> + Send + 'a>;
 
-/// Where the assembled tensors go. A tensor is given by the position of its assembly.
+/// The destination of the assembled tensors. A tensor is identified by its position in the list of
+/// assemblies.
 pub(crate) trait WindowSink: Sync {
-    fn consumer(&self, tensor: usize) -> Consumer<'_>;
+    fn consumer(&self, tensor: usize) -> WindowConsumer<'_>;
 
-    /// The chunks that it writes, which bear on the best size of a window.
+    /// Returns the chunks that this sink writes for a tensor, which affect the best size of a
+    /// window.
     fn written(&self, _tensor: usize) -> &[Chunk] {
         &[]
     }
 }
 
-/// For a sweep that only checks.
-pub(crate) struct Discard;
+/// A sink that drops every window, for a sweep that only checks.
+pub(crate) struct DiscardSink;
 
-impl WindowSink for Discard {
-    fn consumer(&self, _tensor: usize) -> Consumer<'_> {
+impl WindowSink for DiscardSink {
+    fn consumer(&self, _tensor: usize) -> WindowConsumer<'_> {
         Box::new(|_, _, _| Ok(()))
     }
 }
 
-/// Small enough to stay in a core's cache from the read to the write.
+/// The usual size of a window, which stays in a core's cache from the read to the write.
 const WINDOW_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 19 };
-/// For narrow or transposed chunks, of which a small window would take too little at a time.
+/// The size of a window for narrow or transposed chunks, of which a small window would take too
+/// little at a time.
 const WIDE_WINDOW_BYTES: u64 = if cfg!(test) { 96 } else { 1 << 23 };
 
+/// One pass over the tensors of a checkpoint, which reads each source byte once.
 pub(crate) struct Sweep<'a> {
-    pub(crate) grouped: &'a Grouped<'a>,
+    pub(crate) grouped: &'a GroupedCheckpoint<'a>,
     pub(crate) files: &'a FilePool<'a>,
     /// Whether each chunk's digest is wanted.
     pub(crate) hashed: &'a [bool],
-    /// For each chunk, the checksum that covers exactly its bytes.
+    /// The checksum that covers exactly the bytes of each chunk, where there is one.
     pub(crate) checksums: &'a [Option<u32>],
-    /// Tied tensors are hashed anyway.
+    /// Whether every tensor is hashed whole. Tied tensors always are.
     pub(crate) hash_all_tensors: bool,
     pub(crate) sink: &'a dyn WindowSink,
     pub(crate) progress: Progress<'a>,
 }
 
+/// The digests and checksums that a sweep has computed.
 #[derive(Default)]
-pub(crate) struct Sums {
+pub(crate) struct ComputedHashes {
     pub(crate) chunks: ChunkDigests,
     pub(crate) tensors: TensorDigests,
     pub(crate) crcs: Vec<ComputedCrc>,
 }
 
 pub(crate) struct ComputedCrc {
-    /// An index into the checkpoint's checksums.
+    /// The checksum's index in the checkpoint.
     pub(crate) checksum: u32,
     pub(crate) value: u32,
 }
 
-impl Sums {
+impl ComputedHashes {
     fn joined(mut self, more: Self) -> Self {
         self.chunks.extend(more.chunks);
         self.tensors.extend(more.tensors);
@@ -80,18 +85,21 @@ impl Sums {
     }
 }
 
-/// What one thread keeps from band to band.
+/// The buffers and the results that one thread keeps from band to band.
 struct SweepThread<'a> {
     reader: ChunkReader<'a>,
     filling: Vec<u8>,
     filled: Vec<u8>,
-    writing: Buffers,
-    sums: Sums,
+    writing: TransferBuffers,
+    hashes: ComputedHashes,
 }
 
 impl Sweep<'_> {
     /// Sweeps the tensors at these positions, whose chunks must tile them.
-    pub(crate) fn run(&self, tensors: impl Iterator<Item = usize>) -> Result<Sums, Error> {
+    pub(crate) fn run(
+        &self,
+        tensors: impl Iterator<Item = usize>,
+    ) -> Result<ComputedHashes, Error> {
         let mut bands: Vec<Band> = tensors.flat_map(|tensor| self.bands(tensor)).collect();
         bands.sort_by_key(|band| Reverse(band.region.elements() / BAND_BYTES));
         let threads = match self.grouped.checkpoint.bytes() < WINDOW_BYTES {
@@ -103,28 +111,28 @@ impl Sweep<'_> {
             .into_par_iter()
             .with_max_len(1)
             .map(|_| self.take_bands(&bands, &next))
-            .try_reduce(Sums::default, |all, more| Ok(all.joined(more)))
+            .try_reduce(ComputedHashes::default, |all, more| Ok(all.joined(more)))
     }
 
-    fn take_bands(&self, bands: &[Band], next: &AtomicUsize) -> Result<Sums, Error> {
+    fn take_bands(&self, bands: &[Band], next: &AtomicUsize) -> Result<ComputedHashes, Error> {
         let mut thread = SweepThread {
             reader: ChunkReader::new(self.grouped.checkpoint, self.files),
             filling: Vec::new(),
             filled: Vec::new(),
-            writing: Buffers::default(),
-            sums: Sums::default(),
+            writing: TransferBuffers::default(),
+            hashes: ComputedHashes::default(),
         };
         while let Some(band) = bands.get(next.fetch_add(1, Ordering::Relaxed)) {
             if let Err(error) = self.sweep_band(band, &mut thread) {
-                // Leaves nothing for the other threads.
+                // This stops the other threads from taking more bands.
                 next.store(bands.len(), Ordering::Relaxed);
                 return Err(error);
             }
         }
-        Ok(thread.sums)
+        Ok(thread.hashes)
     }
 
-    fn hashes_whole(&self, assembly: &Assembly) -> bool {
+    fn hashes_whole(&self, assembly: &TensorAssembly) -> bool {
         self.hash_all_tensors || assembly.tensor.tie_group.is_some()
     }
 
@@ -138,37 +146,39 @@ impl Sweep<'_> {
         whole.cut(assembly, &self.grouped.checkpoint.chunks, is_summed)
     }
 
-    fn taps(&self, band: &Band, assembly: &Assembly) -> Vec<Tap> {
-        let mut taps = Vec::new();
+    fn readings(&self, band: &Band, assembly: &TensorAssembly) -> Vec<ChunkInProgress> {
+        let mut readings = Vec::new();
         for group in band.groups(assembly) {
             let copies = &assembly.groups[group];
-            taps.extend(copies.iter().map(|&chunk| Tap {
+            readings.extend(copies.iter().map(|&chunk| ChunkInProgress {
                 chunk,
                 fills: chunk == copies[0],
                 digest: self.hashed[chunk].then(Box::default),
                 crc: self.checksums[chunk].map(|_| crc32fast::Hasher::new()),
             }));
         }
-        taps
+        readings
     }
 
     fn sweep_band(&self, band: &Band, thread: &mut SweepThread) -> Result<(), Error> {
         let assembly = &self.grouped.assemblies[band.tensor];
         let shape = &assembly.tensor.shape;
         let chunks = &self.grouped.checkpoint.chunks;
-        let mut taps = self.taps(band, assembly);
-        let read = taps.iter().map(|tap| &chunks[tap.chunk]);
+        let mut readings = self.readings(band, assembly);
+        let read = readings.iter().map(|reading| &chunks[reading.chunk]);
         let window_bytes = window_bytes(shape, read.chain(self.sink.written(band.tensor)));
-        let placed_taps = taps.iter_mut().map(|tap| (&chunks[tap.chunk].region, tap));
-        let mut frontier = Frontier::new(shape, placed_taps);
+        let placed_readings = readings
+            .iter_mut()
+            .map(|reading| (&chunks[reading.chunk].region, reading));
+        let mut active_regions = ActiveRegions::new(shape, placed_readings);
         let mut whole = self.hashes_whole(assembly).then(Hasher::default);
         let mut consume = self.sink.consumer(band.tensor);
 
         let size = |window: &Region| window.elements() as usize * assembly.width();
         let mut fill = |window: &Region, buffer: &mut Vec<u8>| {
-            let bytes = room(buffer, size(window));
-            let taps = frontier.advance(window).map(|tap| &mut **tap);
-            thread.reader.fill(window, bytes, taps)
+            let bytes = sized_buffer(buffer, size(window));
+            let readings = active_regions.advance(window).map(|reading| &mut **reading);
+            thread.reader.fill(window, bytes, readings)
         };
         let mut drain = |window: &Region, buffer: &[u8]| {
             let bytes = &buffer[..size(window)];
@@ -195,33 +205,33 @@ impl Sweep<'_> {
         }
 
         if let Some(hasher) = whole {
-            thread.sums.tensors.insert(band.tensor, hasher.finish());
+            thread.hashes.tensors.insert(band.tensor, hasher.finish());
         }
-        self.collect(taps, &mut thread.sums);
+        self.collect(readings, &mut thread.hashes);
         Ok(())
     }
 
-    fn collect(&self, taps: Vec<Tap>, sums: &mut Sums) {
-        for tap in taps {
-            if let Some(hasher) = tap.digest {
-                sums.chunks.insert(tap.chunk, hasher.finish());
+    fn collect(&self, readings: Vec<ChunkInProgress>, hashes: &mut ComputedHashes) {
+        for reading in readings {
+            if let Some(hasher) = reading.digest {
+                hashes.chunks.insert(reading.chunk, hasher.finish());
             }
-            if let (Some(crc), Some(checksum)) = (tap.crc, self.checksums[tap.chunk]) {
+            if let (Some(crc), Some(checksum)) = (reading.crc, self.checksums[reading.chunk]) {
                 let value = crc.finalize();
-                sums.crcs.push(ComputedCrc { checksum, value });
+                hashes.crcs.push(ComputedCrc { checksum, value });
             }
         }
     }
 }
 
 fn window_bytes<'a>(shape: &[u64], mut chunks: impl Iterator<Item = &'a Chunk>) -> u64 {
-    match chunks.any(|chunk| is_awkward(chunk, shape)) {
+    match chunks.any(|chunk| needs_wide_windows(chunk, shape)) {
         true => WIDE_WINDOW_BYTES,
         false => WINDOW_BYTES,
     }
 }
 
-fn is_awkward(chunk: &Chunk, shape: &[u64]) -> bool {
+fn needs_wide_windows(chunk: &Chunk, shape: &[u64]) -> bool {
     if chunk.region.is_empty() {
         return false;
     }

@@ -1,4 +1,5 @@
-//! Whether a target can be produced from a source, and says one thing about every stored element.
+//! Checks that a target can be produced from a source, and that it gives no stored element two
+//! values.
 
 use reshardcheck_case::Target;
 use reshardcheck_core::tensor_file::METADATA_KEY;
@@ -6,14 +7,15 @@ use reshardcheck_core::{Detail, Piece, Refusal, Region};
 use reshardcheck_support::files::is_plain_name;
 use reshardcheck_support::text::quoted;
 
-use crate::address::Address;
-use crate::assembly::Grouped;
+use crate::address::PayloadAddress;
+use crate::assembly::GroupedCheckpoint;
 use crate::geometry::{distance, windows};
 
-/// Interleaved views are checked with one bit for each stored element that they range over.
+/// Interleaved views may range over at most this many stored elements, since their check takes one
+/// bit for each.
 const INTERLEAVED_ELEMENTS: u64 = 1 << 29;
 
-pub(crate) fn check(target: &Target, grouped: &Grouped) -> Result<(), Refusal> {
+pub(crate) fn check(target: &Target, grouped: &GroupedCheckpoint) -> Result<(), Refusal> {
     for piece in &target.fragments {
         check_tensor(piece, grouped)?;
     }
@@ -35,7 +37,7 @@ pub(crate) fn check(target: &Target, grouped: &Grouped) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_tensor(piece: &Piece, grouped: &Grouped) -> Result<(), Refusal> {
+fn check_tensor(piece: &Piece, grouped: &GroupedCheckpoint) -> Result<(), Refusal> {
     let name = &piece.logical_tensor_id;
     let Some(tensor) = grouped.tensor(name) else {
         return Err(Detail::CoverageGap.because(format!(
@@ -56,30 +58,30 @@ fn check_tensor(piece: &Piece, grouped: &Grouped) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Values, and where in a payload they go. Two that are equal do not conflict.
+/// A region of values and its place in a payload. Two equal entries do not conflict.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Claim<'a> {
-    address: Address,
+struct PlacedValues<'a> {
+    address: PayloadAddress,
     region: Region,
-    values: ClaimedValues<'a>,
+    values: ValueSource<'a>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum ClaimedValues<'a> {
+enum ValueSource<'a> {
     Tensor(&'a str),
     TieGroup(&'a str),
 }
 
-impl<'a> Claim<'a> {
-    fn of(piece: &'a Piece, grouped: &Grouped<'a>) -> Self {
+impl<'a> PlacedValues<'a> {
+    fn of(piece: &'a Piece, grouped: &GroupedCheckpoint<'a>) -> Self {
         let name = &piece.logical_tensor_id;
         let tie = grouped
             .tensor(name)
             .and_then(|tensor| tensor.tie_group.as_deref());
         Self {
-            address: Address::of(piece),
+            address: PayloadAddress::of(piece),
             region: piece.region(),
-            values: tie.map_or(ClaimedValues::Tensor(name), ClaimedValues::TieGroup),
+            values: tie.map_or(ValueSource::Tensor(name), ValueSource::TieGroup),
         }
     }
 
@@ -88,13 +90,14 @@ impl<'a> Claim<'a> {
         strides.zip(self.region.extent.iter().copied())
     }
 
-    /// The first stored element past it.
+    /// Returns the position just past its last stored element.
     fn end(&self) -> u64 {
         let reach: u64 = self.axes().map(|(stride, len)| (len - 1) * stride).sum();
         self.address.first + reach + 1
     }
 
-    /// Whether each stride steps past all that the smaller ones reach, so that no element is named twice.
+    /// Returns whether each stride steps past everything that the smaller strides reach, so that no
+    /// element is named twice.
     fn is_nested(&self) -> bool {
         let mut axes: Vec<_> = self.axes().filter(|&(_, len)| len > 1).collect();
         axes.sort_unstable();
@@ -112,7 +115,7 @@ impl<'a> Claim<'a> {
 fn check_payload<'a>(
     key: &str,
     pieces: &[&'a Piece],
-    grouped: &Grouped<'a>,
+    grouped: &GroupedCheckpoint<'a>,
 ) -> Result<(), Refusal> {
     if key == METADATA_KEY {
         return Err(Detail::TargetInvalid.because("safetensors reserves that key"));
@@ -131,12 +134,14 @@ fn check_payload<'a>(
         return Err(Detail::TargetInvalid.because(why));
     }
     let filled = pieces.iter().filter(|piece| !piece.is_empty());
-    let mut claims: Vec<Claim> = filled.map(|piece| Claim::of(piece, grouped)).collect();
-    claims.sort();
-    claims.dedup();
+    let mut placements: Vec<PlacedValues> = filled
+        .map(|piece| PlacedValues::of(piece, grouped))
+        .collect();
+    placements.sort();
+    placements.dedup();
 
-    // Only claims whose ranges of the payload run into each other need a closer look.
-    let mut rest = claims.as_slice();
+    // Only regions whose ranges in the payload overlap need a closer look.
+    let mut rest = placements.as_slice();
     while let Some(first) = rest.first() {
         let mut end = first.end();
         let mut count = 1;
@@ -152,7 +157,7 @@ fn check_payload<'a>(
     Ok(())
 }
 
-fn check_disjoint(claims: &[Claim], start: u64, end: u64) -> Result<(), Refusal> {
+fn check_disjoint(placements: &[PlacedValues], start: u64, end: u64) -> Result<(), Refusal> {
     if end - start > INTERLEAVED_ELEMENTS {
         return Err(Detail::ResourceManifestBomb.because(format!(
             "its views interleave over {} elements, and the limit is {INTERLEAVED_ELEMENTS}",
@@ -160,14 +165,15 @@ fn check_disjoint(claims: &[Claim], start: u64, end: u64) -> Result<(), Refusal>
         )));
     }
     let mut taken = TakenBits(vec![0; (end - start).div_ceil(64) as usize]);
-    for claim in claims {
-        let (step, len) = claim.axes().last().unwrap_or((1, 1));
-        for row in windows(claim.region.clone(), len) {
-            let first = claim.address.first + distance(&claim.region, &row, &claim.address.strides);
+    for placement in placements {
+        let (step, len) = placement.axes().last().unwrap_or((1, 1));
+        for row in windows(placement.region.clone(), len) {
+            let first = placement.address.first
+                + distance(&placement.region, &row, &placement.address.strides);
             if let Some(twice) = taken.take(first - start, step, len) {
-                let by = match claim.values {
-                    ClaimedValues::Tensor(name) => format!("tensor {}", quoted(name)),
-                    ClaimedValues::TieGroup(id) => format!("tie group {}", quoted(id)),
+                let by = match placement.values {
+                    ValueSource::Tensor(name) => format!("tensor {}", quoted(name)),
+                    ValueSource::TieGroup(id) => format!("tie group {}", quoted(id)),
                 };
                 let element = start + twice;
                 let why = format!("stored element {element} is given two values, one by {by}");

@@ -1,13 +1,13 @@
-//! The rules of tie groups: two or more tensors, of one kind, with the same bytes.
+//! Checks that each tie group has two or more tensors, with the same dtype, shape and bytes.
 
 use std::collections::{BTreeMap, HashMap};
 
 use reshardcheck_core::{Detail, Digest, LogicalTensor, Refusal};
 use reshardcheck_support::text::quoted;
 
-use crate::assembly::Assembly;
+use crate::assembly::TensorAssembly;
 
-/// By the position of the tensor's assembly.
+/// The digests of whole tensors, by their position in the list of assemblies.
 pub(crate) type TensorDigests = HashMap<usize, Digest>;
 
 struct TieMember<'a> {
@@ -15,12 +15,12 @@ struct TieMember<'a> {
     tensor: &'a LogicalTensor,
 }
 
-pub(crate) struct Ties<'a>(BTreeMap<&'a str, Vec<TieMember<'a>>>);
+pub(crate) struct TieGroups<'a>(BTreeMap<&'a str, Vec<TieMember<'a>>>);
 
-impl<'a> Ties<'a> {
-    pub(crate) fn of(assemblies: &[Assembly<'a>]) -> Self {
+impl<'a> TieGroups<'a> {
+    pub(crate) fn of(assemblies: &[TensorAssembly<'a>]) -> Self {
         let mut ties: BTreeMap<&str, Vec<TieMember>> = BTreeMap::new();
-        for (position, &Assembly { tensor, .. }) in assemblies.iter().enumerate() {
+        for (position, &TensorAssembly { tensor, .. }) in assemblies.iter().enumerate() {
             if let Some(id) = &tensor.tie_group {
                 ties.entry(id)
                     .or_default()
@@ -30,7 +30,7 @@ impl<'a> Ties<'a> {
         Self(ties)
     }
 
-    /// What shows without reading any tensor.
+    /// Returns the faults that show without reading any tensor.
     pub(crate) fn declaration_faults(&self) -> Vec<Refusal> {
         let mut faults = Vec::new();
         for (id, members) in &self.0 {
@@ -40,21 +40,24 @@ impl<'a> Ties<'a> {
                 faults.push(Detail::TieGroupMemberMissing.because(why).of_tensor(name));
             }
         }
-        faults.extend(self.untied(Detail::TieGroupMetadataMismatch, |member| {
-            Some(format!("{} {:?}", member.tensor.dtype, member.tensor.shape))
-        }));
+        faults.extend(
+            self.mismatches_in(Detail::TieGroupMetadataMismatch, |member| {
+                Some(format!("{} {:?}", member.tensor.dtype, member.tensor.shape))
+            }),
+        );
         faults
     }
 
-    /// Tensors without a digest are not compared.
+    /// Returns a fault for each group whose digests differ. Tensors without a digest are not
+    /// compared.
     pub(crate) fn content_faults(&self, digests: &TensorDigests) -> Vec<Refusal> {
-        self.untied(Detail::TieGroupContentMismatch, |member| {
+        self.mismatches_in(Detail::TieGroupContentMismatch, |member| {
             digests.get(&member.position).map(Digest::to_string)
         })
     }
 
-    /// A fault for each group whose members differ in a property.
-    fn untied(
+    /// Returns a fault for each group whose members differ in `property`.
+    fn mismatches_in(
         &self,
         detail: Detail,
         property: impl Fn(&TieMember) -> Option<String>,

@@ -1,4 +1,4 @@
-//! Runs the checks of a checkpoint, and gives their faults in the format's order.
+//! Runs the checks of a checkpoint, and reports their faults in the format's order of precedence.
 
 use std::collections::HashSet;
 
@@ -6,16 +6,17 @@ use rayon::prelude::*;
 use reshardcheck_case::{Fragment, Schema};
 use reshardcheck_core::{Checkpoint, Detail, Error, Refusal};
 
-use crate::assembly::{Grouped, about_tensor};
+use crate::assembly::{GroupedCheckpoint, about_tensor};
 use crate::checksums::{self, checksum_of_each_chunk};
 use crate::reader::ChunkReader;
-use crate::rules::{ChunkDigests, Rules};
+use crate::rules::{ChunkDigests, TensorRules};
 use crate::storage::FilePool;
-use crate::sweep::{Discard, Progress, Sums, Sweep, WindowSink};
-use crate::ties::{TensorDigests, Ties};
+use crate::sweep::{ComputedHashes, DiscardSink, Progress, Sweep, WindowSink};
+use crate::ties::{TensorDigests, TieGroups};
 
+/// Runs the checks of one checkpoint.
 pub(crate) struct Verifier<'a> {
-    pub(crate) grouped: Grouped<'a>,
+    pub(crate) grouped: GroupedCheckpoint<'a>,
     files: FilePool<'a>,
     schema: Schema,
     /// Whether declared digests and checksums are checked. Replicas and ties always are.
@@ -24,10 +25,10 @@ pub(crate) struct Verifier<'a> {
     hashed: Vec<bool>,
 }
 
-/// What a sweep is for, besides the checks.
+/// What a sweep produces besides the results of the checks.
 #[derive(Clone, Copy)]
 pub(crate) enum SweepPurpose<'a> {
-    /// Nothing, so a tensor is read only if a check needs it whole.
+    /// The sweep produces nothing else, so a tensor is read only if a check needs it.
     Checks,
     Windows(&'a dyn WindowSink),
     WindowsAndDigests(&'a dyn WindowSink),
@@ -40,7 +41,7 @@ impl<'a> Verifier<'a> {
         schema: Schema,
         check_sums: bool,
     ) -> Self {
-        let grouped = Grouped::new(checkpoint, records);
+        let grouped = GroupedCheckpoint::new(checkpoint, records);
         let mut hashed = vec![false; checkpoint.chunks.len()];
         for (is_hashed, record) in hashed.iter_mut().zip(records) {
             *is_hashed = check_sums && record.fragment_digest.is_some();
@@ -62,23 +63,23 @@ impl<'a> Verifier<'a> {
     }
 
     fn rule_faults(&self, digests: &ChunkDigests) -> Vec<Refusal> {
-        let rules = Rules {
+        let rules = TensorRules {
             grouped: &self.grouped,
             schema: self.schema,
             digests,
         };
         let mut faults = rules.faults();
-        faults.extend(Ties::of(&self.grouped.assemblies).declaration_faults());
+        faults.extend(TieGroups::of(&self.grouped.assemblies).declaration_faults());
         faults
     }
 
-    /// Everything that the records alone show. A sweep may start only after this.
+    /// Checks everything that the records alone show. A sweep may start only after this has passed.
     pub(crate) fn check_structure(&self) -> Result<(), Error> {
         let faults = self.rule_faults(&ChunkDigests::new());
         if faults.is_empty() || self.grouped.records.is_empty() {
             return first(faults);
         }
-        // In a case or a job, a fault in the bytes may come earlier in the order.
+        // In a case or a job, a fault in the bytes may take precedence.
         let digests = self.check_chunks_alone()?;
         first(self.rule_faults(&digests))
     }
@@ -101,17 +102,17 @@ impl<'a> Verifier<'a> {
         purpose: SweepPurpose,
         progress: Progress,
     ) -> Result<TensorDigests, Error> {
-        let sums = self.sweep(purpose, |_| true, progress)?;
-        first(self.declared_digest_fault(&sums.chunks))?;
-        first(self.checksum_faults(&sums)?)?;
-        if !self.replicas_agree(&sums.chunks) {
-            first(self.rule_faults(&sums.chunks))?;
+        let hashes = self.sweep(purpose, |_| true, progress)?;
+        first(self.declared_digest_fault(&hashes.chunks))?;
+        first(self.checksum_faults(&hashes)?)?;
+        if !self.replicas_agree(&hashes.chunks) {
+            first(self.rule_faults(&hashes.chunks))?;
         }
-        first(Ties::of(&self.grouped.assemblies).content_faults(&sums.tensors))?;
-        Ok(sums.tensors)
+        first(TieGroups::of(&self.grouped.assemblies).content_faults(&hashes.tensors))?;
+        Ok(hashes.tensors)
     }
 
-    /// Every fault that can be found. A tensor whose chunks do not tile it is not swept.
+    /// Returns every fault that can be found. A tensor whose chunks do not tile it is not read.
     pub(crate) fn all_faults(
         &self,
         sink: &dyn WindowSink,
@@ -123,11 +124,11 @@ impl<'a> Verifier<'a> {
             .flat_map(|fault| fault.tensors.iter().map(String::as_str))
             .collect();
         let is_sound = |name: &str| !unsound.contains(name);
-        let sums = self.sweep(SweepPurpose::Windows(sink), is_sound, progress)?;
-        let mut faults = Vec::from_iter(self.declared_digest_fault(&sums.chunks));
-        faults.extend(self.checksum_faults(&sums)?);
-        faults.extend(self.rule_faults(&sums.chunks));
-        faults.extend(Ties::of(&self.grouped.assemblies).content_faults(&sums.tensors));
+        let hashes = self.sweep(SweepPurpose::Windows(sink), is_sound, progress)?;
+        let mut faults = Vec::from_iter(self.declared_digest_fault(&hashes.chunks));
+        faults.extend(self.checksum_faults(&hashes)?);
+        faults.extend(self.rule_faults(&hashes.chunks));
+        faults.extend(TieGroups::of(&self.grouped.assemblies).content_faults(&hashes.tensors));
         Ok(faults)
     }
 
@@ -136,7 +137,7 @@ impl<'a> Verifier<'a> {
         purpose: SweepPurpose,
         is_sound: impl Fn(&str) -> bool,
         progress: Progress,
-    ) -> Result<Sums, Error> {
+    ) -> Result<ComputedHashes, Error> {
         let checksums = match self.check_sums {
             true => checksum_of_each_chunk(self.grouped.checkpoint),
             false => vec![None; self.hashed.len()],
@@ -148,7 +149,7 @@ impl<'a> Verifier<'a> {
             checksums: &checksums,
             hash_all_tensors: matches!(purpose, SweepPurpose::WindowsAndDigests(_)),
             sink: match purpose {
-                SweepPurpose::Checks => &Discard,
+                SweepPurpose::Checks => &DiscardSink,
                 SweepPurpose::Windows(sink) | SweepPurpose::WindowsAndDigests(sink) => sink,
             },
             progress,
@@ -171,9 +172,9 @@ impl<'a> Verifier<'a> {
             .all(|pair| digests.get(&pair[0]) == digests.get(&pair[1]))
     }
 
-    fn checksum_faults(&self, sums: &Sums) -> Result<Vec<Refusal>, Error> {
+    fn checksum_faults(&self, hashes: &ComputedHashes) -> Result<Vec<Refusal>, Error> {
         match self.check_sums {
-            true => checksums::faults(self.grouped.checkpoint, &self.files, &sums.crcs),
+            true => checksums::faults(self.grouped.checkpoint, &self.files, &hashes.crcs),
             false => Ok(Vec::new()),
         }
     }

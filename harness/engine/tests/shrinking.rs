@@ -1,4 +1,4 @@
-//! A shard that shrinks after its header was read.
+//! Tests that a shard which shrinks after its header was read is refused.
 
 use std::fs;
 

@@ -1,6 +1,6 @@
 //! A tensor as one file stores it.
 
-use reshardcheck_core::{Dims, Dtype, Lazy, element_count, row_major_strides};
+use reshardcheck_core::{Dims, Dtype, PendingOperations, element_count, row_major_strides};
 
 /// Whoever builds one has checked that every element lies inside the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub(crate) struct StoredTensor {
     pub(crate) shape: Vec<u64>,
     /// In elements.
     pub(crate) strides: Dims,
-    pub(crate) lazy: Lazy,
+    pub(crate) lazy: PendingOperations,
 }
 
 impl StoredTensor {
@@ -21,7 +21,7 @@ impl StoredTensor {
             dtype,
             strides: Dims::from_slice(&row_major_strides(&shape)),
             shape,
-            lazy: Lazy::default(),
+            lazy: PendingOperations::default(),
         }
     }
 

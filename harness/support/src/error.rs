@@ -1,4 +1,5 @@
-//! Failures of the machine or of a path, which say nothing about a checkpoint or a backend.
+//! Defines the failures of the machine or of a path, which say nothing about a checkpoint or a
+//! backend.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ pub enum SystemError {
     #[error("{} is too large: the limit for {kind} is {} MiB", path.display(), limit >> 20)]
     TooLarge {
         path: PathBuf,
-        /// Such as "a baseline".
+        /// The kind of file, such as "a baseline".
         kind: &'static str,
         limit: u64,
     },
@@ -35,7 +36,7 @@ pub enum SystemError {
     Undecodable { path: PathBuf, cause: NotText },
     #[error("there is no {name} in or below {}", folder.display())]
     NoneFound { name: &'static str, folder: PathBuf },
-    /// A file that is in the way, and that we must not replace.
+    /// A file is in the way, and we must not replace it because we did not make it.
     #[error("{} is not {kind}; move it, or choose another folder", path.display())]
     NotOurs { path: PathBuf, kind: &'static str },
     #[error("the output {} is not a folder", path.display())]
@@ -49,7 +50,7 @@ pub enum SystemError {
 }
 
 impl SystemError {
-    /// For `map_err`: "cannot {action} {path}: {cause}".
+    /// Returns a function for `map_err` whose error reads "cannot {action} {path}: {cause}".
     pub fn io<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Self + Copy + 'a {
         move |cause| Self::Io {
             action,

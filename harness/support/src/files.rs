@@ -1,4 +1,4 @@
-//! File access that every crate needs.
+//! Provides the file access that every crate needs.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -7,23 +7,23 @@ use std::path::{Component, Path, PathBuf};
 use crate::SystemError;
 use crate::text::to_text;
 
-/// Every temporary file and folder that we make beside a user's files starts with this.
+/// The name of every temporary file and folder that we make beside a user's files starts with this.
 pub const TEMPORARY_PREFIX: &str = ".reshardcheck-tmp-";
 
-/// Whether `name` can only mean an entry directly inside a folder, on any system.
+/// Returns whether `name` can only mean an entry directly inside a folder, on any system.
 pub fn is_plain_name(name: &str) -> bool {
     let has_drive = matches!(name.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
     !matches!(name, "" | "." | "..") && !has_drive && !name.contains(['/', '\\', '\0'])
 }
 
-/// The folder that holds `path`, also when `path` is a bare name.
+/// Returns the folder that holds `path`, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
 }
 
-/// The real path of something that need not exist yet.
+/// Returns the absolute path without links of a file or folder that need not exist yet.
 pub fn resolve(path: &Path) -> PathBuf {
     let mut real = fs::canonicalize(".").unwrap_or_default();
     for component in path.components() {
@@ -37,8 +37,8 @@ pub fn resolve(path: &Path) -> PathBuf {
     real
 }
 
-/// The names in a folder that end in `.safetensors`, in no order. The `._*` files in which macOS keeps
-/// attributes are left out.
+/// Returns the names in `folder` that end in `.safetensors`, in no order. The `._*` files in which
+/// macOS keeps attributes are left out.
 pub fn shards_in(folder: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
     let names = fs::read_dir(folder)?
         .flatten()
@@ -46,7 +46,7 @@ pub fn shards_in(folder: &Path) -> io::Result<impl Iterator<Item = String> + use
     Ok(names.filter(|name| name.ends_with(".safetensors") && !name.starts_with("._")))
 }
 
-/// Opens a regular file, through links. Looks first, because opening a FIFO blocks.
+/// Opens a regular file, following links. The type is checked first, because opening a FIFO blocks.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     if fs::metadata(path)?.is_file() {
         File::open(path)
@@ -55,7 +55,8 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Fills `buffer` from `offset`. Unlike a memory map, this survives a file that shrinks.
+/// Fills `buffer` with the file's bytes at `offset`. Unlike a memory map, this survives a file that
+/// shrinks.
 pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     #[cfg(unix)]
     return std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset);
@@ -76,7 +77,7 @@ pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     }
 }
 
-/// A file or a stream of at most `limit` bytes. `kind`, such as "a baseline", goes in the error.
+/// Reads a file or a stream of at most `limit` bytes. The error names `kind`, such as "a baseline".
 pub fn read_limited(path: &Path, limit: u64, kind: &'static str) -> Result<Vec<u8>, SystemError> {
     let failed = SystemError::io("read", path);
     let too_large = || SystemError::TooLarge {
@@ -98,7 +99,7 @@ pub fn read_limited(path: &Path, limit: u64, kind: &'static str) -> Result<Vec<u
     Ok(bytes)
 }
 
-/// [`read_limited`], as text in any encoding that editors mark.
+/// Works like [`read_limited`], and decodes the bytes with [`to_text`].
 pub fn read_text(path: &Path, limit: u64, kind: &'static str) -> Result<String, SystemError> {
     to_text(read_limited(path, limit, kind)?).map_err(|cause| SystemError::Undecodable {
         path: path.to_owned(),
@@ -106,8 +107,8 @@ pub fn read_text(path: &Path, limit: u64, kind: &'static str) -> Result<String, 
     })
 }
 
-/// Writes under a temporary name and renames, so that `path` is always either the old file or the new.
-/// A stream or a device is written through.
+/// Writes under a temporary name and renames, so that `path` is always either the old file or the
+/// new one. A stream or a device is written to directly.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), SystemError> {
     let failed = SystemError::io("write", path);
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
@@ -118,7 +119,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), SystemError> {
         .prefix(TEMPORARY_PREFIX)
         .make_in(folder_of(&real), |temporary| File::create_new(temporary))
         .map_err(failed)?;
-    // Before the content, which may be private.
+    // The permissions are set before the content is written, because the content may be private.
     keep_permissions(file.path(), &real).map_err(failed)?;
     file.write_all(bytes).map_err(failed)?;
     file.as_file().sync_data().map_err(failed)?;
@@ -126,8 +127,9 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), SystemError> {
     Ok(())
 }
 
-/// Readies a finished file or folder to take the place of `old`: it gets the permissions of `old`, and
-/// its data goes to disk, so that a crash after the rename cannot lose both. With no `old` it does nothing.
+/// Prepares the finished file or folder `new` to replace `old`. It gets the permissions of `old`,
+/// and its data goes to disk so that a crash after the rename cannot lose both. Nothing is done if
+/// `old` does not exist.
 pub fn prepare_replacement(new: &Path, old: &Path) -> io::Result<()> {
     if old.symlink_metadata().is_err() {
         return Ok(());
@@ -155,9 +157,9 @@ fn keep_permissions(new: &Path, old: &Path) -> io::Result<()> {
     }
 }
 
-/// Fails early, and in plain words, if the disk that holds `folder` has less than `bytes` free.
+/// Fails with a clear message if the disk that holds `folder` has less than `bytes` free.
 pub fn require_space(folder: &Path, bytes: u64) -> Result<(), SystemError> {
-    // A file system that cannot say will still fail the write itself.
+    // If the file system cannot report its free space, the write itself will fail instead.
     #[cfg(unix)]
     if let Ok(disk) = rustix::fs::statvfs(folder) {
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
@@ -172,18 +174,20 @@ pub fn require_space(folder: &Path, bytes: u64) -> Result<(), SystemError> {
     Ok(())
 }
 
-/// A new file of `len` zero bytes.
+/// Creates a new file of `len` zero bytes.
 pub fn create_zeroed(path: &Path, len: u64) -> io::Result<File> {
     let file = File::create_new(path)?;
     #[cfg(target_os = "linux")]
     if len > 1 << 20 && !is_on_ram_disk(&file) {
-        // Writing into reserved blocks is a quarter quicker. Where that fails, the writes will say why.
+        // Writing into reserved blocks is a quarter quicker. If reserving fails, the writes will
+        // say why.
         rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len).ok();
     }
     file.set_len(len).map(|()| file)
 }
 
-/// There, reserving clears every page on one core while the others wait.
+/// Returns whether `file` is on tmpfs, where reserving space clears every page on one core while
+/// the others wait.
 #[cfg(target_os = "linux")]
 fn is_on_ram_disk(file: &File) -> bool {
     const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;

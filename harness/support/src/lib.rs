@@ -1,6 +1,6 @@
-//! Files, scratch folders and text for messages. Nothing here knows what a tensor is.
+//! Handles files, scratch folders and the text of messages. Nothing here knows what a tensor is.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 mod error;
 pub mod files;

@@ -1,4 +1,4 @@
-//! Temporary folders that are removed on Ctrl-C as well as on drop.
+//! Provides temporary folders that are removed on Ctrl-C as well as on drop.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,16 +7,17 @@ use std::sync::Mutex;
 
 use crate::SystemError;
 
-static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static EXISTING_FOLDERS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
+/// A temporary folder, which is removed when this value is dropped.
 #[derive(Debug)]
 pub struct Scratch(PathBuf);
 
 impl Scratch {
-    /// A new folder with a random name in `parent`. Its path is absolute.
+    /// Makes a folder with a random name in `parent`. Its path is absolute.
     pub fn new_in(parent: &Path, prefix: &str) -> Result<Self, SystemError> {
         let failed = SystemError::io("make a temporary folder in", parent);
-        let mut live = LIVE.lock().unwrap();
+        let mut live = EXISTING_FOLDERS.lock().unwrap();
         let parent = fs::canonicalize(parent).map_err(failed)?;
         let made = tempfile::Builder::new()
             .prefix(prefix)
@@ -27,7 +28,8 @@ impl Scratch {
         Ok(Self(path))
     }
 
-    /// A new folder, for this user alone, in `parent` or else in the system's temporary folder.
+    /// Makes a folder that only this user can open, in `parent` or else in the system's temporary
+    /// folder.
     pub fn private(parent: Option<&Path>) -> Result<Self, SystemError> {
         let scratch = Self::new_in(
             &parent.map_or_else(std::env::temp_dir, Path::to_owned),
@@ -41,17 +43,18 @@ impl Scratch {
         &self.0
     }
 
-    /// Moves finished work out of the folder. An interrupt waits for it, so it is never half done.
+    /// Calls `moves` to move finished work out of the folder. An interrupt waits for it, so the
+    /// move is never half done.
     pub fn publish<T>(self, moves: impl FnOnce(&Path) -> T) -> T {
-        let _uninterrupted = LIVE.lock().unwrap();
+        let _uninterrupted = EXISTING_FOLDERS.lock().unwrap();
         moves(&self.0)
     }
 
-    /// Removes every live folder and exits. No other thread can make or publish one meanwhile.
+    /// Removes every scratch folder and exits. No other thread can make or publish one meanwhile.
     pub fn remove_all_and_exit(status: i32) -> ! {
-        let live = LIVE.lock().unwrap();
+        let live = EXISTING_FOLDERS.lock().unwrap();
         for path in live.iter() {
-            // Other threads may still be writing into it.
+            // Removal is retried because other threads may still be writing into the folder.
             for _attempt in 0..20 {
                 if remove_tree(path) {
                     break;
@@ -65,11 +68,12 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         remove_tree(&self.0);
-        LIVE.lock().unwrap().remove(&self.0);
+        EXISTING_FOLDERS.lock().unwrap().remove(&self.0);
     }
 }
 
-/// Removes a folder of ours, also after a backend has locked parts of it. Returns whether it is gone.
+/// Removes a folder that we made, even if a backend has taken away permissions inside it. Returns
+/// whether the folder is gone.
 pub fn remove_tree(path: &Path) -> bool {
     fn unlock(path: &Path, depth: usize) {
         if depth < 64

@@ -1,11 +1,13 @@
-//! Users' text and numbers, made fit for a message.
+//! Formats users' text and numbers for messages.
 
-/// A name in quotes, with control characters escaped and the middle of a long one left out.
+/// Returns `name` in quotes, with control characters escaped and the middle of a long name left
+/// out.
 pub fn quoted(name: &str) -> String {
     format!("{:?}", shortened(name, 160))
 }
 
-/// At most about `limit` characters: the start and the end, where causes and names are told apart.
+/// Shortens `text` to about `limit` characters. It keeps the start and the end, where names and
+/// causes usually differ.
 pub fn shortened(text: &str, limit: usize) -> String {
     let count = text.chars().count();
     if count <= limit {
@@ -16,7 +18,7 @@ pub fn shortened(text: &str, limit: usize) -> String {
     head.chain("...".chars()).chain(tail).collect()
 }
 
-/// Text that cannot steer a terminal: control characters other than newline and tab are escaped.
+/// Escapes control characters other than newline and tab, so that the text cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
@@ -31,12 +33,12 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// [`printable`], and on one line.
+/// Works like [`printable`], and also escapes newlines and tabs.
 pub fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n").replace('\t', "\\t")
 }
 
-/// A region as half-open ranges: `[0..2, 3..5]`.
+/// Formats a region as half-open ranges, such as `[0..2, 3..5]`.
 pub fn ranges(offset: &[u64], extent: &[u64]) -> String {
     let axes: Vec<String> = offset
         .iter()
@@ -46,13 +48,13 @@ pub fn ranges(offset: &[u64], extent: &[u64]) -> String {
     format!("[{}]", axes.join(", "))
 }
 
-/// "1 case", "2 cases".
+/// Formats a count with its noun, such as "1 case" or "2 cases".
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Why bytes are not text.
+/// The reason why some bytes cannot be decoded as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotText {
     #[error("not UTF-8 at line {} column {}; save it as UTF-8", .0.line, .0.column)]
@@ -61,7 +63,7 @@ pub enum NotText {
     Utf16,
 }
 
-/// Both count from 1.
+/// A line and a column in a text, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TextPosition {
     pub line: usize,
@@ -79,7 +81,7 @@ impl TextPosition {
     }
 }
 
-/// The text of a file as editors save it: UTF-8, or what its byte-order mark says.
+/// Decodes a file as editors save it: as UTF-8, or in the encoding that its byte-order mark names.
 pub fn to_text(mut bytes: Vec<u8>) -> Result<String, NotText> {
     #[cfg(feature = "utf16")]
     if let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(&bytes)

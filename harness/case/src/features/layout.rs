@@ -1,4 +1,4 @@
-//! The features that a source and a target can both have.
+//! Works out the features that a source and a target can both have.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use reshardcheck_core::{Piece, Region, element_count, row_major_strides};
 
 use crate::by_payload;
 
-pub(super) fn those_that_hold<const N: usize>(
+pub(super) fn names_of_true_flags<const N: usize>(
     flags: [(&'static str, bool); N],
 ) -> Vec<&'static str> {
     let held = flags.into_iter().filter(|&(_, holds)| holds);
@@ -14,7 +14,7 @@ pub(super) fn those_that_hold<const N: usize>(
 }
 
 pub(super) fn features(pieces: &[&Piece], world_size: u64) -> BTreeSet<&'static str> {
-    let mut found = BTreeSet::from_iter(those_that_hold([
+    let mut found = BTreeSet::from_iter(names_of_true_flags([
         ("many_fragments", pieces.len() > 256),
         ("many_ranks", world_size > 10),
     ]));
@@ -46,7 +46,7 @@ pub(super) fn stored_bytes(piece: &Piece) -> u64 {
 }
 
 fn of_piece(piece: &Piece) -> Vec<&'static str> {
-    those_that_hold([
+    names_of_true_flags([
         (
             "empty_box",
             piece.is_empty() && !piece.global_shape.contains(&0),
@@ -91,7 +91,7 @@ fn of_payload(sharing: &[&Piece]) -> Vec<&'static str> {
     let is_shared = sharing
         .iter()
         .any(|piece| piece.logical_tensor_id != first.logical_tensor_id);
-    those_that_hold([
+    names_of_true_flags([
         ("padding", named < stored_elements(first)),
         ("repeated_box", is_repeated),
         ("shared_payload", is_shared),
@@ -110,7 +110,7 @@ fn of_tensor(pieces: &[&Piece], world_size: u64) -> Vec<&'static str> {
     let cells = spans
         .iter()
         .fold(1usize, |cells, &count| cells.saturating_mul(count));
-    those_that_hold([
+    names_of_true_flags([
         ("grid", spans.iter().filter(|&&count| count > 1).count() > 1),
         ("inner_axis", spans.iter().skip(1).any(|&count| count > 1)),
         ("irregular", !regions.is_empty() && cells != regions.len()),
@@ -128,7 +128,7 @@ fn distinct_spans(regions: &BTreeSet<Region>, axis: usize) -> usize {
     spans.collect::<BTreeSet<_>>().len()
 }
 
-/// The number of ranks, counting a rank once for each of its files.
+/// Counts the ranks that hold `pieces`. A rank counts once for each of its files.
 fn holders(pieces: &[&Piece]) -> usize {
     let holders = pieces
         .iter()

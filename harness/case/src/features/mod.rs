@@ -1,4 +1,4 @@
-//! What makes a case hard, worked out from its geometry.
+//! Works out a case's features, which say what makes it hard, from its geometry.
 
 mod layout;
 
@@ -8,7 +8,8 @@ use reshardcheck_core::{Dtype, Piece, Role, element_count};
 
 use crate::{Case, Fragment};
 
-/// Every feature other than `dtype_NAME` and the details of refusals, with words that follow "all 5 have".
+/// Every feature other than `dtype_NAME` and the details of refusals. Each has a description that
+/// can follow "all 5 have" in a message.
 pub const FEATURES: &[(&str, &str)] = &[
     ("buffer", "a persistent buffer"),
     ("constant", "different boxes of one tensor with equal bytes"),
@@ -102,7 +103,7 @@ pub const FEATURES: &[(&str, &str)] = &[
 
 const HUGE_BYTES: u64 = 16 << 20;
 
-/// The sorted features of a case, whatever labels it carries.
+/// Returns the sorted features of a case. The labels that the case carries are ignored.
 pub fn features(case: &Case) -> Vec<String> {
     let source: Vec<&Piece> = case
         .fragments
@@ -140,7 +141,7 @@ fn of_tensors(case: &Case) -> Vec<&'static str> {
         let elements = element_count(&oracle.shape).unwrap_or(u64::MAX);
         bytes = bytes.saturating_add(elements.saturating_mul(oracle.dtype.width() as u64));
     }
-    layout::those_that_hold([
+    layout::names_of_true_flags([
         (
             "float8",
             dtypes
@@ -167,7 +168,7 @@ fn has_a_huge_payload(case: &Case) -> bool {
 fn of_records(case: &Case) -> Vec<&'static str> {
     let any = |test: fn(&Fragment) -> bool| case.fragments.iter().any(test);
     let target_ranks = case.target.as_ref().map_or(1, |target| target.world_size);
-    layout::those_that_hold([
+    layout::names_of_true_flags([
         (
             "buffer",
             any(|fragment| fragment.role == Role::PersistentBuffer),
@@ -193,7 +194,8 @@ fn has_an_odd_name(Fragment { piece, .. }: &Fragment) -> bool {
     bytes.any(|byte| !byte.is_ascii_alphanumeric() && !b"._-".contains(&byte))
 }
 
-/// Whether two different regions of one tensor, of more than one element, have the same digest.
+/// Returns whether two different regions of one tensor, each of more than one element, have the
+/// same digest.
 fn has_equal_regions(fragments: &[Fragment]) -> bool {
     let mut first_offsets = BTreeMap::new();
     for Fragment {

@@ -1,4 +1,4 @@
-//! The digests of what a case's files hold.
+//! Computes the digests of the data in a case's files.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,8 @@ use reshardcheck_support::files::{open_regular, read_at};
 
 use super::records::CaseFolder;
 
-/// `None` if the payload is not as the piece says, which validation then reports.
+/// Returns the digest of a piece's region, or `None` if the payload does not match the piece.
+/// Validation reports that mismatch later.
 pub(super) fn region_digest(
     piece: &Piece,
     files: &mut CaseFolder,
@@ -43,7 +44,8 @@ pub(super) fn region_digest(
     Ok(Some(hasher.finish()))
 }
 
-/// `None` if the file has no such key.
+/// Returns the digest of the tensor `key` in the file `name`, or `None` if the file has no such
+/// key.
 pub(super) fn oracle_digest(
     name: &str,
     key: &str,

@@ -1,7 +1,7 @@
 //! Completes a `case.json` that was written by hand.
 //!
-//! The author gives what only they know: the shards, the oracles, and which region each payload holds.
-//! Everything that follows from those is filled in. No oracle is ever made from the fragments.
+//! The author gives the shards, the oracles, and the region that each payload holds. Everything
+//! that follows from those is filled in. An oracle is never made from the fragments.
 
 mod digests;
 mod records;
@@ -24,8 +24,8 @@ type JsonObject = Map<String, Value>;
 
 const ORACLE_FILE: &str = "oracles.safetensors";
 
-/// The new text of the folder's `case.json`. Stated fields stay. Digests are computed afresh, except in a
-/// damaged case, where a wrong one may be the damage.
+/// Returns the completed text of the folder's `case.json`. Fields that the author stated are kept.
+/// Digests are recomputed, except in a damaged case, where a wrong digest may be the damage.
 pub fn fill_case(folder: &Path, default_id: &str, limits: Limits) -> Result<Vec<u8>, Error> {
     let text = read_manifest(&folder.join(CASE_FILE), limits)?;
     let mut document = parse_object(&text).map_err(|fault| fault.within(CASE_FILE))?;
@@ -35,7 +35,8 @@ pub fn fill_case(folder: &Path, default_id: &str, limits: Limits) -> Result<Vec<
     default_to(&mut document, "schema_id", Schema::Extended);
     default_to(&mut document, "schema_version", SCHEMA_VERSION);
     default_to(&mut document, "case_id", default_id);
-    // These follow from the parsed case, which needs them to be there.
+    // These fields are computed from the parsed case, but the parser requires them, so they get
+    // placeholders.
     default_to(&mut document, "world_size", 1);
     default_to(&mut document, "features", json!([]));
     default_to(&mut document, "components", json!([]));
@@ -65,7 +66,7 @@ fn parse_object(text: &str) -> Result<JsonObject, Refusal> {
         .map_err(|error| Detail::ManifestMalformed.because(format!("not a JSON object: {error}")))
 }
 
-/// The objects in a list. Anything else is left for the parser to refuse.
+/// Returns the objects in a list. Any other item is left for the parser to refuse.
 fn objects(list: Option<&mut Value>) -> impl Iterator<Item = &mut JsonObject> {
     let items = list.and_then(Value::as_array_mut).into_iter().flatten();
     items.filter_map(Value::as_object_mut)
@@ -124,7 +125,7 @@ fn fill_digests(
     limits: Limits,
 ) -> Result<(), Error> {
     let is_damaged = case.expect.is_some();
-    // A `null` asks for no check.
+    // A digest of `null` asks for no check, so it is kept.
     let stays = |stated: Option<&Value>| stated.is_some_and(|value| is_damaged || value.is_null());
     for (position, fragment) in case.fragments.iter_mut().enumerate() {
         if stays(stated["fragments"][position].get("fragment_digest")) {

@@ -1,4 +1,4 @@
-//! The fields of single records that follow from the files.
+//! Fills in the fields of fragment and oracle records that follow from the files.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -61,12 +61,12 @@ fn text(record: &Record, field: &str) -> Result<String, Refusal> {
         .ok_or_else(|| Detail::ManifestMalformed.because(why()))
 }
 
-/// `None` for what is no list of sizes, which the parser then refuses.
+/// Returns a list of sizes, or `None` for any other value, which the parser refuses later.
 fn sizes(value: Option<&Value>) -> Option<Vec<u64>> {
     value?.as_array()?.iter().map(Value::as_u64).collect()
 }
 
-/// `a[k] - b[k]`, or `a[k] + b[k]`, for each axis.
+/// Applies `operation` to `a[k]` and `b[k]` for each axis `k`.
 fn per_axis(a: &[u64], b: &[u64], operation: fn(u64, u64) -> u64) -> Vec<u64> {
     a.iter().zip(b).map(|(&a, &b)| operation(a, b)).collect()
 }
@@ -83,8 +83,8 @@ pub(super) fn fill_oracle(oracle: &mut Record, stored: &Header) {
     default_to(oracle, "sha256", "");
 }
 
-/// Fills what source and target fragments share but for their sizes. Returns the padding on each axis.
-/// A file's rank is its place in `files`.
+/// Fills the fields that source and target fragments share, except their sizes, and returns the
+/// total padding on each axis. A file's rank is its position in `files`.
 fn fill_piece(
     record: &mut Record,
     files: &[String],
@@ -121,7 +121,7 @@ fn fill_piece(
     Ok(amounts)
 }
 
-/// Either of `local_shape` and `element_extent` gives the other.
+/// Fills in `local_shape` from `element_extent`, or the reverse.
 fn fill_sizes(record: &mut Record, padding: &[u64]) {
     if let Some(extent) = sizes(record.get("element_extent")) {
         default_to(

@@ -1,4 +1,4 @@
-//! Whole documents: `case.json` and `job.json`.
+//! Parses a whole `case.json` or `job.json`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -16,7 +16,7 @@ use super::object::{Json, JsonFields};
 use super::value::{count, identifier};
 use crate::{CASE_FILE, Case, JOB_FILE, JobDocument, JobSchema, Schema};
 
-/// The text of a `case.json` or `job.json`. Its size is checked before anything is allocated.
+/// Reads the text of a `case.json` or `job.json`. Its size is checked before anything is allocated.
 pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let refuse = |detail: Detail, why: String| Error::from(detail.because(why).within(&name));
@@ -53,9 +53,9 @@ pub fn read_manifest(path: &Path, limits: Limits) -> Result<String, Error> {
 /// records does not end the parse.
 #[derive(Clone, Debug)]
 pub struct CaseFile {
-    /// Has no fragments if their records have a fault.
+    /// The case. It has no fragments if their records have a fault.
     pub case: Case,
-    /// The first fault of the set or of a record.
+    /// The first fault in the set of records or in one record.
     pub fault: Option<Refusal>,
     /// The JSON of the fragment list, kept only when it could not be parsed.
     pub raw_fragments: Option<String>,
@@ -108,13 +108,13 @@ impl CaseFile {
         let fragments = lists.fragments(records);
         let target = target.map(|target| lists.target(target)).transpose();
         let oracles = lists.oracles(oracles);
-        let fault = foremost([
+        let fault = first_by_precedence([
             fragments.as_ref().err(),
             target.as_ref().err(),
             oracles.as_ref().err(),
         ]);
         if let Err(unsupported) = supported {
-            return Err(fault.filter(is_of_the_file).unwrap_or(unsupported));
+            return Err(fault.filter(is_fault_of_file).unwrap_or(unsupported));
         }
         let keeps_records = fragments.is_err() && expect.is_some();
         let case = Case {
@@ -175,7 +175,7 @@ impl JobFile {
         let target = top.required("target");
         let layout = top.optional("layout");
         let model = top.optional("model");
-        // It follows from the target, so a job without it says as much.
+        // `plain_merge` follows from the target, so its stated value is not needed.
         top.optional("plain_merge");
         let mut warnings = BTreeSet::new();
         let complete = top.finish("the job", &mut warnings);
@@ -190,8 +190,8 @@ impl JobFile {
         };
         let fragments = lists.fragments(records);
         let target = lists.target(target);
-        if let Some(fault) =
-            foremost([fragments.as_ref().err(), target.as_ref().err()]).filter(is_of_the_file)
+        if let Some(fault) = first_by_precedence([fragments.as_ref().err(), target.as_ref().err()])
+            .filter(is_fault_of_file)
         {
             return Err(fault);
         }
@@ -231,14 +231,14 @@ fn open(text: &str) -> Result<JsonFields<'_>, Refusal> {
     }
 }
 
-fn is_of_the_file(fault: &Refusal) -> bool {
+fn is_fault_of_file(fault: &Refusal) -> bool {
     fault.detail == Detail::ManifestMalformed
 }
 
-/// The first fault of the file itself, or else the first of any kind.
-fn foremost<const N: usize>(faults: [Option<&Refusal>; N]) -> Option<Refusal> {
+/// Returns the first fault of the file itself, or else the first fault of any kind.
+fn first_by_precedence<const N: usize>(faults: [Option<&Refusal>; N]) -> Option<Refusal> {
     let faults = faults.into_iter().flatten();
-    faults.min_by_key(|fault| !is_of_the_file(fault)).cloned()
+    faults.min_by_key(|fault| !is_fault_of_file(fault)).cloned()
 }
 
 fn typed_if_present<T: DeserializeOwned>(
@@ -265,7 +265,8 @@ fn check_schema(id: Json, is_known: bool, what: &str, version: Json) -> Result<(
     Ok(())
 }
 
-/// A missing field comes first in the order, but another schema is the likelier cause.
+/// Adds an unsupported schema to the message about a missing field. The missing field takes
+/// precedence, but the schema is the likelier cause.
 fn with_schema_note(
     mut missing: Refusal,
     schema_id: Json,

@@ -18,8 +18,9 @@ impl RecordFaults {
         self.0.len()
     }
 
-    /// The record if it has no fault. Otherwise the first is the refusal, whose message names the others.
-    pub(super) fn or<T>(self, record: T) -> Result<T, Refusal> {
+    /// Returns `record` if there is no fault. Otherwise it returns the first fault, with the others
+    /// added to its message.
+    pub(super) fn into_result<T>(self, record: T) -> Result<T, Refusal> {
         let mut faults = self.0.into_iter();
         let Some(mut first) = faults.next() else {
             return Ok(record);

@@ -1,6 +1,7 @@
-//! The record of one source fragment.
+//! Parses the record of one source fragment.
 //!
-//! `split` finds missing fields, which are faults of the file. `check` finds the faults of the record.
+//! `split` finds missing fields, which are faults of the file. `check` finds the faults of the
+//! record.
 
 use reshardcheck_core::{Detail, Digest, Limits, Refusal, Role};
 use reshardcheck_support::text::quoted;
@@ -20,7 +21,7 @@ pub(super) struct FragmentRecord<'a> {
     shard_digest: Json<'a>,
     tie_group: Json<'a>,
     shared_storage: Json<'a>,
-    /// `group_id`, `member_index` and `member_count`.
+    /// The values of `group_id`, `member_index` and `member_count`.
     replica: [Json<'a>; 3],
     digest: Json<'a>,
     role: Json<'a>,
@@ -55,7 +56,7 @@ impl<'a> FragmentRecord<'a> {
         Ok(record)
     }
 
-    /// The order of the checks is the order of precedence.
+    /// Checks the record's fields. The checks run in the order of their refusals' precedence.
     pub(super) fn check(&self, schema: Schema) -> Result<Fragment, Refusal> {
         let mut faults = RecordFaults::default();
         let mut name = |value, field| faults.or_default(identifier(value, field));
@@ -78,7 +79,7 @@ impl<'a> FragmentRecord<'a> {
         let replica = faults.note(replica(self.replica)).unwrap_or(Replica::NONE);
         self.piece.check_coordinates(&mut piece, &mut faults);
         let evidence_refs = faults.or_default(evidence_refs(self.evidence));
-        faults.or(Fragment {
+        faults.into_result(Fragment {
             piece,
             fragment_id,
             fqn,

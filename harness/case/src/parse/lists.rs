@@ -1,4 +1,4 @@
-//! The lists of records: source fragments, the target's fragments, and oracles.
+//! Parses the lists of source fragments, target fragments and oracles.
 
 use std::collections::HashSet;
 
@@ -21,7 +21,8 @@ pub(super) struct ListParser {
     pub(super) warnings: ParseWarnings,
 }
 
-/// What one stretch of the fragment list holds. It keeps no fragments past its first fault.
+/// The result of parsing one part of the fragment list. Fragments after the first fault are not
+/// kept.
 #[derive(Default)]
 struct FragmentBatch<'a> {
     ids: Vec<Json<'a>>,
@@ -75,7 +76,8 @@ impl ListParser {
         let mut ids = HashSet::new();
         let mut duplicate = None;
         let mut fault = None;
-        // In rounds, since locating a missing field reads the document and must not happen once per batch.
+        // The list is parsed in rounds, because locating a missing field scans the document, which
+        // is too slow to do for every batch.
         for round in values.chunks(256 * 4 * rayon::current_num_threads()) {
             let batches: Vec<_> = round
                 .par_chunks(256)
@@ -163,7 +165,7 @@ impl ListParser {
             shape: faults.or_default(per_axis(shape, "shape", None)),
             sha256: faults.or_default(sha256.typed("sha256")),
         };
-        let checked = faults.or(oracle);
+        let checked = faults.into_result(oracle);
         checked.map_err(|fault| fault.within(format_args!("the oracle of {tensor}")))
     }
 }

@@ -1,7 +1,8 @@
-//! Reads cases and jobs, giving the refusals of the file, the set and the records in their order.
+//! Parses cases and jobs. Faults of the file come first, then faults of the set of records, then
+//! faults of single records.
 //!
-//! Values stay unparsed text until their turn comes. That way a value of the wrong type gets its own
-//! field's refusal, and an integer past 64 bits is not mistaken for a float.
+//! A value stays unparsed text until it is checked. A value of the wrong type therefore gets its
+//! own field's refusal, and an integer past 64 bits is not mistaken for a float.
 
 mod document;
 mod faults;

@@ -1,4 +1,4 @@
-//! JSON objects and lists, split one level deep.
+//! Splits JSON objects and lists one level deep, leaving their members as text.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -26,7 +26,7 @@ pub(super) struct JsonFields<'a> {
 }
 
 pub(super) struct JsonList<'a> {
-    /// The first of them, up to the limit that was asked for.
+    /// The first items of the list, up to the limit that was asked for.
     pub(super) items: Vec<Json<'a>>,
     pub(super) len: usize,
 }
@@ -59,9 +59,10 @@ impl<'a> Json<'a> {
         Detail::ManifestMalformed.because(format!("{what} at line {line} column {column}"))
     }
 
-    /// For fields that have no refusal of their own.
+    /// Deserialises a field that has no refusal of its own.
     pub(super) fn typed<T: DeserializeOwned>(self, field: &str) -> Result<T, Refusal> {
-        // By way of a `Value`, whose errors have no position: it would be one within this field.
+        // Going through a `Value` drops the error's position, which would count from this field and
+        // not from the document.
         let value = serde_json::from_str::<Value>(self.text);
         value.and_then(serde_json::from_value).map_err(|error| {
             let cause = shortened(&error.to_string(), 160);
@@ -69,7 +70,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// `None` for JSON that is no list.
+    /// Splits a list, keeping at most `limit` items. Returns `None` if the value is not a list.
     pub(super) fn list(self, limit: usize) -> Option<JsonList<'a>> {
         serde_json::Deserializer::from_str(self.text)
             .deserialize_seq(ItemVisitor { list: self, limit })
@@ -111,12 +112,13 @@ impl<'a> JsonFields<'a> {
         fields.any(|(key, value)| key == name && !value.is_null())
     }
 
-    /// `None` for `null` too.
+    /// Takes the field `name`. Returns `None` if it is absent or `null`.
     pub(super) fn optional(&mut self, name: &str) -> Option<Json<'a>> {
         self.take(name)?.non_null()
     }
 
-    /// A missing field is noted for [`JsonFields::finish`] to refuse. Until then its value means nothing.
+    /// Takes the field `name`. If it is missing, the result is meaningless and
+    /// [`JsonFields::finish`] refuses the object.
     pub(super) fn required(&mut self, name: &str) -> Json<'a> {
         self.take(name).unwrap_or_else(|| {
             self.missing.push(name.to_owned());
@@ -124,7 +126,7 @@ impl<'a> JsonFields<'a> {
         })
     }
 
-    /// The required fields of a required object.
+    /// Takes the required `fields` of the required object `name`.
     pub(super) fn nested<const N: usize>(
         &mut self,
         name: &str,
@@ -149,7 +151,7 @@ impl<'a> JsonFields<'a> {
         Some(self.fields.swap_remove(position).1)
     }
 
-    /// Refuses the object if it lacks fields, and warns of those that nobody asked for.
+    /// Refuses the object if it lacks required fields, and warns about fields that were not taken.
     pub(super) fn finish(self, place: &str, warnings: &mut ParseWarnings) -> Result<(), Refusal> {
         self.warn_of_unknown(place, warnings);
         let names: Vec<String> = self.missing.iter().map(|name| quoted(name)).collect();

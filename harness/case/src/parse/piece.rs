@@ -1,4 +1,4 @@
-//! The fields that a source fragment and a target fragment share.
+//! Parses the fields that source and target fragments share.
 
 use std::collections::HashSet;
 
@@ -21,10 +21,10 @@ pub(super) struct PieceRecord<'a> {
     local_shape: Json<'a>,
     element_offset: Json<'a>,
     element_extent: Json<'a>,
-    /// `before`, `after` and `semantic`.
+    /// The values of `before`, `after` and `semantic`.
     padding: [Json<'a>; 3],
     coordinates: Json<'a>,
-    /// `payload_shape`, `offset` and `strides`.
+    /// The values of `payload_shape`, `offset` and `strides`.
     view: Option<[Json<'a>; 3]>,
 }
 
@@ -57,16 +57,17 @@ impl<'a> PieceRecord<'a> {
         Ok(record)
     }
 
-    /// A target fragment.
+    /// Checks the record as a target fragment, which has no other fields.
     pub(super) fn check(&self) -> Result<Piece, Refusal> {
         let mut faults = RecordFaults::default();
         let mut piece = self.check_names(Schema::Extended, &mut faults);
         self.check_geometry(&mut piece, &mut faults);
         self.check_coordinates(&mut piece, &mut faults);
-        faults.or(piece)
+        faults.into_result(piece)
     }
 
-    /// The piece so far. A field with a fault has some other value.
+    /// Checks the names and the dtype, and returns a piece that has only those. A faulty field gets
+    /// a placeholder.
     pub(super) fn check_names(&self, schema: Schema, faults: &mut RecordFaults) -> Piece {
         Piece {
             logical_tensor_id: faults.or_default(identifier(self.tensor, "logical_tensor_id")),
@@ -85,7 +86,8 @@ impl<'a> PieceRecord<'a> {
         }
     }
 
-    /// Returns the number of axes, if the global shape is sound.
+    /// Checks the shapes, padding and view, and sets them in `piece`. Returns the number of axes if
+    /// the global shape is valid.
     pub(super) fn check_geometry(
         &self,
         piece: &mut Piece,

@@ -1,11 +1,11 @@
-//! How faults of records are reported.
+//! Tests how the faults of records are reported.
 
 use reshardcheck_core::{Detail, Dtype, Limits, Piece, Refusal};
 use serde_json::{Value, json};
 
 use crate::{Fragment, JobFile, Target};
 
-/// A sound job, with its one fragment edited.
+/// Returns the refusal of a valid job after `edit` has changed its only fragment.
 fn refusal(edit: impl FnOnce(&mut Value)) -> Refusal {
     let fragment = Fragment::new("f".into(), Piece::whole("w", Dtype::Int8, &[4, 2], "shard"));
     let mut job = json!({

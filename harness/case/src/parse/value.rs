@@ -1,14 +1,15 @@
-//! Single fields: names, dtypes, integers and shapes.
+//! Parses single fields: names, dtypes, integers and shapes.
 
 use reshardcheck_core::{Detail, Dtype, Limits, Refusal};
 
 use super::object::{Json, JsonList};
 use crate::Schema;
 
-/// No list in a record has a reason to be longer, and each item costs far more memory than its text.
+/// The limit on the length of a list in a record. No list needs to be longer, and each item costs
+/// far more memory than its text.
 const MAX_LIST: usize = 1 << 16;
 
-/// `detail` is for a value that is no list.
+/// Splits a list of limited length. A value that is not a list is refused with `detail`.
 pub(super) fn short_list<'a>(
     value: Json<'a>,
     field: &str,
@@ -65,7 +66,7 @@ pub(super) fn dtype(value: Json, schema: Schema) -> Result<Dtype, Refusal> {
     Err(Detail::DtypeUnsupported.because(why))
 }
 
-/// An integer from 0 to `i64::MAX`.
+/// Parses an integer from 0 to `i64::MAX`.
 pub(super) fn count(value: Json, field: &str) -> Result<u64, Refusal> {
     let digits = value.text.strip_prefix('-').unwrap_or(value.text);
     if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -83,7 +84,8 @@ pub(super) fn count(value: Json, field: &str) -> Result<u64, Refusal> {
     })
 }
 
-/// One count for each axis. `axes` is the length that the global shape has set, if any.
+/// Parses a list with one count for each axis. `axes` is the length of the global shape, if that is
+/// known.
 pub(super) fn per_axis(value: Json, field: &str, axes: Option<usize>) -> Result<Vec<u64>, Refusal> {
     let limit = Limits::DIMENSIONS;
     let Some(JsonList { items, len }) = value.list(limit) else {

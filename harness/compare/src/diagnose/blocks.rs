@@ -1,5 +1,7 @@
-//! Traces blocks and flat runs: it looks for the first few wrong elements among the right ones, grows
-//! that match as far as it holds, and goes on from the next element that is still unexplained.
+//! Finds where wrong blocks and flat runs of elements came from.
+//!
+//! The search looks for the first few wrong elements in the right tensors, and grows each match as
+//! far as it holds. It then continues from the next element that is still unexplained.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -7,38 +9,40 @@ use std::ops::Range;
 use rayon::prelude::*;
 use reshardcheck_support::SystemError;
 
-use super::chance::Chance;
-use super::elements::{common_len, patterns};
+use super::elements::{bit_patterns, common_len};
 use super::fills::FillValues;
-use super::grid::{Grid, Patch};
-use super::moves::{Traced, Transplant};
+use super::grid::{ElementRange, Grid};
+use super::match_evidence::MatchEvidence;
+use super::moves::{MovedRange, TracedMoves};
 use crate::TensorValues;
-use crate::read::geometry::steps;
+use crate::read::geometry::split_range;
 
-/// Each block costs one pass over the tensors that are searched.
+/// The search stops after this many blocks, because each costs a pass over the searched tensors.
 const MOST_BLOCKS: usize = 16;
 const PROBE_LEN: u64 = 32;
-/// The best matches of a probe, which are grown.
-const CANDIDATES: usize = 8;
+/// This many of a probe's best matches are grown into blocks.
+const MATCHES_GROWN: usize = 8;
 
+/// A search for the origins of the blocks and flat runs of one wrong tensor.
 pub(super) struct BlockSearch<'s, 'a> {
     pub(super) actual: &'s TensorValues<'s>,
-    /// `None` if no tensor of its shape was expected.
+    /// The right tensor, or `None` if no tensor of this shape was expected.
     pub(super) expected: Option<&'s TensorValues<'s>>,
-    /// In the order in which they are searched.
-    pub(super) donors: Vec<TensorValues<'a>>,
+    /// The right tensors that the blocks may have come from, in the order in which they are
+    /// searched.
+    pub(super) origins: Vec<TensorValues<'a>>,
     pub(super) fills: FillValues<'s>,
-    pub(super) chance: Chance,
+    pub(super) evidence: MatchEvidence,
 }
 
-/// The flat positions of one element in the wrong tensor and in a donor.
+/// The flat positions of one element in the wrong tensor (`here`) and in a right one (`there`).
 #[derive(Clone, Copy)]
-struct Anchor {
+struct MatchedPosition {
     here: u64,
     there: u64,
 }
 
-/// The better sorts first.
+/// A place where the start of a probe was found. A longer match sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct ProbeMatch {
     len: Reverse<usize>,
@@ -46,7 +50,7 @@ struct ProbeMatch {
 }
 
 impl<'a> BlockSearch<'_, 'a> {
-    pub(super) fn trace(mut self) -> Result<Traced<'a>, SystemError> {
+    pub(super) fn trace(mut self) -> Result<TracedMoves<'a>, SystemError> {
         let mut moves = Vec::new();
         let mut position = 0;
         while let Some(next) = self.next_unexplained(position, &moves)? {
@@ -58,14 +62,14 @@ impl<'a> BlockSearch<'_, 'a> {
             match found {
                 Some(found) => moves.push(found),
                 None => {
-                    return Ok(Traced {
+                    return Ok(TracedMoves {
                         moves,
                         is_complete: false,
                     });
                 }
             }
         }
-        Ok(Traced {
+        Ok(TracedMoves {
             moves,
             is_complete: true,
         })
@@ -74,10 +78,10 @@ impl<'a> BlockSearch<'_, 'a> {
     fn next_unexplained(
         &self,
         from: u64,
-        moves: &[Transplant],
+        moves: &[MovedRange],
     ) -> Result<Option<u64>, SystemError> {
         let grid = Grid::of(self.actual);
-        for block in steps(from..self.actual.elements(), self.actual.block_len()) {
+        for block in split_range(from..self.actual.elements(), self.actual.block_len()) {
             let actual = read(self.actual, block.clone())?;
             let expected = self
                 .expected
@@ -105,29 +109,30 @@ impl<'a> BlockSearch<'_, 'a> {
         Ok(None)
     }
 
-    /// The largest block around `here` that the first donor with a telling one has.
-    fn find(&mut self, here: u64) -> Result<Option<Transplant<'a>>, SystemError> {
+    /// Returns the largest matching block around position `here`, from the first origin in which
+    /// the match is unlikely to be an accident.
+    fn find(&mut self, here: u64) -> Result<Option<MovedRange<'a>>, SystemError> {
         let probe = read(
             self.actual,
             here..self.actual.elements().min(here + PROBE_LEN),
         )?;
         let mut tries = 0;
-        for (rank, donor) in self.donors.iter().enumerate() {
-            tries += donor.elements();
+        for (rank, origin) in self.origins.iter().enumerate() {
+            tries += origin.elements();
             let mut grown = Vec::new();
-            for there in best_matches(donor, &probe)? {
-                let anchor = Anchor { here, there };
-                grown.extend(grow_block(self.actual, donor, anchor)?);
-                grown.push(grow_run(self.actual, donor, anchor)?);
+            for there in best_matches(origin, &probe)? {
+                let anchor = MatchedPosition { here, there };
+                grown.extend(grow_block(self.actual, origin, anchor)?);
+                grown.push(grow_run(self.actual, origin, anchor)?);
             }
             let largest = grown
                 .into_iter()
                 .min_by_key(|found| Reverse(found.here.elements()));
             if let Some(found) =
-                largest.filter(|found| self.chance.is_telling(found.here.elements(), tries))
+                largest.filter(|found| self.evidence.is_significant(found.here.elements(), tries))
             {
                 // The next block is likely to come from the same tensor.
-                self.donors[..=rank].rotate_right(1);
+                self.origins[..=rank].rotate_right(1);
                 return Ok(Some(found));
             }
         }
@@ -136,32 +141,32 @@ impl<'a> BlockSearch<'_, 'a> {
 }
 
 fn read(values: &TensorValues, range: Range<u64>) -> Result<Vec<u64>, SystemError> {
-    Ok(patterns(&values.to_vec(range)?, values.dtype().width()))
+    Ok(bit_patterns(&values.to_vec(range)?, values.dtype().width()))
 }
 
-/// The positions in `donor` at which the most of `probe` is found.
-fn best_matches(donor: &TensorValues, probe: &[u64]) -> Result<Vec<u64>, SystemError> {
-    let blocks: Vec<_> = steps(0..donor.elements(), donor.block_len()).collect();
+/// Returns the positions in `origin` at which the longest prefixes of `probe` are found.
+fn best_matches(origin: &TensorValues, probe: &[u64]) -> Result<Vec<u64>, SystemError> {
+    let blocks: Vec<_> = split_range(0..origin.elements(), origin.block_len()).collect();
     let of_blocks = blocks
         .into_par_iter()
-        .map(|block| best_matches_in(donor, block, probe));
+        .map(|block| best_matches_in(origin, block, probe));
     let mut best = of_blocks.collect::<Result<Vec<_>, _>>()?.concat();
     best.sort_unstable();
     Ok(best
         .iter()
-        .take(CANDIDATES)
+        .take(MATCHES_GROWN)
         .map(|found| found.position)
         .collect())
 }
 
 fn best_matches_in(
-    donor: &TensorValues,
+    origin: &TensorValues,
     block: Range<u64>,
     probe: &[u64],
 ) -> Result<Vec<ProbeMatch>, SystemError> {
     let elements = read(
-        donor,
-        block.start..donor.elements().min(block.end + PROBE_LEN),
+        origin,
+        block.start..origin.elements().min(block.end + PROBE_LEN),
     )?;
     let mut best = Vec::new();
     for (at, position) in block.enumerate() {
@@ -172,19 +177,22 @@ fn best_matches_in(
             len: Reverse(common_len(probe, &elements[at..])),
             position,
         };
-        if best.get(CANDIDATES - 1).is_none_or(|worst| found < *worst) {
+        if best
+            .get(MATCHES_GROWN - 1)
+            .is_none_or(|worst| found < *worst)
+        {
             best.insert(best.partition_point(|other| *other < found), found);
-            best.truncate(CANDIDATES);
+            best.truncate(MATCHES_GROWN);
         }
     }
     Ok(best)
 }
 
-/// How many elements from the anchor on are equal, up to `most`.
+/// Counts the equal elements from `anchor` onwards, up to `most`.
 fn equal_after(
     actual: &TensorValues,
-    donor: &TensorValues,
-    anchor: Anchor,
+    origin: &TensorValues,
+    anchor: MatchedPosition,
     most: u64,
 ) -> Result<u64, SystemError> {
     let mut equal = 0;
@@ -192,7 +200,7 @@ fn equal_after(
         // Most matches are accidents and end at once, so the steps start small.
         let len = (4 * equal).clamp(1 << 10, 1 << 17).min(most - equal);
         let ours = actual.to_vec(anchor.here + equal..anchor.here + equal + len)?;
-        let theirs = donor.to_vec(anchor.there + equal..anchor.there + equal + len)?;
+        let theirs = origin.to_vec(anchor.there + equal..anchor.there + equal + len)?;
         if ours != theirs {
             return Ok(equal + (common_len(&ours, &theirs) / actual.dtype().width()) as u64);
         }
@@ -201,70 +209,70 @@ fn equal_after(
     Ok(equal)
 }
 
-/// How many elements before the anchor are equal, up to `most`. A block may begin with a few that are
-/// right or zero by chance.
+/// Counts the equal elements before `anchor`, up to `most`. A block may begin with a few elements
+/// that are right or zero by chance.
 fn equal_before(
     actual: &TensorValues,
-    donor: &TensorValues,
-    anchor: Anchor,
+    origin: &TensorValues,
+    anchor: MatchedPosition,
     most: u64,
 ) -> Result<u64, SystemError> {
     let len = most.min(PROBE_LEN);
     let ours = read(actual, anchor.here - len..anchor.here)?;
-    let theirs = read(donor, anchor.there - len..anchor.there)?;
+    let theirs = read(origin, anchor.there - len..anchor.there)?;
     Ok(common_len(ours.iter().rev(), theirs.iter().rev()) as u64)
 }
 
 fn grow_run<'a>(
     actual: &TensorValues,
-    donor: &TensorValues<'a>,
-    anchor: Anchor,
-) -> Result<Transplant<'a>, SystemError> {
-    let room = (actual.elements() - anchor.here).min(donor.elements() - anchor.there);
-    let after = equal_after(actual, donor, anchor, room)?;
-    let before = equal_before(actual, donor, anchor, anchor.here.min(anchor.there))?;
-    let run = |position: u64| Patch::Run(position - before..position + after);
-    Ok(Transplant {
+    origin: &TensorValues<'a>,
+    anchor: MatchedPosition,
+) -> Result<MovedRange<'a>, SystemError> {
+    let room = (actual.elements() - anchor.here).min(origin.elements() - anchor.there);
+    let after = equal_after(actual, origin, anchor, room)?;
+    let before = equal_before(actual, origin, anchor, anchor.here.min(anchor.there))?;
+    let run = |position: u64| ElementRange::Run(position - before..position + after);
+    Ok(MovedRange {
         here: run(anchor.here),
-        donor: donor.clone(),
+        origin: origin.clone(),
         there: run(anchor.there),
     })
 }
 
-/// The largest block of equal elements that has the anchor in its first row.
+/// Returns the largest block of equal elements that has `anchor` in its first row.
 fn grow_block<'a>(
     actual: &TensorValues,
-    donor: &TensorValues<'a>,
-    anchor: Anchor,
-) -> Result<Option<Transplant<'a>>, SystemError> {
-    let Some((ours, theirs)) = Grid::of(actual).zip(Grid::of(donor)) else {
+    origin: &TensorValues<'a>,
+    anchor: MatchedPosition,
+) -> Result<Option<MovedRange<'a>>, SystemError> {
+    let Some((ours, theirs)) = Grid::of(actual).zip(Grid::of(origin)) else {
         return Ok(None);
     };
     let our_column = anchor.here % ours.columns;
     let their_column = anchor.there % theirs.columns;
     let mut before = our_column.min(their_column);
     let mut after = (ours.columns - our_column).min(theirs.columns - their_column);
-    let mut best: Option<Transplant> = None;
+    let mut best: Option<MovedRange> = None;
     let mut row_anchor = anchor;
     let mut rows = 0;
-    while row_anchor.here < actual.elements() && row_anchor.there < donor.elements() {
-        after = equal_after(actual, donor, row_anchor, after)?;
+    while row_anchor.here < actual.elements() && row_anchor.there < origin.elements() {
+        after = equal_after(actual, origin, row_anchor, after)?;
         if after == 0 {
             break;
         }
-        before = equal_before(actual, donor, row_anchor, before)?;
+        before = equal_before(actual, origin, row_anchor, before)?;
         rows += 1;
         if best
             .as_ref()
             .is_none_or(|best| rows * (before + after) > best.here.elements())
         {
-            let block = |position: u64, grid: Grid| Patch::Block {
+            let block = |position: u64, grid: Grid| ElementRange::Block {
                 rows: position / grid.columns..position / grid.columns + rows,
                 columns: position % grid.columns - before..position % grid.columns + after,
             };
-            best = Some(Transplant {
+            best = Some(MovedRange {
                 here: block(anchor.here, ours),
-                donor: donor.clone(),
+                origin: origin.clone(),
                 there: block(anchor.there, theirs),
             });
         }

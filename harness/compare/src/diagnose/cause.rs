@@ -1,24 +1,25 @@
-//! Why a tensor is wrong, and the words for it.
+//! Defines the causes of a wrong tensor, and the message for each.
 
 use std::fmt;
 
 use reshardcheck_support::text::{counted, quoted};
 
-use super::arithmetic::Mistake;
+use super::arithmetic::ArithmeticMistake;
 use super::fills::Filler;
 use super::grid::Direction;
-use super::spot::Spot;
+use super::tensor_part::TensorPart;
 
+/// The reason why a tensor, or a part of it, is wrong.
 #[derive(Clone, Debug)]
 pub enum Cause {
-    Arithmetic(&'static Mistake),
+    Arithmetic(&'static ArithmeticMistake),
     Filled {
         fill: Filler,
-        spot: Spot,
-        /// How many elements, if not all of the spot.
+        part: TensorPart,
+        /// The number of filled elements, or `None` if all of `part` is filled.
         count: Option<u64>,
     },
-    /// All of it equals this other tensor.
+    /// The whole tensor equals the right tensor of this other name.
     Twin(String),
     Moved(Displacement),
     Swapped(Displacement),
@@ -27,10 +28,11 @@ pub enum Cause {
         more: usize,
         is_permutation: bool,
     },
-    /// So many elements hold each other's values.
-    Scrambled(u64),
+    /// This many elements hold each other's values, in no order that has a name.
+    Shuffled(u64),
     Transposed,
-    /// Within each group of so many lines, the halves and the pairs have changed places.
+    /// Within each group of `group` rows or columns, two halves became interleaved pairs, or the
+    /// reverse.
     Interleaved {
         direction: Direction,
         group: u64,
@@ -39,34 +41,34 @@ pub enum Cause {
     OnlyShape,
     PaddingKeptAsData,
     Repeated(u64),
-    Surplus(Spot),
-    Lacking(Spot),
+    ExtraPart(TensorPart),
+    MissingPart(TensorPart),
     OnlyFirst(u64),
-    /// A region was expected, and the whole tensor is there.
+    /// One region of the tensor was expected, and the whole tensor was written.
     Uncut,
-    /// These three are of a target's padding, which should be zero.
+    /// A target's padding, which should be zero, was never written.
     PaddingUnwritten,
     PaddingCopied,
     PaddingHoldsData,
     InModel(ModelMistake),
 }
 
-/// `here` holds what should be `there`.
+/// Says that the part `here` holds the values that belong at `there`.
 #[derive(Clone, Debug)]
 pub struct Displacement {
-    pub(super) here: Spot,
-    pub(super) there: Spot,
-    /// `None` for the tensor itself.
-    pub(super) donor: Option<String>,
-    /// More than 1 if the same is so in each of that many slices of a stack.
+    pub(super) here: TensorPart,
+    pub(super) there: TensorPart,
+    /// The name of the tensor that `there` is in, or `None` if it is the wrong tensor itself.
+    pub(super) origin: Option<String>,
+    /// The number of slices of a stack that each have this displacement, or 1 if it occurs once.
     pub(super) slices: u64,
 }
 
-/// What the other causes mean for a transformer.
+/// A cause restated in terms of a transformer's layers and modules.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ModelMistake {
     Renumbered {
-        /// "layer" or "expert".
+        /// The thing that is numbered, which is "layer" or "expert".
         unit: &'static str,
         own: u64,
         held: u64,
@@ -106,8 +108,8 @@ impl Displacement {
 impl fmt::Display for Displacement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} hold {}", self.here, self.there)?;
-        match &self.donor {
-            Some(donor) => write!(formatter, " of {}", quoted(donor)),
+        match &self.origin {
+            Some(origin) => write!(formatter, " of {}", quoted(origin)),
             None => Ok(()),
         }
     }
@@ -117,7 +119,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self {
             Self::Arithmetic(mistake) => mistake.cause.to_owned(),
-            Self::Filled { fill, spot, count } => filled(*fill, spot, *count),
+            Self::Filled { fill, part, count } => filled(*fill, part, *count),
             Self::Twin(other) => format!("it holds the values of tensor {}", quoted(other)),
             Self::Moved(moved) => format!("{}{moved}", moved.scope()),
             Self::Swapped(moved) => {
@@ -129,7 +131,7 @@ impl fmt::Display for Cause {
                 more,
                 is_permutation,
             } => many_moved(first, *more, *is_permutation),
-            Self::Scrambled(count) => {
+            Self::Shuffled(count) => {
                 format!(
                     "{count} elements hold values from elsewhere in this tensor, in no simple order"
                 )
@@ -154,8 +156,8 @@ impl fmt::Display for Cause {
             Self::Repeated(copies) => {
                 format!("it holds the whole tensor {copies} times over, as if replicas were joined")
             }
-            Self::Surplus(spot) => format!("{spot} are extra, and the others are right"),
-            Self::Lacking(spot) => format!("{spot} are missing, and the others are right"),
+            Self::ExtraPart(part) => format!("{part} are extra, and the others are right"),
+            Self::MissingPart(part) => format!("{part} are missing, and the others are right"),
             Self::OnlyFirst(count) => {
                 format!("it holds only the first {}", counted(*count, "element"))
             }
@@ -169,15 +171,15 @@ impl fmt::Display for Cause {
     }
 }
 
-fn filled(fill: Filler, spot: &Spot, count: Option<u64>) -> String {
-    let spot = match count {
-        Some(count) => format!("{} within {spot}", counted(count, "element")),
-        None => spot.to_string(),
+fn filled(fill: Filler, part: &TensorPart, count: Option<u64>) -> String {
+    let part = match count {
+        Some(count) => format!("{} within {part}", counted(count, "element")),
+        None => part.to_string(),
     };
     match fill {
-        Filler::SourcePadding => format!("source padding leaked into {spot}"),
-        Filler::Zero => format!("{spot} left as zeros"),
-        Filler::Poison => format!("{spot} never written, and still holding the kit's poison"),
+        Filler::SourcePadding => format!("source padding leaked into {part}"),
+        Filler::Zero => format!("{part} left as zeros"),
+        Filler::Poison => format!("{part} never written, and still holding the kit's poison"),
     }
 }
 

@@ -1,7 +1,7 @@
-//! Elements as numbers, and their hashes.
+//! Converts elements to bit patterns, and hashes them.
 
-/// The bit pattern of each element.
-pub(super) fn patterns(bytes: &[u8], width: usize) -> Vec<u64> {
+/// Returns the bit pattern of each element in `bytes`.
+pub(super) fn bit_patterns(bytes: &[u8], width: usize) -> Vec<u64> {
     match width {
         1 => widened::<1>(bytes),
         2 => widened::<2>(bytes),
@@ -19,8 +19,9 @@ fn widened<const WIDTH: usize>(bytes: &[u8]) -> Vec<u64> {
     bytes.as_chunks().0.iter().map(widen).collect()
 }
 
-/// One step of a hash that is quick, and good enough for data that nobody has chosen against it.
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+/// Adds `word` to `hash`. The hash is quick, but it does not resist data that was chosen to
+/// collide.
+pub(super) fn add_to_hash(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64
 }
@@ -29,10 +30,12 @@ pub(super) fn hash_bytes(bytes: &[u8]) -> u64 {
     let (words, tail) = bytes.as_chunks();
     let words = words.iter().map(|word| u64::from_le_bytes(*word));
     let tail = tail.iter().map(|&byte| u64::from(byte));
-    words.chain(tail).fold(mix(0, bytes.len() as u64), mix)
+    words
+        .chain(tail)
+        .fold(add_to_hash(0, bytes.len() as u64), add_to_hash)
 }
 
-/// How many items the two have in common before they first differ.
+/// Returns the length of the common prefix of `a` and `b`.
 pub(super) fn common_len<T: PartialEq>(
     a: impl IntoIterator<Item = T>,
     b: impl IntoIterator<Item = T>,

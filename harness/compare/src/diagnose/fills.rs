@@ -1,15 +1,16 @@
-//! Wrong elements that hold no tensor's data: zeros, poison and the source's padding.
+//! Recognises wrong elements that hold no tensor's data: zeros, poison and the source's padding.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use reshardcheck_core::{Dtype, Region};
 
-use crate::read::geometry::{hull, regions_of};
+use crate::read::geometry::{bounding_region, regions_of};
 
-/// Every byte of a buffer that the Python kit hands out, until the backend writes it.
+/// The Python package fills each output buffer with this byte, so that unwritten parts can be seen.
 pub const POISON: u8 = 0xCD;
 
+/// A kind of value that a wrong element holds in place of data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filler {
     SourcePadding,
@@ -17,19 +18,19 @@ pub enum Filler {
     Poison,
 }
 
-/// Tells which fill a value is.
+/// The values that count as fills in one tensor.
 #[derive(Clone, Copy)]
 pub(super) struct FillValues<'a> {
     pub(super) dtype: Dtype,
     pub(super) padding: &'a HashSet<u64>,
 }
 
-/// The wrong elements with one fill.
+/// The count and the location of the wrong elements that hold one kind of fill.
 #[derive(Clone, Debug, Default)]
 pub(super) struct FilledElements {
     pub(super) count: u64,
-    /// Around all but `run`.
-    hull: Option<Region>,
+    /// The smallest region around all the counted elements except those in `run`.
+    bounding_region: Option<Region>,
     run: Range<u64>,
 }
 
@@ -57,16 +58,16 @@ impl FillValues<'_> {
 impl FilledElements {
     pub(super) fn add(&mut self, position: u64, shape: &[u64]) {
         if position != self.run.end {
-            self.hull = self.region(shape);
+            self.bounding_region = self.region(shape);
             self.run.start = position;
         }
         self.run.end = position + 1;
         self.count += 1;
     }
 
-    /// The smallest region that holds them all.
+    /// Returns the smallest region that holds all the counted elements.
     pub(super) fn region(&self, shape: &[u64]) -> Option<Region> {
-        let regions = regions_of(shape, self.run.clone()).chain(self.hull.clone());
-        regions.reduce(|a, b| hull(&a, &b))
+        let regions = regions_of(shape, self.run.clone()).chain(self.bounding_region.clone());
+        regions.reduce(|a, b| bounding_region(&a, &b))
     }
 }

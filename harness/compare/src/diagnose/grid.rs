@@ -1,12 +1,14 @@
-//! A tensor of any shape as rows and columns.
+//! Views a tensor of any shape as a matrix of rows and columns.
 
 use std::ops::Range;
 
 use crate::TensorValues;
 
-/// A row shorter than this says little, so it takes in the axis before it where there is one to spare.
+/// A row shorter than this identifies little, so the axis before it is merged into it if one is to
+/// spare.
 const SHORTEST_ROW_BYTES: u64 = 16;
-/// A tensor with more is only searched as one long row, which bounds the memory for fingerprints.
+/// A tensor with more rows or columns than this is searched only as one flat run, which bounds the
+/// memory for hashes.
 const MOST_LINES: u64 = 1 << 21;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,23 +17,24 @@ pub enum Direction {
     Columns,
 }
 
+/// The rows and columns of a tensor when it is viewed as a matrix.
 #[derive(Clone, Copy)]
 pub(super) struct Grid {
-    /// The axes before this one count rows, and the others columns.
+    /// The axes before this one number the rows, and the remaining axes number the columns.
     pub(super) split: usize,
     pub(super) rows: u64,
     pub(super) columns: u64,
 }
 
-/// Elements of a tensor.
+/// A set of a tensor's elements that a search has matched.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Patch {
-    /// In its grid.
+pub(super) enum ElementRange {
+    /// A rectangle in the tensor's [`Grid`].
     Block {
         rows: Range<u64>,
         columns: Range<u64>,
     },
-    /// By their flat positions.
+    /// A range of flat positions.
     Run(Range<u64>),
 }
 
@@ -47,7 +50,8 @@ impl Direction {
 }
 
 impl Grid {
-    /// `None` for a scalar, a vector, and a tensor that is empty or has too many rows or columns.
+    /// Returns the grid of `values`. A scalar, a vector, an empty tensor and a tensor with too many
+    /// rows or columns have none.
     pub(super) fn of(values: &TensorValues) -> Option<Self> {
         let shape = values.shape();
         if shape.len() < 2 || values.elements() == 0 {
@@ -67,14 +71,14 @@ impl Grid {
         })
     }
 
-    /// Whole rows or whole columns.
-    pub(super) fn lines(self, direction: Direction, lines: Range<u64>) -> Patch {
+    /// Returns the range that covers the whole rows or whole columns numbered `lines`.
+    pub(super) fn lines(self, direction: Direction, lines: Range<u64>) -> ElementRange {
         match direction {
-            Direction::Rows => Patch::Block {
+            Direction::Rows => ElementRange::Block {
                 rows: lines,
                 columns: 0..self.columns,
             },
-            Direction::Columns => Patch::Block {
+            Direction::Columns => ElementRange::Block {
                 rows: 0..self.rows,
                 columns: lines,
             },
@@ -82,7 +86,7 @@ impl Grid {
     }
 }
 
-impl Patch {
+impl ElementRange {
     pub(super) fn elements(&self) -> u64 {
         match self {
             Self::Block { rows, columns } => {
@@ -92,7 +96,8 @@ impl Patch {
         }
     }
 
-    /// If it holds the element at `position`, the first position after that which it may not hold.
+    /// If this range holds the element at `position`, returns the next position that it may not
+    /// hold.
     pub(super) fn end_from(&self, position: u64, grid: Option<Grid>) -> Option<u64> {
         match self {
             Self::Run(run) => run.contains(&position).then_some(run.end),

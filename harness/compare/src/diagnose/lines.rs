@@ -1,25 +1,25 @@
-//! Traces wrong rows or columns, as wholes, to where they belong.
+//! Finds where whole wrong rows or columns came from.
 
-use super::chance::Chance;
 use super::fills::POISON;
-use super::fingerprints::{Fingerprints, Indexed, LineMatch};
 use super::grid::{Direction, Grid};
-use super::moves::{Traced, Transplant};
+use super::line_hashes::{IndexedTensors, LineHashes, LineMatch};
+use super::match_evidence::MatchEvidence;
+use super::moves::{MovedRange, TracedMoves};
 use crate::TensorValues;
 
-/// A wrong tensor that has a grid.
+/// A search for the origins of the rows or columns of one wrong tensor.
 pub(super) struct LineSearch<'s> {
-    pub(super) actual: &'s Fingerprints,
-    /// `None` if no tensor of its shape was expected.
-    pub(super) expected: Option<&'s Fingerprints>,
+    pub(super) actual: &'s LineHashes,
+    /// The hashes of the right tensor, or `None` if no tensor of this shape was expected.
+    pub(super) expected: Option<&'s LineHashes>,
     pub(super) grid: Grid,
     pub(super) width: usize,
-    pub(super) chance: Chance,
+    pub(super) evidence: MatchEvidence,
 }
 
 impl LineSearch<'_> {
-    /// By rows or by columns, whichever explains more. Of equal matches, an earlier index's counts.
-    pub(super) fn trace<'a>(&self, indexes: &[Indexed<'_, 'a>]) -> Traced<'a> {
+    /// Traces by rows or by columns, whichever explains more. The earlier index wins a tie.
+    pub(super) fn trace<'a>(&self, indexes: &[IndexedTensors<'_, 'a>]) -> TracedMoves<'a> {
         let by_rows = self.trace_along(Direction::Rows, indexes);
         if by_rows.is_complete {
             return by_rows;
@@ -27,10 +27,14 @@ impl LineSearch<'_> {
         by_rows.or_better(self.trace_along(Direction::Columns, indexes))
     }
 
-    fn trace_along<'a>(&self, direction: Direction, indexes: &[Indexed<'_, 'a>]) -> Traced<'a> {
+    fn trace_along<'a>(
+        &self,
+        direction: Direction,
+        indexes: &[IndexedTensors<'_, 'a>],
+    ) -> TracedMoves<'a> {
         let hashes = self.actual.along(direction);
         let fills = [0, POISON]
-            .map(|byte| Fingerprints::of_constant(self.grid, direction, &vec![byte; self.width]));
+            .map(|byte| LineHashes::of_constant(self.grid, direction, &vec![byte; self.width]));
         let is_right = |line: usize| {
             self.expected
                 .is_some_and(|right| right.along(direction)[line] == hashes[line])
@@ -40,7 +44,7 @@ impl LineSearch<'_> {
             .map(|indexed| indexed.index.len(direction))
             .sum();
         let tries = known * hashes.len() as u64;
-        let mut traced = Traced {
+        let mut traced = TracedMoves {
             moves: Vec::new(),
             is_complete: true,
         };
@@ -54,12 +58,12 @@ impl LineSearch<'_> {
             let len = found.as_ref().map_or(1, |(_, found)| found.len);
             let here = self.grid.lines(direction, line as u64..line as u64 + len);
             match found {
-                Some((donor, found)) if self.chance.is_telling(here.elements(), tries) => {
-                    let grid = Grid::of(donor).expect("an indexed tensor has a grid");
+                Some((origin, found)) if self.evidence.is_significant(here.elements(), tries) => {
+                    let grid = Grid::of(origin).expect("an indexed tensor has a grid");
                     let there = grid.lines(direction, found.first..found.first + len);
-                    traced.moves.push(Transplant {
+                    traced.moves.push(MovedRange {
                         here,
-                        donor: donor.clone(),
+                        origin: origin.clone(),
                         there,
                     });
                 }
@@ -72,7 +76,7 @@ impl LineSearch<'_> {
 }
 
 fn longest_match<'s, 'a>(
-    indexes: &[Indexed<'s, 'a>],
+    indexes: &[IndexedTensors<'s, 'a>],
     direction: Direction,
     hashes: &[u64],
 ) -> Option<(&'s TensorValues<'a>, LineMatch)> {

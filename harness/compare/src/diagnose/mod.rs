@@ -1,29 +1,30 @@
-//! Says what went wrong, not only where. A cause is claimed only when the bytes show it.
+//! Explains why a tensor is wrong. A cause is named only when the bytes show it.
 //!
-//! [`Tracer`] tries the explanations in turn: arithmetic, another tensor's values, a known order,
-//! whole rows or columns by their fingerprints, and then blocks by a search from the first wrong element.
+//! [`CauseFinder`] tries these explanations in turn: a mistake in arithmetic, another tensor's values, a
+//! known reordering, whole rows or columns found by their hashes, and blocks found by a search from
+//! the first wrong element.
 
 mod arithmetic;
 mod blocks;
 mod cause;
-mod chance;
-mod donors;
+mod cause_finder;
+mod differences;
 mod elements;
 mod fills;
-mod fingerprints;
 mod grid;
+mod line_hashes;
 mod lines;
+mod match_evidence;
 mod model_terms;
 mod moves;
 mod orders;
+mod origins;
 mod shapes;
-mod spot;
-mod tally;
+mod tensor_part;
 #[cfg(test)]
 mod tests;
-mod tracer;
 
 pub use cause::Cause;
+pub use cause_finder::{CaseClues, CauseFinder};
+pub use differences::{ElementDifferences, WrongElement};
 pub use fills::POISON;
-pub use tally::{Tally, WrongElement};
-pub use tracer::{Clues, Tracer};

@@ -1,7 +1,7 @@
-//! Reads causes in a transformer's terms, by the names that frameworks give its modules.
+//! Restates causes in a transformer's terms, using the names that frameworks give its modules.
 
 use super::cause::{Cause, Displacement, ModelMistake};
-use super::spot::Spot;
+use super::tensor_part::TensorPart;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ModuleRole {
@@ -36,7 +36,8 @@ fn role_of(name: &str) -> Option<ModuleRole> {
     name.rsplit('.').take(2).find_map(role_of_word)
 }
 
-/// Whether halves that are interleaved in so many groups are best called the rotary order.
+/// Returns whether halves that are interleaved in `groups` groups of tensor `name` are best
+/// described as the rotary order.
 pub(super) fn may_be_rotary(name: &str, groups: u64) -> bool {
     match role_of(name) {
         Some(ModuleRole::QueryKeyOrValue | ModuleRole::FusedQkv) => true,
@@ -45,8 +46,8 @@ pub(super) fn may_be_rotary(name: &str, groups: u64) -> bool {
     }
 }
 
-/// The causes found in tensor `name`, after what they amount to in a model, if they amount to anything.
-/// `is_mutual` says that its twin, if it has one, in turn holds this tensor's values.
+/// Returns `causes`, preceded by the mistake in the model that they amount to, if there is one.
+/// `is_mutual` says that the tensor whose values `name` holds in turn holds the values of `name`.
 pub(super) fn in_model_terms(name: &str, causes: Vec<Cause>, is_mutual: bool) -> Vec<Cause> {
     let mistake = interpret(name, &causes, is_mutual).map(Cause::InModel);
     mistake.into_iter().chain(causes).collect()
@@ -55,7 +56,7 @@ pub(super) fn in_model_terms(name: &str, causes: Vec<Cause>, is_mutual: bool) ->
 fn interpret(name: &str, causes: &[Cause], is_mutual: bool) -> Option<ModelMistake> {
     let role = role_of(name);
     causes.iter().find_map(|cause| match cause {
-        Cause::Twin(other) => of_twin(name, other, is_mutual),
+        Cause::Twin(other) => of_copy(name, other, is_mutual),
         Cause::Moved(moved) => of_move(name, moved),
         Cause::ManyMoved {
             first,
@@ -69,7 +70,7 @@ fn interpret(name: &str, causes: &[Cause], is_mutual: bool) -> Option<ModelMista
         | Cause::Interleaved {
             is_rotary: false, ..
         } => of_reordering(role),
-        Cause::Surplus(Spot::Rows(_)) if role == Some(ModuleRole::Vocabulary) => {
+        Cause::ExtraPart(TensorPart::Rows(_)) if role == Some(ModuleRole::Vocabulary) => {
             Some(ModelMistake::VocabularyPaddingKept)
         }
         _ => None,
@@ -86,16 +87,16 @@ fn of_reordering(role: Option<ModuleRole>) -> Option<ModelMistake> {
 
 fn are_halves(moved: &Displacement) -> bool {
     match (&moved.here, &moved.there) {
-        (Spot::Rows(a), Spot::Rows(b))
-        | (Spot::Columns(a), Spot::Columns(b))
-        | (Spot::Elements(a), Spot::Elements(b)) => a.start == 0 && a.end == b.start,
+        (TensorPart::Rows(a), TensorPart::Rows(b))
+        | (TensorPart::Columns(a), TensorPart::Columns(b))
+        | (TensorPart::Elements(a), TensorPart::Elements(b)) => a.start == 0 && a.end == b.start,
         _ => false,
     }
 }
 
-/// The one word in which two names differ.
+/// The only dotted word in which two tensor names differ.
 struct WordChange<'a> {
-    /// The word before it.
+    /// The word before the one that differs.
     parent: &'a str,
     own: &'a str,
     held: &'a str,
@@ -142,7 +143,7 @@ impl WordChange<'_> {
     }
 }
 
-fn of_twin(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
+fn of_copy(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
     if [name, other].map(role_of) == [Some(ModuleRole::Vocabulary); 2] && !is_mutual {
         return Some(ModelMistake::HeadTied);
     }
@@ -164,7 +165,7 @@ fn of_twin(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
 }
 
 fn of_move(name: &str, moved: &Displacement) -> Option<ModelMistake> {
-    let change = word_change(name, moved.donor.as_ref()?)?;
+    let change = word_change(name, moved.origin.as_ref()?)?;
     if change.is_between(ModuleRole::QueryKeyOrValue) {
         Some(change.not_ungrouped())
     } else if change.is_between(ModuleRole::GateOrUp) {

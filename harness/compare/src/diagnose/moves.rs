@@ -1,38 +1,40 @@
-//! Elements that were found elsewhere, and how to sum them up.
+//! Records elements that were found elsewhere, and summarises them as causes.
 
 use std::collections::BTreeMap;
 
 use super::cause::{Cause, Displacement};
-use super::grid::{Grid, Patch};
-use super::spot::Spot;
+use super::grid::{ElementRange, Grid};
+use super::tensor_part::TensorPart;
 use crate::TensorValues;
 
-/// More moves than this are counted, not listed.
-const LISTED: usize = 4;
+/// At most this many moves are listed. Any more are only counted.
+const MOST_LISTED_MOVES: usize = 4;
 
-/// `here` holds what `donor` should have `there`.
+/// Says that `here` in the wrong tensor holds the values that `origin` has at `there`.
 #[derive(Clone)]
-pub(super) struct Transplant<'a> {
-    pub(super) here: Patch,
-    pub(super) donor: TensorValues<'a>,
-    pub(super) there: Patch,
+pub(super) struct MovedRange<'a> {
+    pub(super) here: ElementRange,
+    pub(super) origin: TensorValues<'a>,
+    pub(super) there: ElementRange,
 }
 
+/// The moves that a search has found in one wrong tensor.
 #[derive(Default)]
-pub(super) struct Traced<'a> {
-    pub(super) moves: Vec<Transplant<'a>>,
-    /// Whether every wrong element is moved or is a fill.
+pub(super) struct TracedMoves<'a> {
+    pub(super) moves: Vec<MovedRange<'a>>,
+    /// Whether every wrong element is explained by a move or by a fill.
     pub(super) is_complete: bool,
 }
 
-/// The shape in which patches are named: a tensor's, or that of one of its like slices.
+/// The shape against which ranges are named. It is a tensor's shape, or that of one slice of a
+/// stack.
 #[derive(Clone, Copy)]
-struct Frame<'s> {
+struct NamingShape<'s> {
     shape: &'s [u64],
     split: usize,
 }
 
-impl<'a> Traced<'a> {
+impl<'a> TracedMoves<'a> {
     pub(super) fn elements(&self) -> u64 {
         self.moves.iter().map(|found| found.here.elements()).sum()
     }
@@ -46,41 +48,45 @@ impl<'a> Traced<'a> {
         }
     }
 
-    /// `is_permutation` says that the wrong elements of `actual` hold each other's values.
+    /// Summarises the moves as causes. `is_permutation` says that the wrong elements of `actual`
+    /// hold each other's values.
     pub(super) fn causes(&self, actual: &TensorValues, is_permutation: bool) -> Vec<Cause> {
-        let mut frame = Frame::of(actual);
+        let mut naming_shape = NamingShape::of(actual);
         let mut moves = &self.moves[..];
         let mut slices = 1;
         if let Some(axis) = self.axis_of_like_slices(actual) {
-            slices = frame.shape[..axis].iter().product();
-            frame = Frame {
-                shape: &frame.shape[axis..],
-                split: frame.split - axis,
+            slices = naming_shape.shape[..axis].iter().product();
+            naming_shape = NamingShape {
+                shape: &naming_shape.shape[axis..],
+                split: naming_shape.split - axis,
             };
             moves = &moves[..moves.len() / slices as usize];
         }
-        let displacement = |found: &Transplant| {
+        let displacement = |found: &MovedRange| {
             let is_own = is_own(found, actual);
             let theirs = if is_own {
-                frame
+                naming_shape
             } else {
-                Frame::of(&found.donor)
+                NamingShape::of(&found.origin)
             };
             Displacement {
-                here: frame.spot(&found.here),
-                there: theirs.spot(&found.there),
-                donor: (!is_own).then(|| found.donor.name().to_owned()),
+                here: naming_shape.part(&found.here),
+                there: theirs.part(&found.there),
+                origin: (!is_own).then(|| found.origin.name().to_owned()),
                 slices,
             }
         };
-        if moves.len() <= LISTED {
+        if moves.len() <= MOST_LISTED_MOVES {
             return listed(moves.iter().map(displacement).collect());
         }
-        let mut by_donor: BTreeMap<&str, Vec<&Transplant>> = BTreeMap::new();
+        let mut by_origin: BTreeMap<&str, Vec<&MovedRange>> = BTreeMap::new();
         for found in moves {
-            by_donor.entry(found.donor.name()).or_default().push(found);
+            by_origin
+                .entry(found.origin.name())
+                .or_default()
+                .push(found);
         }
-        let counted = |moves: Vec<&Transplant>| match moves[..] {
+        let counted = |moves: Vec<&MovedRange>| match moves[..] {
             [only] => Cause::Moved(displacement(only)),
             _ => Cause::ManyMoved {
                 first: moves
@@ -92,10 +98,15 @@ impl<'a> Traced<'a> {
                 is_permutation,
             },
         };
-        by_donor.into_values().take(LISTED).map(counted).collect()
+        by_origin
+            .into_values()
+            .take(MOST_LISTED_MOVES)
+            .map(counted)
+            .collect()
     }
 
-    /// If the tensor is a stack of slices that each have the same moves within them: a slice's first axis.
+    /// Returns the first axis of a slice, if the tensor is a stack whose slices all have the same
+    /// moves.
     fn axis_of_like_slices(&self, actual: &TensorValues) -> Option<usize> {
         let grid = Grid::of(actual)?;
         if self.moves.is_empty() || !self.moves.iter().all(|found| is_own(found, actual)) {
@@ -112,10 +123,10 @@ impl<'a> Traced<'a> {
             return false;
         }
         let pattern = &self.moves[..self.moves.len() / slices as usize];
-        let is_shifted = |first: &Patch, other: &Patch, by: u64| match first.clone() {
-            Patch::Block { rows, columns } if rows.end <= rows_each => {
+        let is_shifted = |first: &ElementRange, other: &ElementRange, by: u64| match first.clone() {
+            ElementRange::Block { rows, columns } if rows.end <= rows_each => {
                 *other
-                    == Patch::Block {
+                    == ElementRange::Block {
                         rows: rows.start + by..rows.end + by,
                         columns,
                     }
@@ -130,24 +141,24 @@ impl<'a> Traced<'a> {
     }
 }
 
-fn is_own(found: &Transplant, actual: &TensorValues) -> bool {
-    found.donor.name() == actual.name() && found.donor.shape() == actual.shape()
+fn is_own(found: &MovedRange, actual: &TensorValues) -> bool {
+    found.origin.name() == actual.name() && found.origin.shape() == actual.shape()
 }
 
-/// A cause for each, or for each two that undo each other.
+/// Returns one cause for each displacement. Two displacements that undo each other become one swap.
 fn listed(displacements: Vec<Displacement>) -> Vec<Cause> {
     let mut causes = Vec::new();
     for next in displacements {
-        let is_reverse = |cause: &Cause| matches!(cause, Cause::Moved(earlier) if earlier.donor.is_none() && earlier.here == next.there && earlier.there == next.here);
+        let is_reverse = |cause: &Cause| matches!(cause, Cause::Moved(earlier) if earlier.origin.is_none() && earlier.here == next.there && earlier.there == next.here);
         match causes.iter().position(is_reverse) {
-            Some(at) if next.donor.is_none() => causes[at] = Cause::Swapped(next.reversed()),
+            Some(at) if next.origin.is_none() => causes[at] = Cause::Swapped(next.reversed()),
             _ => causes.push(Cause::Moved(next)),
         }
     }
     causes
 }
 
-impl<'s> Frame<'s> {
+impl<'s> NamingShape<'s> {
     fn of(values: &'s TensorValues) -> Self {
         Self {
             shape: values.shape(),
@@ -155,7 +166,7 @@ impl<'s> Frame<'s> {
         }
     }
 
-    fn spot(self, patch: &Patch) -> Spot {
-        Spot::of_patch(patch, self.shape, self.split)
+    fn part(self, range: &ElementRange) -> TensorPart {
+        TensorPart::of_range(range, self.shape, self.split)
     }
 }

@@ -1,19 +1,19 @@
-//! The right values in an order that has a name: transposed, or with halves interleaved.
+//! Recognises right values in a well-known wrong order: transposed, or with halves interleaved.
 
 use reshardcheck_core::Region;
 use reshardcheck_support::SystemError;
 
 use super::cause::Cause;
-use super::elements::patterns;
-use super::fingerprints::Fingerprints;
+use super::elements::bit_patterns;
 use super::grid::Direction;
+use super::line_hashes::LineHashes;
 use super::model_terms::may_be_rotary;
 use crate::TensorValues;
 
-/// A longer vector is no bias of an attention layer.
+/// A vector longer than this is not an attention layer's bias, so it is not searched.
 const LONGEST_BIAS: u64 = 1 << 20;
 
-/// Whether the tensor is transposed as a whole, or piece by piece in one of the ways that it is cut.
+/// Returns whether the tensor is transposed as a whole, or region by region in one of its `cuts`.
 pub(super) fn is_transposed_in_any(
     expected: &TensorValues,
     actual: &TensorValues,
@@ -27,7 +27,7 @@ pub(super) fn is_transposed_in_any(
     is_transposed(expected, actual)
 }
 
-/// Whether each matrix was read or written column-major.
+/// Returns whether each matrix of the tensor was read or written in column-major order.
 pub(super) fn is_transposed(
     expected: &TensorValues,
     actual: &TensorValues,
@@ -42,11 +42,11 @@ pub(super) fn is_transposed(
 
 fn is_same_sequence(a: &TensorValues, b: &TensorValues) -> Result<bool, SystemError> {
     // A transposed view is slow to read, and the first few elements nearly always settle it.
-    let opening = 0..a.elements().min(8);
-    Ok(a.to_vec(opening.clone())? == b.to_vec(opening)? && a.has_bytes_of(b, &|_| ())?)
+    let prefix = 0..a.elements().min(8);
+    Ok(a.to_vec(prefix.clone())? == b.to_vec(prefix)? && a.has_bytes_of(b, &|_| ())?)
 }
 
-/// Whether the tensor is cut into `regions`, and each of them that is wrong is transposed.
+/// Returns whether `regions` add up to the tensor, and each of them is either right or transposed.
 fn are_pieces_transposed(
     expected: &TensorValues,
     actual: &TensorValues,
@@ -65,8 +65,9 @@ fn are_pieces_transposed(
     Ok(true)
 }
 
-/// The size of the groups of lines within which the two halves were interleaved, or the reverse.
-/// That is how the two orders of rotary embeddings differ. Some groups may be right, as V's are in a fused QKV.
+/// Returns the size of the groups of lines within which two halves were interleaved, or the
+/// reverse. The two orders of rotary embeddings differ in this way. Some groups may be right, as
+/// those of V are in a fused QKV.
 fn interleaved_group(expected: &[u64], actual: &[u64]) -> Option<u64> {
     let explains = |&size: &usize| {
         let groups = || expected.chunks(size).zip(actual.chunks(size));
@@ -85,12 +86,12 @@ fn interleaves(halves: &[u64], pairs: &[u64]) -> bool {
     (0..pairs.len()).all(|line| pairs[line] == halves[line % 2 * half + line / 2])
 }
 
-/// The rotary order, or another interleaving, of rows, columns or a vector's elements.
-/// `prints` are those of `expected` and of `actual`.
+/// Recognises the rotary order, or another interleaving, of rows, columns or a vector's elements.
+/// `hashes` holds the line hashes of `expected` and of `actual`.
 pub(super) fn interleaving(
     expected: &TensorValues,
     actual: &TensorValues,
-    prints: [&Fingerprints; 2],
+    hashes: [&LineHashes; 2],
 ) -> Result<Option<Cause>, SystemError> {
     let along = |direction: Direction, right: &[u64], got: &[u64]| {
         let group = interleaved_group(right, got)?;
@@ -103,14 +104,14 @@ pub(super) fn interleaving(
     };
     if let &[len @ ..=LONGEST_BIAS] = actual.shape() {
         let width = actual.dtype().width();
-        let right = patterns(&expected.to_vec(0..len)?, width);
+        let right = bit_patterns(&expected.to_vec(0..len)?, width);
         return Ok(along(
             Direction::Rows,
             &right,
-            &patterns(&actual.to_vec(0..len)?, width),
+            &bit_patterns(&actual.to_vec(0..len)?, width),
         ));
     }
-    let [right, got] = prints;
+    let [right, got] = hashes;
     let mut directions = Direction::BOTH.into_iter();
     Ok(directions
         .find_map(|direction| along(direction, right.along(direction), got.along(direction))))

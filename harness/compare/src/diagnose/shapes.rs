@@ -1,17 +1,17 @@
-//! What the bytes of a tensor show when it has the wrong shape.
+//! Explains a tensor that has the wrong shape from its bytes.
 
 use reshardcheck_core::Region;
 use reshardcheck_support::SystemError;
 
 use super::cause::Cause;
-use super::elements::patterns;
+use super::elements::bit_patterns;
 use super::fills::{FillValues, Filler};
 use super::orders::is_transposed;
-use super::spot::Spot;
+use super::tensor_part::TensorPart;
 use crate::TensorValues;
-use crate::read::geometry::steps;
+use crate::read::geometry::split_range;
 
-/// The two have one dtype.
+/// Returns how `actual` relates to `expected`, which has the same dtype and another shape.
 pub(super) fn explain(
     expected: &TensorValues,
     actual: &TensorValues,
@@ -36,11 +36,11 @@ pub(super) fn explain(
     {
         return Ok(Some(Cause::Repeated(copies)));
     }
-    if let Some(surplus) = surplus(expected, actual)? {
-        return Ok(Some(Cause::Surplus(surplus)));
+    if let Some(extra_part) = extra_part(expected, actual)? {
+        return Ok(Some(Cause::ExtraPart(extra_part)));
     }
-    if let Some(lacking) = surplus(actual, expected)? {
-        return Ok(Some(Cause::Lacking(lacking)));
+    if let Some(missing_part) = extra_part(actual, expected)? {
+        return Ok(Some(Cause::MissingPart(missing_part)));
     }
     let is_prefix = actual.elements() < expected.elements() && repeats(actual, expected, 1)?;
     Ok(is_prefix.then_some(Cause::OnlyFirst(actual.elements())))
@@ -49,18 +49,19 @@ pub(super) fn explain(
 fn holds_padding(actual: &TensorValues, fills: FillValues) -> Result<bool, SystemError> {
     let width = actual.dtype().width();
     let mut is_found = false;
-    // One byte is padding by chance too often.
+    // A one-byte element equals a padding value by chance too often.
     if width > 1 && !fills.padding.is_empty() {
         let is_padding = |bits| fills.fill_of(bits) == Some(Filler::SourcePadding);
-        actual.scan(|_, bytes| is_found |= patterns(bytes, width).into_iter().any(is_padding))?;
+        actual
+            .scan(|_, bytes| is_found |= bit_patterns(bytes, width).into_iter().any(is_padding))?;
     }
     Ok(is_found)
 }
 
-/// Whether `long` starts with so many copies of `short`.
+/// Returns whether `long` starts with `copies` copies of `short`.
 fn repeats(short: &TensorValues, long: &TensorValues, copies: u64) -> Result<bool, SystemError> {
     for start in (0..copies).map(|copy| copy * short.elements()) {
-        for block in steps(0..short.elements(), short.block_len()) {
+        for block in split_range(0..short.elements(), short.block_len()) {
             if long.to_vec(start + block.start..start + block.end)? != short.to_vec(block)? {
                 return Ok(false);
             }
@@ -69,8 +70,11 @@ fn repeats(short: &TensorValues, long: &TensorValues, copies: u64) -> Result<boo
     Ok(true)
 }
 
-/// If `large` is `small` with more at the end of one axis: that part.
-fn surplus(small: &TensorValues, large: &TensorValues) -> Result<Option<Spot>, SystemError> {
+/// If `large` is `small` with more elements at the end of one axis, returns the extra part.
+fn extra_part(
+    small: &TensorValues,
+    large: &TensorValues,
+) -> Result<Option<TensorPart>, SystemError> {
     if small.shape().len() != large.shape().len() {
         return Ok(None);
     }
@@ -88,5 +92,5 @@ fn surplus(small: &TensorValues, large: &TensorValues) -> Result<Option<Spot>, S
     let mut rest = Region::whole(large.shape());
     rest.offset[axis] = len;
     rest.extent[axis] -= len;
-    Ok(Some(Spot::of_region(&rest, large.shape())))
+    Ok(Some(TensorPart::of_region(&rest, large.shape())))
 }

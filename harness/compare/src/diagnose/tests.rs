@@ -1,12 +1,13 @@
-//! Weights as training leaves them, bell-shaped and in narrow dtypes, with known mistakes.
+//! Tests the diagnoses by making known mistakes in realistic weights, which are bell-shaped and
+//! have narrow dtypes.
 
 use half::bf16;
 use reshardcheck_core::Dtype;
 
-use super::elements::mix;
-use super::{Clues, Tally, Tracer};
+use super::elements::add_to_hash;
+use super::{CaseClues, CauseFinder, ElementDifferences};
 use crate::Cast;
-use crate::read::testing::InMemory;
+use crate::read::testing::InMemoryCheckpoint;
 
 #[derive(Clone)]
 struct Sample {
@@ -18,7 +19,7 @@ struct Sample {
 
 fn random(name: &'static str, dtype: Dtype, shape: &[u64], seed: u64) -> Sample {
     let element = |position: u64| {
-        let bits = mix(mix(seed, 1), mix(2, position));
+        let bits = add_to_hash(add_to_hash(seed, 1), add_to_hash(2, position));
         let bell = bits
             .to_le_bytes()
             .iter()
@@ -51,13 +52,13 @@ fn weight(name: &'static str, shape: &[u64]) -> Sample {
         name,
         Dtype::Bfloat16,
         shape,
-        name.bytes().map(u64::from).fold(0, mix),
+        name.bytes().map(u64::from).fold(0, add_to_hash),
     )
 }
 
 impl Sample {
-    /// The matrix with each element made from its row and column.
-    fn remade(&self, element: impl Fn(u64, u64) -> u64) -> Self {
+    /// Returns a copy in which `element` computes each element from its row and column.
+    fn with_elements(&self, element: impl Fn(u64, u64) -> u64) -> Self {
         let columns = *self.shape.last().unwrap();
         let flat = 0..self.shape.iter().product();
         let elements = flat.map(|at| element(at / columns, at % columns)).collect();
@@ -86,10 +87,10 @@ impl Sample {
     }
 }
 
-/// The causes of the first of `written`.
+/// Returns the causes that are found for the first tensor in `written`.
 fn causes(right: &[&Sample], written: &[&Sample]) -> Vec<String> {
     let [right, written] = [right, written].map(|samples| {
-        let mut memory = InMemory::new();
+        let mut memory = InMemoryCheckpoint::new();
         for sample in samples {
             memory.add(sample.name, sample.dtype, &sample.shape, &sample.elements);
         }
@@ -97,20 +98,20 @@ fn causes(right: &[&Sample], written: &[&Sample]) -> Vec<String> {
     });
     let right = right.reader();
     let written = written.reader();
-    let mut tracer = Tracer::new(right.all_values(), written.all_values(), false);
+    let mut cause_finder = CauseFinder::new(right.all_values(), written.all_values(), false);
     let actual = written.values(0);
     let expected = right
         .all_values()
         .into_iter()
         .find(|values| values.name() == actual.name());
-    let clues = Clues::default();
+    let clues = CaseClues::default();
     let causes = match expected {
         Some(expected) if expected.shape() == actual.shape() => {
-            let tally = Tally::of(&expected, &actual).unwrap();
-            tracer.explain(&expected, &actual, &tally, &clues)
+            let differences = ElementDifferences::of(&expected, &actual).unwrap();
+            cause_finder.explain(&expected, &actual, &differences, &clues)
         }
-        Some(expected) => tracer.explain_misshapen(&expected, &actual, &clues),
-        None => tracer.explain_unexpected(&actual),
+        Some(expected) => cause_finder.explain_misshapen(&expected, &actual, &clues),
+        None => cause_finder.explain_unexpected(&actual),
     };
     causes.unwrap().iter().map(ToString::to_string).collect()
 }
@@ -119,12 +120,12 @@ fn causes(right: &[&Sample], written: &[&Sample]) -> Vec<String> {
 fn swapped_shards_are_named_whole_in_narrow_dtypes() {
     for dtype in [Dtype::Bfloat16, Dtype::Float8E4m3fn, Dtype::Bool] {
         let right = random("w", dtype, &[768, 96], 1);
-        let rows = right.remade(|row, column| right.at((row + 384) % 768, column));
+        let rows = right.with_elements(|row, column| right.at((row + 384) % 768, column));
         assert_eq!(
             causes(&[&right], &[&rows]),
             ["rows 0..384 hold rows 384..768 and rows 384..768 hold rows 0..384: they are swapped"]
         );
-        let columns = right.remade(|row, column| right.at(row, column % 48));
+        let columns = right.with_elements(|row, column| right.at(row, column % 48));
         assert_eq!(
             causes(&[&right], &[&columns]),
             ["columns 48..96 hold columns 0..48"]
@@ -136,7 +137,7 @@ fn swapped_shards_are_named_whole_in_narrow_dtypes() {
 fn blocks_and_flat_runs_are_traced_past_a_million_elements() {
     let right = weight("w", &[1100, 1000]);
     let is_inside = |row, column| (600..1100).contains(&row) && column < 500;
-    let block = right.remade(|row, column| match is_inside(row, column) {
+    let block = right.with_elements(|row, column| match is_inside(row, column) {
         true => right.at(row - 600, column + 500),
         false => right.at(row, column),
     });
@@ -158,7 +159,7 @@ fn rows_and_blocks_are_traced_to_other_tensors() {
     let split = fused
         .shaped(&[8, 64])
         .called("k")
-        .remade(|row, column| fused.at(row + 16, column));
+        .with_elements(|row, column| fused.at(row + 16, column));
     assert_eq!(
         causes(&[&fused], &[&split]),
         ["rows 0..8 hold rows 16..24 of \"qkv\""]
@@ -166,7 +167,7 @@ fn rows_and_blocks_are_traced_to_other_tensors() {
     let corner = fused
         .shaped(&[8, 16])
         .called("k")
-        .remade(|row, column| fused.at(row + 1, column + 2));
+        .with_elements(|row, column| fused.at(row + 1, column + 2));
     assert_eq!(
         causes(&[&fused], &[&corner]),
         ["rows 0..8 hold elements [1..9, 2..18] of \"qkv\""]
@@ -196,7 +197,7 @@ fn unrelated_values_get_no_cause() {
 #[test]
 fn fills_are_named_with_their_rows() {
     let right = weight("w", &[64, 64]);
-    let wrong = right.remade(|row, column| match row / 16 {
+    let wrong = right.with_elements(|row, column| match row / 16 {
         1 => 0,
         3 => 0xcdcd,
         _ => right.at(row, column),
@@ -212,14 +213,14 @@ fn fills_are_named_with_their_rows() {
 #[test]
 fn stacks_are_described_slice_by_slice() {
     let right = weight("experts.gate_up_proj", &[3, 32, 32]);
-    let halves = right.remade(|row, column| right.at(row ^ 16, column));
+    let halves = right.with_elements(|row, column| right.at(row ^ 16, column));
     let found = causes(&[&right], &[&halves]);
     assert_eq!(found[0], "gate and up are swapped");
     assert!(
         found[1].starts_with("in each of its 3 slices, rows 0..16 hold rows 16..32"),
         "{found:?}"
     );
-    let transposed = right.remade(|row, column| right.at(row / 32 * 32 + column, row % 32));
+    let transposed = right.with_elements(|row, column| right.at(row / 32 * 32 + column, row % 32));
     assert!(causes(&[&right], &[&transposed])[0].starts_with("transposed"));
 }
 
@@ -227,9 +228,9 @@ fn stacks_are_described_slice_by_slice() {
 fn the_rotary_order_is_seen_both_ways_and_in_biases() {
     let halves = weight("q_proj.weight", &[32, 24]);
     let to_half = |line: u64| line / 8 * 8 + line % 2 * 4 + line % 8 / 2;
-    let pairs = halves.remade(|row, column| halves.at(to_half(row), column));
+    let pairs = halves.with_elements(|row, column| halves.at(to_half(row), column));
     let bias = weight("k_proj.bias", &[32]);
-    let bias_pairs = bias.remade(|_, element| bias.at(0, to_half(element)));
+    let bias_pairs = bias.with_elements(|_, element| bias.at(0, to_half(element)));
     for (right, wrong) in [(&halves, &pairs), (&pairs, &halves), (&bias, &bias_pairs)] {
         let found = causes(&[right], &[wrong]);
         assert!(
@@ -248,7 +249,7 @@ fn the_rotary_order_is_seen_both_ways_and_in_biases() {
 fn causes_are_put_in_the_model_s_terms() {
     let q = weight("layers.2.q_proj.weight", &[16, 32]);
     let k = weight("layers.2.k_proj.weight", &[8, 32]);
-    let wrong_k = k.remade(|row, column| q.at(row + 8, column));
+    let wrong_k = k.with_elements(|row, column| q.at(row + 8, column));
     assert_eq!(
         causes(&[&q, &k], &[&wrong_k])[0],
         "k_proj holds rows of q_proj: QKV was not ungrouped"
@@ -302,9 +303,9 @@ fn only_a_tensor_of_the_same_size_has_the_right_bytes() {
 #[test]
 fn packed_values_that_moved_are_not_called_rounded() {
     let bytes = weight("w", &[8, 16]);
-    let mut right = bytes.remade(|row, column| bytes.at(row, column) & 0xff);
+    let mut right = bytes.with_elements(|row, column| bytes.at(row, column) & 0xff);
     right.dtype = Dtype::Float4E2m1fnX2;
-    let wrong = right.remade(|row, column| right.at(row % 4, column));
+    let wrong = right.with_elements(|row, column| right.at(row % 4, column));
     assert_eq!(causes(&[&right], &[&wrong]), ["rows 4..8 hold rows 0..4"]);
 }
 
@@ -323,8 +324,8 @@ fn a_shuffle_is_no_more_than_that() {
 #[test]
 fn values_that_drifted_are_told_from_values_that_moved() {
     let right = weight("w", &[600, 500]);
-    let drifted = right.remade(|row, column| right.at(row, column) ^ 1);
-    let shifted = right.remade(|row, column| right.at(row.max(1) - 1, column));
+    let drifted = right.with_elements(|row, column| right.at(row, column) ^ 1);
+    let shifted = right.with_elements(|row, column| right.at(row.max(1) - 1, column));
     assert_eq!(causes(&[&right], &[&drifted]), [""; 0]);
     assert_eq!(
         causes(&[&right], &[&shifted]),

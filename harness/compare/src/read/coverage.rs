@@ -1,9 +1,9 @@
-//! Whether regions hold each element of a tensor exactly once.
+//! Checks whether regions hold each element of a tensor exactly once.
 //!
-//! Give every index on every axis a random weight, and every element the product of its indices'
-//! weights. A region's total is then a product of one sum for each axis. The regions tile the tensor
-//! if their totals add up to the tensor's, but for a chance of about 2^-56. No element is visited,
-//! and nothing is shared with the engine's check.
+//! Every index on every axis gets a random weight, and an element weighs the product of its
+//! indices' weights. A region's total is then a product of one sum for each axis. If the regions'
+//! totals add up to the tensor's, they tile it, except with a probability of about 2^-56. The check
+//! visits no element and shares no code with the engine's check.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -25,7 +25,7 @@ pub(super) enum CoverageFault {
     },
 }
 
-/// The sum of the weights of all indices before `index`.
+/// Returns the sum of the weights of all indices before `index`.
 fn weight_before(axis: usize, index: u64) -> u128 {
     let mut hasher = DefaultHasher::new();
     (axis, index).hash(&mut hasher);
@@ -49,13 +49,13 @@ fn is_tiled(window: &Region, regions: &[&Region]) -> bool {
     parts.map(|part| weight(&part)).sum::<u128>() % PRIME == weight(window)
 }
 
-/// The first fault in row-major order.
+/// Returns the first gap or overlap in row-major order.
 pub(super) fn find_fault(shape: &[u64], regions: &[&Region]) -> Option<CoverageFault> {
     let mut window = Region::whole(shape);
     if window.is_empty() || regions == [&window] || is_tiled(&window, regions) {
         return None;
     }
-    // One half of a window with a fault has a fault, down to a single element.
+    // If a window has a fault, one of its halves has it, so halving ends at a faulty element.
     let mut inside = regions.to_vec();
     while let Some(axis) = window.extent.iter().position(|&len| len > 1) {
         let len = window.extent[axis];
@@ -77,7 +77,7 @@ pub(super) fn find_fault(shape: &[u64], regions: &[&Region]) -> Option<CoverageF
     })
 }
 
-/// A gap, grown on each axis until it meets a region.
+/// Grows `gap` along each axis until it meets a region.
 fn widened(mut gap: Region, shape: &[u64], regions: &[&Region]) -> Region {
     for axis in (0..shape.len()).rev() {
         gap.extent[axis] = shape[axis] - gap.offset[axis];

@@ -1,4 +1,5 @@
-//! Whether a checkpoint is sound: its checksums, coverage, replicas and ties. Nothing is hashed.
+//! Checks a checkpoint's checksums, coverage, replicas and ties. Tensors are compared directly,
+//! without digests.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -8,11 +9,11 @@ use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 
 use super::coverage::{CoverageFault, find_fault};
-use super::geometry::steps;
+use super::geometry::split_range;
 use super::reader::CheckpointReader;
 
 impl CheckpointReader<'_> {
-    /// Every checksum that fails, and the first fault of each tensor and tie.
+    /// Returns every checksum that fails, and the first fault of each tensor and of each tie.
     pub fn faults(&self) -> Result<Vec<Refusal>, SystemError> {
         let checksums = self.checkpoint.checksums.par_iter();
         let of_files = checksums.map(|checksum| self.checksum_fault(checksum));
@@ -21,7 +22,8 @@ impl CheckpointReader<'_> {
         let found = of_files.chain(of_tensors).filter_map(Result::transpose);
         let mut faults: Vec<Refusal> = found.collect::<Result<_, _>>()?;
         faults.extend(self.repeated_names());
-        // A tensor with a gap differs from its twin for that reason alone.
+        // Ties come last, because a gap alone would make a tensor differ from the one it is tied
+        // to.
         if faults.is_empty() {
             faults = self.tie_faults()?;
         }
@@ -32,7 +34,7 @@ impl CheckpointReader<'_> {
         let end = checksum.start + checksum.len;
         let mut hasher = crc32fast::Hasher::new();
         let mut bytes = Vec::new();
-        for block in steps(checksum.start..end, 1 << 18) {
+        for block in split_range(checksum.start..end, 1 << 18) {
             bytes.resize((block.end - block.start) as usize, 0);
             self.files.read(checksum.file, block.start, &mut bytes)?;
             hasher.update(&bytes);

@@ -1,4 +1,4 @@
-//! A checkpoint's bytes by file and position.
+//! Reads a checkpoint's bytes by file and position.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{open_regular, read_at};
 
-/// A checkpoint can have more files than a process may open.
+/// At most this many files are open at once, since a checkpoint can have more than a process may
+/// open.
 const OPEN_AT_ONCE: usize = 16;
 
 pub(super) struct OpenFiles<'a> {
     paths: &'a [PathBuf],
-    /// The content of the only file, where that is not on disk.
+    /// The content of the checkpoint's only file, if that file is not on disk.
     memory: Option<&'a [u8]>,
     open: Mutex<HashMap<usize, Arc<File>>>,
 }

@@ -1,11 +1,11 @@
-//! Regions and flat positions. The engine has arithmetic of its own, so that neither can hide the
-//! other's mistake.
+//! Converts between regions and flat positions. The engine has its own arithmetic, so that neither
+//! can hide a mistake of the other.
 
 use std::ops::Range;
 
 use reshardcheck_core::{Dims, Region};
 
-/// The strides of a row-major tensor, in elements.
+/// Returns the strides of a row-major tensor, in elements.
 pub fn dense_strides(shape: &[u64]) -> Dims {
     let mut strides = Dims::from_elem(1, shape.len());
     for axis in (1..shape.len()).rev() {
@@ -14,7 +14,7 @@ pub fn dense_strides(shape: &[u64]) -> Dims {
     strides
 }
 
-/// The elements that both have, if there are any.
+/// Returns the elements that `a` and `b` share, if there are any.
 pub(crate) fn intersection(a: &Region, b: &Region) -> Option<Region> {
     let mut shared = a.clone();
     for axis in 0..a.axes() {
@@ -29,24 +29,25 @@ pub(crate) fn intersection(a: &Region, b: &Region) -> Option<Region> {
     Some(shared)
 }
 
-/// The smallest region that holds both.
-pub(crate) fn hull(a: &Region, b: &Region) -> Region {
-    let mut hull = a.clone();
+/// Returns the smallest region that holds both `a` and `b`.
+pub(crate) fn bounding_region(a: &Region, b: &Region) -> Region {
+    let mut bounding_region = a.clone();
     for axis in 0..a.axes() {
-        hull.offset[axis] = a.offset[axis].min(b.offset[axis]);
-        hull.extent[axis] = a.end(axis).max(b.end(axis)) - hull.offset[axis];
+        bounding_region.offset[axis] = a.offset[axis].min(b.offset[axis]);
+        bounding_region.extent[axis] = a.end(axis).max(b.end(axis)) - bounding_region.offset[axis];
     }
-    hull
+    bounding_region
 }
 
-/// How many elements after the start of `outer` that of `inner` is stored.
+/// Returns how many stored elements lie between the start of `outer` and the start of `inner`.
 pub(super) fn distance_within(outer: &Region, inner: &Region, strides: &[u64]) -> u64 {
     (0..outer.axes())
         .map(|axis| (inner.offset[axis] - outer.offset[axis]) * strides[axis])
         .sum()
 }
 
-/// The flat positions from the first element of a region that is not empty to its last.
+/// Returns the flat positions from a region's first element to its last. The region must not be
+/// empty.
 pub(super) fn flat_bounds(region: &Region, strides: &[u64]) -> Range<u64> {
     let mut bounds = 0..1;
     for (axis, stride) in strides.iter().enumerate() {
@@ -56,7 +57,7 @@ pub(super) fn flat_bounds(region: &Region, strides: &[u64]) -> Range<u64> {
     bounds
 }
 
-/// The regions that make up a range of flat positions, in order.
+/// Returns the regions that make up a range of flat positions, in order.
 pub(crate) fn regions_of(shape: &[u64], mut range: Range<u64>) -> impl Iterator<Item = Region> {
     let strides = dense_strides(shape);
     std::iter::from_fn(move || {
@@ -79,8 +80,8 @@ pub(crate) fn regions_of(shape: &[u64], mut range: Range<u64>) -> impl Iterator<
     })
 }
 
-/// `range` in steps of `len`, of which the last may be shorter.
-pub(crate) fn steps(range: Range<u64>, len: u64) -> impl Iterator<Item = Range<u64>> {
+/// Splits `range` into ranges of `len`. The last one may be shorter.
+pub(crate) fn split_range(range: Range<u64>, len: u64) -> impl Iterator<Item = Range<u64>> {
     let end = range.end;
     range
         .step_by(len as usize)

@@ -1,11 +1,11 @@
 //! Reads a checkpoint's tensors in bounded memory, and checks it, without the engine.
 
+mod chunk_source;
 mod coverage;
 mod faults;
 mod files;
 pub(crate) mod geometry;
 mod reader;
-mod stored;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -14,4 +14,4 @@ mod values;
 
 pub use geometry::dense_strides;
 pub use reader::CheckpointReader;
-pub use values::{OnBytes, TensorValues};
+pub use values::{ProgressCallback, TensorValues};

@@ -1,24 +1,26 @@
-//! Gives a checkpoint's tensors as values.
+//! Gives access to the values of a checkpoint's tensors.
 
 use std::collections::HashMap;
 
 use reshardcheck_core::{Checkpoint, Chunk};
 use reshardcheck_support::SystemError;
 
+use super::chunk_source::ChunkSource;
 use super::coverage::find_fault;
 use super::files::OpenFiles;
-use super::stored::ChunkSource;
 use super::values::TensorValues;
 
+/// Reads and checks the tensors of one checkpoint.
 pub struct CheckpointReader<'a> {
     pub(super) checkpoint: &'a Checkpoint,
     pub(super) files: OpenFiles<'a>,
     chunks_by_tensor: Vec<Vec<usize>>,
 }
 
-/// The chunks of one tensor, by their indices in the checkpoint.
-pub(super) struct ChunkRoles {
-    /// Those that are read.
+/// The chunks of one tensor, divided into originals and replicas. Each number is an index into the
+/// checkpoint's chunks.
+pub(super) struct OriginalsAndReplicas {
+    /// The chunks that the tensor's values are read from.
     pub(super) originals: Vec<usize>,
     pub(super) replicas: Vec<ReplicaOf>,
 }
@@ -33,7 +35,8 @@ impl<'a> CheckpointReader<'a> {
         Self::with_content(checkpoint, None)
     }
 
-    /// `memory` is the content of the checkpoint's only file, if that is not on disk.
+    /// Makes a reader. `memory` is the content of the checkpoint's only file, if that file is not
+    /// on disk.
     pub fn with_content(checkpoint: &'a Checkpoint, memory: Option<&'a [u8]>) -> Self {
         Self {
             checkpoint,
@@ -46,12 +49,13 @@ impl<'a> CheckpointReader<'a> {
         self.checkpoint
     }
 
-    /// The indices of a tensor's chunks.
+    /// Returns the indices of a tensor's chunks.
     pub fn chunks_of(&self, tensor: usize) -> &[usize] {
         &self.chunks_by_tensor[tensor]
     }
 
-    /// One tensor, from the first of each set of replicas. See [`Self::faults`] before trusting it.
+    /// Returns one tensor, read from the first of each set of replicas. The values can be trusted
+    /// only if [`Self::faults`] finds nothing.
     pub fn values(&self, tensor: usize) -> TensorValues<'_> {
         self.values_from(tensor, &self.roles(tensor).originals)
     }
@@ -61,7 +65,7 @@ impl<'a> CheckpointReader<'a> {
         tensors.map(|tensor| self.values(tensor)).collect()
     }
 
-    /// A tensor as only these of its chunks hold it.
+    /// Returns a tensor that is read only from the given `chunks`.
     pub fn values_from(&self, tensor: usize, chunks: &[usize]) -> TensorValues<'_> {
         let tensor = &self.checkpoint.tensors[tensor];
         let regions = chunks
@@ -70,14 +74,14 @@ impl<'a> CheckpointReader<'a> {
         TensorValues::new(&tensor.name, tensor.dtype, &tensor.shape, regions.collect())
     }
 
-    /// One chunk, as a tensor of its own.
+    /// Returns one chunk as a tensor of its own.
     pub fn chunk_values(&self, index: usize) -> TensorValues<'_> {
         let chunk = self.chunk(index);
         self.values_from(chunk.tensor, &[index])
             .cropped(&chunk.region)
     }
 
-    /// Whether the tensor's chunks hold each element once, but for replicas that agree.
+    /// Returns whether the tensor's chunks hold each element once, apart from replicas that agree.
     pub fn is_whole(&self, tensor: usize) -> Result<bool, SystemError> {
         let roles = self.roles(tensor);
         let regions: Vec<_> = roles
@@ -93,9 +97,9 @@ impl<'a> CheckpointReader<'a> {
         &self.checkpoint.chunks[index]
     }
 
-    pub(super) fn roles(&self, tensor: usize) -> ChunkRoles {
+    pub(super) fn roles(&self, tensor: usize) -> OriginalsAndReplicas {
         let mut firsts = HashMap::new();
-        let mut roles = ChunkRoles {
+        let mut roles = OriginalsAndReplicas {
             originals: Vec::new(),
             replicas: Vec::new(),
         };
@@ -119,7 +123,7 @@ impl<'a> CheckpointReader<'a> {
 
     pub(super) fn unequal_replica<'r>(
         &self,
-        roles: &'r ChunkRoles,
+        roles: &'r OriginalsAndReplicas,
     ) -> Result<Option<&'r ReplicaOf>, SystemError> {
         for pair in &roles.replicas {
             let is_same_place = self.chunk(pair.original) == self.chunk(pair.replica);

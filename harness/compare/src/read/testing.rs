@@ -1,15 +1,15 @@
-//! Checkpoints in memory, for tests.
+//! Builds checkpoints in memory for tests.
 
-use reshardcheck_core::{Checkpoint, Chunk, Dims, Dtype, Lazy, LogicalTensor, Region};
+use reshardcheck_core::{Checkpoint, Chunk, Dims, Dtype, LogicalTensor, PendingOperations, Region};
 
 use super::{CheckpointReader, dense_strides};
 
-pub(crate) struct InMemory {
+pub(crate) struct InMemoryCheckpoint {
     pub(crate) checkpoint: Checkpoint,
     pub(crate) bytes: Vec<u8>,
 }
 
-impl InMemory {
+impl InMemoryCheckpoint {
     pub(crate) fn new() -> Self {
         let files = vec!["memory".into()];
         Self {
@@ -21,7 +21,7 @@ impl InMemory {
         }
     }
 
-    /// Adds a tensor in one chunk.
+    /// Adds a tensor that is stored as one chunk.
     pub(crate) fn add(&mut self, name: &str, dtype: Dtype, shape: &[u64], elements: &[u64]) {
         self.declare(name, dtype, shape);
         self.add_chunk(Region::whole(shape), dense_strides(shape), elements);
@@ -43,7 +43,7 @@ impl InMemory {
             region,
             start: self.bytes.len() as u64,
             strides,
-            lazy: Lazy::default(),
+            lazy: PendingOperations::default(),
             replica_group: Some(0),
         });
         for element in stored {

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use reshardcheck_core::{Checksum, Detail, Dims, Dtype, Region, unravel};
 
 use super::TensorValues;
-use super::testing::InMemory;
+use super::testing::InMemoryCheckpoint;
 use crate::Cast;
 
 fn elements(values: &TensorValues) -> Vec<u64> {
@@ -16,7 +16,7 @@ fn elements(values: &TensorValues) -> Vec<u64> {
 
 /// Stores a region of the tensor whose elements are their own flat positions.
 fn store(
-    memory: &mut InMemory,
+    memory: &mut InMemoryCheckpoint,
     shape: &[u64],
     region: Region,
     is_column_major: bool,
@@ -69,7 +69,7 @@ proptest! {
             rest.extent[axis] -= len;
             regions.push(rest);
         }
-        let mut memory = InMemory::new();
+        let mut memory = InMemoryCheckpoint::new();
         memory.declare("w", Dtype::Int32, &shape);
         for region in regions {
             store(&mut memory, &shape, region, is_column_major, spacing);
@@ -86,7 +86,7 @@ proptest! {
 
 #[test]
 fn views_crop_transpose_and_round() {
-    let mut memory = InMemory::new();
+    let mut memory = InMemoryCheckpoint::new();
     memory.add("w", Dtype::Uint8, &[2, 3], &[0, 1, 2, 3, 4, 5]);
     memory.add("f", Dtype::Float32, &[2], &[0x3f80_8000, 0x3f81_8000]);
     memory.checkpoint.chunks[1].lazy.negate = true;
@@ -104,7 +104,7 @@ fn views_crop_transpose_and_round() {
 #[test]
 fn a_difference_in_the_last_block_is_seen() {
     let mut long = vec![7; 1_200_001];
-    let mut memory = InMemory::new();
+    let mut memory = InMemoryCheckpoint::new();
     memory.add("a", Dtype::Int64, &[1_200_001], &long);
     long[1_200_000] = 8;
     memory.add("b", Dtype::Int64, &[1_200_001], &long);
@@ -115,8 +115,8 @@ fn a_difference_in_the_last_block_is_seen() {
 
 #[test]
 fn each_kind_of_fault_is_found() {
-    let details_after = |damage: fn(&mut InMemory)| -> Vec<Detail> {
-        let mut memory = InMemory::new();
+    let details_after = |damage: fn(&mut InMemoryCheckpoint)| -> Vec<Detail> {
+        let mut memory = InMemoryCheckpoint::new();
         memory.add("a", Dtype::Uint8, &[2], &[1, 2]);
         memory.add("b", Dtype::Uint8, &[2], &[1, 2]);
         memory.add_chunk(Region::whole(&[2]), Dims::from_elem(1, 1), &[1, 2]);

@@ -1,4 +1,4 @@
-//! The elements of one tensor in row-major order, however they are stored.
+//! Reads the elements of one tensor in row-major order, however they are stored.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,19 +7,19 @@ use rayon::prelude::*;
 use reshardcheck_core::{Digest, Dtype, Hasher, Region, element_count};
 use reshardcheck_support::SystemError;
 
-use super::geometry::{dense_strides, flat_bounds, regions_of, steps};
-use super::stored::ChunkSource;
+use super::chunk_source::ChunkSource;
+use super::geometry::{dense_strides, flat_bounds, regions_of, split_range};
 use crate::Cast;
 
-/// Two blocks of this size stay in a core's cache.
+/// Tensors are read in blocks of this size, two of which fit in a core's cache.
 const BLOCK_BYTES: u64 = 1 << 18;
-/// Transposed or narrow chunks give only a little to each block, so their blocks are larger.
+/// Transposed or narrow chunks add only a little to each block, so they are read in larger blocks.
 const LARGE_BLOCK_BYTES: u64 = 1 << 22;
 /// One thread compares this many blocks at a time.
 const BLOCKS_PER_TASK: u64 = 32;
 
-/// Is told how many more bytes are done.
-pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
+/// A progress callback, which is given the number of bytes done since its last call.
+pub type ProgressCallback<'a> = &'a (dyn Fn(u64) + Sync);
 
 /// A tensor that is read on demand. Making, cropping, rounding or cloning one reads nothing.
 #[derive(Clone)]
@@ -27,14 +27,14 @@ pub struct TensorValues<'a> {
     name: Arc<str>,
     dtype: Dtype,
     shape: Vec<u64>,
-    /// A later layer hides an earlier one.
+    /// The tensor's chunks in layers. Where layers overlap, the later one is read.
     layers: Vec<Arc<RegionIndex<'a>>>,
 }
 
-/// Regions by their first flat position.
+/// A set of chunks, sorted by their first flat position.
 struct RegionIndex<'a> {
     regions: Vec<ChunkSource<'a>>,
-    /// Each region's first position, and the end of all regions up to it.
+    /// For each chunk, its first flat position and the furthest end of any chunk up to it.
     bounds: Vec<Range<u64>>,
     is_scattered: bool,
 }
@@ -67,7 +67,7 @@ impl<'a> RegionIndex<'a> {
         }
     }
 
-    /// All that have elements in the range, and perhaps more.
+    /// Returns every chunk that has elements in `range`, and perhaps some that have none.
     fn near(&self, range: &Range<u64>) -> &[ChunkSource<'a>] {
         let first = self
             .bounds
@@ -121,28 +121,28 @@ impl<'a> TensorValues<'a> {
         }
     }
 
-    /// One region, as a tensor of its own.
+    /// Returns one region as a tensor of its own.
     pub fn cropped(&self, window: &Region) -> Self {
         let range = match window.is_empty() {
             true => 0..0,
             false => flat_bounds(window, &dense_strides(&self.shape)),
         };
-        self.remade(self.dtype, &window.extent, &range, |stored| {
+        self.with_changed_chunks(self.dtype, &window.extent, &range, |stored| {
             stored.cropped(window)
         })
     }
 
-    /// With floats rounded to nearest even, and every NaN the same.
+    /// Returns this tensor with floats rounded to nearest even, and with every NaN made the same.
     pub fn rounded(&self, cast: Cast) -> Self {
-        self.remade(cast.dtype(), &self.shape, &(0..u64::MAX), |stored| {
+        self.with_changed_chunks(cast.dtype(), &self.shape, &(0..u64::MAX), |stored| {
             let mut stored = stored.clone();
             stored.casts.push(cast);
             Some(stored)
         })
     }
 
-    /// Each result that a right cast may give. PyTorch takes float64 through float32 and so rounds
-    /// twice, and NumPy does not.
+    /// Returns each result that a correct cast may give. PyTorch takes float64 through float32 and
+    /// so rounds twice, and NumPy does not.
     pub fn roundings(&self, cast: Cast) -> Vec<Self> {
         let goes_through = self.dtype == Dtype::Float64 && cast.dtype().width() < 4;
         let single = Cast::to(Dtype::Float32).filter(|_| goes_through);
@@ -150,12 +150,12 @@ impl<'a> TensorValues<'a> {
         std::iter::once(self.rounded(cast)).chain(twice).collect()
     }
 
-    /// With its last two axes exchanged. It must have two.
+    /// Returns this tensor with its last two axes exchanged. It must have at least two.
     pub(crate) fn transposed(&self) -> Self {
         let last = self.shape.len() - 1;
         let mut shape = self.shape.clone();
         shape.swap(last - 1, last);
-        self.remade(self.dtype, &shape, &(0..u64::MAX), |stored| {
+        self.with_changed_chunks(self.dtype, &shape, &(0..u64::MAX), |stored| {
             let mut stored = stored.clone();
             stored.region.offset.swap(last - 1, last);
             stored.region.extent.swap(last - 1, last);
@@ -164,14 +164,15 @@ impl<'a> TensorValues<'a> {
         })
     }
 
-    /// With the elements that `top` has in place of its own. The two must be alike in dtype and shape.
+    /// Returns this tensor with the elements that `top` holds in place of its own. The two must
+    /// have the same dtype and shape.
     pub fn overlaid(&self, top: &Self) -> Self {
         let mut both = self.clone();
         both.layers.extend(top.layers.iter().cloned());
         both
     }
 
-    fn remade(
+    fn with_changed_chunks(
         &self,
         dtype: Dtype,
         shape: &[u64],
@@ -190,7 +191,8 @@ impl<'a> TensorValues<'a> {
         }
     }
 
-    /// Makes `out` the elements at a range of flat positions. What no chunk holds is arbitrary.
+    /// Replaces the content of `out` with the elements at a range of flat positions. An element
+    /// that no chunk holds gets an arbitrary value.
     pub fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<(), SystemError> {
         let width = self.dtype.width();
         out.resize((range.end - range.start) as usize * width, 0);
@@ -213,7 +215,8 @@ impl<'a> TensorValues<'a> {
         Ok(bytes)
     }
 
-    /// How many elements are best read at once: whole rows, unless one is too long.
+    /// Returns how many elements are best read at once. That is a number of whole rows, unless a
+    /// row is too long.
     pub(crate) fn block_len(&self) -> u64 {
         let is_scattered = self.layers.iter().any(|layer| layer.is_scattered);
         let bytes = if is_scattered {
@@ -228,24 +231,25 @@ impl<'a> TensorValues<'a> {
         }
     }
 
-    /// Hands over every element, block by block, with the flat position of the block's first.
+    /// Calls `take` with each block of elements and the flat position at which the block starts.
     pub fn scan(&self, mut take: impl FnMut(u64, &[u8])) -> Result<(), SystemError> {
         let mut bytes = Vec::new();
-        for block in steps(0..self.elements(), self.block_len()) {
+        for block in split_range(0..self.elements(), self.block_len()) {
             self.read(block.clone(), &mut bytes)?;
             take(block.start, &bytes);
         }
         Ok(())
     }
 
-    /// Of its row-major bytes.
+    /// Returns the digest of the tensor's bytes in row-major order.
     pub fn digest(&self) -> Result<Digest, SystemError> {
         let mut hasher = Hasher::default();
         self.scan(|_, bytes| hasher.update(bytes))?;
         Ok(hasher.finish())
     }
 
-    /// As [`Self::scan`], beside a tensor with as many elements.
+    /// Works like [`Self::scan`], and also passes the same block of `other`, which has as many
+    /// elements.
     pub fn scan_with(
         &self,
         other: &Self,
@@ -253,7 +257,7 @@ impl<'a> TensorValues<'a> {
     ) -> Result<(), SystemError> {
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
-        for block in steps(0..self.elements(), self.block_len().max(other.block_len())) {
+        for block in split_range(0..self.elements(), self.block_len().max(other.block_len())) {
             self.read(block.clone(), &mut ours)?;
             other.read(block.clone(), &mut theirs)?;
             take(block.start, &ours, &theirs);
@@ -261,13 +265,18 @@ impl<'a> TensorValues<'a> {
         Ok(())
     }
 
-    /// Whether the two have one dtype and the same bytes in row-major order, whatever their shapes.
-    pub fn has_bytes_of(&self, other: &Self, progress: OnBytes) -> Result<bool, SystemError> {
+    /// Returns whether the two tensors have one dtype and the same bytes in row-major order,
+    /// whatever their shapes.
+    pub fn has_bytes_of(
+        &self,
+        other: &Self,
+        progress: ProgressCallback,
+    ) -> Result<bool, SystemError> {
         if self.dtype != other.dtype || self.elements() != other.elements() {
             return Ok(false);
         }
         let block = self.block_len().max(other.block_len());
-        let tasks: Vec<_> = steps(0..self.elements(), block * BLOCKS_PER_TASK).collect();
+        let tasks: Vec<_> = split_range(0..self.elements(), block * BLOCKS_PER_TASK).collect();
         let outcomes = tasks
             .into_par_iter()
             .map(|task| self.agrees_in(other, task, block, progress));
@@ -280,11 +289,11 @@ impl<'a> TensorValues<'a> {
         other: &Self,
         range: Range<u64>,
         block: u64,
-        progress: OnBytes,
+        progress: ProgressCallback,
     ) -> Result<bool, SystemError> {
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
-        for block in steps(range, block) {
+        for block in split_range(range, block) {
             self.read(block.clone(), &mut ours)?;
             other.read(block, &mut theirs)?;
             if ours != theirs {
@@ -295,7 +304,7 @@ impl<'a> TensorValues<'a> {
         Ok(true)
     }
 
-    /// Whether the two have one dtype, one shape and the same bytes.
+    /// Returns whether the two tensors have the same dtype, shape and bytes.
     pub fn equals(&self, other: &Self) -> Result<bool, SystemError> {
         Ok(self.shape == other.shape && self.has_bytes_of(other, &|_| ())?)
     }

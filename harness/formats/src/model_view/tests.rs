@@ -1,6 +1,8 @@
 //! The forms that no case is staged in, on checkpoints that are only records.
 
-use reshardcheck_core::{Chunk, Dtype, Lazy, LogicalTensor, Region, row_major_strides};
+use reshardcheck_core::{
+    Chunk, Dtype, LogicalTensor, PendingOperations, Region, row_major_strides,
+};
 use reshardcheck_models::{Arrangement, Convention, ModelConfig};
 use serde_json::json;
 
@@ -33,7 +35,7 @@ fn opened(tensors: &[(&str, &[u64])]) -> Opened {
             region: Region::whole(shape),
             start: tensor as u64 * SPACING,
             strides: row_major_strides(shape).into(),
-            lazy: Lazy::default(),
+            lazy: PendingOperations::default(),
             replica_group: None,
         });
     }

@@ -1,6 +1,8 @@
 //! Recognising the calls that PyTorch pickles a tensor as.
 
-use reshardcheck_core::{Detail, Dims, Dtype, Lazy, Limits, Refusal, View, element_count};
+use reshardcheck_core::{
+    Detail, Dims, Dtype, Limits, PendingOperations, Refusal, View, element_count,
+};
 use reshardcheck_support::text::{one_line, shortened};
 
 use super::archive::Archive;
@@ -221,8 +223,8 @@ fn dense(
     })
 }
 
-fn lazy_flags(metadata: Option<Pickled>) -> Result<Lazy, Refusal> {
-    let mut lazy = Lazy::default();
+fn lazy_flags(metadata: Option<Pickled>) -> Result<PendingOperations, Refusal> {
+    let mut lazy = PendingOperations::default();
     let Some(metadata) = metadata.filter(|value| !value.is_none()) else {
         return Ok(lazy);
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use reshardcheck_case::by_payload;
 use reshardcheck_compare::TensorValues;
-use reshardcheck_compare::diagnose::Clues;
+use reshardcheck_compare::diagnose::CaseClues;
 use reshardcheck_core::{Dtype, Piece, Region};
 use reshardcheck_support::SystemError;
 
@@ -20,7 +20,7 @@ pub(super) fn gather(
     case: &TestCase,
     expected: &TensorValues,
     target: &[Piece],
-) -> Result<Clues, SystemError> {
+) -> Result<CaseClues, SystemError> {
     let source = case
         .record()
         .fragments
@@ -40,7 +40,7 @@ pub(super) fn gather(
             }
         })?;
     }
-    Ok(Clues { padding, cuts })
+    Ok(CaseClues { padding, cuts })
 }
 
 /// The distinct regions of one tensor that are not empty, in order.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use reshardcheck_compare::diagnose::{Cause, Tally};
+use reshardcheck_compare::diagnose::{Cause, ElementDifferences};
 use reshardcheck_core::{Dtype, Refusal, Region};
 use reshardcheck_models::Convention;
 use reshardcheck_report::Picture;
@@ -100,7 +100,7 @@ pub(super) struct WrongValues {
     /// `None` for all of the tensor.
     pub(super) region: Option<Region>,
     pub(super) place: Whereabouts,
-    pub(super) tally: Tally,
+    pub(super) tally: ElementDifferences,
     pub(super) wrong_regions: usize,
     pub(super) wrong_tensors: usize,
     pub(super) causes: Vec<Cause>,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use reshardcheck_case::Oracle;
-use reshardcheck_compare::diagnose::Tracer;
+use reshardcheck_compare::diagnose::CauseFinder;
 use reshardcheck_compare::{CheckpointReader, Conversion, TensorValues};
 use reshardcheck_core::{Detail, Digest, Dtype, Error};
 use reshardcheck_support::SystemError;
@@ -119,9 +119,9 @@ impl OracleReader<'_> {
         }
     }
 
-    pub(super) fn tracer<'t>(&'t self, written: Vec<TensorValues<'t>>) -> Tracer<'t> {
+    pub(super) fn tracer<'t>(&'t self, written: Vec<TensorValues<'t>>) -> CauseFinder<'t> {
         let right = (0..self.oracles.positions.len()).map(|oracle| self.values(oracle));
-        Tracer::new(
+        CauseFinder::new(
             right.collect(),
             written,
             self.oracles.conversion.cast.is_some(),

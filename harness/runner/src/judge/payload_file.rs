@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use reshardcheck_compare::{CheckpointReader, dense_strides};
 use reshardcheck_core::tensor_file::Header;
-use reshardcheck_core::{Checkpoint, Chunk, Error, Lazy, LogicalTensor, Region};
+use reshardcheck_core::{Checkpoint, Chunk, Error, LogicalTensor, PendingOperations, Region};
 
 use crate::TestCase;
 use crate::case::FileContent;
@@ -49,7 +49,7 @@ impl<'a> PayloadFile<'a> {
                 region: Region::whole(&entry.shape),
                 start: entry.start,
                 strides: dense_strides(&entry.shape),
-                lazy: Lazy::default(),
+                lazy: PendingOperations::default(),
                 replica_group: None,
             });
             checkpoint

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use reshardcheck_compare::{CheckpointReader, TensorValues};
 use reshardcheck_core::tensor_file::Entry;
-use reshardcheck_core::{Checkpoint, Chunk, Dtype, Error, Lazy, LogicalTensor, Piece};
+use reshardcheck_core::{Checkpoint, Chunk, Dtype, Error, LogicalTensor, PendingOperations, Piece};
 
 use super::dirty_padding;
 use super::finding::{Finding, Signature, Whereabouts};
@@ -200,7 +200,7 @@ impl<'a> Located<'a> {
             region: piece.region(),
             start: start.saturating_add(first.saturating_mul(dtype.width() as u64)),
             strides: strides.into(),
-            lazy: Lazy::default(),
+            lazy: PendingOperations::default(),
             replica_group: Some(0),
         });
         Ok(())

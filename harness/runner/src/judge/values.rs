@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use reshardcheck_compare::diagnose::{Cause, Tally};
+use reshardcheck_compare::diagnose::{Cause, ElementDifferences};
 use reshardcheck_compare::{CheckpointReader, TensorValues};
 use reshardcheck_core::{Piece, Region};
 use reshardcheck_report::Canvas;
@@ -136,7 +136,7 @@ impl<'a> ValueCheck<'a> {
         })?;
 
         let clues = clues::gather(case, &expected, target)?;
-        let tally = Tally::with_padding(&expected, &actual, &clues.padding)?;
+        let tally = ElementDifferences::with_padding(&expected, &actual, &clues.padding)?;
         let written = all
             .iter()
             .map(|&(pairing, chunks)| self.as_written(pairing, chunks));
@@ -148,7 +148,8 @@ impl<'a> ValueCheck<'a> {
             tensor: expected.name().to_owned(),
             region: Some(region.clone()).filter(|region| *region.extent != *expected.shape()),
             place: place_of(chunks[0]),
-            tally: Tally::of(&expected.cropped(region), &first)?.shifted(&region.offset),
+            tally: ElementDifferences::of(&expected.cropped(region), &first)?
+                .shifted(&region.offset),
             wrong_regions: all.iter().map(|(_, chunks)| chunks.len()).sum(),
             wrong_tensors: all.len(),
             causes,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use reshardcheck_compare::diagnose::{Cause, Clues, Tally, Tracer};
+use reshardcheck_compare::diagnose::{CaseClues, Cause, CauseFinder, ElementDifferences};
 use reshardcheck_compare::{CheckpointReader, TensorPair, TensorValues};
 use reshardcheck_support::SystemError;
 
@@ -106,7 +106,7 @@ fn difference(
             false => DifferenceKind::OnlyDtype,
         },
         Some(pair) if is_allowed => {
-            DifferenceKind::Elements(Box::new(Tally::of(&pair.a, &pair.b)?))
+            DifferenceKind::Elements(Box::new(ElementDifferences::of(&pair.a, &pair.b)?))
         }
         _ => DifferenceKind::DtypeOrShape,
     };
@@ -144,16 +144,16 @@ fn explain<'a>(
         "tracing values",
         names.map(|name| b[name.as_str()].bytes()).sum(),
     );
-    let mut tracer = Tracer::new(all(a), all(b), allows_cast);
+    let mut tracer = CauseFinder::new(all(a), all(b), allows_cast);
     for difference in &mut report.different {
         let name = difference.name.as_str();
         let pair = TensorPair::in_one_dtype(a[name], b[name])
             .filter(|_| allows_cast || a[name].dtype() == b[name].dtype());
         difference.causes = match (pair, &difference.kind) {
             (Some(pair), DifferenceKind::Elements(tally)) => {
-                tracer.explain(&pair.a, &pair.b, tally, &Clues::default())?
+                tracer.explain(&pair.a, &pair.b, tally, &CaseClues::default())?
             }
-            (Some(pair), _) => tracer.explain_misshapen(&pair.a, &pair.b, &Clues::default())?,
+            (Some(pair), _) => tracer.explain_misshapen(&pair.a, &pair.b, &CaseClues::default())?,
             (None, _) => Vec::new(),
         };
         meter.advance(b[name].bytes());
@@ -167,7 +167,7 @@ fn explain<'a>(
             });
         }
     };
-    let mut in_b = Tracer::new(all(b), Vec::new(), allows_cast);
+    let mut in_b = CauseFinder::new(all(b), Vec::new(), allows_cast);
     for name in &report.only_in_a {
         let twin = in_b.twin_of(a[name.as_str()])?;
         note(

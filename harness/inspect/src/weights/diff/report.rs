@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use reshardcheck_compare::Rename;
-use reshardcheck_compare::diagnose::{Cause, Tally};
+use reshardcheck_compare::diagnose::{Cause, ElementDifferences};
 use reshardcheck_core::{Digest, Dtype};
 use reshardcheck_support::text::{counted, quoted};
 use serde::ser::SerializeMap;
@@ -58,7 +58,7 @@ pub(super) enum DifferenceKind {
     /// The wider rounds to the narrower.
     OnlyDtype,
     Digests,
-    Elements(Box<Tally>),
+    Elements(Box<ElementDifferences>),
 }
 
 #[derive(Serialize)]

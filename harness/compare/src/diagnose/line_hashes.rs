@@ -1,53 +1,56 @@
-//! A hash of every row and every column, and an index of them.
+//! Hashes every row and every column of a tensor, and indexes those hashes. A "line" is a row or a
+//! column.
 
 use reshardcheck_support::SystemError;
 
-use super::elements::{common_len, hash_bytes, mix, patterns};
+use super::elements::{add_to_hash, bit_patterns, common_len, hash_bytes};
 use super::grid::{Direction, Grid};
 use crate::TensorValues;
-use crate::read::geometry::steps;
+use crate::read::geometry::split_range;
 
-/// Of equal lines, this many are tried as the start of a run.
-const STARTS: usize = 16;
+/// At most this many equal lines are tried as the start of a matching run.
+const MOST_RUN_STARTS: usize = 16;
 
+/// The hash of each row and of each column of one tensor.
 #[derive(Clone, Default)]
-pub(super) struct Fingerprints {
+pub(super) struct LineHashes {
     rows: Vec<u64>,
     columns: Vec<u64>,
 }
 
-impl Fingerprints {
-    /// Those of a tensor without a grid are empty.
+impl LineHashes {
+    /// Hashes the rows and columns of `values`. The result is empty for a tensor that has no
+    /// [`Grid`].
     pub(super) fn of(values: &TensorValues) -> Result<Self, SystemError> {
         let Some(grid) = Grid::of(values) else {
             return Ok(Self::default());
         };
         let width = values.dtype().width();
-        let mut prints = Self {
+        let mut hashes = Self {
             rows: Vec::with_capacity(grid.rows as usize),
             columns: vec![0; grid.columns as usize],
         };
         let block = (values.block_len() / grid.columns).max(1) * grid.columns;
         let mut bytes = Vec::new();
-        for range in steps(0..values.elements(), block) {
+        for range in split_range(0..values.elements(), block) {
             values.read(range, &mut bytes)?;
             for row in bytes.chunks_exact(grid.columns as usize * width) {
-                prints.rows.push(hash_bytes(row));
-                for (hash, element) in prints.columns.iter_mut().zip(patterns(row, width)) {
-                    *hash = mix(*hash, element);
+                hashes.rows.push(hash_bytes(row));
+                for (hash, element) in hashes.columns.iter_mut().zip(bit_patterns(row, width)) {
+                    *hash = add_to_hash(*hash, element);
                 }
             }
         }
-        Ok(prints)
+        Ok(hashes)
     }
 
-    /// That of a line in which every element is the same.
+    /// Returns the hash of a row or column in which every element is `element`.
     pub(super) fn of_constant(grid: Grid, direction: Direction, element: &[u8]) -> u64 {
         match direction {
             Direction::Rows => hash_bytes(&element.repeat(grid.columns as usize)),
             Direction::Columns => {
-                let bits = patterns(element, element.len())[0];
-                (0..grid.rows).fold(0, |hash, _| mix(hash, bits))
+                let bits = bit_patterns(element, element.len())[0];
+                (0..grid.rows).fold(0, |hash, _| add_to_hash(hash, bits))
             }
         }
     }
@@ -60,10 +63,10 @@ impl Fingerprints {
     }
 }
 
-/// The rows and columns of some tensors, by their fingerprints.
+/// An index that finds the rows and columns of several tensors by their hashes.
 pub(super) struct LineIndex {
-    tensors: Vec<Fingerprints>,
-    /// Sorted, for each direction.
+    tensors: Vec<LineHashes>,
+    /// The rows and the columns, each sorted by hash.
     lines: [Vec<Line>; 2],
 }
 
@@ -74,13 +77,13 @@ struct Line {
     number: u32,
 }
 
-/// An index, and the tensors that it numbers.
-pub(super) struct Indexed<'s, 'a> {
+/// A [`LineIndex`] together with the tensors that its numbers refer to.
+pub(super) struct IndexedTensors<'s, 'a> {
     pub(super) index: &'s LineIndex,
     pub(super) tensors: &'s [TensorValues<'a>],
 }
 
-/// Consecutive lines of one of an index's tensors.
+/// A run of consecutive rows or columns in one tensor of an index.
 pub(super) struct LineMatch {
     pub(super) tensor: usize,
     pub(super) first: u64,
@@ -88,7 +91,7 @@ pub(super) struct LineMatch {
 }
 
 impl LineIndex {
-    pub(super) fn new(tensors: Vec<Fingerprints>) -> Self {
+    pub(super) fn new(tensors: Vec<LineHashes>) -> Self {
         let lines = Direction::BOTH.map(|direction| sorted_lines(&tensors, direction));
         Self { tensors, lines }
     }
@@ -97,13 +100,14 @@ impl LineIndex {
         self.lines[direction as usize].len() as u64
     }
 
-    /// The longest run of lines that `hashes` starts with. Of equal ones, the first.
+    /// Returns the longest run of lines that matches a prefix of `hashes`. The first run wins a
+    /// tie.
     pub(super) fn longest_match(&self, direction: Direction, hashes: &[u64]) -> Option<LineMatch> {
         let lines = &self.lines[direction as usize];
         let from = lines.partition_point(|line| line.hash < hashes[0]);
         let starts = lines[from..]
             .iter()
-            .take(STARTS)
+            .take(MOST_RUN_STARTS)
             .take_while(|line| line.hash == hashes[0]);
         let matches = starts.map(|line| {
             let theirs = self.tensors[line.tensor as usize].along(direction);
@@ -117,10 +121,10 @@ impl LineIndex {
     }
 }
 
-fn sorted_lines(tensors: &[Fingerprints], direction: Direction) -> Vec<Line> {
+fn sorted_lines(tensors: &[LineHashes], direction: Direction) -> Vec<Line> {
     let mut lines = Vec::new();
-    for (tensor, prints) in (0..).zip(tensors) {
-        let numbered = (0..).zip(prints.along(direction));
+    for (tensor, hashes) in (0..).zip(tensors) {
+        let numbered = (0..).zip(hashes.along(direction));
         lines.extend(numbered.map(|(number, &hash)| Line {
             hash,
             tensor,

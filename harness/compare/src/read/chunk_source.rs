@@ -1,6 +1,6 @@
 //! Copies part of one chunk out of its file.
 
-use reshardcheck_core::{Chunk, Dims, Dtype, Lazy, Region};
+use reshardcheck_core::{Chunk, Dims, Dtype, PendingOperations, Region};
 use reshardcheck_support::SystemError;
 
 use super::files::OpenFiles;
@@ -10,21 +10,21 @@ use crate::Cast;
 /// One more call to the system costs about as much as reading this many bytes that are not needed.
 const BYTES_PER_CALL: u64 = 8192;
 
-/// A chunk, with all that is needed to read it.
+/// A chunk together with everything that is needed to read it.
 #[derive(Clone)]
 pub(super) struct ChunkSource<'a> {
     files: &'a OpenFiles<'a>,
     file: usize,
     start: u64,
-    lazy: Lazy,
+    lazy: PendingOperations,
     dtype: Dtype,
     pub(super) region: Region,
     pub(super) strides: Dims,
-    /// Applied in turn to what is read.
+    /// The casts that are applied, in order, to the elements that are read.
     pub(super) casts: Vec<Cast>,
 }
 
-/// One axis of a copy, in elements.
+/// One axis of a strided copy. Its length and strides are in elements.
 #[derive(Clone, Copy)]
 struct TransferAxis {
     len: u64,
@@ -46,7 +46,8 @@ impl<'a> ChunkSource<'a> {
         }
     }
 
-    /// Its part inside `window`, counted from the window's start.
+    /// Returns the part of this chunk inside `window`, with offsets counted from the window's
+    /// start.
     pub(super) fn cropped(&self, window: &Region) -> Option<Self> {
         let mut region = intersection(&self.region, window)?;
         let start = self.start_of(&region);
@@ -64,7 +65,7 @@ impl<'a> ChunkSource<'a> {
         self.start + distance_within(&self.region, part, &self.strides) * self.dtype.width() as u64
     }
 
-    /// Writes its elements that lie in `window` to their places in `out`, which is row-major.
+    /// Writes this chunk's elements inside `window` to their places in `out`, which is row-major.
     pub(super) fn read_into(
         &self,
         window: &Region,
@@ -82,7 +83,7 @@ impl<'a> ChunkSource<'a> {
         let out_strides = dense_strides(&window.extent);
         let out = &mut out[distance_within(window, &part, &out_strides) as usize * width..];
         let start = self.start_of(&part);
-        if self.casts.is_empty() && self.lazy == Lazy::default() {
+        if self.casts.is_empty() && self.lazy == PendingOperations::default() {
             let mut axes = copy_axes(&part.extent, &self.strides, &out_strides);
             return self.fetch(start, &mut axes, out, scratch);
         }
@@ -105,7 +106,7 @@ impl<'a> ChunkSource<'a> {
         Ok(())
     }
 
-    /// Reads the span of `axes` at once where most of it is needed, and otherwise each half.
+    /// Reads the span of `axes` in one call if most of it is needed, and otherwise reads each half.
     fn fetch(
         &self,
         start: u64,
@@ -152,7 +153,7 @@ impl<'a> ChunkSource<'a> {
     }
 }
 
-/// The axes of a copy, with those that run on into each other on both sides merged.
+/// Returns the axes of a copy. Neighbouring axes that are contiguous on both sides are merged.
 fn copy_axes(extent: &[u64], from_strides: &[u64], to_strides: &[u64]) -> Vec<TransferAxis> {
     let mut axes: Vec<TransferAxis> = Vec::new();
     for at in (0..extent.len()).filter(|&at| extent[at] > 1) {

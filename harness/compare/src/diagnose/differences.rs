@@ -1,4 +1,4 @@
-//! Counts differing elements as they stream by, in constant memory.
+//! Counts the elements in which two tensors differ, in one pass and in constant memory.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -6,37 +6,39 @@ use std::fmt;
 use reshardcheck_core::{Dtype, unravel};
 use reshardcheck_support::SystemError;
 
-use super::arithmetic::{Mistake, mistakes_in};
+use super::arithmetic::{ArithmeticMistake, mistakes_in};
 use super::cause::Cause;
-use super::elements::{mix, patterns};
+use super::elements::{add_to_hash, bit_patterns};
 use super::fills::{FillValues, FilledElements, Filler};
-use super::spot::Spot;
+use super::tensor_part::TensorPart;
 use crate::TensorValues;
 
-const EXAMPLES: usize = 3;
-const MANY: u64 = 1 << 18;
-/// Enough to see how often values repeat.
+const MOST_EXAMPLES: usize = 3;
+const FEWEST_DRIFTED_ELEMENTS: u64 = 1 << 18;
+/// A sample of this many values is enough to see how often values repeat.
 pub(super) const SAMPLE_LEN: usize = 512;
 
-/// How two tensors of one dtype and shape differ.
+/// A summary of how two tensors of one dtype and shape differ.
 #[derive(Clone, Debug)]
-pub struct Tally {
+pub struct ElementDifferences {
     pub compared: u64,
     pub wrong: u64,
-    /// The first few.
+    /// The first few wrong elements.
     pub examples: Vec<WrongElement>,
     /// The largest difference between two finite values.
     pub largest: Option<f64>,
-    /// By [`Filler`].
+    /// The wrong elements that hold each [`Filler`], indexed by it.
     fills: [FilledElements; 3],
-    /// The first wrong values that are no fill.
+    /// The first wrong values that are not fills.
     pub(super) sample: Vec<u64>,
-    /// Over the sample: the distances from the expected values, and from one value to the next.
+    /// The summed distances of the sampled values from the expected ones. `spread_sum` sums the
+    /// distances from each sampled value to the next.
     error_sum: f64,
     spread_sum: f64,
-    /// The mistakes that explain every element so far.
-    suspects: Vec<&'static Mistake>,
-    /// The hashes of the expected values less those of the actual ones, which cancel in any order.
+    /// The mistakes in arithmetic that explain every element so far.
+    possible_mistakes: Vec<&'static ArithmeticMistake>,
+    /// The summed hashes of the expected values minus those of the actual values. It is zero if the
+    /// values were only reordered.
     imbalance: u64,
 }
 
@@ -48,12 +50,12 @@ pub struct WrongElement {
     actual: u64,
 }
 
-impl Tally {
+impl ElementDifferences {
     pub fn of(expected: &TensorValues, actual: &TensorValues) -> Result<Self, SystemError> {
         Self::with_padding(expected, actual, &HashSet::new())
     }
 
-    /// `padding` is the values that the source's padding holds.
+    /// Compares two tensors. `padding` holds the values that occur in the source's padding.
     pub fn with_padding(
         expected: &TensorValues,
         actual: &TensorValues,
@@ -64,30 +66,30 @@ impl Tally {
             padding,
         };
         let width = fills.dtype.width();
-        let mut tally = Self {
+        let mut differences = Self {
             compared: expected.elements(),
             wrong: 0,
             examples: Vec::new(),
             largest: None,
             fills: Default::default(),
             sample: Vec::new(),
-            suspects: mistakes_in(fills.dtype).iter().collect(),
+            possible_mistakes: mistakes_in(fills.dtype).iter().collect(),
             imbalance: 0,
             error_sum: 0.0,
             spread_sum: 0.0,
         };
         expected.scan_with(actual, |first, right, got| {
-            // Right elements speak against a mistake that would have changed them. A few are enough.
+            // Right elements rule out a mistake that would have changed them. A few are enough.
             let len = if right == got {
                 right.len().min(64)
             } else {
                 right.len()
             };
-            let right = patterns(&right[..len], width);
-            let got = patterns(&got[..len], width);
-            tally.add(first, &right, &got, expected.shape(), fills);
+            let right = bit_patterns(&right[..len], width);
+            let got = bit_patterns(&got[..len], width);
+            differences.add(first, &right, &got, expected.shape(), fills);
         })?;
-        Ok(tally)
+        Ok(differences)
     }
 
     fn add(
@@ -100,7 +102,7 @@ impl Tally {
     ) {
         let dtype = fills.dtype;
         let pairs = || expected.iter().copied().zip(actual.iter().copied());
-        self.suspects
+        self.possible_mistakes
             .retain(|mistake| pairs().all(|(from, to)| (mistake.explains)(dtype, from, to)));
         for (position, (expected, actual)) in (first..).zip(pairs()) {
             if expected == actual {
@@ -109,8 +111,8 @@ impl Tally {
             self.wrong += 1;
             self.imbalance = self
                 .imbalance
-                .wrapping_add(mix(0, expected))
-                .wrapping_sub(mix(0, actual));
+                .wrapping_add(add_to_hash(0, expected))
+                .wrapping_sub(add_to_hash(0, actual));
             match fills.fill_of(actual) {
                 Some(fill) => self.fills[fill as usize].add(position, shape),
                 None if self.sample.len() < SAMPLE_LEN => {
@@ -118,7 +120,7 @@ impl Tally {
                 }
                 None => {}
             }
-            if self.examples.len() < EXAMPLES {
+            if self.examples.len() < MOST_EXAMPLES {
                 let index = unravel(position, shape);
                 self.examples.push(WrongElement {
                     index,
@@ -142,15 +144,17 @@ impl Tally {
         self.sample.push(actual);
     }
 
-    /// Whether very many values are each a little off, as after more training. Those came from nowhere else.
+    /// Returns whether very many values are each a little off, as after more training. Such values
+    /// were not moved, so a search for their origin is pointless.
     pub(super) fn has_drifted(&self) -> bool {
-        self.wrong > MANY
+        self.wrong > FEWEST_DRIFTED_ELEMENTS
             && !self.is_permutation()
             && self.filled() < self.wrong / 100
             && 4.0 * self.error_sum < self.spread_sum
     }
 
-    /// With the examples' indices in the tensor of which a region at `offset` was compared.
+    /// Adds `offset` to the indices of the examples, for when only a region at `offset` was
+    /// compared.
     pub fn shifted(mut self, offset: &[u64]) -> Self {
         for example in &mut self.examples {
             for (index, start) in example.index.iter_mut().zip(offset) {
@@ -160,20 +164,20 @@ impl Tally {
         self
     }
 
-    /// The one mistake in arithmetic that explains every element, if there is one.
-    pub(super) fn mistake(&self) -> Option<&'static Mistake> {
+    /// Returns the first mistake in arithmetic that explains every element, if there is one.
+    pub(super) fn mistake(&self) -> Option<&'static ArithmeticMistake> {
         let width = self.examples.first()?.dtype.width() as u64;
         let is_all_zeros = self.fills[Filler::Zero as usize].count == self.wrong;
-        // One byte can match by chance.
+        // A single wrong byte can fit a mistake by chance.
         let is_one_byte = self.wrong * width == 1;
-        // So can a few small integers.
+        // A few small integers can also fit by chance.
         let are_small = self.sample.iter().all(|&bits| bits < 16) && self.wrong < 8;
-        let is_telling = !is_all_zeros && !is_one_byte && !are_small;
-        let mut suspects = self.suspects.iter().copied();
-        suspects.find(|mistake| is_telling || mistake.shows_as_zeros)
+        let is_significant = !is_all_zeros && !is_one_byte && !are_small;
+        let mut possible_mistakes = self.possible_mistakes.iter().copied();
+        possible_mistakes.find(|mistake| is_significant || mistake.shows_as_zeros)
     }
 
-    /// Whether the wrong elements hold each other's values.
+    /// Returns whether the wrong elements hold each other's values.
     pub(super) fn is_permutation(&self) -> bool {
         self.imbalance == 0
     }
@@ -182,7 +186,8 @@ impl Tally {
         self.fills.iter().map(|filled| filled.count).sum()
     }
 
-    /// A cause for each fill. Unless `trusts_few`, only for one that is too solid to be an accident.
+    /// Returns a cause for each kind of fill. Unless `trusts_few` is set, a fill must be too dense
+    /// or too unusual to be an accident.
     pub(super) fn fill_causes(&self, actual: &TensorValues, trusts_few: bool) -> Vec<Cause> {
         let mut causes = Vec::new();
         for (fill, filled) in Filler::ALL.into_iter().zip(&self.fills) {
@@ -196,7 +201,7 @@ impl Tally {
             if is_solid && bytes >= 16 || is_rare_value || trusts_few && !is_stray {
                 causes.push(Cause::Filled {
                     fill,
-                    spot: Spot::of_region(&region, actual.shape()),
+                    part: TensorPart::of_region(&region, actual.shape()),
                     count: Some(filled.count).filter(|&count| count < region.elements()),
                 });
             }
@@ -204,7 +209,7 @@ impl Tally {
         causes
     }
 
-    /// How many differ, and then a clause for each of the first.
+    /// Returns a clause for each example. The first clause also says how many elements differ.
     pub fn clauses(&self) -> Vec<String> {
         let mut clauses: Vec<String> = self.examples.iter().map(ToString::to_string).collect();
         if let Some(first) = clauses.first_mut() {

@@ -1,4 +1,4 @@
-//! The right tensors of one dtype, from which wrong values may have come.
+//! Indexes the right tensors of one dtype, from which wrong values may have come.
 
 use std::collections::HashMap;
 
@@ -6,34 +6,37 @@ use rayon::prelude::*;
 use reshardcheck_support::SystemError;
 
 use super::elements::hash_bytes;
-use super::fingerprints::{Fingerprints, Indexed, LineIndex};
 use super::grid::Grid;
+use super::line_hashes::{IndexedTensors, LineHashes, LineIndex};
 use crate::TensorValues;
 
-/// Rows and columns in the index, at 24 bytes each. That is about 80 GiB of a large model.
+/// The index holds at most this many rows and columns, at 24 bytes each. That covers about 80 GiB
+/// of a large model.
 const INDEXED_LINES: u64 = 1 << 23;
-/// Tensors that might be equal are told apart by this many elements.
-const OPENING_LEN: u64 = 256;
-/// Of tensors that open alike, this many are compared in full.
-const TWINS_TRIED: usize = 4;
+/// This many leading elements are hashed to find the tensors that might be equal.
+const PREFIX_LEN: u64 = 256;
+/// At most this many tensors with the same leading elements are compared in full.
+const MOST_FULL_COMPARISONS: usize = 4;
 
-/// Its indexes are made when first needed, and then serve every wrong tensor.
-pub(super) struct Donors<'a> {
-    /// By name.
+/// The right tensors of one dtype. Each index is built on first use and then serves every wrong
+/// tensor.
+pub(super) struct OriginIndex<'a> {
+    /// The tensors, sorted by name.
     pub(super) tensors: Vec<TensorValues<'a>>,
     lines: Option<LineIndex>,
-    by_opening: Option<HashMap<Opening, Vec<usize>>>,
+    by_prefix: Option<HashMap<PrefixKey, Vec<usize>>>,
 }
 
+/// A tensor's shape and the hash of its leading elements.
 #[derive(PartialEq, Eq, Hash)]
-struct Opening {
+struct PrefixKey {
     shape: Vec<u64>,
     hash: u64,
 }
 
-impl Opening {
+impl PrefixKey {
     fn of(values: &TensorValues) -> Result<Self, SystemError> {
-        let bytes = values.to_vec(0..values.elements().min(OPENING_LEN))?;
+        let bytes = values.to_vec(0..values.elements().min(PREFIX_LEN))?;
         Ok(Self {
             shape: values.shape().to_vec(),
             hash: hash_bytes(&bytes),
@@ -41,31 +44,31 @@ impl Opening {
     }
 }
 
-impl<'a> Donors<'a> {
+impl<'a> OriginIndex<'a> {
     pub(super) fn new(mut tensors: Vec<TensorValues<'a>>) -> Self {
         tensors.retain(|values| values.elements() > 0);
         tensors.sort_by(|a, b| a.name().cmp(b.name()));
         Self {
             tensors,
             lines: None,
-            by_opening: None,
+            by_prefix: None,
         }
     }
 
-    /// A tensor of another name that equals `values`.
+    /// Returns a tensor that equals `values` and has another name.
     pub(super) fn twin_of(
         &mut self,
         values: &TensorValues,
     ) -> Result<Option<&TensorValues<'a>>, SystemError> {
-        let by_opening = match &mut self.by_opening {
+        let by_prefix = match &mut self.by_prefix {
             Some(made) => made,
-            empty => empty.insert(index_openings(&self.tensors)?),
+            empty => empty.insert(index_prefixes(&self.tensors)?),
         };
-        let alike = by_opening.get(&Opening::of(values)?).into_iter().flatten();
+        let alike = by_prefix.get(&PrefixKey::of(values)?).into_iter().flatten();
         let others = alike
             .map(|&at| &self.tensors[at])
             .filter(|other| other.name() != values.name());
-        for other in others.take(TWINS_TRIED) {
+        for other in others.take(MOST_FULL_COMPARISONS) {
             if other.equals(values)? {
                 return Ok(Some(other));
             }
@@ -73,18 +76,18 @@ impl<'a> Donors<'a> {
         Ok(None)
     }
 
-    pub(super) fn indexed(&mut self) -> Result<Indexed<'_, 'a>, SystemError> {
+    pub(super) fn indexed(&mut self) -> Result<IndexedTensors<'_, 'a>, SystemError> {
         let index = match &mut self.lines {
             Some(made) => made,
             empty => empty.insert(index_lines(&self.tensors)?),
         };
-        Ok(Indexed {
+        Ok(IndexedTensors {
             index,
             tensors: &self.tensors,
         })
     }
 
-    /// All of them, those first whose names sort nearest to `name`.
+    /// Returns all the tensors, starting with those whose names sort nearest to `name`.
     pub(super) fn around(&self, name: &str) -> impl Iterator<Item = &TensorValues<'a>> {
         let middle = self.tensors.partition_point(|values| values.name() < name);
         let sides = move |step: usize| [Some(middle + step), middle.checked_sub(step + 1)];
@@ -93,10 +96,10 @@ impl<'a> Donors<'a> {
     }
 }
 
-fn index_openings(tensors: &[TensorValues]) -> Result<HashMap<Opening, Vec<usize>>, SystemError> {
+fn index_prefixes(tensors: &[TensorValues]) -> Result<HashMap<PrefixKey, Vec<usize>>, SystemError> {
     let mut index: HashMap<_, Vec<_>> = HashMap::new();
     for (at, values) in tensors.iter().enumerate() {
-        index.entry(Opening::of(values)?).or_default().push(at);
+        index.entry(PrefixKey::of(values)?).or_default().push(at);
     }
     Ok(index)
 }
@@ -107,6 +110,6 @@ fn index_lines(tensors: &[TensorValues]) -> Result<LineIndex, SystemError> {
         lines += Grid::of(values).map_or(0, |grid| grid.rows + grid.columns);
         lines <= INDEXED_LINES
     });
-    let prints = tensors[..fitting.count()].par_iter().map(Fingerprints::of);
-    Ok(LineIndex::new(prints.collect::<Result<_, _>>()?))
+    let hashes = tensors[..fitting.count()].par_iter().map(LineHashes::of);
+    Ok(LineIndex::new(hashes.collect::<Result<_, _>>()?))
 }

@@ -1,33 +1,34 @@
-//! Part of a tensor, as a person would name it.
+//! Names a part of a tensor as a person would.
 
 use std::fmt;
 use std::ops::Range;
 
 use reshardcheck_core::Region;
 
-use super::grid::Patch;
+use super::grid::ElementRange;
 use crate::read::geometry::regions_of;
 
+/// A part of a tensor, in the simplest terms that describe it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spot {
+pub enum TensorPart {
     Scalar,
-    /// Of a vector.
+    /// A range of a vector's elements.
     Elements(Range<u64>),
-    /// On the first axis.
+    /// A range on the first axis.
     Rows(Range<u64>),
-    /// On the last axis.
+    /// A range on the last axis.
     Columns(Range<u64>),
     Region(Region),
-    /// Positions in row-major order.
+    /// A range of positions in row-major order.
     Flat(Range<u64>),
-    /// With the leading axes counted as one.
+    /// A block of the matrix that results from merging the leading axes into one.
     Flattened {
         rows: Range<u64>,
         columns: Range<u64>,
     },
 }
 
-impl Spot {
+impl TensorPart {
     pub(super) fn of_region(region: &Region, shape: &[u64]) -> Self {
         let range = |axis: usize| region.offset[axis]..region.end(axis);
         match shape.len() {
@@ -41,14 +42,14 @@ impl Spot {
         }
     }
 
-    /// `split` is that of the grid that a block is counted in.
-    pub(super) fn of_patch(patch: &Patch, shape: &[u64], split: usize) -> Self {
-        match patch.clone() {
-            Patch::Run(run) => match one_region(shape, &run) {
+    /// Names `range` in a tensor of `shape`. `split` is the first column axis of the tensor's grid.
+    pub(super) fn of_range(range: &ElementRange, shape: &[u64], split: usize) -> Self {
+        match range.clone() {
+            ElementRange::Run(run) => match one_region(shape, &run) {
                 Some(region) => Self::of_region(&region, shape),
                 None => Self::Flat(run),
             },
-            Patch::Block { rows, columns } => {
+            ElementRange::Block { rows, columns } => {
                 let (row_shape, column_shape) = shape.split_at(split);
                 match one_region(row_shape, &rows).zip(one_region(column_shape, &columns)) {
                     Some((mut region, across)) => {
@@ -68,7 +69,7 @@ fn one_region(shape: &[u64], range: &Range<u64>) -> Option<Region> {
     regions.next().filter(|_| regions.next().is_none())
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for TensorPart {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Scalar => write!(formatter, "the scalar"),
