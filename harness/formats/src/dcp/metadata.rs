@@ -21,8 +21,8 @@ pub(super) struct DcpMetadata {
     pub(super) items: Vec<DcpItem>,
     pub(super) files: Vec<String>,
     pub(super) records: Vec<DcpRecord>,
-    /// Whether Megatron wrote it.
-    pub(super) is_megatrons: bool,
+    /// Whether it has fields that only Megatron adds.
+    pub(super) has_megatron_fields: bool,
     /// The offset and then the extent of every chunk.
     numbers: Vec<u64>,
 }
@@ -67,9 +67,9 @@ impl DcpMetadata {
         let items = table("state_dict_metadata")?;
         let places = table("storage_data")?;
         check_fragments(places.len(), limits)?;
-        let is_megatrons = ["all_local_plans", "mcore_data"].map(|name| root.attribute(name));
+        let megatron_fields = ["all_local_plans", "mcore_data"].map(|name| root.attribute(name));
         let mut metadata = Self {
-            is_megatrons: is_megatrons.iter().any(Option::is_some),
+            has_megatron_fields: megatron_fields.iter().any(Option::is_some),
             ..Self::default()
         };
         let mut bytes_left = root.pickle_len().min(u64::from(u32::MAX));
@@ -239,6 +239,10 @@ impl DcpMetadata {
             _ => None,
         };
         Ok(position.map(|position| item.records.start + position))
+    }
+
+    pub(super) fn has_item(&self, name: &str) -> bool {
+        self.items.iter().any(|item| item.name == name)
     }
 
     pub(super) fn item(&self, record: &DcpRecord) -> &DcpItem {

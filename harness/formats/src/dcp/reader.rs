@@ -12,7 +12,7 @@ use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
 use crate::excess::check_bytes;
 use crate::folder::{Folder, NamedFile, absent, number};
-use crate::megatron;
+use crate::megatron::{COMMON_ENTRY, DcpCompanions, MegatronDcp};
 use crate::opened::Opened;
 use crate::per_rank::is_own_to_a_rank;
 use crate::pickle::unpickle;
@@ -50,7 +50,8 @@ struct DcpReader<'a> {
     listed: HashSet<String>,
     /// The items of the metadata so far that each rank has its own of.
     own_items: HashSet<String>,
-    is_megatrons: bool,
+    /// Set once the metadata has shown that Megatron saved the DCP.
+    megatron: Option<DcpCompanions<'a>>,
 }
 
 pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError> {
@@ -60,7 +61,7 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
         faults: Faults::default(),
         listed: HashSet::new(),
         own_items: HashSet::new(),
-        is_megatrons: false,
+        megatron: None,
     };
     let mut has_all_metadata = true;
     for manifest in manifests(folder)? {
@@ -76,15 +77,16 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
         mut builder,
         mut faults,
         listed,
-        is_megatrons,
+        megatron,
         ..
     } = reader;
-    if is_megatrons || folder.has(megatron::COMMON_FILE) {
-        faults.keep(megatron::add_common(folder, &mut builder))?;
+    let mut has_file_hashes = false;
+    if let Some(companions) = megatron {
+        has_file_hashes = companions.add_to(&mut builder, &mut faults)?;
     }
     faults.settle()?;
     let ranks: HashSet<_> = listed.iter().filter_map(|name| data_rank(name)).collect();
-    if ranks.len() > 1 {
+    if ranks.len() > 1 && !has_file_hashes {
         let caveat = "DCP does not mark a save's files, so a rank's file from another save of the \
                       same model would not show.";
         builder.caveats.push(caveat.to_owned());
@@ -133,7 +135,7 @@ fn read_metadata(manifest: &NamedFile, limits: Limits) -> Result<DcpMetadata, Er
 
 impl DcpReader<'_> {
     fn add(&mut self, manifest: &NamedFile, mut metadata: DcpMetadata) -> Result<(), OpenError> {
-        self.is_megatrons |= metadata.is_megatrons;
+        let settings_entry = self.detect_megatron(&metadata);
         self.declare_items(manifest, &metadata)?;
         let files = DataFile::list(self.folder, &mut metadata);
         let mut files = files.map_err(|fault| manifest.blame(fault))?;
@@ -183,6 +185,7 @@ impl DcpReader<'_> {
             batches.extend(data.records.chunks(BATCH).map(|records| RecordBatch {
                 metadata: &metadata,
                 repeated: &repeated,
+                settings_entry,
                 file: &data.file,
                 file_index,
                 safetensors: layout.safetensors.as_ref(),
@@ -190,6 +193,22 @@ impl DcpReader<'_> {
             }));
         }
         self.add_batches(&batches)
+    }
+
+    /// Notes whether Megatron saved the DCP, and returns the entry that then holds its settings.
+    fn detect_megatron(&mut self, metadata: &DcpMetadata) -> Option<&'static str> {
+        let saved_as = MegatronDcp::detect(
+            self.folder,
+            metadata.has_megatron_fields,
+            |name| metadata.has_item(name),
+            self.builder.limits,
+        )?;
+        self.megatron.get_or_insert(DcpCompanions {
+            folder: self.folder,
+            saved_as,
+            has_common_entry: metadata.has_item(COMMON_ENTRY),
+        });
+        saved_as.settings_entry(self.folder)
     }
 
     fn declare_items(

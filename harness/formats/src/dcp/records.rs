@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 
 use reshardcheck_core::{Detail, Dtype, Error, Hasher, Limits, Refusal};
+use serde_json::{Map, Value};
 
 use super::metadata::{DcpItemKind, DcpMetadata, DcpRecord};
 use crate::builder::Builder;
 use crate::folder::NamedFile;
+use crate::megatron::{ARGS_ENTRY, args_of};
 use crate::stored::StoredTensor;
 use crate::torch::{self, EntryContent, Flattener, StateEntry, Unpickled};
 use crate::weights::SafetensorsRegions;
@@ -18,6 +20,8 @@ const SHARDED_OBJECT: &str = "/shard_";
 pub(super) enum RecordContent {
     Chunk(StoredTensor),
     Entries(Vec<StateEntry>),
+    /// Megatron's `args`, and the entries of the state that they are in.
+    Settings(Map<String, Value>, Vec<StateEntry>),
 }
 
 /// Some of one file's records, which one thread reads.
@@ -30,6 +34,8 @@ pub(super) struct RecordBatch<'a> {
     pub(super) records: &'a [DcpRecord],
     /// The items that an earlier rank's metadata had, and that this rank may rightly differ in.
     pub(super) repeated: &'a HashSet<String>,
+    /// The entry that holds Megatron's `args`, if Megatron saved the DCP.
+    pub(super) settings_entry: Option<&'a str>,
 }
 
 impl RecordBatch<'_> {
@@ -45,6 +51,9 @@ impl RecordBatch<'_> {
             let item = self.metadata.item(record);
             let content = match item.kind {
                 DcpItemKind::Tensor { dtype, .. } => self.chunk(&mut window, record, dtype, limits),
+                _ if self.settings_entry == Some(&item.name) => {
+                    megatron_settings(&mut window, &item.name, limits)
+                }
                 _ => other_entry(&mut window, &item.name, limits),
             };
             contents.push(content.map_err(|error| self.blame(record, error))?);
@@ -101,17 +110,21 @@ impl RecordBatch<'_> {
             if is_at_origin && self.repeated.contains(&item.name) {
                 continue;
             }
-            match (content.found, &item.kind) {
+            let entries = match (content.found, &item.kind) {
                 (RecordContent::Chunk(stored), DcpItemKind::Tensor { shape, .. }) => {
                     let offset = self.metadata.offset(record);
                     builder.add_region(&item.name, shape, offset, file, &stored)?;
+                    continue;
                 }
                 (RecordContent::Chunk(_), _) => unreachable!("only tensors have chunks"),
-                (RecordContent::Entries(entries), _) => {
-                    for entry in entries {
-                        entry.add_to(builder, file)?;
-                    }
+                (RecordContent::Entries(entries), _) => entries,
+                (RecordContent::Settings(args, entries), _) => {
+                    builder.opened.args = args;
+                    entries
                 }
+            };
+            for entry in entries {
+                entry.add_to(builder, file)?;
             }
         }
         Ok(())
@@ -131,6 +144,29 @@ fn check_chunk(stored: &StoredTensor, dtype: Dtype, extent: &[u64]) -> Result<()
         return Err(Detail::PayloadDtypeMismatch.because(why));
     }
     Ok(())
+}
+
+/// Reads the entry that holds Megatron's `args`. The items of a common state get the names that they
+/// have in `common.pt`, so that old and new saves of one state compare as equal.
+fn megatron_settings(
+    window: &mut Window,
+    name: &str,
+    limits: Limits,
+) -> Result<Unpickled<RecordContent>, Error> {
+    torch::load(window, limits, |root, archive| {
+        let mut flattener = Flattener::new(root, archive);
+        if name == ARGS_ENTRY {
+            return Ok(RecordContent::Settings(
+                args_of(Some(root)),
+                flattener.flatten(root, name)?,
+            ));
+        }
+        let Some(state) = root.item(0).filter(|state| state.entries().is_some()) else {
+            return Err(Detail::ShardMalformed.because("it is not a list that starts with a dict"));
+        };
+        let args = args_of(state.get(ARGS_ENTRY));
+        Ok(RecordContent::Settings(args, flattener.flatten(state, "")?))
+    })
 }
 
 /// An entry that DCP stores as bytes. It is most often a zip, which may have tensors inside.

@@ -9,8 +9,7 @@ const MOST_ITEMS: usize = 4096;
 const TEXT_BYTES: usize = 256;
 
 /// The numbers, words, flags and lists of them. Other arguments bear on no layout.
-pub(super) fn args_of(root: Pickled) -> Map<String, Value> {
-    let args = root.get("args");
+pub(crate) fn args_of(args: Option<Pickled>) -> Map<String, Value> {
     let attributes = args.and_then(|args| args.state().unwrap_or(args).entries());
     let mut map = Map::new();
     let mut items_left = 16 * MOST_ITEMS;

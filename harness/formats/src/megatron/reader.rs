@@ -47,7 +47,7 @@ impl RankContents {
             return Err(Detail::PayloadKeyMissing.because("it has no model entry"));
         }
         Ok(Self {
-            args: args_of(root),
+            args: args_of(root.get("args")),
             iteration: root.get("iteration").and_then(Pickled::int),
             models,
             others: flattener.other_items(root, |key| virtual_stage(key).is_some())?,

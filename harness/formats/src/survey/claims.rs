@@ -55,7 +55,7 @@ impl<'a> FolderClaims<'a> {
             folders_left: folder.folders.iter().map(String::as_str).collect(),
         };
         claims.orbax();
-        claims.dcp();
+        claims.dcp(limits);
         claims.deepspeed();
         claims.megatron();
         claims.meta_and_vllm();
@@ -105,18 +105,13 @@ impl<'a> FolderClaims<'a> {
         self.add("", StoredFormat::Orbax, files, layout);
     }
 
-    fn dcp(&mut self) {
+    fn dcp(&mut self, limits: Limits) {
         let mut files = self.take_files(dcp::is_dcp_file);
         if files.is_empty() {
             return;
         }
-        if self.folder.has(megatron::COMMON_FILE) {
-            files.extend(
-                self.take_files(|name| {
-                    [megatron::COMMON_FILE, megatron::FORMAT_FILE].contains(&name)
-                }),
-            );
-        }
+        let companions = megatron::companion_files(self.folder, limits);
+        files.extend(self.take_files(|name| companions.contains(&name)));
         let kind = self.inherited;
         let part = self.add("", StoredFormat::Dcp, files, PartLayout::Dcp);
         part.kind = kind;
