@@ -1,4 +1,5 @@
-//! A case being made in memory: records, whole tensors, and the shards cut from them.
+//! Holds a case while it is made in memory: its records, its whole tensors, and the shards that are
+//! cut from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,21 +7,22 @@ use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles, Suite, to_canonica
 use reshardcheck_core::{Digest, Dtype, Limits, Piece};
 use serde_json::Value;
 
+use crate::content::CaseContent;
 use crate::record_edit::RecordEdit;
-use crate::records::seal;
-use crate::scene::Scene;
-use crate::shard::{FileStyle, Shard, Stored};
+use crate::records::finish_records;
+use crate::shard::{FileStyle, Shard, StoredTensor};
 use crate::values::POISON;
 
+/// A case that is being made in memory, which variations and damage may still change.
 pub(crate) struct Draft {
     pub(crate) case: Case,
-    pub(crate) oracles: BTreeMap<String, Stored>,
+    pub(crate) oracles: BTreeMap<String, StoredTensor>,
     pub(crate) shards: BTreeMap<String, Shard>,
-    /// The byte that fills a rank's padding.
+    /// Returns the byte that fills the padding of a rank.
     pub(crate) poison: fn(u64) -> u8,
-    /// Whether the case can do without its hint.
-    pub(crate) hint_is_evident: bool,
-    /// Labels that a published case already has, in place of the computed features.
+    /// Whether the fragments say everything that the hint does, so that the hint may be dropped.
+    pub(crate) hint_is_redundant: bool,
+    /// The labels of an already published case, which replace the computed features.
     pub(crate) labels: Option<Vec<String>>,
     /// Whether fragments carry digests.
     pub(crate) has_digests: bool,
@@ -35,24 +37,24 @@ pub(crate) struct FileEdit {
     pub(crate) change: FileChange,
 }
 
-/// The file is deleted if this gives `None`.
+/// A function that changes a file's bytes. The file is deleted if it returns `None`.
 pub(crate) type FileChange = fn(Vec<u8>) -> Option<Vec<u8>>;
 
-/// A case in memory, ready to run.
-pub struct Made {
+/// A case that has been generated in memory and is ready to run.
+pub struct GeneratedCase {
     pub file: CaseFile,
-    /// Its safetensors files, the oracles' too.
+    /// The case's safetensors files, including the oracle file.
     pub shards: CaseFiles,
 }
 
 impl Draft {
-    pub(crate) fn new(case: Case, hint_is_evident: bool) -> Self {
+    pub(crate) fn new(case: Case, hint_is_redundant: bool) -> Self {
         Self {
             case,
             oracles: BTreeMap::new(),
             shards: BTreeMap::new(),
             poison: |_| POISON,
-            hint_is_evident,
+            hint_is_redundant,
             labels: None,
             has_digests: true,
             file_style: FileStyle::Library,
@@ -61,12 +63,12 @@ impl Draft {
         }
     }
 
-    /// Makes the whole tensors, and cuts every fragment from them.
-    pub(crate) fn cut_shards(&mut self, scene: &Scene) {
-        for (tensor, sequence) in scene.sequences() {
+    /// Generates the whole tensors, and cuts every fragment from them.
+    pub(crate) fn cut_shards(&mut self, content: &CaseContent) {
+        for (tensor, generator) in content.value_generators() {
             let mut bytes = vec![0; tensor.bytes() as usize];
-            sequence.fill(0, &mut bytes);
-            let whole = Stored {
+            generator.fill(0, &mut bytes);
+            let whole = StoredTensor {
                 dtype: tensor.dtype,
                 shape: tensor.shape.clone(),
                 bytes,
@@ -81,7 +83,7 @@ impl Draft {
         }
     }
 
-    /// Makes a fragment's digest, if there are digests, true to its payload as it is now.
+    /// Recomputes a fragment's digest from its payload, if the case has digests.
     pub(crate) fn digest_fragment(&mut self, index: usize) {
         let digest = self
             .has_digests
@@ -89,7 +91,8 @@ impl Draft {
         self.case.fragments[index].fragment_digest = digest;
     }
 
-    /// Copies a fragment's region from its whole tensor into its poisoned payload.
+    /// Copies a fragment's region from its whole tensor into its payload. A new payload starts out
+    /// filled with poison.
     pub(crate) fn cut_fragment(&mut self, index: usize) {
         let piece = &self.case.fragments[index].piece;
         let whole = &self.oracles[&piece.logical_tensor_id].bytes;
@@ -100,20 +103,20 @@ impl Draft {
         let shard = self.shards.entry(piece.payload_file.clone()).or_default();
         let stored = shard
             .entry(piece.payload_key.clone())
-            .or_insert_with(|| Stored::filled(piece.dtype, piece.payload_shape(), poison));
+            .or_insert_with(|| StoredTensor::filled(piece.dtype, piece.payload_shape(), poison));
         for run in byte_runs(piece) {
             stored.bytes[run.stored..][..run.len].copy_from_slice(&whole[run.whole..][..run.len]);
         }
     }
 
-    pub(crate) fn payload(&mut self, index: usize) -> Option<&mut Stored> {
+    pub(crate) fn payload(&mut self, index: usize) -> Option<&mut StoredTensor> {
         let piece = &self.case.fragments[index].piece;
         self.shards
             .get_mut(&piece.payload_file)?
             .get_mut(&piece.payload_key)
     }
 
-    /// A fragment's region as its payload has it now.
+    /// Returns the bytes that a fragment's payload now holds for its region.
     pub(crate) fn region_bytes(&self, index: usize) -> Vec<u8> {
         let piece = &self.case.fragments[index].piece;
         let stored = &self.shards[&piece.payload_file][&piece.payload_key].bytes;
@@ -130,8 +133,8 @@ impl Draft {
         files
     }
 
-    /// `None` if damage has left the case unreadable.
-    pub(crate) fn into_made(mut self) -> Option<Made> {
+    /// Finishes the case. Returns `None` if damage has left it unreadable.
+    pub(crate) fn into_generated(mut self) -> Option<GeneratedCase> {
         let shards = self.take_shards();
         let has_faulty_records = self
             .case
@@ -143,7 +146,7 @@ impl Draft {
             let text = String::from_utf8(to_canonical_json(&self.into_json())).ok()?;
             CaseFile::parse(&text, Limits::default()).ok()?
         } else {
-            seal(&mut self.case, self.labels, self.hint_is_evident);
+            finish_records(&mut self.case, self.labels, self.hint_is_redundant);
             CaseFile {
                 case: self.case,
                 fault: None,
@@ -151,10 +154,10 @@ impl Draft {
                 warnings: BTreeSet::new(),
             }
         };
-        Some(Made { file, shards })
+        Some(GeneratedCase { file, shards })
     }
 
-    /// The safetensors files, the oracles' too.
+    /// Serialises the safetensors files, including the oracle file.
     fn take_shards(&mut self) -> CaseFiles {
         let mut files = CaseFiles::new();
         for (name, shard) in std::mem::take(&mut self.shards) {
@@ -180,7 +183,7 @@ impl Draft {
     }
 
     fn into_json(mut self) -> Value {
-        seal(&mut self.case, self.labels, self.hint_is_evident);
+        finish_records(&mut self.case, self.labels, self.hint_is_redundant);
         let mut json = serde_json::json!(self.case);
         if let Some(edit) = self.record_edit {
             edit.apply(&mut json);
@@ -189,14 +192,15 @@ impl Draft {
     }
 }
 
-/// Bytes that follow each other both in a whole tensor and in a payload.
+/// A run of bytes that is contiguous both in a whole tensor and in a payload.
 pub(crate) struct ByteRun {
     pub(crate) whole: usize,
     pub(crate) stored: usize,
     pub(crate) len: usize,
 }
 
-/// A piece's region in row-major order: by rows, or by elements where a row is not stored in one run.
+/// Returns the runs of a piece's region in row-major order. Each is a row, or one element if rows
+/// are not stored contiguously.
 pub(crate) fn byte_runs(piece: &Piece) -> impl Iterator<Item = ByteRun> {
     let width = piece.dtype.width();
     piece.rows().flat_map(move |row| {

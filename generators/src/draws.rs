@@ -1,4 +1,4 @@
-//! A seeded stream of sketches, and how a failing one is shrunk.
+//! Draws random sketches from a seed, and shrinks one that fails.
 
 use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -6,15 +6,17 @@ use reshardcheck_core::Digest;
 
 use crate::sketch::{Sketch, sketches_of_any_size};
 
-pub struct Draws {
+/// An endless, seeded stream of random sketches.
+pub struct SketchStream {
     strategy: BoxedStrategy<Sketch>,
     runner: TestRunner,
 }
 
-pub struct Draw(Box<dyn ValueTree<Value = Sketch>>);
+/// A sketch together with the simpler sketches that proptest can derive from it.
+pub struct ShrinkableSketch(Box<dyn ValueTree<Value = Sketch>>);
 
-impl Draws {
-    /// `damaged` is the share of sketches, from 0 to 1, that get damage.
+impl SketchStream {
+    /// Starts a stream. `damaged` is the share of sketches that get damage, from 0 to 1.
     pub fn new(seed: u64, damaged: f64) -> Self {
         let random = TestRng::from_seed(
             RngAlgorithm::ChaCha,
@@ -27,20 +29,23 @@ impl Draws {
     }
 }
 
-impl Iterator for Draws {
-    type Item = Draw;
+impl Iterator for SketchStream {
+    type Item = ShrinkableSketch;
 
-    fn next(&mut self) -> Option<Draw> {
-        self.strategy.new_tree(&mut self.runner).ok().map(Draw)
+    fn next(&mut self) -> Option<ShrinkableSketch> {
+        self.strategy
+            .new_tree(&mut self.runner)
+            .ok()
+            .map(ShrinkableSketch)
     }
 }
 
-impl Draw {
+impl ShrinkableSketch {
     pub fn sketch(&self) -> Sketch {
         self.0.current()
     }
 
-    /// The simplest sketch that still fails, within so many attempts.
+    /// Returns the simplest sketch found that still fails, trying at most `attempts` of them.
     pub fn shrink(mut self, attempts: usize, fails: impl Fn(&Sketch) -> bool) -> Sketch {
         let mut smallest = self.sketch();
         let mut used = 0;

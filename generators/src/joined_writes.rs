@@ -1,4 +1,5 @@
-//! Positioned writes, joined while each starts where the last one ended: a call per row is slow.
+//! Joins positioned writes that follow each other in a file, because one system call for each row
+//! is slow.
 
 use std::fs::File;
 use std::io;

@@ -1,11 +1,12 @@
-//! Layout recipes, values, damage and the catalog of cases.
+//! Generates cases from recipes: layouts, values, damage and the catalog.
 //!
-//! Whole tensors come first, and shards are cut from them in the plainest way. Nothing here may use the
-//! resharder, whose answers these cases judge.
+//! Whole tensors are made first, and shards are cut from them in the plainest way. Nothing here may
+//! use the resharder, whose answers these cases judge.
 //!
-//! Internal to `reshardcheck`: this crate's items may change in any release.
+//! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 mod catalog;
+mod content;
 mod damage;
 mod draft;
 #[cfg(feature = "sketches")]
@@ -14,24 +15,25 @@ mod from_checkpoint;
 mod joined_writes;
 mod layout;
 pub mod models;
-mod quirks;
 mod recipe;
 mod record_edit;
 mod records;
-mod scene;
 mod shard;
 #[cfg(feature = "sketches")]
 mod sketch;
 mod streamed;
 mod tensor;
 mod values;
+mod variations;
 mod views;
 
 pub use catalog::{QUICK, catalog, large_catalog};
-pub use draft::Made;
+pub use draft::GeneratedCase;
 #[cfg(feature = "sketches")]
-pub use draws::{Draw, Draws};
-pub use from_checkpoint::{BadCut, BadSpelling, CaseRequest, CheckpointCase, CutAxis, Spelling};
+pub use draws::{ShrinkableSketch, SketchStream};
+pub use from_checkpoint::{
+    BadCut, BadLayoutSpec, CaseRequest, CheckpointCase, CutAxis, LayoutSpec,
+};
 pub use recipe::Recipe;
 #[cfg(feature = "sketches")]
 pub use sketch::{Sketch, sketches};

@@ -1,4 +1,4 @@
-//! A recipe: tensors, a source layout, a target layout, and perhaps damage.
+//! Defines the recipe of a case: its tensors, a source layout, a target layout, and any damage.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,24 +6,25 @@ use std::sync::Arc;
 use reshardcheck_case::{Case, CaseFiles, Model, Suite, features};
 use reshardcheck_core::{Digest, Dtype, Error};
 
+use crate::content::CaseContent;
 use crate::damage::Damage;
-use crate::draft::{Draft, Made};
+use crate::draft::{Draft, GeneratedCase};
 use crate::layout::Layout;
-use crate::quirks::Quirk;
 use crate::records::describe;
-use crate::scene::Scene;
-use crate::streamed::Blueprint;
+use crate::streamed::FilePlan;
 use crate::tensor::Tensor;
+use crate::variations::Variation;
 
+/// The instructions for making one case.
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    /// The folder that it is filed under.
+    /// The family, which is the folder that the case is kept in.
     pub family: &'static str,
     pub id: String,
     pub description: String,
-    /// Shared with the recipe's damaged twins.
-    scene: Arc<Scene>,
-    quirks: Vec<Quirk>,
+    /// The tensors and layouts, which are shared with the recipe's damaged copies.
+    content: Arc<CaseContent>,
+    variations: Vec<Variation>,
     applied: Option<AppliedDamage>,
     size_class: SizeClass,
 }
@@ -35,20 +36,20 @@ struct AppliedDamage {
     control: String,
 }
 
-/// How much it takes to make a case.
+/// The cost of making a case, which decides where and when it is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SizeClass {
-    /// Kept in `cases/`.
+    /// The case is kept in `cases/`.
     Committed,
-    /// Small, but left out of `cases/` to keep that under 10 MB.
+    /// The case is small, but is left out of `cases/` to keep that folder under 10 MB.
     Light,
-    /// Megabytes of data, or a thousand records.
+    /// The case has megabytes of data, or a thousand records.
     Heavy,
-    /// More than memory holds.
+    /// The case may not fit in memory.
     Large,
 }
 
-/// A recipe that merges to one file.
+/// Starts a recipe. Unless it is given a target, it merges to one file.
 pub(crate) fn case(
     id: impl Into<String>,
     description: impl Into<String>,
@@ -56,7 +57,7 @@ pub(crate) fn case(
     source: impl Into<Layout>,
 ) -> Recipe {
     let id = id.into();
-    let scene = Scene {
+    let content = CaseContent {
         tensors: tensors.into(),
         source: source.into(),
         target: None,
@@ -67,8 +68,8 @@ pub(crate) fn case(
         family: "",
         id,
         description: description.into(),
-        scene: Arc::new(scene),
-        quirks: Vec::new(),
+        content: Arc::new(content),
+        variations: Vec::new(),
         applied: None,
         size_class: SizeClass::Light,
     }
@@ -79,23 +80,23 @@ fn salt_of(id: &str) -> u64 {
 }
 
 impl Recipe {
-    /// Puts it in the `models` suite.
+    /// Sets the recipe's model, which puts it in the `models` suite.
     pub(crate) fn of_model(mut self, model: Model) -> Self {
-        Arc::make_mut(&mut self.scene).model = Some(model);
+        Arc::make_mut(&mut self.content).model = Some(model);
         self
     }
 
     pub(crate) fn to(mut self, target: impl Into<Layout>) -> Self {
-        Arc::make_mut(&mut self.scene).target = Some(target.into());
+        Arc::make_mut(&mut self.content).target = Some(target.into());
         self
     }
 
-    pub(crate) fn with(mut self, quirk: Quirk) -> Self {
-        self.quirks.push(quirk);
+    pub(crate) fn with(mut self, variation: Variation) -> Self {
+        self.variations.push(variation);
         self
     }
 
-    pub(crate) fn filed(self, family: &'static str) -> Self {
+    pub(crate) fn in_family(self, family: &'static str) -> Self {
         Self { family, ..self }
     }
 
@@ -103,14 +104,14 @@ impl Recipe {
         Self { size_class, ..self }
     }
 
-    /// With values that do not depend on the id.
+    /// Makes the values independent of the id.
     #[cfg(feature = "sketches")]
     pub(crate) fn unsalted(mut self) -> Self {
-        Arc::make_mut(&mut self.scene).salt = 0;
+        Arc::make_mut(&mut self.content).salt = 0;
         self
     }
 
-    /// The damaged twin of this recipe, which becomes its control.
+    /// Returns a damaged copy of this recipe, with this recipe as its control.
     pub(crate) fn damaged(&self, id: String, damage: &'static Damage) -> Self {
         let control = self.id.clone();
         Self {
@@ -124,17 +125,18 @@ impl Recipe {
         }
     }
 
-    /// A damaged twin with values of its own, so that whatever a backend keeps of it shows in the control.
-    pub(crate) fn damaged_afresh(&self, id: String, damage: &'static Damage) -> Self {
+    /// Returns a damaged copy with values of its own, so that anything a backend keeps from it
+    /// shows in the control.
+    pub(crate) fn damaged_with_new_values(&self, id: String, damage: &'static Damage) -> Self {
         let mut twin = self.damaged(id, damage);
-        Arc::make_mut(&mut twin.scene).salt = salt_of(&twin.id);
+        Arc::make_mut(&mut twin.content).salt = salt_of(&twin.id);
         twin.size_class = twin.size_class.max(SizeClass::Light);
         twin
     }
 
     pub fn suite(&self) -> Suite {
         match &self.applied {
-            _ if self.scene.model.is_some() => Suite::Models,
+            _ if self.content.model.is_some() => Suite::Models,
             Some(applied) => Suite::of_refusal(applied.damage.detail).unwrap_or(Suite::Manifest),
             None if self.size_class == SizeClass::Large => Suite::Large,
             None => Suite::Exact,
@@ -148,70 +150,75 @@ impl Recipe {
     }
 
     pub fn model(&self) -> Option<&Model> {
-        self.scene.model.as_ref()
+        self.content.model.as_ref()
     }
 
-    /// Whether it should be made only to be run. Its [`outline`](Self::outline) serves to list and select it.
+    /// Returns whether the case should be made only to be run. Its [`outline`](Self::outline) is
+    /// enough to list and select it.
     pub fn is_heavy(&self) -> bool {
         self.size_class >= SizeClass::Heavy
     }
 
-    /// Whether `cases/` holds it. The others are made at run time, and a snapshot holds their digests.
+    /// Returns whether `cases/` holds the case. Other cases are made at run time, and a snapshot
+    /// holds their digests.
     pub fn is_committed(&self) -> bool {
         self.size_class == SizeClass::Committed
     }
 
-    /// Elements in all its logical tensors.
+    /// Returns the number of elements in all the logical tensors.
     pub fn elements(&self) -> u64 {
-        self.scene.tensors.iter().map(Tensor::elements).sum()
+        self.content.tensors.iter().map(Tensor::elements).sum()
     }
 
-    /// Its records and the refusal that it expects, before any bytes, digests or damage exist.
+    /// Returns the case's records and the refusal that it expects, without data, digests or damage.
     pub fn outline(&self) -> Case {
         self.draft().case
     }
 
-    /// Those of its outline: for a heavy case, those of the case when it is made.
+    /// Returns the features of the outline. For a heavy case they equal those of the finished case.
     pub fn features(&self) -> Vec<String> {
         features(&self.outline())
     }
 
-    /// Makes the case in memory, ready to run. `None` if its damage has nothing to act on.
-    pub fn make(&self) -> Option<Made> {
-        self.cut()?.into_made()
+    /// Makes the case in memory, ready to run. Returns `None` if its damage has nothing to act on.
+    pub fn make(&self) -> Option<GeneratedCase> {
+        self.cut()?.into_generated()
     }
 
-    /// Makes the files of the case's folder. `None` if its damage has nothing to act on.
+    /// Makes the files of the case's folder. Returns `None` if its damage has nothing to act on.
     pub fn build(&self) -> Option<CaseFiles> {
         Some(self.cut()?.into_files())
     }
 
-    /// The size of its shards and oracles.
+    /// Returns the size of the case's shards and oracles.
     pub fn disk_bytes(&self) -> u64 {
-        Blueprint::new(self.outline()).map_or(u64::MAX, |blueprint| blueprint.bytes())
+        FilePlan::new(self.outline()).map_or(u64::MAX, |plan| plan.bytes())
     }
 
-    /// Writes a sound case into an empty folder, in little memory.
+    /// Writes a sound case into an empty folder, using little memory.
     pub fn write_streamed(&self, folder: &Path) -> Result<(), Error> {
-        Blueprint::new(self.outline())?.write_generated(folder, &self.scene)
+        FilePlan::new(self.outline())?.write_generated(folder, &self.content)
     }
 
     fn draft(&self) -> Draft {
-        let mut case = describe(&self.id, &self.description, &self.scene);
+        let mut case = describe(&self.id, &self.description, &self.content);
         case.expect = self
             .applied
             .as_ref()
             .map(|applied| applied.damage.expect(&applied.control));
-        let mut draft = Draft::new(case, self.scene.source.is_evident(&self.scene.tensors));
-        for quirk in &self.quirks {
-            quirk(&mut draft);
+        let mut draft = Draft::new(
+            case,
+            self.content.source.is_hint_redundant(&self.content.tensors),
+        );
+        for variation in &self.variations {
+            variation(&mut draft);
         }
         draft
     }
 
     fn cut(&self) -> Option<Draft> {
         let mut draft = self.draft();
-        draft.cut_shards(&self.scene);
+        draft.cut_shards(&self.content);
         if let Some(applied) = &self.applied {
             (applied.damage.apply)(&mut draft)?;
         }

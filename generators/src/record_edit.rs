@@ -1,4 +1,4 @@
-//! Damage to a fragment's JSON that its Rust type cannot hold.
+//! Damages a fragment's JSON in ways that its Rust type cannot express.
 
 use reshardcheck_case::to_compact_json;
 use reshardcheck_core::Digest;
@@ -6,14 +6,15 @@ use serde_json::Value;
 
 pub(crate) struct RecordEdit {
     pub(crate) fragment_id: String,
-    /// A JSON pointer into the record.
+    /// The field to change, as a JSON pointer into the record.
     pub(crate) pointer: &'static str,
-    /// `None` removes the field.
+    /// The field's new value, or `None` to remove the field.
     pub(crate) value: Option<Value>,
 }
 
 impl RecordEdit {
-    /// Also renews the manifest digest, so that a stale one does not give the fault away.
+    /// Applies the edit and recomputes the manifest digest, so that a stale digest does not give
+    /// the fault away.
     pub(crate) fn apply(self, case: &mut Value) {
         let Some(records) = case["fragments"].as_array_mut() else {
             return;
@@ -31,7 +32,7 @@ impl RecordEdit {
     }
 }
 
-/// The manifest digest of records that may be ill-typed.
+/// Returns the manifest digest of records whose fields may have the wrong types.
 fn digest_of_records(mut records: Vec<Value>) -> Digest {
     records.sort_by_key(|record| record["fragment_id"].as_str().map(str::to_owned));
     for record in records.iter_mut().filter_map(Value::as_object_mut) {

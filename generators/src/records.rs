@@ -1,4 +1,4 @@
-//! A recipe's `case.json`, before any bytes exist.
+//! Builds the records of a recipe's `case.json`, before any data exists.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,28 +9,28 @@ use reshardcheck_case::{
 use reshardcheck_core::{Piece, Region};
 use serde_json::Map;
 
+use crate::content::CaseContent;
 use crate::layout::{Layout, Side};
-use crate::scene::Scene;
 use crate::tensor::{Tensor, by_name};
 
 const ORACLE_FILE: &str = "oracles.safetensors";
-const ORIGIN_MAX_FRAGMENTS: usize = 64;
+const BASE_VALIDATOR_MAX_FRAGMENTS: usize = 64;
 
-/// An extended case with no digests and no features yet.
-pub(crate) fn describe(id: &str, description: &str, scene: &Scene) -> Case {
-    let tensors = by_name(&scene.tensors);
-    let source = scene.source.apply(&scene.tensors, Side::Source);
+/// Returns a case in the extended schema that has no digests or features yet.
+pub(crate) fn describe(id: &str, description: &str, content: &CaseContent) -> Case {
+    let tensors = by_name(&content.tensors);
+    let source = content.source.apply(&content.tensors, Side::Source);
     let one_rank = || Map::from_iter([("world_size".to_owned(), 1.into())]);
     Case {
         schema_id: Schema::Extended,
         schema_version: SCHEMA_VERSION.to_owned(),
         case_id: id.to_owned(),
-        world_size: scene.source.world_size(),
+        world_size: content.source.world_size(),
         features: Vec::new(),
-        components: components(&scene.tensors),
+        components: components(&content.tensors),
         topology: Topology {
-            source: scene.source.topology(),
-            target: scene
+            source: content.source.topology(),
+            target: content
                 .target
                 .as_ref()
                 .map_or_else(one_rank, Layout::topology),
@@ -41,12 +41,12 @@ pub(crate) fn describe(id: &str, description: &str, scene: &Scene) -> Case {
         expected_manifest_digest: String::new(),
         description: Some(description.to_owned()),
         layout: source.hint,
-        target: scene
+        target: content
             .target
             .as_ref()
-            .map(|layout| target(layout, &scene.tensors)),
+            .map(|layout| target(layout, &content.tensors)),
         expect: None,
-        model: scene.model.clone(),
+        model: content.model.clone(),
     }
 }
 
@@ -109,7 +109,8 @@ fn fragments(pieces: Vec<Piece>, tensors: &BTreeMap<&str, &Tensor>) -> Vec<Fragm
     fragments
 }
 
-/// Equal regions of a tensor are replicas. Empty ones need not be, unless they are the whole tensor.
+/// Declares equal regions of a tensor to be replicas. Empty regions are left out, unless they are
+/// the whole tensor.
 fn declare_replicas(fragments: &mut [Fragment]) {
     let mut copies: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (index, Fragment { piece, .. }) in fragments.iter().enumerate() {
@@ -133,35 +134,42 @@ fn declare_replicas(fragments: &mut [Fragment]) {
     }
 }
 
-/// Orders the records and adds what follows from them. A manifest digest that damage has set is kept.
-pub(crate) fn seal(case: &mut Case, labels: Option<Vec<String>>, hint_is_evident: bool) {
+/// Sorts the records and adds the fields that follow from them. A manifest digest that damage has
+/// set is kept.
+pub(crate) fn finish_records(
+    case: &mut Case,
+    labels: Option<Vec<String>>,
+    hint_is_redundant: bool,
+) {
     case.fragments
         .sort_by(|a, b| a.fragment_id.cmp(&b.fragment_id));
     if case.expected_manifest_digest.is_empty() {
         case.expected_manifest_digest = manifest_digest(&case.fragments).to_string();
     }
     case.features = labels.unwrap_or_else(|| features(case));
-    if hint_is_evident && fits_the_base_schema(case) {
+    if hint_is_redundant && fits_the_base_schema(case) {
         case.schema_id = Schema::Base;
         case.description = None;
         case.layout = None;
     }
 }
 
-/// Whether the case needs no extended field, and the validator of the format's origin would pass it.
+/// Returns whether the case needs no extended field, and the base format's own validator would pass
+/// it.
 fn fits_the_base_schema(case: &Case) -> bool {
     let has_extended_fields =
         case.target.is_some() || case.expect.is_some() || case.model.is_some();
     !has_extended_fields
-        && case.fragments.len() <= ORIGIN_MAX_FRAGMENTS
+        && case.fragments.len() <= BASE_VALIDATOR_MAX_FRAGMENTS
         && case
             .fragments
             .iter()
-            .all(|fragment| suits_the_origin(fragment, &case.fragments))
+            .all(|fragment| suits_the_base_validator(fragment, &case.fragments))
 }
 
-/// The origin wants a zero-size tensor in one piece, and takes an empty region inside another for an overlap.
-fn suits_the_origin(fragment: &Fragment, all: &[Fragment]) -> bool {
+/// Returns whether the base format's own validator accepts `fragment`. That validator wants a
+/// zero-size tensor in one piece, and takes an empty region inside another for an overlap.
+fn suits_the_base_validator(fragment: &Fragment, all: &[Fragment]) -> bool {
     let piece = &fragment.piece;
     let pieces = all.iter().map(|other| &other.piece);
     let mut siblings = pieces.filter(|other| other.logical_tensor_id == piece.logical_tensor_id);

@@ -1,4 +1,4 @@
-//! A shard in memory, and the valid ways to write it as a safetensors file.
+//! Holds a shard in memory, and writes it as a safetensors file in several valid ways.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,15 @@ use reshardcheck_core::{Dtype, element_count};
 use safetensors::tensor::TensorView;
 use serde_json::json;
 
+/// The dtype, shape and bytes of one tensor in a file.
 #[derive(Clone, Debug)]
-pub(crate) struct Stored {
+pub(crate) struct StoredTensor {
     pub(crate) dtype: Dtype,
     pub(crate) shape: Vec<u64>,
     pub(crate) bytes: Vec<u8>,
 }
 
-impl Stored {
+impl StoredTensor {
     pub(crate) fn filled(dtype: Dtype, shape: &[u64], byte: u8) -> Self {
         let len = element_count(shape).unwrap_or(0) as usize * dtype.width();
         Self {
@@ -24,11 +25,12 @@ impl Stored {
     }
 }
 
-pub(crate) type Shard = BTreeMap<String, Stored>;
+pub(crate) type Shard = BTreeMap<String, StoredTensor>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum FileStyle {
-    /// As the safetensors library writes: every payload starts at a multiple of its width.
+    /// The file is as the safetensors library writes it, with every payload aligned to its element
+    /// width.
     Library,
     /// The data starts this many bytes past a multiple of 8, and is in the order of the keys.
     Shifted(usize),
@@ -63,12 +65,12 @@ impl FileStyle {
     }
 }
 
-fn header_shape(stored: &Stored) -> Vec<u64> {
+fn header_shape(stored: &StoredTensor) -> Vec<u64> {
     let shape = stored.dtype.header_shape(&stored.shape);
     shape.expect("no recipe stores packed values as a scalar")
 }
 
-/// `"KEY": {...}` for each payload, with the data in the order of the keys.
+/// Returns the header's `"KEY": {...}` for each payload, with the data in the order of the keys.
 fn header_entries(shard: &Shard) -> Vec<String> {
     let mut entries = Vec::new();
     let mut start = 0;
@@ -108,11 +110,14 @@ mod tests {
     #[test]
     fn the_library_reads_every_style_and_a_shifted_file_is_unaligned() {
         let shard = Shard::from([
-            ("a".to_owned(), Stored::filled(Dtype::Uint8, &[3], 1)),
-            ("b".to_owned(), Stored::filled(Dtype::Float64, &[2], 2)),
+            ("a".to_owned(), StoredTensor::filled(Dtype::Uint8, &[3], 1)),
+            (
+                "b".to_owned(),
+                StoredTensor::filled(Dtype::Float64, &[2], 2),
+            ),
             (
                 "c".to_owned(),
-                Stored::filled(Dtype::Float4E2m1fnX2, &[1, 3], 3),
+                StoredTensor::filled(Dtype::Float4E2m1fnX2, &[1, 3], 3),
             ),
         ]);
         for style in [

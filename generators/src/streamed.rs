@@ -1,4 +1,5 @@
-//! Writes a sound case straight to a folder, a little at a time: for cases too large for memory.
+//! Writes a sound case straight to a folder, a little at a time, for cases that are too large for
+//! memory.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,18 +12,18 @@ use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Detail, Digest, Dtype, Error, Hasher, Piece};
 use reshardcheck_support::files::{create_zeroed, read_at, require_space, write_at};
 
+use crate::content::CaseContent;
 use crate::joined_writes::JoinedWrites;
-use crate::records::seal;
-use crate::scene::Scene;
-use crate::values::{POISON, Sequence};
+use crate::records::finish_records;
+use crate::values::{POISON, ValueGenerator};
 
 const STEP_BYTES: u64 = 1 << 20;
 
-/// Writes a named tensor, whole and row-major, at a position in the oracle file.
-pub(crate) type Supply<'a> = &'a (dyn Fn(&str, &File, u64) -> io::Result<()> + Sync);
+/// A function that writes a named tensor, whole and row-major, at a position in the oracle file.
+pub(crate) type TensorWriter<'a> = &'a (dyn Fn(&str, &File, u64) -> io::Result<()> + Sync);
 
-/// A case's records, and the header of each of its files.
-pub(crate) struct Blueprint {
+/// A case's records and the planned header of each of its files.
+pub(crate) struct FilePlan {
     case: Case,
     shards: BTreeMap<String, PlannedFile>,
     oracles: PlannedFile,
@@ -33,9 +34,9 @@ struct PlannedFile {
     header_bytes: Vec<u8>,
 }
 
-/// Where a stored tensor starts.
+/// The file and the byte at which a stored tensor starts.
 #[derive(Clone, Copy)]
-struct InFile<'a> {
+struct FilePosition<'a> {
     file: &'a File,
     start: u64,
 }
@@ -72,7 +73,7 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
 
-impl Blueprint {
+impl FilePlan {
     pub(crate) fn new(case: Case) -> Result<Self, Error> {
         let mut shards = BTreeMap::new();
         for (name, payloads) in by_payload(case.fragments.iter().map(|fragment| &fragment.piece)) {
@@ -100,40 +101,47 @@ impl Blueprint {
         files.map(|file| file.header.file_len).sum()
     }
 
-    /// Writes the case into an empty folder, with the values of its scene.
-    pub(crate) fn write_generated(self, folder: &Path, scene: &Scene) -> Result<(), Error> {
-        let tensors: BTreeMap<_, _> = scene
-            .sequences()
-            .map(|(tensor, sequence)| (&*tensor.name, (tensor, sequence)))
+    /// Writes the case into an empty folder, with values generated from `content`.
+    pub(crate) fn write_generated(self, folder: &Path, content: &CaseContent) -> Result<(), Error> {
+        let tensors: BTreeMap<_, _> = content
+            .value_generators()
+            .map(|(tensor, generator)| (&*tensor.name, (tensor, generator)))
             .collect();
-        self.write_supplied(folder, &|name, file, start| {
-            let (tensor, sequence) = &tensors[name];
-            write_values(sequence, tensor.bytes(), InFile { file, start })
+        self.write_with(folder, &|name, file, start| {
+            let (tensor, generator) = &tensors[name];
+            write_values(generator, tensor.bytes(), FilePosition { file, start })
         })
     }
 
-    pub(crate) fn write_supplied(mut self, folder: &Path, supply: Supply) -> Result<(), Error> {
+    pub(crate) fn write_with(
+        mut self,
+        folder: &Path,
+        write_tensor: TensorWriter,
+    ) -> Result<(), Error> {
         require_space(folder, self.bytes())?;
-        self.write_tensors(folder, supply)
+        self.write_tensors(folder, write_tensor)
             .map_err(Error::io("write a case in", folder))?;
-        seal(&mut self.case, None, false);
+        finish_records(&mut self.case, None, false);
         let path = folder.join(CASE_FILE);
         fs::write(&path, to_canonical_json(&self.case)).map_err(Error::io("write", &path))
     }
 
     /// Writes the oracles, cuts the shards from them, and fills in the digests of both.
-    fn write_tensors(&mut self, folder: &Path, supply: Supply) -> io::Result<()> {
+    fn write_tensors(&mut self, folder: &Path, write_tensor: TensorWriter) -> io::Result<()> {
         let oracle_path = folder.join(&self.case.oracle_file);
         self.oracles.create(&oracle_path)?;
         let file = &open(&oracle_path)?;
         let mut wholes = BTreeMap::new();
         for oracle in &self.case.oracles {
             let start = self.oracles.header.entries[&oracle.payload_key].start;
-            wholes.insert(oracle.logical_tensor_id.clone(), InFile { file, start });
+            wholes.insert(
+                oracle.logical_tensor_id.clone(),
+                FilePosition { file, start },
+            );
         }
         wholes
             .par_iter()
-            .try_for_each(|(name, whole)| supply(name, file, whole.start))?;
+            .try_for_each(|(name, whole)| write_tensor(name, file, whole.start))?;
         self.shards
             .par_iter()
             .try_for_each(|(name, shard)| shard.create_poisoned(&folder.join(name)))?;
@@ -152,7 +160,7 @@ impl Blueprint {
                 let start =
                     self.shards[&piece.payload_file].header.entries[&piece.payload_key].start;
                 let whole = wholes[&piece.logical_tensor_id];
-                fragment.fragment_digest = Some(cut(piece, whole, InFile { file, start })?);
+                fragment.fragment_digest = Some(cut(piece, whole, FilePosition { file, start })?);
                 io::Result::Ok(())
             })
         };
@@ -161,7 +169,7 @@ impl Blueprint {
     }
 }
 
-/// A stretch of bytes that is small enough to hold.
+/// A range of bytes that is small enough to hold in memory.
 pub(crate) struct ByteStep {
     pub(crate) start: u64,
     pub(crate) len: usize,
@@ -176,18 +184,18 @@ pub(crate) fn steps(total: u64) -> impl Iterator<Item = ByteStep> + Send {
         })
 }
 
-fn write_values(sequence: &Sequence, len: u64, whole: InFile) -> io::Result<()> {
+fn write_values(generator: &ValueGenerator, len: u64, whole: FilePosition) -> io::Result<()> {
     steps(len)
         .collect::<Vec<_>>()
         .par_iter()
         .try_for_each(|step| {
             let mut bytes = vec![0; step.len];
-            sequence.fill(step.start / sequence.dtype.width() as u64, &mut bytes);
+            generator.fill(step.start / generator.dtype.width() as u64, &mut bytes);
             write_at(whole.file, &bytes, whole.start + step.start)
         })
 }
 
-fn digest(whole: InFile, len: u64) -> io::Result<Digest> {
+fn digest(whole: FilePosition, len: u64) -> io::Result<Digest> {
     let mut hasher = Hasher::default();
     let mut bytes = Vec::new();
     for step in steps(len) {
@@ -198,8 +206,8 @@ fn digest(whole: InFile, len: u64) -> io::Result<Digest> {
     Ok(hasher.finish())
 }
 
-/// Copies a region, row by row, from its whole tensor to its payload. Returns its digest.
-fn cut(piece: &Piece, whole: InFile, payload: InFile) -> io::Result<Digest> {
+/// Copies a region row by row from its whole tensor to its payload, and returns its digest.
+fn cut(piece: &Piece, whole: FilePosition, payload: FilePosition) -> io::Result<Digest> {
     let width = piece.dtype.width() as u64;
     let mut hasher = Hasher::default();
     let mut writes = JoinedWrites::to(payload.file);

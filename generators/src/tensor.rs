@@ -1,10 +1,10 @@
-//! A whole tensor of a recipe.
+//! Defines the whole tensors of a recipe.
 
 use std::collections::BTreeMap;
 
 use reshardcheck_core::{Dtype, Role, element_count};
 
-use crate::values::{Sequence, Values};
+use crate::values::{ValueGenerator, Values};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tensor {
@@ -14,11 +14,11 @@ pub(crate) struct Tensor {
     pub(crate) values: Values,
     pub(crate) role: Role,
     pub(crate) is_adapter: bool,
-    /// The earlier tensor that it is declared tied to.
+    /// The earlier tensor that this one is declared to be tied to.
     pub(crate) tied_to: Option<String>,
 }
 
-/// A float32 parameter with position-revealing values.
+/// Returns a float32 parameter whose values reveal their positions.
 pub(crate) fn tensor(name: impl Into<String>, shape: impl Into<Vec<u64>>) -> Tensor {
     Tensor {
         name: name.into(),
@@ -78,16 +78,17 @@ pub(crate) fn by_name(tensors: &[Tensor]) -> BTreeMap<&str, &Tensor> {
         .collect()
 }
 
-/// One for each tensor. Positions run on from tensor to tensor, so a value also tells whose it is.
-pub(crate) fn sequences(tensors: &[Tensor], salt: u64) -> Vec<Sequence> {
-    let mut sequences: Vec<Sequence> = Vec::new();
+/// Returns the value generator of each tensor. Positions continue from one tensor to the next, so a
+/// value also reveals its tensor.
+pub(crate) fn value_generators(tensors: &[Tensor], salt: u64) -> Vec<ValueGenerator> {
+    let mut value_generators: Vec<ValueGenerator> = Vec::new();
     let mut index_of: BTreeMap<&str, usize> = BTreeMap::new();
     let mut used = 0u64;
     for (index, tensor) in tensors.iter().enumerate() {
         if let Values::SameAs(name) = &tensor.values
             && let Some(&earlier) = index_of.get(name.as_str())
         {
-            sequences.push(sequences[earlier].clone());
+            value_generators.push(value_generators[earlier].clone());
         } else {
             // Round numbers are easier to read, where the type has room to spare.
             let first = if tensor.dtype.width() > 2 {
@@ -96,7 +97,7 @@ pub(crate) fn sequences(tensors: &[Tensor], salt: u64) -> Vec<Sequence> {
                 used
             };
             used = first + tensor.elements();
-            sequences.push(Sequence {
+            value_generators.push(ValueGenerator {
                 dtype: tensor.dtype,
                 values: tensor.values.clone(),
                 first,
@@ -105,7 +106,7 @@ pub(crate) fn sequences(tensors: &[Tensor], salt: u64) -> Vec<Sequence> {
         }
         index_of.insert(&tensor.name, index);
     }
-    sequences
+    value_generators
 }
 
 #[cfg(test)]
@@ -119,7 +120,10 @@ mod tests {
             tensor("b", [150]).tied_to("a"),
             tensor("c", [3]),
         ];
-        let firsts: Vec<u64> = sequences(&tensors, 0).iter().map(|s| s.first).collect();
+        let firsts: Vec<u64> = value_generators(&tensors, 0)
+            .iter()
+            .map(|s| s.first)
+            .collect();
         assert_eq!(firsts, [100, 100, 300]);
     }
 }

@@ -1,42 +1,46 @@
-//! The values of generated tensors. They depend on nothing but the recipe, on every platform.
+//! Generates the values of tensors. They depend only on the recipe, and are the same on every
+//! platform.
 
 use reshardcheck_core::Dtype;
 
-/// Fills padding. No position-revealing value is made of this byte alone.
+/// The byte that fills a source's padding. No value of [`Values::Position`] is made of this byte
+/// alone.
 pub(crate) const POISON: u8 = 0xa5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Values {
-    /// Distinct from element to element and from tensor to tensor, as far as the dtype has room.
+    /// Values that differ between elements and between tensors, as far as the dtype has room.
     Position,
-    /// The dtype's awkward bit patterns, then position values.
+    /// The dtype's awkward bit patterns, followed by position values.
     Special,
-    /// 0, 1, 2... as integers.
+    /// The integers 0, 1, 2 and so on.
     Count,
-    /// These bit patterns, over and over.
+    /// The given bit patterns, repeated.
     Repeat(Vec<u64>),
-    /// Position values, but this pattern in the given range of elements.
+    /// Position values, except that the given range of elements holds the given pattern.
     Except(std::ops::Range<u64>, u64),
-    /// Those of an earlier tensor.
+    /// The values of the earlier tensor of this name.
     SameAs(String),
-    /// Random bits: quick to make by the gigabyte.
+    /// Random bits, which are quick to make by the gigabyte.
     Noise,
-    /// Floats such as training leaves: random, from 2^-8 to 1 in size, and still distinct in bfloat16.
+    /// Random floats like trained weights. Their magnitudes run from 2^-8 to 1, and stay distinct
+    /// in bfloat16.
     Weights,
 }
 
-/// The values of one tensor.
+/// The generator of one tensor's values.
 #[derive(Clone, Debug)]
-pub(crate) struct Sequence {
+pub(crate) struct ValueGenerator {
     pub(crate) dtype: Dtype,
     pub(crate) values: Values,
     /// The position that the first element reveals.
     pub(crate) first: u64,
-    /// Differs from case to case, so that a backend cannot pass on data left from another job.
+    /// A seed that differs between cases, so that a backend cannot pass with data left from another
+    /// job.
     pub(crate) salt: u64,
 }
 
-/// The SplitMix64 finaliser.
+/// Scrambles `seed` with the SplitMix64 finaliser.
 pub(crate) fn mix(seed: u64) -> u64 {
     let mut bits = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -44,8 +48,9 @@ pub(crate) fn mix(seed: u64) -> u64 {
     bits ^ bits >> 31
 }
 
-impl Sequence {
-    /// Fills `out` with whole elements, from element `start`, which is a multiple of 8.
+impl ValueGenerator {
+    /// Fills `out` with whole elements, beginning at element `start`, which must be a multiple of
+    /// 8.
     pub(crate) fn fill(&self, start: u64, out: &mut [u8]) {
         let width = self.dtype.width();
         if self.values == Values::Noise && self.dtype != Dtype::Bool {
@@ -74,7 +79,8 @@ impl Sequence {
     }
 }
 
-/// Wide types show the position in their leading digits, and have low bits that no narrower type keeps.
+/// Returns the value that stands for `position`. A wide type shows the position in its leading
+/// digits, and has low bits that no narrower type keeps.
 fn position_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
     let noise = mix(position ^ salt);
     match dtype {
@@ -119,7 +125,8 @@ fn float32_bits(position: u64, noise: u64) -> u64 {
     }
 }
 
-/// Narrow types go through their ordinary patterns in a shuffled order, and reshuffle when those run out.
+/// Returns the value for `position` in a narrow type. Such a type goes through its ordinary
+/// patterns in a shuffled order, and reshuffles when they run out.
 fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
     let bits = 8 * dtype.width() as u32;
     // Magnitudes from here up are finite and not zero in every float type of the width.
@@ -145,7 +152,7 @@ fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
         }
     }
     let pattern = (lowest + code / 2) | (code & 1) << (bits - 1);
-    // The one pattern left over stands in for the poison.
+    // The poison pattern is replaced by the one pattern that is left over.
     if pattern == u64::from_le_bytes([POISON; 8]) & mask {
         lowest + magnitudes
     } else {
@@ -153,7 +160,8 @@ fn narrow_bits(dtype: Dtype, position: u64, salt: u64) -> u64 {
     }
 }
 
-/// Zeros, infinities, NaNs with payloads, subnormals, extremes, and integers that floats cannot hold.
+/// Returns the awkward patterns of `dtype`: zeros, infinities, NaNs with payloads, subnormals,
+/// extremes, and integers that floats cannot hold.
 pub(crate) fn special_patterns(dtype: Dtype) -> Vec<u64> {
     let bits = 8 * dtype.width() as u32;
     let sign = 1u64 << (bits - 1);

@@ -1,8 +1,8 @@
-//! Unusual ways to store a local shape.
+//! Makes views that store a local shape in unusual ways.
 
 use reshardcheck_core::{View, element_count, row_major_strides};
 
-/// Three elements into a flat payload, with two to spare.
+/// Returns a view that starts three elements into a flat payload and leaves two after it.
 pub(crate) fn offset_view(shape: &[u64]) -> View {
     View {
         offset: 3,
@@ -11,7 +11,7 @@ pub(crate) fn offset_view(shape: &[u64]) -> View {
     }
 }
 
-/// Every other element.
+/// Returns a view of every other stored element.
 pub(crate) fn stepped_view(shape: &[u64]) -> View {
     let strides = row_major_strides(shape)
         .iter()
@@ -24,7 +24,7 @@ pub(crate) fn stepped_view(shape: &[u64]) -> View {
     }
 }
 
-/// The middle of a payload that is two larger on every axis.
+/// Returns a view of the middle of a payload that is larger by two on every axis.
 pub(crate) fn window_view(shape: &[u64]) -> View {
     let payload_shape: Vec<u64> = shape.iter().map(|size| size + 2).collect();
     let strides = row_major_strides(&payload_shape);
@@ -35,7 +35,7 @@ pub(crate) fn window_view(shape: &[u64]) -> View {
     }
 }
 
-/// Column-major, in a payload that has the local shape.
+/// Returns a column-major view of a payload that has the local shape.
 pub(crate) fn column_major_view(shape: &[u64]) -> View {
     let reversed: Vec<u64> = shape.iter().rev().copied().collect();
     View {
@@ -45,7 +45,8 @@ pub(crate) fn column_major_view(shape: &[u64]) -> View {
     }
 }
 
-/// Row-major, but for a stride that does not matter on each axis of length 1.
+/// Returns a row-major view with a large stride on each axis of length 1, where the stride does not
+/// matter.
 pub(crate) fn loose_unit_stride_view(shape: &[u64]) -> View {
     let strides = row_major_strides(shape)
         .into_iter()
@@ -58,7 +59,7 @@ pub(crate) fn loose_unit_stride_view(shape: &[u64]) -> View {
     }
 }
 
-/// One stored row stands for all. The tensor's rows must be equal.
+/// Returns a view in which one stored row stands for all. The tensor's rows must be equal.
 pub(crate) fn broadcast_view(shape: &[u64]) -> View {
     let mut strides = row_major_strides(shape);
     strides[0] = 0;

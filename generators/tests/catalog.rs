@@ -1,4 +1,4 @@
-//! What holds for every recipe of the catalog.
+//! Tests what must hold for every recipe of the catalog.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use reshardcheck_case::{CASE_FILE, CaseFile, features, to_canonical_json};
 use reshardcheck_core::{Digest, Limits};
 use reshardcheck_generators::{Recipe, catalog};
 
-/// The top rung of the ladder has the recipes of the rungs below it.
+/// Returns the recipes without the largest, which only repeat smaller recipes at a greater size.
 fn all_but_the_largest() -> Vec<Recipe> {
     let mut recipes = catalog();
     recipes.retain(|recipe| recipe.elements() < 4_000_000);
@@ -56,7 +56,8 @@ fn a_case_that_is_made_equals_the_one_that_is_written_and_read() {
     }
 }
 
-/// The line that `released.txt` has for a case. A model case's config may be corrected, so it is left out.
+/// Returns the line that `released.txt` has for a case. A model case's config may be corrected, so
+/// it is left out.
 fn released_line(recipe: &Recipe) -> String {
     let mut listing = String::new();
     for (name, mut bytes) in recipe.build().unwrap() {

@@ -1,5 +1,5 @@
-//! For each quantity of a job and each threshold that fast code may have, the default run has a case that passes the
-//! threshold and leaves a tail.
+//! Tests that the default run passes every size threshold that fast code may have. For each
+//! quantity of a job and each threshold, some case must exceed it and leave a remainder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -14,7 +14,7 @@ static SOUND: LazyLock<Vec<Case>> = LazyLock::new(|| {
     exact.map(|recipe| recipe.outline()).collect()
 });
 
-/// A number that the pieces of one side give.
+/// A function that measures one quantity in the pieces of a source or a target.
 type Quantity = fn(&[Piece]) -> Vec<u64>;
 
 fn each(pieces: &[Piece], measure: impl Fn(&Piece) -> Option<u64>) -> Vec<u64> {
@@ -47,7 +47,8 @@ fn padding(piece: &Piece) -> Option<u64> {
     Some(piece.local_shape.iter().product::<u64>() - piece.elements())
 }
 
-/// Each with the power of two that it must pass. 2^22 elements of float32 are 16 MiB.
+/// The quantities, each with the power of two that it must exceed. 2^22 elements of float32 are 16
+/// MiB.
 const QUANTITIES: &[(&str, u32, Quantity)] = &[
     ("elements in one run", 22, |all| each(all, run_of_rows)),
     ("elements of a transposed piece", 22, |all| {

@@ -1,11 +1,11 @@
-//! QKV at every relation of ranks to KV heads.
+//! Recipes for fused QKV with fewer ranks than KV heads, as many, and more.
 
-use super::ways::both_ways;
-use crate::layout::{Mesh, Placement, chunk, fused, line, mesh};
+use super::helpers::merge_and_split;
+use crate::layout::{Mesh, Placement, chunk, fused, mesh, mesh_1d};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
 
-/// Attention with heads of two rows.
+/// The head counts of an attention layer in which each head has two rows.
 #[derive(Clone, Copy)]
 struct Heads {
     query: u64,
@@ -27,21 +27,21 @@ impl Heads {
         fused(0, &[query, kv, kv], is_grouped)
     }
 
-    /// KV head by KV head, each after its query heads.
+    /// Returns the layout that stores each KV head after its query heads.
     fn grouped(self, ranks: u64) -> Mesh {
-        line(ranks, self.placement(true))
+        mesh_1d(ranks, self.placement(true))
     }
 
-    /// A rank's query heads, then its keys, then its values.
+    /// Returns the layout in which a rank stores its query heads, then its keys, then its values.
     fn in_turn(self, ranks: u64) -> Mesh {
-        line(ranks, self.placement(false))
+        mesh_1d(ranks, self.placement(false))
     }
 }
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let mut recipes = Vec::new();
     let grouped_query = Heads { query: 8, kv: 4 };
-    // Fewer ranks than KV heads, as many, and more, on each side.
+    // Each side gets fewer ranks than KV heads, as many, and more.
     for (from, to) in [(1, 2), (1, 8), (2, 1), (2, 4), (4, 2), (4, 8), (8, 2)] {
         recipes.extend(between_orders("gqa", grouped_query, from, to));
     }
@@ -72,7 +72,8 @@ pub(super) fn recipes() -> Vec<Recipe> {
     recipes
 }
 
-/// From groups on `from` ranks to parts in turn on `to` ranks, and back.
+/// Returns the recipes that move QKV from groups on `from` ranks to parts in turn on `to` ranks,
+/// and back.
 fn between_orders(name: &str, heads: Heads, from: u64, to: u64) -> [Recipe; 2] {
     let what = format!("QKV of {} query and {} KV heads", heads.query, heads.kv);
     let there = case(
@@ -93,24 +94,24 @@ fn between_orders(name: &str, heads: Heads, from: u64, to: u64) -> [Recipe; 2] {
 fn unusual_heads() -> Vec<Recipe> {
     let heads = Heads { query: 4, kv: 2 };
     [
-        both_ways(
+        merge_and_split(
             "gqa-groups-cut-evenly",
             "grouped QKV in equal pieces on more ranks than KV heads, so \
              that no rank has a whole group",
             &heads.tensors(),
             mesh([("pp", 1), ("tp", 4)], [heads.placement(true), chunk(0)]),
         ),
-        both_ways(
+        merge_and_split(
             "gqa-narrow-values",
             "grouped QKV whose value heads are narrower than its key heads",
             &[tensor("qkv", [24, 2])],
-            line(2, fused(0, &[(12, 4), (8, 4), (4, 4)], true)),
+            mesh_1d(2, fused(0, &[(12, 4), (8, 4), (4, 4)], true)),
         ),
-        both_ways(
+        merge_and_split(
             "gqa-columns",
             "grouped QKV in a matrix that is stored [in, out]",
             &[tensor("attn.c_attn.weight", [3, 16])],
-            line(2, fused(1, &[(8, 8), (4, 4), (4, 4)], true)),
+            mesh_1d(2, fused(1, &[(8, 8), (4, 4), (4, 4)], true)),
         ),
     ]
     .concat()

@@ -1,12 +1,13 @@
-//! Many hard things at once: the pairs of features that the single-minded cases leave out.
+//! Recipes with many hard features at once. They cover the pairs of features that the simpler cases
+//! leave out.
 
 use reshardcheck_core::{View, element_count};
 
 use crate::layout::Placement::Replicate;
-use crate::layout::{Scheme, chunk, flat, line, mesh, rule, strided};
-use crate::quirks::view_target;
+use crate::layout::{Scheme, chunk, flat, mesh, mesh_1d, rule, strided};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
+use crate::variations::view_target;
 use crate::views::column_major_view;
 
 fn flat_column_major_view(shape: &[u64]) -> View {
@@ -51,9 +52,9 @@ pub(super) fn recipes() -> Vec<Recipe> {
             "Moves a 5-d tensor from padded to permuted storage, \
              past any fast path for few axes.",
             [tensor("w", [2, 2, 3, 2, 3])],
-            line(2, rule([chunk(3)]).pad([0, 1, 0, 1, 0], [1, 0, 0, 0, 1])),
+            mesh_1d(2, rule([chunk(3)]).pad([0, 1, 0, 1, 0], [1, 0, 0, 0, 1])),
         )
-        .to(line(
+        .to(mesh_1d(
             2,
             rule([chunk(2)])
                 .pad([1, 0, 0, 0, 1], [0, 0, 0, 1, 0])
@@ -63,9 +64,9 @@ pub(super) fn recipes() -> Vec<Recipe> {
             "combined-column-major-in-flat-payload",
             "Writes column-major shards into flat payloads.",
             [tensor("w", [4, 3])],
-            line(3, chunk(1)),
+            mesh_1d(3, chunk(1)),
         )
-        .to(line(2, chunk(0)))
+        .to(mesh_1d(2, chunk(0)))
         .with(|draft| view_target(draft, flat_column_major_view)),
     ]
 }

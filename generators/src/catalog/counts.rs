@@ -1,11 +1,12 @@
-//! Counts past what a bit mask, a byte or a table of open files holds.
+//! Recipes with more ranks, tensors or regions than a bit mask, a byte or a table of open files
+//! holds.
 
-use super::ways::{both_ways, w};
+use super::helpers::{merge_and_split, w};
 use crate::layout::Placement::Replicate;
-use crate::layout::{Scheme, boxes, chunk, flat, line, mesh, single, split, strided};
-use crate::quirks;
+use crate::layout::{Scheme, boxes, chunk, flat, mesh, mesh_1d, single, split, strided};
 use crate::recipe::{Recipe, SizeClass, case};
 use crate::tensor::{Tensor, tensor};
+use crate::variations;
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [ranks(), regions(), tensors(), copies()].concat();
@@ -27,21 +28,21 @@ fn light() -> Vec<Recipe> {
             "ranks-33-to-65",
             "Moves rows from 33 ranks to 65.",
             w([131, 2]),
-            line(33, split(0)),
+            mesh_1d(33, split(0)),
         )
-        .to(line(65, split(0))),
+        .to(mesh_1d(65, split(0))),
         case(
             "replicas-33",
             "Merges 33 replicas.",
             w([3]),
-            line(33, Replicate),
+            mesh_1d(33, Replicate),
         )
-        .with(quirks::no_digests),
+        .with(variations::no_digests),
         case(
             "replicas-65",
             "Merges 65 replicas.",
             w([3]),
-            line(65, Replicate),
+            mesh_1d(65, Replicate),
         ),
     ]
 }
@@ -52,14 +53,14 @@ fn layers(count: u64) -> Vec<Tensor> {
 }
 
 fn ranks() -> Vec<Recipe> {
-    let mut recipes = both_ways(
+    let mut recipes = merge_and_split(
         "ranks-1030",
         "1,030 ranks, more files than a process may commonly have open",
         &w([2061]),
-        line(1030, split(0)),
+        mesh_1d(1030, split(0)),
     );
     for (from, to) in [(260, 257), (1030, 1027)] {
-        let cut = |ranks| line(ranks, split(0)).place("b", split(1));
+        let cut = |ranks| mesh_1d(ranks, split(0)).place("b", split(1));
         let recipe = case(
             format!("ranks-{from}-to-{to}"),
             format!(
@@ -81,11 +82,11 @@ fn ranks() -> Vec<Recipe> {
 }
 
 fn regions() -> Vec<Recipe> {
-    let mut recipes = both_ways(
+    let mut recipes = merge_and_split(
         "strided-300-sections",
         "300 boxes of one tensor in each payload",
         &w([600, 2]),
-        line(2, strided(0, 300)),
+        mesh_1d(2, strided(0, 300)),
     );
     recipes.push(case(
         "boxes-1100-on-two-ranks",
@@ -102,7 +103,7 @@ fn tensors() -> Vec<Recipe> {
             "tensors-1100",
             "Merges 1,100 tensors, whose headers are over 64 KiB.",
             layers(1100),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "tensors-300-split",
@@ -110,7 +111,7 @@ fn tensors() -> Vec<Recipe> {
             layers(300),
             single(),
         )
-        .to(line(2, chunk(1))),
+        .to(mesh_1d(2, chunk(1))),
         case(
             "tensors-300-flat",
             "Moves 300 tensors from one flat buffer to another.",
@@ -124,7 +125,7 @@ fn tensors() -> Vec<Recipe> {
             layers(1100),
             single(),
         )
-        .with(quirks::file_per_tensor),
+        .with(variations::file_per_tensor),
     ]
 }
 
@@ -143,21 +144,21 @@ fn copies() -> Vec<Recipe> {
             "replicas-260",
             "Merges 260 replicas.",
             w([3]),
-            line(260, Replicate),
+            mesh_1d(260, Replicate),
         )
-        .with(quirks::no_digests),
+        .with(variations::no_digests),
         case(
             "replicas-260-split",
             "Writes 260 replicas.",
             w([3]),
             single(),
         )
-        .to(line(260, Replicate)),
+        .to(mesh_1d(260, Replicate)),
         case(
             "replica-groups-260",
             "Merges 260 tensors that each have two replicas.",
             layers(260),
-            line(2, Replicate),
+            mesh_1d(2, Replicate),
         ),
         case(
             "tied-260",

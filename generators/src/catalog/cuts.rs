@@ -1,9 +1,9 @@
-//! Tensors with one cut.
+//! Recipes for tensors that are cut along one axis.
 
-use super::ways::{both_ways, three_ways, w};
+use super::helpers::{merge_and_split, merge_split_and_reshard, w};
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
-use crate::layout::{boxes, chunk, line, sizes, split};
+use crate::layout::{boxes, chunk, mesh_1d, sizes, split};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 
@@ -20,195 +20,196 @@ pub(super) fn lines() -> Vec<Recipe> {
                 "single-rank",
                 "Copies one whole tensor: the least that a backend can do.",
                 w([3, 2]),
-                line(1, Replicate),
+                mesh_1d(1, Replicate),
             ),
             case(
                 "rows-to-columns",
                 "Moves a square matrix from rows to columns on as many ranks, \
                  where copying files looks right.",
                 w([4, 4]),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
-            .to(line(2, chunk(1))),
+            .to(mesh_1d(2, chunk(1))),
             case(
                 "columns-to-rows",
                 "Moves a matrix from 3 column shards to 2 row shards.",
                 w([4, 6]),
-                line(3, chunk(1)),
+                mesh_1d(3, chunk(1)),
             )
-            .to(line(2, chunk(0))),
+            .to(mesh_1d(2, chunk(0))),
             case(
                 "same-layout",
                 "Leaves a layout as it is.",
                 w([6, 2]),
-                line(3, chunk(0)),
+                mesh_1d(3, chunk(0)),
             )
-            .to(line(3, chunk(0))),
+            .to(mesh_1d(3, chunk(0))),
             case(
                 "chunk-to-tensor-split",
                 "Moves between two cuts of 10 over 4 that agree on the first two ranks only.",
                 w([10]),
-                line(4, chunk(0)),
+                mesh_1d(4, chunk(0)),
             )
-            .to(line(4, split(0))),
+            .to(mesh_1d(4, split(0))),
             case(
                 "halve-ranks",
                 "Joins neighbouring shards in pairs.",
                 w([8, 2]),
-                line(4, chunk(0)),
+                mesh_1d(4, chunk(0)),
             )
-            .to(line(2, chunk(0))),
+            .to(mesh_1d(2, chunk(0))),
             case(
                 "double-ranks",
                 "Cuts each shard in two.",
                 w([8, 2]),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
-            .to(line(4, chunk(0))),
+            .to(mesh_1d(4, chunk(0))),
             case(
                 "target-spans-four-sources",
                 "Fills one target shard from parts of four source shards.",
                 w([10, 2]),
-                line(5, chunk(0)),
+                mesh_1d(5, chunk(0)),
             )
-            .to(line(3, sizes(0, [1, 6, 3]))),
+            .to(mesh_1d(3, sizes(0, [1, 6, 3]))),
             case(
                 "axis-differs-by-tensor",
                 "Merges tensors that are cut on different axes.",
                 mixed.clone(),
-                line(2, chunk(0)).place("columns", chunk(1)),
+                mesh_1d(2, chunk(0)).place("columns", chunk(1)),
             ),
             case(
                 "axis-differs-by-tensor-reshard",
                 "Swaps the cut axes of two tensors of one shape.",
                 mixed,
-                line(2, chunk(0)).place("columns", chunk(1)),
+                mesh_1d(2, chunk(0)).place("columns", chunk(1)),
             )
-            .to(line(2, chunk(0)).place("rows", chunk(1))),
+            .to(mesh_1d(2, chunk(0)).place("rows", chunk(1))),
             case(
                 "cut-differs-by-tensor",
                 "Merges two tensors of one shape whose shards have different sizes.",
                 [tensor("a", [6]), tensor("b", [6])],
-                line(2, sizes(0, [4, 2])).place("b", sizes(0, [1, 5])),
+                mesh_1d(2, sizes(0, [4, 2])).place("b", sizes(0, [1, 5])),
             ),
             case(
                 "pair-on-two-ranks",
                 "Merges two elements from two ranks.",
                 w([2]),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             ),
         ],
-        three_ways(
+        merge_split_and_reshard(
             "chunk-even",
             "equal row shards",
             &w([4, 3]),
-            line(2, chunk(0)),
-            line(4, chunk(0)),
+            mesh_1d(2, chunk(0)),
+            mesh_1d(4, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-uneven",
             "torch.chunk's 3, 3, 1, where floor strides misplace rows",
             &w([7, 2]),
-            line(3, chunk(0)),
-            line(2, chunk(0)),
+            mesh_1d(3, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-vector",
             "a vector of 5 cut 3 + 2, whose length is no multiple of its first shard",
             &w([5]),
-            line(2, chunk(0)),
-            line(3, chunk(0)),
+            mesh_1d(2, chunk(0)),
+            mesh_1d(3, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-columns",
             "column shards of a square matrix, where a wrong axis keeps the shape",
             &w([6, 6]),
-            line(2, chunk(1)),
-            line(3, chunk(1)),
+            mesh_1d(2, chunk(1)),
+            mesh_1d(3, chunk(1)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-columns-uneven",
             "column shards of unequal width",
             &w([3, 7]),
-            line(3, chunk(1)),
-            line(2, chunk(1)),
+            mesh_1d(3, chunk(1)),
+            mesh_1d(2, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "chunk-middle-axis",
             "shards of the middle axis of a cube",
             &w([4, 4, 4]),
-            line(2, chunk(1)),
+            mesh_1d(2, chunk(1)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-last-axis",
             "uneven shards of the last of three axes",
             &w([2, 3, 5]),
-            line(2, chunk(2)),
-            line(3, chunk(2)),
+            mesh_1d(2, chunk(2)),
+            mesh_1d(3, chunk(2)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "chunk-trailing-empty",
             "6 rows over 4 ranks, the last empty at offset = size",
             &w([6, 2]),
-            line(4, chunk(0)),
-            line(5, chunk(0)),
+            mesh_1d(4, chunk(0)),
+            mesh_1d(5, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "chunk-more-ranks-than-rows",
             "2 rows over 5 ranks, three of them empty",
             &w([2, 3]),
-            line(5, chunk(0)),
+            mesh_1d(5, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "chunk-empty-columns",
             "column shards of which the last is empty",
             &w([3, 2]),
-            line(3, chunk(1)),
+            mesh_1d(3, chunk(1)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "tensor-split",
             "tensor_split's 3, 2, 2, which torch.chunk would cut otherwise",
             &w([7, 2]),
-            line(3, split(0)),
-            line(4, split(0)),
+            mesh_1d(3, split(0)),
+            mesh_1d(4, split(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "tensor-split-columns",
             "tensor_split's cut of columns",
             &w([2, 10]),
-            line(4, split(1)),
-            line(3, split(1)),
+            mesh_1d(4, split(1)),
+            mesh_1d(3, split(1)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "sizes-unequal",
             "shards of 1, 3 and 2, whose offsets follow from no single size",
             &w([6, 2]),
-            line(3, sizes(0, [1, 3, 2])),
-            line(2, sizes(0, [4, 2])),
+            mesh_1d(3, sizes(0, [1, 3, 2])),
+            mesh_1d(2, sizes(0, [4, 2])),
         ),
-        both_ways(
+        merge_and_split(
             "sizes-growing",
             "shards that grow, so the first is not the largest",
             &w([6]),
-            line(3, sizes(0, [1, 2, 3])),
+            mesh_1d(3, sizes(0, [1, 2, 3])),
         ),
-        both_ways(
+        merge_and_split(
             "sizes-empty-before-real",
             "sizes 1, 0, 1, 0, where an empty shard comes before a real one at its offset",
             &w([2, 2]),
-            line(4, sizes(0, [1, 0, 1, 0])),
+            mesh_1d(4, sizes(0, [1, 0, 1, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "sizes-empty-first",
             "shards of which rank 0's is empty",
             &w([5]),
-            line(3, sizes(0, [0, 3, 2])),
+            mesh_1d(3, sizes(0, [0, 3, 2])),
         ),
     ]
     .concat()
 }
 
-/// The case that the base format's origin publishes, which must come out byte for byte.
+/// Returns the case that the authors of the base format published, which must come out byte for
+/// byte.
 fn public_case() -> Recipe {
     fn as_published(draft: &mut Draft) {
         for (rank, fragment) in (0..).zip(&mut draft.case.fragments) {

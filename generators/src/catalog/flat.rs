@@ -1,10 +1,10 @@
-//! Flat buffers: ZeRO stages 1 to 3 and FSDP1.
+//! Recipes for the flat buffers of ZeRO stages 1 to 3 and of FSDP1.
 
 use reshardcheck_core::Dtype;
 
-use super::ways::{both_ways, three_ways};
+use super::helpers::{merge_and_split, merge_split_and_reshard};
 use crate::layout::Scheme::{Fsdp1, Zero1, Zero2, Zero3};
-use crate::layout::{chunk, flat, line, mesh};
+use crate::layout::{chunk, flat, mesh, mesh_1d};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 
@@ -29,66 +29,66 @@ pub(super) fn recipes() -> Vec<Recipe> {
         tensor("b", [2]),
     ];
     let mut recipes = [
-        three_ways(
+        merge_split_and_reshard(
             "zero2",
             "a ZeRO-2 buffer whose partitions end in mid-row",
             &two,
             flat(Zero2, 3),
             flat(Zero2, 2),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "zero3",
             "ZeRO-3 buffers, where each parameter is padded by itself",
             &two,
             flat(Zero3, 2),
             flat(Zero3, 3),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "fsdp1",
             "an FSDP1 flat parameter, padded at its end",
             &two,
             flat(Fsdp1, 3),
             flat(Fsdp1, 2),
         ),
-        both_ways(
+        merge_and_split(
             "zero1-125-over-3",
             "a ZeRO-1 buffer of 125 elements cut 42, 42, 41",
             &[tensor("a", [10, 10]), tensor("b", [25])],
             flat(Zero1, 3),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "zero2-aligned",
             "a ZeRO-2 buffer with alignment padding between parameters",
             &two,
             flat(Zero2, 2).aligned(4),
             flat(Zero2, 3).aligned(8),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "fsdp1-aligned",
             "an FSDP1 flat parameter whose members start on 16 bytes",
             &unsorted,
             flat(Fsdp1, 2).aligned(4),
             flat(Fsdp1, 5).aligned(4),
         ),
-        both_ways(
+        merge_and_split(
             "zero2-empty-partition",
             "a ZeRO-2 buffer of which the last rank holds nothing",
             &five,
             flat(Zero2, 4),
         ),
-        both_ways(
+        merge_and_split(
             "zero3-padding-spans-ranks",
             "5 values padded to 8 over 4 ZeRO-3 ranks",
             &five,
             flat(Zero3, 4),
         ),
-        both_ways(
+        merge_and_split(
             "fsdp1-padding-spans-ranks",
             "5 values padded to 8 over 4 FSDP1 ranks",
             &five,
             flat(Fsdp1, 4),
         ),
-        both_ways(
+        merge_and_split(
             "fsdp1-five-boxes",
             "a flat range of a 3-d tensor that takes five boxes",
             &[tensor("w", [7, 3, 3])],
@@ -114,7 +114,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 two.clone(),
                 flat(Zero3, 2),
             )
-            .to(line(3, chunk(1))),
+            .to(mesh_1d(3, chunk(1))),
             case(
                 "grid-to-fsdp1",
                 "Moves from a grid to an FSDP1 flat parameter.",

@@ -1,8 +1,8 @@
-//! Cases past what 32 bits can count.
+//! Recipes with more elements or bytes than 32 bits can count.
 
 use reshardcheck_core::Dtype;
 
-use crate::layout::{line, sizes};
+use crate::layout::{mesh_1d, sizes};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 use crate::values::Values::Noise;
@@ -20,15 +20,15 @@ pub(super) fn recipes() -> Vec<Recipe> {
             "large-past-2g-elements",
             "Reshards a vector of more than 2^31 elements, with offsets on both sides of that.",
             vector,
-            line(2, sizes(0, [ELEMENTS - 1_000, 1_000])),
+            mesh_1d(2, sizes(0, [ELEMENTS - 1_000, 1_000])),
         )
-        .to(line(3, sizes(0, [77, ELEMENTS - 30_077, 30_000]))),
+        .to(mesh_1d(3, sizes(0, [77, ELEMENTS - 30_077, 30_000]))),
         case(
             "large-past-4-gib-file",
             "Merges a shard of over 4 GiB, with another tensor stored \
              behind it, into one such file.",
             matrix,
-            line(2, sizes(0, [ROWS - 2, 2])).place("b", sizes(0, [2, 1])),
+            mesh_1d(2, sizes(0, [ROWS - 2, 2])).place("b", sizes(0, [2, 1])),
         ),
     ]
 }

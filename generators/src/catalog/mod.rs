@@ -1,4 +1,5 @@
-//! The corpus, as recipes. An id is never changed or reused: users' baselines name it.
+//! Lists the recipe of every built-in case. An id is never changed or reused, because users'
+//! baselines name it.
 
 mod attention;
 mod combined;
@@ -7,6 +8,7 @@ mod counts;
 mod cuts;
 mod flat;
 mod fused;
+mod helpers;
 mod ladder;
 mod large;
 mod meshes;
@@ -25,13 +27,13 @@ mod thresholds;
 mod tilings;
 mod values;
 mod views;
-mod ways;
 
 pub use quick::QUICK;
 
 use crate::recipe::{Recipe, SizeClass};
 
-/// Every case but those of the `large` suite, sorted by id. Nothing is cut until a recipe is made.
+/// Returns the recipe of every case outside the `large` suite, sorted by id. No data is generated
+/// until a recipe is made.
 pub fn catalog() -> Vec<Recipe> {
     let mut all = committed();
     let made_at_run_time = [
@@ -46,10 +48,10 @@ pub fn catalog() -> Vec<Recipe> {
         ("rejections", rejections::controls()),
     ];
     for (family, recipes) in made_at_run_time {
-        all.extend(filed(family, recipes));
+        all.extend(in_family(family, recipes));
     }
     let damaged = rejections::damaged(&all);
-    all.extend(filed("rejections", damaged));
+    all.extend(in_family("rejections", damaged));
     all.extend(crate::models::catalog());
     all.sort_by(|a, b| a.id.cmp(&b.id));
     all
@@ -78,25 +80,27 @@ fn committed() -> Vec<Recipe> {
     ];
     let mut all = Vec::new();
     for (family, recipes) in families {
-        all.extend(filed(family, recipes));
+        all.extend(in_family(family, recipes));
     }
     let refuse = refusals::of_data(&all);
     let manifest = refusals::of_manifests(&all);
-    all.extend(filed("refuse", refuse));
-    all.extend(filed("manifest", manifest));
+    all.extend(in_family("refuse", refuse));
+    all.extend(in_family("manifest", manifest));
     all.into_iter()
         .map(|recipe| recipe.with_size_class(SizeClass::Committed))
         .collect()
 }
 
-/// The `large` suite: cases that are streamed to disk.
+/// Returns the recipes of the `large` suite, whose cases are streamed to disk.
 pub fn large_catalog() -> Vec<Recipe> {
-    let recipes = filed("large", large::recipes());
+    let recipes = in_family("large", large::recipes());
     recipes
         .map(|recipe| recipe.with_size_class(SizeClass::Large))
         .collect()
 }
 
-fn filed(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {
-    recipes.into_iter().map(move |recipe| recipe.filed(family))
+fn in_family(family: &'static str, recipes: Vec<Recipe>) -> impl Iterator<Item = Recipe> {
+    recipes
+        .into_iter()
+        .map(move |recipe| recipe.in_family(family))
 }

@@ -1,7 +1,9 @@
 //! Tiny whole models, moved between the topologies that real ones are trained and served in.
 
 use crate::layout::Placement::{Replicate, Vocab};
-use crate::layout::{Mesh, Placement, Scheme, chunk, flat, fused, line, mesh, only, rule, strided};
+use crate::layout::{
+    Mesh, Placement, Scheme, chunk, flat, fused, mesh, mesh_1d, only, rule, strided,
+};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
 
@@ -110,7 +112,7 @@ fn lora() -> Vec<Tensor> {
 }
 
 fn lora_on(tp: u64) -> Mesh {
-    line(tp, chunk(0))
+    mesh_1d(tp, chunk(0))
         .place("up.lora_A.weight", Replicate)
         .place("down.weight", chunk(1))
         .place("down.lora_A.weight", chunk(1))
@@ -162,7 +164,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
             block,
             fsdp2(2, 2),
         )
-        .to(line(3, chunk(0))),
+        .to(mesh_1d(3, chunk(0))),
         case(
             "moe-ep2-tp2-to-ep4",
             "Moves a mixture of experts from EP 2 x TP 2 to EP 4.",

@@ -1,10 +1,10 @@
-//! Quantised weights, whose scales and zero points must move with them.
+//! Recipes for quantised weights, whose scales and zero points must move with them.
 
 use reshardcheck_core::{Dtype, Piece, View};
 
-use super::ways::{both_ways, three_ways};
+use super::helpers::{merge_and_split, merge_split_and_reshard};
 use crate::layout::Placement::{BlockScale, Replicate};
-use crate::layout::{Listed, chunk, fused, line, listed, mesh, on_rank, padded, rule};
+use crate::layout::{ExplicitPieces, chunk, explicit, fused, mesh, mesh_1d, on_rank, padded, rule};
 use crate::recipe::Recipe;
 use crate::tensor::{Tensor, tensor};
 
@@ -24,19 +24,20 @@ fn float8(name: &str, shape: [u64; 2]) -> Tensor {
 
 fn fused_scales() -> Vec<Recipe> {
     let halves = |rows| fused(0, &[(rows, rows), (rows, rows)], false);
-    let by_block = |ranks| line(ranks, halves(8)).place("gate_up_proj.weight_scale_inv", halves(4));
+    let by_block =
+        |ranks| mesh_1d(ranks, halves(8)).place("gate_up_proj.weight_scale_inv", halves(4));
     [
-        three_ways(
+        merge_split_and_reshard(
             "scales-fused",
             "a fused weight with a scale for each row, fused alike",
             &[
                 float8("gate_up_proj.weight", [12, 2]),
                 tensor("gate_up_proj.weight_scale", [12, 1]),
             ],
-            line(2, halves(6)),
-            line(3, halves(6)),
+            mesh_1d(2, halves(6)),
+            mesh_1d(3, halves(6)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "scales-fused-blocks",
             "a fused weight with fused scales of 2 x 2 blocks",
             &[
@@ -46,14 +47,14 @@ fn fused_scales() -> Vec<Recipe> {
             by_block(2),
             by_block(4),
         ),
-        both_ways(
+        merge_and_split(
             "scales-fused-qkv",
             "QKV with a vector of scales, on more ranks than KV heads",
             &[
                 float8("qkv_proj.weight", [8, 2]),
                 tensor("qkv_proj.weight_scale", [8]),
             ],
-            line(4, fused(0, &[(4, 4), (2, 2), (2, 2)], false)),
+            mesh_1d(4, fused(0, &[(4, 4), (2, 2), (2, 2)], false)),
         ),
     ]
     .concat()
@@ -65,27 +66,27 @@ fn scale_columns() -> Vec<Recipe> {
         block: 4,
         rows,
     };
-    let columns = |ranks| line(ranks, chunk(1)).place("down_proj.weight_scale", blocks(1, 14));
+    let columns = |ranks| mesh_1d(ranks, chunk(1)).place("down_proj.weight_scale", blocks(1, 14));
     let grid = mesh([("dp", 2), ("tp", 2)], [chunk(0), chunk(1)]);
     let row_parallel = [
         float8("down_proj.weight", [6, 14]),
         tensor("down_proj.weight_scale", [2, 4]),
     ];
     [
-        three_ways(
+        merge_split_and_reshard(
             "scales-columns",
             "block scales of a weight that is cut by columns, in mid-block",
             &row_parallel,
             columns(2),
             columns(3),
         ),
-        both_ways(
+        merge_and_split(
             "scales-grid",
             "block scales of a weight that is cut on both axes",
             &row_parallel,
             grid.place("down_proj.weight_scale", [blocks(0, 6), blocks(1, 14)]),
         ),
-        both_ways(
+        merge_and_split(
             "scales-not-cut",
             "a weight cut by columns, whose scales by row and by tensor every rank needs whole",
             &[
@@ -93,15 +94,15 @@ fn scale_columns() -> Vec<Recipe> {
                 tensor("o_proj.weight_scale", [4, 1]),
                 tensor("o_proj.input_scale", [1]),
             ],
-            line(2, chunk(1)).place("o_proj.weight_scale", Replicate),
+            mesh_1d(2, chunk(1)).place("o_proj.weight_scale", Replicate),
         ),
     ]
     .concat()
 }
 
-/// On each rank, one vector with a slot for each of `slots`. They name tensors of one element.
-fn in_slots(ranks: u64, slots: Vec<Tensor>) -> Listed {
-    listed(ranks, &[("tp", ranks)], move || {
+/// Returns a layout in which each rank stores the one-element tensors of `slots` in one vector.
+fn in_slots(ranks: u64, slots: Vec<Tensor>) -> ExplicitPieces {
+    explicit(ranks, &[("tp", ranks)], move || {
         let mut pieces = Vec::new();
         for rank in 0..ranks {
             for (offset, scale) in (0..).zip(&slots) {
@@ -121,9 +122,10 @@ fn in_slots(ranks: u64, slots: Vec<Tensor>) -> Listed {
     })
 }
 
-/// One rank that stores each KV head twice, as for twice as many query heads.
-fn heads_twice(heads: Tensor) -> Listed {
-    listed(1, &[("tp", 1)], move || {
+/// Returns a layout of one rank that stores each KV head twice, as it would for twice as many query
+/// heads.
+fn heads_twice(heads: Tensor) -> ExplicitPieces {
+    explicit(1, &[("tp", 1)], move || {
         let slot = |slot: u64| Piece {
             view: Some(View {
                 offset: slot * 6,
@@ -142,19 +144,19 @@ fn repeated_scales() -> Vec<Recipe> {
     let kv = tensor("kv_proj.weight_scale", [1]);
     let heads = tensor("k_proj.weight", [4, 3]);
     [
-        both_ways(
+        merge_and_split(
             "repeated-scalar",
             "one scale in all three slots of a fused layer's vector",
             std::slice::from_ref(&scale),
             in_slots(1, vec![scale.clone(); 3]),
         ),
-        both_ways(
+        merge_and_split(
             "repeated-among-others",
             "vectors of scales in which two of three slots are the same tensor",
             &[query.clone(), kv.clone()],
             in_slots(2, vec![query, kv.clone(), kv]),
         ),
-        both_ways(
+        merge_and_split(
             "repeated-heads",
             "a payload that holds each KV head twice",
             std::slice::from_ref(&heads),
@@ -166,7 +168,7 @@ fn repeated_scales() -> Vec<Recipe> {
 
 fn four_bits() -> Vec<Recipe> {
     let float4 = |name: &str, shape: &[u64]| tensor(name, shape).of(Dtype::Float4E2m1fnX2);
-    // A scale for every 32 values, which are 16 elements.
+    // MXFP4 has a scale for every 32 values, which are 16 elements.
     let mxfp4 = [
         float4("weight", &[4, 64]),
         tensor("weight_scale", [4, 4]).of(Dtype::Float8E8m0fnu),
@@ -176,14 +178,14 @@ fn four_bits() -> Vec<Recipe> {
         float8("weight_scale", [4, 4]),
         tensor("weight_global_scale", []),
     ];
-    // Eight values in each int32: AWQ packs the columns, GPTQ the rows.
+    // Each int32 holds eight values. AWQ packs the columns, and GPTQ packs the rows.
     let awq = [
         tensor("qweight", [8, 4]).of(Dtype::Int32),
         tensor("qzeros", [2, 4]).of(Dtype::Int32),
         tensor("scales", [2, 32]).of(Dtype::Float16),
     ];
     let fused_awq = |ranks| {
-        line(ranks, fused(1, &[(2, 2), (2, 2)], false))
+        mesh_1d(ranks, fused(1, &[(2, 2), (2, 2)], false))
             .place("scales", fused(1, &[(16, 2), (16, 2)], false))
     };
     let gptq = [
@@ -197,63 +199,63 @@ fn four_bits() -> Vec<Recipe> {
         tensor("experts.down_proj_scales", [2, 3, 2]).of(Dtype::Uint8),
     ];
     [
-        three_ways(
+        merge_split_and_reshard(
             "mxfp4",
             "packed 4-bit floats and their scales, cut along the packed axis",
             &mxfp4,
-            line(2, chunk(1)),
-            line(4, chunk(1)),
+            mesh_1d(2, chunk(1)),
+            mesh_1d(4, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "mxfp4-rows",
             "packed 4-bit floats and their scales, cut by rows",
             &mxfp4,
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "float4-odd-columns",
             "packed 4-bit floats in padded shards of an odd number of bytes",
             &[float4("weight", &[3, 5])],
-            line(2, padded(1)),
+            mesh_1d(2, padded(1)),
         ),
-        both_ways(
+        merge_and_split(
             "float4-transposed",
             "packed 4-bit floats whose bytes are stored transposed",
             &[float4("weight", &[4, 3])],
-            line(2, rule([chunk(0)]).permute([1, 0])),
+            mesh_1d(2, rule([chunk(0)]).permute([1, 0])),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "nvfp4",
             "4-bit values in bytes, with block scales and a global scale",
             &nvfp4,
-            line(2, chunk(1)),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(1)),
+            mesh_1d(2, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "awq",
             "4-bit columns in int32, with packed zero points and unpacked scales",
             &awq,
-            line(2, chunk(1)),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(1)),
+            mesh_1d(2, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "awq-fused",
             "fused 4-bit columns, whose parts are eight times as wide in the scales",
             &awq,
             fused_awq(2),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "gptq",
             "4-bit rows in int32, with their groups' scales and indices",
             &gptq,
-            line(2, chunk(0)),
-            line(4, chunk(0)),
+            mesh_1d(2, chunk(0)),
+            mesh_1d(4, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "experts-4-bit-blocks",
             "grouped experts as blocks of 32 4-bit values, with a scale for each block",
             &experts,
-            line(2, chunk(2)),
+            mesh_1d(2, chunk(2)),
         ),
     ]
     .concat()

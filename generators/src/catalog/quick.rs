@@ -1,6 +1,7 @@
-//! The cases of `--quick`.
+//! Lists the cases that `--quick` runs.
 
-/// Sorted. The tests of the faulty backends choose them, and say what this list should be when it is stale.
+/// The ids of the quick cases, sorted. The tests of the faulty backends choose them, and print the
+/// right list when this one is stale.
 pub const QUICK: &[&str] = &[
     "all-nan",
     "awq-fused-merge",

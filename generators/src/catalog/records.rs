@@ -1,14 +1,15 @@
-//! Awkward names, orders and descriptive fields. None of them may change where data goes.
+//! Recipes with awkward names, orders and descriptive fields, none of which may change where data
+//! goes.
 
 use reshardcheck_core::{Limits, Role};
 
 use crate::draft::Draft;
 use crate::layout::Placement::Replicate;
-use crate::layout::{chunk, line, mesh, only, sizes};
-use crate::quirks::Quirk;
-use crate::quirks::{self, both_sides, file_per_tensor};
+use crate::layout::{chunk, mesh, mesh_1d, only, sizes};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
+use crate::variations::Variation;
+use crate::variations::{self, both_sides, file_per_tensor};
 
 pub(super) fn names() -> Vec<Recipe> {
     let long = |last: char| format!("{}{last}", "layer.".repeat(50));
@@ -77,20 +78,20 @@ pub(super) fn names() -> Vec<Recipe> {
             format!("names-{id}"),
             format!("Has tensor names that {what}."),
             tensors,
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
     };
-    let rows = |id: &str, description: &str, quirk: Quirk| {
-        case(id, description, [tensor("w", [6, 2])], line(3, chunk(0)))
-            .to(line(2, chunk(0)))
-            .with(quirk)
+    let rows = |id: &str, description: &str, variation: Variation| {
+        case(id, description, [tensor("w", [6, 2])], mesh_1d(3, chunk(0)))
+            .to(mesh_1d(2, chunk(0)))
+            .with(variation)
     };
     let mut recipes: Vec<Recipe> = sets.map(named).into();
     recipes.extend([
         rows(
             "files-in-reverse",
             "Numbers the shard files against the order of the ranks.",
-            quirks::files_in_reverse,
+            variations::files_in_reverse,
         ),
         rows(
             "files-odd-names",
@@ -108,9 +109,9 @@ pub(super) fn names() -> Vec<Recipe> {
             "names-non-ascii-reshard",
             "Has names outside ASCII as the keys of a target.",
             [tensor("r\u{e9}seau/\u{1f600}", [6])],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
-        .to(line(3, chunk(0))),
+        .to(mesh_1d(3, chunk(0))),
     ]);
     recipes
 }
@@ -122,8 +123,8 @@ fn odd_file_names(draft: &mut Draft) {
             ["shard [1] a.b", ".hidden", "-n"][rank as usize]
         )
     };
-    quirks::name_files(draft, name);
-    quirks::name_target_files(draft, |rank| {
+    variations::name_files(draft, name);
+    variations::name_target_files(draft, |rank| {
         format!(
             "{}.safetensors",
             ["r\u{e9}sultat 1", "out.v2"][rank as usize]
@@ -132,21 +133,21 @@ fn odd_file_names(draft: &mut Draft) {
 }
 
 fn crossed_file_names(draft: &mut Draft) {
-    quirks::name_files(draft, |rank| {
+    variations::name_files(draft, |rank| {
         format!("{}.safetensors", ["b", "model", "a"][rank as usize])
     });
-    quirks::name_target_files(draft, |rank| {
+    variations::name_target_files(draft, |rank| {
         format!("{}.safetensors", ["a", "b"][rank as usize])
     });
 }
 
 fn one_file(draft: &mut Draft) {
-    quirks::opaque_keys(draft);
+    variations::opaque_keys(draft);
     for piece in both_sides(draft) {
         piece.payload_key = format!("w@{}", piece.rank().unwrap_or(0));
     }
-    quirks::name_files(draft, |_| "all.safetensors".to_owned());
-    quirks::name_target_files(draft, |_| "all.safetensors".to_owned());
+    variations::name_files(draft, |_| "all.safetensors".to_owned());
+    variations::name_target_files(draft, |_| "all.safetensors".to_owned());
 }
 
 fn last_fragment_apart(draft: &mut Draft) {
@@ -156,9 +157,9 @@ fn last_fragment_apart(draft: &mut Draft) {
     }
 }
 
-/// Each tensor is stored under the other's name.
+/// Stores each of the two tensors under the other's name.
 fn crossed_keys(draft: &mut Draft) {
-    quirks::opaque_keys(draft);
+    variations::opaque_keys(draft);
     for piece in both_sides(draft) {
         piece.payload_key = if piece.logical_tensor_id == "a" {
             "b"
@@ -171,21 +172,21 @@ fn crossed_keys(draft: &mut Draft) {
 
 pub(super) fn descriptions() -> Vec<Recipe> {
     let pair = [tensor("a", [4, 4]), tensor("b", [4, 4])];
-    let quirky: [(&str, &str, Quirk); 12] = [
+    let varied: [(&str, &str, Variation); 12] = [
         (
             "records-shuffled",
             "lists its records in no useful order",
-            quirks::records_shuffled,
+            variations::records_shuffled,
         ),
         (
             "records-reversed",
             "lists its records from last to first",
-            quirks::records_reversed,
+            variations::records_reversed,
         ),
         (
             "keys-opaque",
             "has payload keys that are neither tensor names nor fragment ids",
-            quirks::opaque_keys,
+            variations::opaque_keys,
         ),
         (
             "keys-crossed",
@@ -195,53 +196,57 @@ pub(super) fn descriptions() -> Vec<Recipe> {
         (
             "partition-axes-empty",
             "names no partition axes",
-            quirks::no_partition_axes,
+            variations::no_partition_axes,
         ),
         (
             "partition-axes-misleading",
             "names the axis that is not cut as its partition axis",
-            quirks::misleading_partition_axes,
+            variations::misleading_partition_axes,
         ),
         (
             "coordinates-misleading",
             "has unsorted coordinates that run against its offsets",
-            quirks::misleading_coordinates,
+            variations::misleading_coordinates,
         ),
         (
             "shard-ids-misleading",
             "has shard ids that name other files, and unsorted evidence",
-            quirks::misleading_shard_ids,
+            variations::misleading_shard_ids,
         ),
-        ("fqn-shared", "gives two tensors one fqn", quirks::one_fqn),
+        (
+            "fqn-shared",
+            "gives two tensors one fqn",
+            variations::one_fqn,
+        ),
         (
             "fqn-wrapped",
             "has fqns that are not its tensor ids",
-            quirks::wrapped_fqns,
+            variations::wrapped_fqns,
         ),
         (
             "storage-id-shared",
             "gives different tensors one storage id",
-            quirks::one_storage_id,
+            variations::one_storage_id,
         ),
         (
             "digests-null",
             "has no fragment digests",
-            quirks::no_digests,
+            variations::no_digests,
         ),
     ];
     let mut recipes = Vec::new();
-    for (id, what, quirk) in quirky {
+    for (id, what, variation) in varied {
         let recipe = case(
             id,
             format!("Has a manifest that {what}."),
             pair.clone(),
-            line(2, chunk(1)),
+            mesh_1d(2, chunk(1)),
         )
-        .with(quirk);
-        // Where the quirk also shows in a target, there is one.
+        .with(variation);
+        // A recipe gets a target if its variation also applies to targets.
         let has_target = id.starts_with("records") || id.starts_with("keys");
         recipes.push(if has_target {
-            recipe.to(line(2, chunk(0)))
+            recipe.to(mesh_1d(2, chunk(0)))
         } else {
             recipe
         });
@@ -252,24 +257,24 @@ pub(super) fn descriptions() -> Vec<Recipe> {
             "files-one-per-tensor",
             "Gives each rank a file for each tensor, on both sides.",
             pair.clone(),
-            line(2, chunk(1)),
+            mesh_1d(2, chunk(1)),
         )
-        .to(line(2, chunk(0)))
+        .to(mesh_1d(2, chunk(0)))
         .with(file_per_tensor),
         case(
             "files-one-for-all-ranks",
             "Keeps all ranks' shards in one file, on both sides.",
             [tensor("w", [6, 2])],
-            line(3, chunk(0)),
+            mesh_1d(3, chunk(0)),
         )
-        .to(line(2, chunk(0)))
+        .to(mesh_1d(2, chunk(0)))
         .with(one_file),
         case(
             "component-differs-by-rank",
             "Has a tensor whose shards differ in component and role, \
              and an id of the longest length.",
             [tensor("w", [4, 2])],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
         .with(last_fragment_apart),
         case(
@@ -278,23 +283,23 @@ pub(super) fn descriptions() -> Vec<Recipe> {
             [tensor("a", [5]), tensor("b", [3, 3])],
             mesh(square, [Replicate, sizes(0, [1, 4])]).place("b", [chunk(0), chunk(1)]),
         )
-        .with(quirks::records_shuffled),
+        .with(variations::records_shuffled),
         case(
             "storage-id-shared-by-views",
             "Has disjoint same-shape views of one buffer under one \
              storage id, which are not tied.",
             pair.clone(),
-            line(1, Replicate).join("buffer", ["a", "b"], Some(0)),
+            mesh_1d(1, Replicate).join("buffer", ["a", "b"], Some(0)),
         )
-        .with(quirks::one_storage_id),
+        .with(variations::one_storage_id),
         case(
             "stale-keys-in-shards",
             "Has shards that also hold unnamed, stale tensors \
              under the keys of other shards.",
             pair,
-            line(2, only(0)).place("b", only(1)),
+            mesh_1d(2, only(0)).place("b", only(1)),
         )
-        .with(quirks::stale_keys),
+        .with(variations::stale_keys),
     ]);
     recipes
 }

@@ -1,10 +1,10 @@
-//! Damaged cases: each kind of damage across the families of layout.
+//! Recipes for damaged cases, which apply each kind of damage to several families of layout.
 
-use super::ways::control;
+use super::helpers::control;
 use crate::damage::{data, manifest};
 use crate::recipe::Recipe;
 
-/// A control, a short name for it, and the damage done to it.
+/// Each entry has a control's id, a short name for it, and the kinds of damage that are done to it.
 const DAMAGED: &[(&str, &str, &[&str])] = &[
     (
         "chunk-even-merge",
@@ -271,9 +271,9 @@ pub(super) fn of_data(valid: &[Recipe]) -> Vec<Recipe> {
 
 pub(super) fn of_manifests(valid: &[Recipe]) -> Vec<Recipe> {
     manifest::all()
-        .map(|flaw| {
-            let id = format!("bad-{}", flaw.damage.name);
-            control(valid, flaw.control).damaged(id, &flaw.damage)
+        .map(|damage_to| {
+            let id = format!("bad-{}", damage_to.damage.name);
+            control(valid, damage_to.control).damaged(id, &damage_to.damage)
         })
         .collect()
 }

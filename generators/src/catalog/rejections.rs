@@ -1,19 +1,20 @@
-//! Damage that hides in a large case, or that is found only when most of the work is done.
+//! Recipes for damage that hides in a large case, or that is found only when most of the work is
+//! done.
 //!
-//! Each damaged case here has other values than its control. The control runs again after a rejection, so what a
-//! backend kept of the rejected job then shows.
+//! Each damaged case here has different values from its control. The control runs again after a
+//! rejection, so anything that a backend kept from the rejected job shows up there.
 
 use reshardcheck_core::Dtype;
 
-use super::ways::control;
+use super::helpers::control;
 use crate::damage::data;
 use crate::layout::Placement::Replicate;
-use crate::layout::{chunk, line, padded, rule};
-use crate::quirks;
+use crate::layout::{chunk, mesh_1d, padded, rule};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
+use crate::variations;
 
-/// A control, and the kinds of damage done to it.
+/// Each entry has a control's id and the kinds of damage that are done to it.
 const DAMAGED: &[(&str, &[&str])] = &[
     (
         "replicas-past-16-kib",
@@ -127,24 +128,24 @@ pub(super) fn controls() -> Vec<Recipe> {
             "Moves shards, replicas and a tie into padded targets, where \
              leftovers of another job show.",
             several,
-            line(3, padded(0)).place("norm", Replicate),
+            mesh_1d(3, padded(0)).place("norm", Replicate),
         )
-        .to(line(2, rule([padded(0)]).pad([1, 0], [1, 2])).place("norm", chunk(0)))
-        .with(quirks::no_digests),
+        .to(mesh_1d(2, rule([padded(0)]).pad([1, 0], [1, 2])).place("norm", chunk(0)))
+        .with(variations::no_digests),
         case(
             "replicas-three-bytes",
             "Has replicas that are shorter than a word.",
             [bytes("w")],
-            line(2, Replicate),
+            mesh_1d(2, Replicate),
         )
-        .with(quirks::no_digests),
+        .with(variations::no_digests),
         case(
             "tied-three-bytes",
             "Ties tensors that are shorter than a word.",
             [bytes("a"), bytes("b").tied_to("a")],
-            line(1, Replicate),
+            mesh_1d(1, Replicate),
         )
-        .with(quirks::no_digests),
+        .with(variations::no_digests),
     ]
 }
 
@@ -153,7 +154,9 @@ pub(super) fn damaged(sound: &[Recipe]) -> Vec<Recipe> {
     for &(id, kinds) in DAMAGED {
         let control = control(sound, id);
         for kind in kinds {
-            recipes.push(control.damaged_afresh(format!("bad-{kind}-{id}"), data::named(kind)));
+            recipes.push(
+                control.damaged_with_new_values(format!("bad-{kind}-{id}"), data::named(kind)),
+            );
         }
     }
     recipes

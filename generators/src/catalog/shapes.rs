@@ -1,13 +1,13 @@
-//! The edges of shape, and of size.
+//! Recipes with unusual shapes and sizes.
 
 use reshardcheck_core::Dtype;
 
-use super::ways::{both_ways, three_ways, w};
+use super::helpers::{merge_and_split, merge_split_and_reshard, w};
 use crate::layout::Placement::Replicate;
-use crate::layout::{boxes, chunk, line, mesh, only, rule, single, sizes, split};
-use crate::quirks;
+use crate::layout::{boxes, chunk, mesh, mesh_1d, only, rule, single, sizes, split};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
+use crate::variations;
 
 pub(super) fn edges() -> Vec<Recipe> {
     let square = [("dp", 2), ("tp", 2)];
@@ -25,7 +25,7 @@ pub(super) fn edges() -> Vec<Recipe> {
                 "scalar-on-later-rank",
                 "Has a scalar that only the second rank holds.",
                 with_step.clone(),
-                line(2, chunk(0)).place("step", only(1)),
+                mesh_1d(2, chunk(0)).place("step", only(1)),
             ),
             case(
                 "scalar-and-one-element",
@@ -59,16 +59,16 @@ pub(super) fn edges() -> Vec<Recipe> {
                 "zero-size-replicated",
                 "Replicates empty tensors.",
                 nothing,
-                line(2, Replicate),
+                mesh_1d(2, Replicate),
             )
-            .to(line(2, Replicate)),
+            .to(mesh_1d(2, Replicate)),
             case(
                 "zero-size-padded",
                 "Stores an empty tensor as nothing but padding.",
                 w([0, 2]),
-                line(1, rule([Replicate]).pad([1, 0], [1, 0])),
+                mesh_1d(1, rule([Replicate]).pad([1, 0], [1, 0])),
             )
-            .to(line(1, rule([Replicate]).pad([0, 0], [3, 1]))),
+            .to(mesh_1d(1, rule([Replicate]).pad([0, 0], [3, 1]))),
             case(
                 "buffers",
                 "Has buffers beside a parameter, one sharded and one of integers.",
@@ -77,75 +77,75 @@ pub(super) fn edges() -> Vec<Recipe> {
                     tensor("running_var", [4]).buffer(),
                     tensor("num_batches_tracked", []).of(Dtype::Int64).buffer(),
                 ],
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             ),
             case(
                 "only-a-buffer",
                 "Reshards a buffer with no parameter beside it.",
                 [tensor("mask", [6]).buffer()],
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
-            .to(line(3, chunk(0))),
+            .to(mesh_1d(3, chunk(0))),
             case(
                 "axes-eight",
                 "Reshards a tensor of eight axes.",
                 w([2, 1, 2, 1, 2, 1, 2, 3]),
-                line(2, chunk(6)),
+                mesh_1d(2, chunk(6)),
             )
-            .to(line(3, chunk(7))),
+            .to(mesh_1d(3, chunk(7))),
         ],
-        three_ways(
+        merge_split_and_reshard(
             "scalar-beside-shards",
             "a replicated scalar beside a sharded matrix",
             &with_step,
-            line(2, chunk(0)),
-            line(4, chunk(0)),
+            mesh_1d(2, chunk(0)),
+            mesh_1d(4, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "zero-size-sharded",
             "shards of an empty tensor's other axis",
             &w([4, 0]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "zero-size-middle-axis",
             "a tensor whose middle axis is empty, beside a real one",
             &[tensor("a", [2, 0, 4]), tensor("w", [4])],
-            line(2, chunk(0)).place("a", chunk(2)),
+            mesh_1d(2, chunk(0)).place("a", chunk(2)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "unit-axes",
             "a tensor with axes of length 1, which must not be squeezed",
             &w([1, 6, 1]),
-            line(2, chunk(1)),
-            line(3, chunk(1)),
+            mesh_1d(2, chunk(1)),
+            mesh_1d(3, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "one-row-each",
             "shards of one row",
             &w([3, 2]),
-            line(3, chunk(0)),
+            mesh_1d(3, chunk(0)),
         ),
-        both_ways(
+        merge_and_split(
             "one-column-each",
             "shards of one column",
             &w([2, 3]),
-            line(3, chunk(1)),
+            mesh_1d(3, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "one-element-two-ranks",
             "one element over two ranks",
             &w([1]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "axes-four",
             "a 4-d tensor cut on two inner axes",
             &w([2, 3, 4, 2]),
             mesh(square, [chunk(1), chunk(2)]),
-            line(2, chunk(3)),
+            mesh_1d(2, chunk(3)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "axes-five",
             "a 5-d tensor cut on its first and last axes",
             &w([2, 2, 3, 2, 3]),
@@ -164,34 +164,36 @@ pub(super) fn by_size() -> Vec<Recipe> {
     let in_files = |recipes: Vec<Recipe>| {
         recipes
             .into_iter()
-            .map(|recipe| recipe.with(quirks::unpadded_file_numbers))
+            .map(|recipe| recipe.with(variations::unpadded_file_numbers))
             .collect()
     };
     [
-        in_files(three_ways(
+        in_files(merge_split_and_reshard(
             "ranks-12",
             "12 ranks whose file numbers are not padded, so 10 sorts before 2",
             &w([12]),
-            line(12, chunk(0)),
-            line(11, split(0)),
+            mesh_1d(12, chunk(0)),
+            mesh_1d(11, split(0)),
         )),
         vec![
             case(
                 "ranks-101-merge",
                 "Merges 101 ranks whose file numbers have two digits, so 100 sorts before 11.",
                 w([101]),
-                line(101, chunk(0)),
+                mesh_1d(101, chunk(0)),
             )
-            .with(|draft| quirks::name_files(draft, |rank| format!("rank-{rank:02}.safetensors"))),
+            .with(|draft| {
+                variations::name_files(draft, |rank| format!("rank-{rank:02}.safetensors"))
+            }),
             case(
                 "ranks-101-split",
                 "Splits into 101 ranks whose file numbers have two digits.",
                 w([101]),
                 single(),
             )
-            .to(line(101, chunk(0)))
+            .to(mesh_1d(101, chunk(0)))
             .with(|draft| {
-                quirks::name_target_files(draft, |rank| format!("rank-{rank:02}.safetensors"))
+                variations::name_target_files(draft, |rank| format!("rank-{rank:02}.safetensors"))
             }),
             case(
                 "ranks-12-replicated-grid",
@@ -216,32 +218,32 @@ pub(super) fn by_size() -> Vec<Recipe> {
                 "offsets-past-255",
                 "Has offsets and extents that do not fit in a byte.",
                 w([2, 600]),
-                line(2, chunk(1)),
+                mesh_1d(2, chunk(1)),
             )
-            .to(line(3, chunk(1))),
+            .to(mesh_1d(3, chunk(1))),
             case(
                 "offsets-past-65535",
                 "Has offsets and extents that do not fit in 16 bits.",
                 bytes(&[66_001]),
-                line(2, sizes(0, [65_600, 401])),
+                mesh_1d(2, sizes(0, [65_600, 401])),
             )
-            .to(line(2, sizes(0, [300, 65_701]))),
+            .to(mesh_1d(2, sizes(0, [300, 65_701]))),
             case(
                 "payload-past-64-kib",
                 "Moves padded column shards of over 64 KiB to transposed rows, in \
                  sizes that fill no buffer evenly.",
                 w([131, 129]),
-                line(2, rule([sizes(1, [126, 3])]).pad([0, 1], [1, 0])),
+                mesh_1d(2, rule([sizes(1, [126, 3])]).pad([0, 1], [1, 0])),
             )
-            .to(line(2, rule([sizes(0, [2, 129])]).permute([1, 0]))),
+            .to(mesh_1d(2, rule([sizes(0, [2, 129])]).permute([1, 0]))),
             case(
                 "payload-past-1-mib",
                 "Merges a shard of over 1 MiB, more than most copy \
                  buffers, into a target of over 4 MiB.",
                 w([263_001]),
-                line(2, sizes(0, [262_990, 11])),
+                mesh_1d(2, sizes(0, [262_990, 11])),
             )
-            .to(line(1, rule([Replicate]).pad([800_000], [3]))),
+            .to(mesh_1d(1, rule([Replicate]).pad([800_000], [3]))),
         ],
     ]
     .concat()

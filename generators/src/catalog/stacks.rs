@@ -1,8 +1,9 @@
-//! Numbered layers and experts: long numbers, and stacks that skip some.
+//! Recipes for numbered layers and experts, with long numbers and with stacks that skip some
+//! numbers.
 
-use super::ways::{both_ways, three_ways};
+use super::helpers::{merge_and_split, merge_split_and_reshard};
 use crate::layout::Placement::Replicate;
-use crate::layout::{Mesh, boxes, chunk, line, only, rule, single, strided};
+use crate::layout::{Mesh, boxes, chunk, mesh_1d, only, rule, single, strided};
 use crate::recipe::Recipe;
 use crate::tensor::{Tensor, tensor};
 
@@ -19,9 +20,9 @@ fn named(name: fn(u64) -> String, numbers: impl IntoIterator<Item = u64>) -> Vec
     numbers.map(|number| tensor(name(number), [2, 2])).collect()
 }
 
-/// Deals tensors to ranks, each of which numbers its own from 0.
-fn dealt(name: fn(u64) -> String, count: u64, ranks: u64, rank_of: impl Fn(u64) -> u64) -> Mesh {
-    let mut mesh = line(ranks, Replicate);
+/// Assigns tensors to ranks by `rank_of`. Each rank numbers its own tensors from 0.
+fn assigned(name: fn(u64) -> String, count: u64, ranks: u64, rank_of: impl Fn(u64) -> u64) -> Mesh {
+    let mut mesh = mesh_1d(ranks, Replicate);
     let mut held = vec![0; ranks as usize];
     for number in 0..count {
         let rank = rank_of(number);
@@ -34,7 +35,8 @@ fn dealt(name: fn(u64) -> String, count: u64, ranks: u64, rank_of: impl Fn(u64) 
     mesh
 }
 
-/// Stack `s` holds layers `s`, `s + period` and so on, as a scan over a repeating block of layers stores them.
+/// Puts layers `s`, `s + period` and so on in stack `s`, which is how a scan over a repeating block
+/// of layers stores them.
 fn every_kth(mut mesh: Mesh, count: u64, period: u64) -> Mesh {
     for first in 0..period {
         let members = (first..count).step_by(period as usize).map(layer);
@@ -48,36 +50,36 @@ pub(super) fn recipes() -> Vec<Recipe> {
 }
 
 fn long_numbers() -> Vec<Recipe> {
-    let stages = |ranks: u64| dealt(layer, 126, ranks, move |number| number / (126 / ranks));
+    let stages = |ranks: u64| assigned(layer, 126, ranks, move |number| number / (126 / ranks));
     let stacked =
-        dealt(expert, 260, 2, |number| number / 130).join("experts", (0..260).map(expert), None);
+        assigned(expert, 260, 2, |number| number / 130).join("experts", (0..260).map(expert), None);
     [
-        both_ways(
+        merge_and_split(
             "layers-long-numbers",
             "layers whose numbers begin or end with other layers' numbers",
             &named(layer, [0, 1, 10, 11, 100, 101, 110, 256, 1000, 65_536]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "layers-126",
             "126 layers on stages that each number theirs from 0",
             &named(layer, 0..126),
             stages(2),
             stages(3),
         ),
-        both_ways(
+        merge_and_split(
             "layers-104-stacked",
             "a stack of 104 layers",
             &named(layer, 0..104),
             single().join("layers.weight", (0..104).map(layer), None),
         ),
-        both_ways(
+        merge_and_split(
             "layers-104-unstacked",
             "one tensor of 104 layers, stored under a key each",
             &[tensor("layers.weight", [104, 2])],
-            line(1, rule([Replicate]).unstack("model.layers.{}.weight")),
+            mesh_1d(1, rule([Replicate]).unstack("model.layers.{}.weight")),
         ),
-        both_ways(
+        merge_and_split(
             "experts-260-stacked",
             "260 experts in two stacks",
             &named(expert, 0..260),
@@ -88,44 +90,44 @@ fn long_numbers() -> Vec<Recipe> {
 }
 
 fn skipping_stacks() -> Vec<Recipe> {
-    let in_rotation = |ranks: u64| dealt(expert, 6, ranks, move |number| number % ranks);
+    let in_rotation = |ranks: u64| assigned(expert, 6, ranks, move |number| number % ranks);
     let stacked = |mesh: Mesh| mesh.join("experts", (0..6).map(expert), None);
     let zigzag = boxes(2).of_w([(0, [0], [2]), (0, [6], [2]), (1, [2], [2]), (1, [4], [2])]);
     [
-        three_ways(
+        merge_split_and_reshard(
             "layers-every-kth",
             "stacks of every second layer",
             &named(layer, 0..6),
             every_kth(single(), 6, 2),
-            every_kth(line(2, chunk(0)), 6, 3),
+            every_kth(mesh_1d(2, chunk(0)), 6, 3),
         ),
-        both_ways(
+        merge_and_split(
             "layers-every-kth-uneven",
             "stacks of every third layer of 14, of which the last is shorter",
             &named(layer, 0..14),
-            every_kth(line(2, chunk(1)), 14, 3),
+            every_kth(mesh_1d(2, chunk(1)), 14, 3),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "layer-axis-every-kth",
             "one tensor of layers, of which a rank holds every third",
             &[tensor("layers.weight", [12, 2, 2])],
-            line(3, strided(0, 4)),
-            line(2, strided(0, 6)),
+            mesh_1d(3, strided(0, 4)),
+            mesh_1d(2, strided(0, 6)),
         ),
-        both_ways(
+        merge_and_split(
             "layer-axis-stored-second",
             "one tensor of layers whose layer axis is stored second",
             &[tensor("layers.weight", [4, 2, 3])],
-            line(2, rule([chunk(0)]).permute([1, 0, 2])),
+            mesh_1d(2, rule([chunk(0)]).permute([1, 0, 2])),
         ),
-        three_ways(
+        merge_split_and_reshard(
             "experts-round-robin",
             "stacks of experts that are dealt to the ranks in rotation",
             &named(expert, 0..6),
             stacked(in_rotation(2)),
             stacked(in_rotation(3)),
         ),
-        both_ways(
+        merge_and_split(
             "zigzag",
             "ranks that each hold a piece from the front and one from the back",
             &[tensor("w", [8])],
@@ -137,10 +139,10 @@ fn skipping_stacks() -> Vec<Recipe> {
 
 fn uneven_experts() -> Vec<Recipe> {
     let stacks = |ranks: u64| {
-        let mesh = dealt(expert, 7, ranks, move |number| number * ranks / 7);
+        let mesh = assigned(expert, 7, ranks, move |number| number * ranks / 7);
         mesh.join("experts", (0..7).map(expert), None)
     };
-    three_ways(
+    merge_split_and_reshard(
         "experts-uneven-stacks",
         "7 experts in stacks of unequal height",
         &named(expert, 0..7),

@@ -1,17 +1,17 @@
-//! Safetensors files that are valid, but not as the library writes them.
+//! Recipes whose safetensors files are valid, but differ from what the library writes.
 
 use reshardcheck_core::Dtype;
 
-use crate::layout::{chunk, line, rule};
-use crate::quirks::Quirk;
+use crate::layout::{chunk, mesh_1d, rule};
 use crate::recipe::{Recipe, SizeClass, case};
 use crate::shard::FileStyle::{Annotated, Shifted};
 use crate::tensor::tensor;
+use crate::variations::Variation;
 
 pub(super) fn recipes() -> Vec<Recipe> {
-    let plain = |id: &str, description: &str, dtype, style: Quirk| {
+    let plain = |id: &str, description: &str, dtype, style: Variation| {
         let tensors = [tensor("a", [4, 3]).of(dtype), tensor("b", [4, 3]).of(dtype)];
-        case(id, description, tensors, line(2, chunk(0))).with(style)
+        case(id, description, tensors, mesh_1d(2, chunk(0))).with(style)
     };
     let widths = [
         tensor("a", [6]).of(Dtype::Uint8),
@@ -43,23 +43,23 @@ pub(super) fn recipes() -> Vec<Recipe> {
             "Has payloads of every width that start at odd bytes, \
              because three single bytes come first.",
             widths,
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
         .with(|draft| draft.file_style = Shifted(0)),
         case(
             "unaligned-transposed-reshard",
             "Reshards transposed payloads of 300 KB that start at an odd byte.",
             [tensor("w", [541, 277])],
-            line(2, rule([chunk(0)]).permute([1, 0])),
+            mesh_1d(2, rule([chunk(0)]).permute([1, 0])),
         )
-        .to(line(3, chunk(1)))
+        .to(mesh_1d(3, chunk(1)))
         .with(|draft| draft.file_style = Shifted(3))
         .with_size_class(SizeClass::Heavy),
         case(
             "unaligned-long-rows",
             "Merges row shards of 1.2 MB that start at an odd byte.",
             [tensor("w", [6, 100_003])],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
         .with(|draft| draft.file_style = Shifted(7))
         .with_size_class(SizeClass::Heavy),

@@ -1,14 +1,17 @@
-//! What else fast code meets only in larger tensors: round sizes, other widths and axes, runs of equal values.
+//! Recipes for things that fast code meets only in larger tensors: round sizes, other widths and
+//! axes, and runs of equal values.
 
 use reshardcheck_core::Dtype;
 
-use super::ways::{both_ways, w};
+use super::helpers::{merge_and_split, w};
 use crate::layout::Placement::Replicate;
-use crate::layout::{Scheme, boxes, chunk, flat, fused, line, mesh, rule, single, sizes, strided};
+use crate::layout::{
+    Scheme, boxes, chunk, flat, fused, mesh, mesh_1d, rule, single, sizes, strided,
+};
 use crate::recipe::{Recipe, SizeClass, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values::{Except, Noise, Repeat, Weights};
-use crate::{quirks, views};
+use crate::{variations, views};
 
 pub(super) fn recipes() -> Vec<Recipe> {
     let heavy = [round_sizes(), layouts(), values(), copies()].concat();
@@ -18,9 +21,10 @@ pub(super) fn recipes() -> Vec<Recipe> {
     heavy.chain(tiles()).collect()
 }
 
-/// A whole number of blocks leaves a tail of 0, which is easily taken for the size of the last block.
+/// Returns recipes with a whole number of blocks. Their remainder of 0 is easily mistaken for the
+/// size of the last block.
 fn round_sizes() -> Vec<Recipe> {
-    let transposed = |dim| line(2, rule([chunk(dim)]).permute([1, 0]));
+    let transposed = |dim| mesh_1d(2, rule([chunk(dim)]).permute([1, 0]));
     vec![
         case(
             "round-64-kib",
@@ -28,12 +32,12 @@ fn round_sizes() -> Vec<Recipe> {
             w([256, 128]),
             transposed(0),
         )
-        .to(line(2, chunk(1))),
+        .to(mesh_1d(2, chunk(1))),
         case(
             "round-2-mib",
             "Writes transposed shards of exactly 2 MiB, whose sides are powers of two.",
             w([1024, 1024]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
         .to(transposed(1)),
         case(
@@ -44,14 +48,14 @@ fn round_sizes() -> Vec<Recipe> {
                 .holding(Weights)],
             single(),
         )
-        .to(line(2, chunk(0))),
+        .to(mesh_1d(2, chunk(0))),
         case(
             "round-65536-elements",
             "Reshards pieces of one element less than 2^16, exactly that, and one more.",
             w([3 << 16]),
-            line(3, sizes(0, [65_535, 65_536, 65_537])),
+            mesh_1d(3, sizes(0, [65_535, 65_536, 65_537])),
         )
-        .to(line(3, sizes(0, [65_535, 65_537, 65_536]))),
+        .to(mesh_1d(3, sizes(0, [65_535, 65_537, 65_536]))),
     ]
 }
 
@@ -68,33 +72,33 @@ fn tiles() -> Vec<Recipe> {
         .into_iter()
         .map(|len| tensor(format!("w{len}"), [3, 2 * len]))
         .collect();
-    let transposed = |dim| line(2, rule([chunk(dim)]).permute([1, 0]));
+    let transposed = |dim| mesh_1d(2, rule([chunk(dim)]).permute([1, 0]));
     [
-        both_ways(
+        merge_and_split(
             "tile-33",
             "transposed shards of one tile of 32 and a bit",
             &w([70, 33]),
             transposed(0),
         ),
-        both_ways(
+        merge_and_split(
             "tile-widths",
             "transposed shards of 1, 2 and 8 bytes an element, past a tile of 64",
             &of_each_width,
             transposed(0),
         ),
-        both_ways(
+        merge_and_split(
             "row-lengths",
             "rows of each power of two from 16 to 256 elements, one less and one more",
             &of_each_length,
-            line(2, chunk(1)),
+            mesh_1d(2, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "row-lengths-transposed",
             "transposed rows of those lengths around powers of two",
             &of_each_length,
             transposed(1),
         ),
-        both_ways(
+        merge_and_split(
             "axes-seventeen",
             "a tensor of 17 axes, cut on its tenth and its last",
             &w([2, 1, 1, 1, 1, 1, 1, 1, 2, 2, 1, 1, 1, 1, 1, 2, 3]),
@@ -107,37 +111,37 @@ fn tiles() -> Vec<Recipe> {
 fn layouts() -> Vec<Recipe> {
     let square = [("dp", 2), ("tp", 2)];
     let mut recipes = [
-        both_ways(
+        merge_and_split(
             "permuted-three-long-axes",
             "a grid of permuted shards whose three axes are each longer than 32",
             &w([67, 37, 71]),
             mesh(square, rule([chunk(0), chunk(2)]).permute([2, 0, 1])),
         ),
-        both_ways(
+        merge_and_split(
             "middle-axis-of-many-slabs",
             "shards of the middle axis under 70,001 slabs",
             &w([70_001, 3, 2]),
-            line(2, chunk(1)),
+            mesh_1d(2, chunk(1)),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-tall",
             "transposed shards of 70,001 rows, so that a stride is past 2^16",
             &w([70_001, 5]),
-            line(2, rule([chunk(1)]).permute([1, 0])),
+            mesh_1d(2, rule([chunk(1)]).permute([1, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-padded-large",
             "padded, transposed shards of 300 KB",
             &w([541, 277]),
-            line(2, rule([chunk(0)]).pad([3, 1], [2, 5]).permute([1, 0])),
+            mesh_1d(2, rule([chunk(0)]).pad([3, 1], [2, 5]).permute([1, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "fused-long-parts",
             "fused parts that start past element 2^16 of their payloads",
             &w([1052, 263]),
-            line(2, fused(0, &[(526, 2), (526, 2)], false)),
+            mesh_1d(2, fused(0, &[(526, 2), (526, 2)], false)),
         ),
-        both_ways(
+        merge_and_split(
             "zero3-long-partitions",
             "ZeRO-3 partitions of 400 KB that end in mid-row",
             &[tensor("a", [523, 587]), tensor("b", [5, 7])],
@@ -152,16 +156,16 @@ fn layouts() -> Vec<Recipe> {
             w([1103, 1087]),
             mesh(square, [chunk(0), chunk(1)]),
         )
-        .to(line(3, strided(0, 2))),
+        .to(mesh_1d(3, strided(0, 2))),
         case(
             "windows-past-1-mib",
             "Reads and writes through windows into larger matrices of over 1 MiB.",
             w([1109, 523]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
-        .to(line(2, chunk(1)))
-        .with(|draft| quirks::view_source(draft, views::window_view))
-        .with(|draft| quirks::view_target(draft, views::window_view)),
+        .to(mesh_1d(2, chunk(1)))
+        .with(|draft| variations::view_source(draft, views::window_view))
+        .with(|draft| variations::view_target(draft, views::window_view)),
         case(
             "broadcast-past-1-mib",
             "Reads 1.2 MB from one row that a stride of 0 repeats.",
@@ -172,7 +176,7 @@ fn layouts() -> Vec<Recipe> {
             ]))],
             single(),
         )
-        .with(|draft| quirks::view_source(draft, views::broadcast_view)),
+        .with(|draft| variations::view_source(draft, views::broadcast_view)),
         case(
             "one-element-inside-large",
             "Merges a matrix of 1.2 MB, of which one element far from \
@@ -198,7 +202,7 @@ fn values() -> Vec<Recipe> {
             id,
             description,
             [tensor("w", [LEN]).holding(values)],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
     };
     vec![
@@ -225,7 +229,8 @@ fn values() -> Vec<Recipe> {
     ]
 }
 
-/// Copies in wide dtypes and awkward storage. The ladder has them as plain bytes.
+/// Returns recipes for replicas and ties in wide dtypes and awkward storage. The `ladder` family
+/// has them as plain bytes.
 fn copies() -> Vec<Recipe> {
     let tied = [
         tensor("embed", [541, 557]),
@@ -237,23 +242,23 @@ fn copies() -> Vec<Recipe> {
             "replicas-float32-matrix",
             "Has three replicas of 1.2 MB.",
             w([541, 557]),
-            line(3, Replicate),
+            mesh_1d(3, Replicate),
         ),
         case(
             "replicas-padded-transposed",
             "Has padded, transposed replicas of 300 KB in bfloat16, \
              with an odd number of elements.",
             mixed,
-            line(2, rule([Replicate]).pad([1, 0], [0, 2]).permute([1, 0])),
+            mesh_1d(2, rule([Replicate]).pad([1, 0], [0, 2]).permute([1, 0])),
         )
-        .with(quirks::no_digests)
-        .with(quirks::poison_differs_by_rank),
+        .with(variations::no_digests)
+        .with(variations::poison_differs_by_rank),
         case(
             "tied-float32-matrix",
             "Ties a matrix of 1.2 MB that is cut by rows to one that is cut by columns.",
             tied,
-            line(2, chunk(0)).place("head", chunk(1)),
+            mesh_1d(2, chunk(0)).place("head", chunk(1)),
         )
-        .with(quirks::no_digests),
+        .with(variations::no_digests),
     ]
 }

@@ -1,10 +1,10 @@
-//! Tilings that form no grid.
+//! Recipes for tilings that form no grid.
 
-use super::ways::{both_ways, three_ways, w};
-use crate::layout::{Boxes, boxes, chunk, line, mesh};
+use super::helpers::{merge_and_split, merge_split_and_reshard, w};
+use crate::layout::{Boxes, boxes, chunk, mesh, mesh_1d};
 use crate::recipe::{Recipe, case};
 
-/// Four boxes around a fifth in a 5 x 5 matrix: no straight cut separates them.
+/// Returns four boxes around a fifth in a 5 x 5 matrix, which no straight cut separates.
 fn pinwheel() -> Boxes {
     boxes(5).of_w([
         (0, [0, 0], [2, 3]),
@@ -30,44 +30,44 @@ pub(super) fn tilings() -> Vec<Recipe> {
     ]);
     let cyclic = boxes(2).of_w((0..5).map(|row| (row % 2, [row, 0], [1, 2])));
     [
-        three_ways(
+        merge_split_and_reshard(
             "pinwheel",
             "a pinwheel, which no straight cut divides",
             &w([5, 5]),
             pinwheel(),
             bricks.clone(),
         ),
-        both_ways(
+        merge_and_split(
             "bricks",
             "rows of bricks whose joints do not line up",
             &w([5, 5]),
             bricks,
         ),
-        both_ways(
+        merge_and_split(
             "corner-3d",
             "boxes of a 3-d tensor that form no grid",
             &w([3, 3, 4]),
             corner,
         ),
-        both_ways(
+        merge_and_split(
             "two-boxes-one-rank",
             "two boxes that one rank holds",
             &w([2]),
             boxes(1).of_w([(0, [0], [1]), (0, [1], [1])]),
         ),
-        both_ways(
+        merge_and_split(
             "cyclic-rows",
             "rows dealt to ranks in turn",
             &w([5, 2]),
             cyclic,
         ),
-        both_ways(
+        merge_and_split(
             "ranks-in-reverse",
             "equal shards of which rank 0 holds the last",
             &w([6]),
             boxes(3).of_w([(0, [4], [2]), (1, [2], [2]), (2, [0], [2])]),
         ),
-        both_ways(
+        merge_and_split(
             "idle-rank",
             "shards of a world whose first and third ranks have no file",
             &w([4]),
@@ -94,14 +94,14 @@ pub(super) fn tilings() -> Vec<Recipe> {
                 "target-boxes-overlap",
                 "Writes target boxes that share a row, as halos do.",
                 w([6, 2]),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
             .to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [3, 0], [3, 2])])),
             case(
                 "target-same-offset-other-extent",
                 "Writes a whole tensor on one rank and its first half on another.",
                 w([4, 2]),
-                line(2, chunk(1)),
+                mesh_1d(2, chunk(1)),
             )
             .to(boxes(2).of_w([(0, [0, 0], [4, 2]), (1, [0, 0], [2, 2])])),
             case(

@@ -1,9 +1,9 @@
-//! Every dtype, and values that look like something else.
+//! Recipes for every dtype, and for values that look like something else.
 
 use reshardcheck_core::Dtype;
 
 use crate::layout::Placement::Replicate;
-use crate::layout::{chunk, line, mesh, padded, rule};
+use crate::layout::{chunk, mesh, mesh_1d, padded, rule};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 use crate::values::Values::{Except, Repeat, Special};
@@ -22,16 +22,16 @@ pub(super) fn dtypes() -> Vec<Recipe> {
             format!("dtype-{id}-special"),
             format!("Merges {dtype} with {what}, which any arithmetic would change."),
             [tensor("w", shape).of(dtype).holding(Special)],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ));
         recipes.push(
             case(
                 format!("dtype-{id}-reshard"),
                 format!("Moves {dtype} from columns to rows, where a wrong element size shows."),
                 [tensor("w", [6, 4]).of(dtype)],
-                line(2, chunk(1)),
+                mesh_1d(2, chunk(1)),
             )
-            .to(line(2, chunk(0))),
+            .to(mesh_1d(2, chunk(0))),
         );
     }
     let one_of_each = |dtypes: &[Dtype], shape: &[u64]| {
@@ -60,16 +60,16 @@ pub(super) fn dtypes() -> Vec<Recipe> {
                 ],
                 &[4],
             ),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "dtypes-mixed-widths",
             "Has odd-sized tensors of every width, which are not \
              stored in the order of their names.",
             one_of_each(&widths, &[5]),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         )
-        .to(line(2, crate::layout::sizes(0, [2, 3]))),
+        .to(mesh_1d(2, crate::layout::sizes(0, [2, 3]))),
         case(
             "dtypes-padded",
             "Pads every width on both sides; the zero bytes are no zero in float8_e8m0fnu.",
@@ -82,9 +82,9 @@ pub(super) fn dtypes() -> Vec<Recipe> {
                 ],
                 &[3],
             ),
-            line(2, rule([padded(0)]).pad([1], [0])),
+            mesh_1d(2, rule([padded(0)]).pad([1], [0])),
         )
-        .to(line(2, rule([chunk(0)]).pad([2], [1]))),
+        .to(mesh_1d(2, rule([chunk(0)]).pad([2], [1]))),
         case(
             "dtypes-scalars",
             "Has a scalar of every width.",
@@ -92,16 +92,16 @@ pub(super) fn dtypes() -> Vec<Recipe> {
                 &[Dtype::Uint8, Dtype::Float16, Dtype::Int64, Dtype::Complex64],
                 &[],
             ),
-            line(1, Replicate),
+            mesh_1d(1, Replicate),
         ),
         case(
             "special-values-resharded",
             "Reshards and pads special float32 values, which \
              adding into zeros would change.",
             [tensor("w", [4, 5]).holding(Special)],
-            line(2, padded(1)),
+            mesh_1d(2, padded(1)),
         )
-        .to(line(3, padded(0))),
+        .to(mesh_1d(3, padded(0))),
     ]);
     recipes
 }
@@ -114,7 +114,7 @@ pub(super) fn coincidences() -> Vec<Recipe> {
             "constant-rows",
             "Merges byte-equal row shards that are not replicas.",
             w(&[4, 2], Repeat(vec![ONE])),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "constant-grid-reshard",
@@ -122,12 +122,12 @@ pub(super) fn coincidences() -> Vec<Recipe> {
             w(&[4, 4], Repeat(vec![ONE])),
             mesh(square, [chunk(0), chunk(1)]),
         )
-        .to(line(2, chunk(1))),
+        .to(mesh_1d(2, chunk(1))),
         case(
             "two-equal-shards",
             "Has two byte-equal shards beside a different one.",
             w(&[6], Except(0..4, ONE)),
-            line(3, chunk(0)),
+            mesh_1d(3, chunk(0)),
         ),
         case(
             "all-zeros",
@@ -136,37 +136,37 @@ pub(super) fn coincidences() -> Vec<Recipe> {
                 tensor("w", [4, 2]).holding(Repeat(vec![0])),
                 tensor("b", [2]),
             ],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "one-shard-of-zeros",
             "Has a shard of zeros between real ones, which is not a gap.",
             w(&[6, 2], Except(4..8, 0)),
-            line(3, chunk(0)),
+            mesh_1d(3, chunk(0)),
         ),
         case(
             "zeros-before-padding",
             "Ends in zeros right before padding, so padding cannot be told by its value.",
             w(&[5], Except(3..5, 0)),
-            line(2, padded(0)),
+            mesh_1d(2, padded(0)),
         ),
         case(
             "data-equal-to-padding",
             "Holds the padding's own bytes as data.",
             w(&[5], Except(3..5, 0xa5a5_a5a5)),
-            line(2, padded(0)),
+            mesh_1d(2, padded(0)),
         ),
         case(
             "all-nan",
             "Merges a tensor of NaN, which is not a mark for unwritten.",
             w(&[4], Repeat(vec![0x7fc0_0000])),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "all-negative-zero",
             "Merges a tensor of -0, which equals a fresh buffer as numbers.",
             w(&[4], Repeat(vec![1 << 31])),
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
         case(
             "all-minus-one",
@@ -174,7 +174,7 @@ pub(super) fn coincidences() -> Vec<Recipe> {
             [tensor("w", [4])
                 .of(Dtype::Int32)
                 .holding(Repeat(vec![0xffff_ffff]))],
-            line(2, chunk(0)),
+            mesh_1d(2, chunk(0)),
         ),
     ]
 }

@@ -1,55 +1,55 @@
-//! Storage that is not the row-major box.
+//! Recipes whose payloads are not simply their regions in row-major order.
 
 use reshardcheck_core::Dtype;
 
-use super::ways::{both_ways, three_ways, w};
+use super::helpers::{merge_and_split, merge_split_and_reshard, w};
 use crate::layout::Placement::Replicate;
-use crate::layout::{chunk, line, mesh, rule, single, strided};
-use crate::quirks::{Quirk, view_source, view_target};
+use crate::layout::{chunk, mesh, mesh_1d, rule, single, strided};
 use crate::recipe::{Recipe, case};
 use crate::tensor::tensor;
 use crate::values::Values;
+use crate::variations::{Variation, view_source, view_target};
 use crate::views::{
     broadcast_view, column_major_view, loose_unit_stride_view, offset_view, stepped_view,
     window_view,
 };
 
 pub(super) fn recipes() -> Vec<Recipe> {
-    let transposed = |ranks, dim| line(ranks, rule([chunk(dim)]).permute([1, 0]));
-    let padded = |ranks| line(ranks, rule([chunk(0)]).pad([1, 2], [0, 1]));
+    let transposed = |ranks, dim| mesh_1d(ranks, rule([chunk(dim)]).permute([1, 0]));
+    let padded = |ranks| mesh_1d(ranks, rule([chunk(0)]).pad([1, 2], [0, 1]));
     let mut recipes = [
-        three_ways(
+        merge_split_and_reshard(
             "transposed",
             "uneven shards stored transposed",
             &w([5, 4]),
             transposed(2, 0),
             transposed(3, 1),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-square",
             "square shards stored transposed, which their shape does not show",
             &w([6, 3]),
             transposed(2, 0),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-whole",
             "a whole square matrix stored transposed",
             &w([3, 3]),
             transposed(1, 0),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-padded",
             "padded shards stored transposed",
             &w([4, 3]),
-            line(2, rule([chunk(0)]).pad([1, 2], [0, 1]).permute([1, 0])),
+            mesh_1d(2, rule([chunk(0)]).pad([1, 2], [0, 1]).permute([1, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-strided",
             "strided shards stored transposed",
             &w([8, 2]),
-            line(2, rule([strided(0, 2)]).permute([1, 0])),
+            mesh_1d(2, rule([strided(0, 2)]).permute([1, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "transposed-replicated",
             "replicated shards stored transposed",
             &w([4, 3]),
@@ -58,17 +58,17 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 rule([Replicate, chunk(0)]).permute([1, 0]),
             ),
         ),
-        both_ways(
+        merge_and_split(
             "permuted-cube",
             "cubes stored in an order of axes that is not its own inverse",
             &w([4, 2, 2]),
-            line(2, rule([chunk(0)]).permute([1, 2, 0])),
+            mesh_1d(2, rule([chunk(0)]).permute([1, 2, 0])),
         ),
-        both_ways(
+        merge_and_split(
             "channels-last",
             "convolution weights stored channels-last",
             &w([4, 3, 2, 2]),
-            line(2, rule([chunk(0)]).permute([0, 2, 3, 1])),
+            mesh_1d(2, rule([chunk(0)]).permute([0, 2, 3, 1])),
         ),
         vec![
             case(
@@ -77,7 +77,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 w([6, 3]),
                 transposed(2, 0),
             )
-            .to(line(2, chunk(0))),
+            .to(mesh_1d(2, chunk(0))),
             case(
                 "view-broadcast",
                 "Reads a row that a stride of 0 repeats.",
@@ -86,7 +86,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
                     0x42ca_0003,
                     0x42cc_0005,
                 ]))],
-                line(2, chunk(1)),
+                mesh_1d(2, chunk(1)),
             )
             .with(|draft| view_source(draft, broadcast_view)),
             case(
@@ -115,9 +115,9 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 "view-of-empty-box",
                 "Has an empty box with a view, whose payload is all padding.",
                 w([1, 2]),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
-            .to(line(3, chunk(0)))
+            .to(mesh_1d(3, chunk(0)))
             .with(|draft| {
                 view_source(draft, offset_view);
                 view_target(draft, window_view)
@@ -130,9 +130,9 @@ pub(super) fn recipes() -> Vec<Recipe> {
                     tensor("b", [4, 2]).of(Dtype::Bfloat16),
                     tensor("c", [4, 2]).of(Dtype::Complex64),
                 ],
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
-            .to(line(2, chunk(1)))
+            .to(mesh_1d(2, chunk(1)))
             .with(|draft| {
                 view_source(draft, stepped_view);
                 view_target(draft, window_view)
@@ -140,7 +140,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
         ],
     ]
     .concat();
-    let kinds: [(&str, &str, &[u64], Quirk, Quirk); 5] = [
+    let kinds: [(&str, &str, &[u64], Variation, Variation); 5] = [
         (
             "offset",
             "starts three elements into a flat payload",
@@ -183,7 +183,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 format!("view-{id}-merge"),
                 format!("Reads through a view that {what}."),
                 w(shape),
-                line(2, chunk(0)),
+                mesh_1d(2, chunk(0)),
             )
             .with(of_source),
         );
@@ -194,7 +194,7 @@ pub(super) fn recipes() -> Vec<Recipe> {
                 w(shape),
                 single(),
             )
-            .to(line(2, chunk(0)))
+            .to(mesh_1d(2, chunk(0)))
             .with(of_target),
         );
     }

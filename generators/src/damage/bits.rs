@@ -1,6 +1,6 @@
-//! The smallest changes to a region's bytes, each at a place that some shortcut overlooks.
+//! Makes minimal changes to a region's bytes, each at a place that some shortcut overlooks.
 
-/// Changes a region's bytes, given the width of an element.
+/// A function that changes a region's bytes, given the width of an element.
 pub(crate) type Alteration = fn(&mut [u8], usize);
 
 pub(super) fn flip_first(bytes: &mut [u8], _width: usize) {
@@ -19,7 +19,8 @@ pub(super) fn flip_last_byte(bytes: &mut [u8], _width: usize) {
     bytes[bytes.len() - 1] ^= 1;
 }
 
-/// The element is about three eighths of the way in, at a prime index, which no step but itself divides.
+/// Flips a bit about three eighths of the way in. The element's index is prime, so sampling at even
+/// steps misses it.
 pub(super) fn flip_unsampled(bytes: &mut [u8], width: usize) {
     let is_prime = |n: &usize| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
     let near = bytes.len() / width * 379 / 1000;
@@ -27,7 +28,7 @@ pub(super) fn flip_unsampled(bytes: &mut [u8], width: usize) {
     bytes[index * width] ^= 1;
 }
 
-/// The largest power of two that is the index of an element, or 0.
+/// Returns the largest power of two that is the index of an element, or 0 if there is one element.
 fn last_block_start(bytes: &[u8], width: usize) -> usize {
     let last = bytes.len() / width - 1;
     last.checked_ilog2().map_or(0, |power| 1 << power)
@@ -53,7 +54,7 @@ pub(super) fn flip_all(bytes: &mut [u8], width: usize) {
 }
 
 pub(super) fn flip_sign(bytes: &mut [u8], width: usize) {
-    // A bool has no sign, and no value but 0 and 1.
+    // A bool has no sign and can only be 0 or 1, so its value is flipped.
     bytes[width - 1] ^= if width == 1 && bytes[0] <= 1 { 1 } else { 0x80 };
 }
 

@@ -1,13 +1,13 @@
-//! Damage that makes a replica or a tied tensor differ from the others.
+//! Damages a case so that a replica or a tied tensor differs from the others.
 
 use super::bits::Alteration;
-use super::edit::Pick;
+use super::edit::Choice;
 use crate::draft::Draft;
 
 pub(super) fn diverge(
     draft: &mut Draft,
-    group: Pick,
-    member: Pick,
+    group: Choice,
+    member: Choice,
     change: Alteration,
 ) -> Option<()> {
     let is_replica = |&index: &usize| {
@@ -17,11 +17,11 @@ pub(super) fn diverge(
     draft.alter(index, change)
 }
 
-pub(super) fn untie(draft: &mut Draft, pick: Pick, change: Alteration) -> Option<()> {
+pub(super) fn untie(draft: &mut Draft, choice: Choice, change: Alteration) -> Option<()> {
     let is_tied = |&index: &usize| {
         draft.case.fragments[index].tie_group_id.is_some() && draft.owns_its_bytes(index)
     };
-    let index = pick.of(draft.filled().into_iter().filter(is_tied))?;
+    let index = choice.of(draft.filled().into_iter().filter(is_tied))?;
     draft
         .copies(index)
         .into_iter()

@@ -1,13 +1,13 @@
-//! Damage that leaves a gap or an overlap among a tensor's regions.
+//! Damages a case so that a tensor's regions leave a gap or overlap.
 
 use reshardcheck_case::Replica;
 use reshardcheck_core::Piece;
 
 use super::bits::flip_last;
-use super::edit::Pick::{self, First, Last};
+use super::edit::Choice::{self, First, Last};
 use crate::draft::Draft;
 
-/// The boxes of tensors that have several, without their replicas.
+/// Returns one fragment for each box of the tensors that are cut into several.
 fn parts(draft: &Draft) -> Vec<usize> {
     let mut parts = draft.filled();
     parts.dedup_by_key(|index| {
@@ -18,14 +18,14 @@ fn parts(draft: &Draft) -> Vec<usize> {
     parts
 }
 
-pub(super) fn drop_box(draft: &mut Draft, pick: Pick) -> Option<()> {
-    let copies = draft.copies(pick.of(parts(draft))?);
+pub(super) fn drop_box(draft: &mut Draft, choice: Choice) -> Option<()> {
+    let copies = draft.copies(choice.of(parts(draft))?);
     draft.remove(&copies);
     Some(())
 }
 
-pub(super) fn shorten(draft: &mut Draft, pick: Pick) -> Option<()> {
-    resize(draft, pick, 0, -1)
+pub(super) fn shorten(draft: &mut Draft, choice: Choice) -> Option<()> {
+    resize(draft, choice, 0, -1)
 }
 
 pub(super) fn lengthen_first(draft: &mut Draft) -> Option<()> {
@@ -42,8 +42,8 @@ pub(super) fn shift_last_row_block(draft: &mut Draft) -> Option<()> {
     draft.move_region(index, 0, -1, 0)
 }
 
-/// Acts on the innermost axis that has room for it.
-fn resize(draft: &mut Draft, pick: Pick, shift: i64, growth: i64) -> Option<()> {
+/// Moves a box by `shift` and grows it by `growth`, on the innermost axis that has room for that.
+fn resize(draft: &mut Draft, choice: Choice, shift: i64, growth: i64) -> Option<()> {
     let mut candidates = Vec::new();
     for index in parts(draft) {
         let piece = draft.piece(index);
@@ -51,11 +51,12 @@ fn resize(draft: &mut Draft, pick: Pick, shift: i64, growth: i64) -> Option<()> 
             (0..piece.global_shape.len()).rfind(|&axis| has_room(piece, axis, shift, growth));
         candidates.extend(axis.map(|axis| (index, axis)));
     }
-    let (index, axis) = pick.of(candidates)?;
+    let (index, axis) = choice.of(candidates)?;
     draft.move_region(index, axis, shift, growth)
 }
 
-/// Whether the piece is cut on this axis, and would still be inside its tensor and not empty.
+/// Returns whether the piece is cut on `axis`, and after the change would still be inside its
+/// tensor and not empty.
 fn has_room(piece: &Piece, axis: usize, shift: i64, growth: i64) -> bool {
     let start = piece.element_offset[axis] as i64 + shift;
     let len = piece.element_extent[axis] as i64 + growth;
@@ -84,7 +85,7 @@ pub(super) fn replace_neighbour(draft: &mut Draft) -> Option<()> {
     for copy in draft.copies(pair[1]) {
         let moved = &mut draft.case.fragments[copy];
         moved.piece.element_offset = offset.clone();
-        // Under the id of the box that it lands on, it would count as more of those replicas.
+        // If it kept its group id, it would count as more replicas of the box that it lands on.
         if let Some(id) = &mut moved.replica.group_id {
             id.push_str("-moved");
         }

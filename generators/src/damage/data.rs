@@ -1,4 +1,5 @@
-//! The `refuse` suite: data that is missing or contradicts itself. All digests stay consistent.
+//! Lists the damage of the `refuse` suite, in which data is missing or contradicts itself. All
+//! digests stay consistent.
 
 use reshardcheck_core::Detail::{
     CoverageGap, CoverageOverlap, MissingShard, PayloadDtypeMismatch, PayloadKeyMissing,
@@ -14,10 +15,10 @@ use super::coverage::{
     drop_box, empty_a_tensor, lengthen_first, replace_neighbour, shift_last, shift_last_row_block,
     shorten, undeclared_copy,
 };
-use super::edit::Pick::{First, Last, Middle};
+use super::edit::Choice::{First, Last, Middle};
 use super::kind::{Damage, damage};
 use super::payloads::{
-    cut, lengthen, narrow, rekey, relabel, restore, reverse_axes, trade_a_row, unsqueeze,
+    cut, lengthen, narrow, rekey, relabel, reverse_axes, store_changed, trade_a_row, unsqueeze,
 };
 
 pub(crate) static ALL: &[Damage] = &[
@@ -238,19 +239,19 @@ pub(crate) static ALL: &[Damage] = &[
         "payload-short",
         PayloadShapeMismatch,
         "a payload in the middle is one short",
-        |draft| restore(draft, Middle, |stored| lengthen(stored, -1)),
+        |draft| store_changed(draft, Middle, |stored| lengthen(stored, -1)),
     ),
     damage(
         "payload-short-last",
         PayloadShapeMismatch,
         "the last payload is one short",
-        |draft| restore(draft, Last, |stored| lengthen(stored, -1)),
+        |draft| store_changed(draft, Last, |stored| lengthen(stored, -1)),
     ),
     damage(
         "payload-long",
         PayloadShapeMismatch,
         "a payload in the middle is one too long",
-        |draft| restore(draft, Middle, |stored| lengthen(stored, 1)),
+        |draft| store_changed(draft, Middle, |stored| lengthen(stored, 1)),
     ),
     damage(
         "payload-traded",
@@ -262,25 +263,25 @@ pub(crate) static ALL: &[Damage] = &[
         "payload-reversed",
         PayloadShapeMismatch,
         "a payload has its axes reversed and as many elements",
-        |draft| restore(draft, Last, reverse_axes),
+        |draft| store_changed(draft, Last, reverse_axes),
     ),
     damage(
         "payload-unsqueezed",
         PayloadShapeMismatch,
         "a payload has an extra axis of length 1",
-        |draft| restore(draft, First, unsqueeze),
+        |draft| store_changed(draft, First, unsqueeze),
     ),
     damage(
         "dtype-same-width",
         PayloadDtypeMismatch,
         "the last payload has another dtype of the same width",
-        |draft| restore(draft, Last, relabel),
+        |draft| store_changed(draft, Last, relabel),
     ),
     damage(
         "dtype-narrower",
         PayloadDtypeMismatch,
         "a payload in the middle was saved as bfloat16",
-        |draft| restore(draft, Middle, narrow),
+        |draft| store_changed(draft, Middle, narrow),
     ),
     damage(
         "key-missing",

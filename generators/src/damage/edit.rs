@@ -1,4 +1,5 @@
-//! Steps that kinds of damage share. Each leaves the digests true to the bytes.
+//! Provides the steps that several kinds of damage share. Each step keeps the digests true to the
+//! bytes.
 
 use std::collections::BTreeSet;
 
@@ -8,15 +9,15 @@ use super::bits::Alteration;
 use crate::draft::{Draft, FileChange, FileEdit, byte_runs};
 use crate::layout::with_padding;
 
-/// Which of several candidates is damaged.
+/// The choice of which of several candidates is damaged.
 #[derive(Clone, Copy)]
-pub(super) enum Pick {
+pub(super) enum Choice {
     First,
     Middle,
     Last,
 }
 
-impl Pick {
+impl Choice {
     pub(super) fn of<T>(self, candidates: impl IntoIterator<Item = T>) -> Option<T> {
         let mut candidates: Vec<T> = candidates.into_iter().collect();
         let last = candidates.len().checked_sub(1)?;
@@ -33,7 +34,7 @@ impl Draft {
         &self.case.fragments[index].piece
     }
 
-    /// The fragments that hold elements, by tensor and then by position.
+    /// Returns the fragments that hold elements, sorted by tensor and then by position.
     pub(super) fn filled(&self) -> Vec<usize> {
         let mut filled = self.filled_where(|_| true);
         filled.sort_by_key(|&index| {
@@ -45,7 +46,7 @@ impl Draft {
         filled
     }
 
-    /// A fragment and its replicas.
+    /// Returns the fragment at `index` and its replicas.
     pub(super) fn copies(&self, index: usize) -> Vec<usize> {
         let ours = self.piece(index);
         self.filled_where(|piece| {
@@ -54,7 +55,8 @@ impl Draft {
         })
     }
 
-    /// The fragments that start at the same stored element as this one, itself too.
+    /// Returns the fragments that start at the same stored element as the one at `index`, including
+    /// that one.
     fn sharers(&self, index: usize) -> Vec<usize> {
         let ours = self.piece(index);
         self.filled_where(|piece| {
@@ -62,7 +64,7 @@ impl Draft {
         })
     }
 
-    /// Whether no other fragment reads any of this one's stored elements.
+    /// Returns whether no other fragment starts at the same stored element as the one at `index`.
     pub(super) fn owns_its_bytes(&self, index: usize) -> bool {
         self.sharers(index).len() == 1
     }
@@ -74,7 +76,7 @@ impl Draft {
             .collect()
     }
 
-    /// Renews the digests of the fragments that are stored in this one's payload.
+    /// Recomputes the digest of every fragment in the payload of the one at `index`.
     fn digest_payload(&mut self, index: usize) {
         for other in 0..self.case.fragments.len() {
             if is_same_payload(self.piece(other), self.piece(index)) {
@@ -83,7 +85,8 @@ impl Draft {
         }
     }
 
-    /// Moves and resizes a box and its replicas along one axis. A plain payload is cut again to fit.
+    /// Moves and resizes a box and its replicas along one axis. A payload without a view is cut
+    /// again to fit.
     pub(super) fn move_region(
         &mut self,
         index: usize,
@@ -126,7 +129,8 @@ impl Draft {
             .map(drop)
     }
 
-    /// Removes fragments, given in ascending order, and whatever only they named.
+    /// Removes the fragments at `indices`, which must be ascending, and the payloads and files that
+    /// only they named.
     pub(super) fn remove(&mut self, indices: &[usize]) {
         for &index in indices.iter().rev() {
             self.case.fragments.remove(index);
@@ -141,7 +145,8 @@ impl Draft {
         self.shards.retain(|_, shard| !shard.is_empty());
     }
 
-    /// Changes the bytes of a fragment's box in its payload. `None` if that changed nothing.
+    /// Changes the bytes of a fragment's box in its payload. Returns `None` if that changed
+    /// nothing.
     pub(crate) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
         let piece = self.piece(index).clone();
         let before = self.region_bytes(index);
@@ -160,18 +165,18 @@ impl Draft {
         Some(())
     }
 
-    /// A shard that holds elements.
-    pub(super) fn shard(&self, pick: Pick) -> Option<String> {
+    /// Returns the name of a shard that holds elements.
+    pub(super) fn shard(&self, choice: Choice) -> Option<String> {
         let by_rank: BTreeSet<_> = self
             .filled()
             .into_iter()
             .map(|index| (self.piece(index).rank(), &self.piece(index).payload_file))
             .collect();
-        pick.of(by_rank).map(|(_, file)| file.clone())
+        choice.of(by_rank).map(|(_, file)| file.clone())
     }
 
-    pub(super) fn edit_shard(&mut self, pick: Pick, change: FileChange) -> Option<()> {
-        let file = self.shard(pick)?;
+    pub(super) fn edit_shard(&mut self, choice: Choice, change: FileChange) -> Option<()> {
+        let file = self.shard(choice)?;
         self.file_edit = Some(FileEdit { file, change });
         Some(())
     }

@@ -1,18 +1,19 @@
-//! One kind of damage.
+//! Defines a kind of damage.
 
 use reshardcheck_case::Expect;
 use reshardcheck_core::Detail;
 
 use crate::draft::Draft;
 
+/// One way to damage a valid case, and the refusal that it must cause.
 #[derive(Debug)]
 pub(crate) struct Damage {
     pub(crate) name: &'static str,
-    /// The first refusal that it causes.
+    /// The first refusal that the damage causes.
     pub(crate) detail: Detail,
-    /// Completes "Must be refused: ".
+    /// The words that complete "Must be refused: " in the case's description.
     pub(crate) what: &'static str,
-    /// `None` if the case has nothing for it to act on.
+    /// Applies the damage, or returns `None` if the case has nothing for it to act on.
     pub(crate) apply: fn(&mut Draft) -> Option<()>,
 }
 

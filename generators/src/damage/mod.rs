@@ -1,4 +1,4 @@
-//! Ways to damage a valid case so that it must be refused.
+//! Damages valid cases so that they must be refused.
 
 mod bits;
 mod copies;

@@ -1,28 +1,28 @@
-//! Damage to what is stored, under records that stay as they were.
+//! Damages the stored payloads and leaves the records as they were.
 
 use reshardcheck_core::{Dtype, element_count};
 
-use super::edit::Pick::{self, First, Last};
+use super::edit::Choice::{self, First, Last};
 use super::edit::is_same_payload;
 use crate::draft::Draft;
-use crate::shard::Stored;
+use crate::shard::StoredTensor;
 
 pub(super) fn cut(mut bytes: Vec<u8>, count: usize) -> Option<Vec<u8>> {
     bytes.truncate(bytes.len() - count);
     Some(bytes)
 }
 
-/// Stores a payload in another shape or dtype. Digests that it no longer meets become null.
-pub(super) fn restore(
+/// Stores a payload in another shape or dtype. Digests that no longer match it become null.
+pub(super) fn store_changed(
     draft: &mut Draft,
-    pick: Pick,
-    change: fn(&mut Stored) -> Option<()>,
+    choice: Choice,
+    change: fn(&mut StoredTensor) -> Option<()>,
 ) -> Option<()> {
     let place = |&index: &usize| (&draft.piece(index).payload_key, draft.piece(index).rank());
     let mut payloads = draft.filled();
     payloads.sort_by_key(place);
     payloads.dedup_by_key(|index| place(index));
-    let index = pick.of(payloads)?;
+    let index = choice.of(payloads)?;
     let piece = draft.piece(index).clone();
     let stored = draft.payload(index)?;
     let before = stored.clone();
@@ -40,17 +40,17 @@ pub(super) fn restore(
     Some(())
 }
 
-pub(super) fn reverse_axes(stored: &mut Stored) -> Option<()> {
+pub(super) fn reverse_axes(stored: &mut StoredTensor) -> Option<()> {
     stored.shape.reverse();
     Some(())
 }
 
-pub(super) fn unsqueeze(stored: &mut Stored) -> Option<()> {
+pub(super) fn unsqueeze(stored: &mut StoredTensor) -> Option<()> {
     stored.shape.insert(0, 1);
     Some(())
 }
 
-pub(super) fn lengthen(stored: &mut Stored, rows: i64) -> Option<()> {
+pub(super) fn lengthen(stored: &mut StoredTensor, rows: i64) -> Option<()> {
     let first = stored.shape.first_mut()?;
     *first = first.checked_add_signed(rows)?;
     stored.bytes.resize(
@@ -61,8 +61,8 @@ pub(super) fn lengthen(stored: &mut Stored, rows: i64) -> Option<()> {
 }
 
 pub(super) fn trade_a_row(draft: &mut Draft) -> Option<()> {
-    restore(draft, First, |stored| lengthen(stored, -1))?;
-    restore(draft, Last, |stored| lengthen(stored, 1))?;
+    store_changed(draft, First, |stored| lengthen(stored, -1))?;
+    store_changed(draft, Last, |stored| lengthen(stored, 1))?;
     let is_wrong = |index: usize| {
         let piece = draft.piece(index);
         draft.shards[&piece.payload_file][&piece.payload_key].shape != piece.payload_shape()
@@ -70,7 +70,7 @@ pub(super) fn trade_a_row(draft: &mut Draft) -> Option<()> {
     draft.filled().into_iter().any(is_wrong).then_some(())
 }
 
-pub(super) fn relabel(stored: &mut Stored) -> Option<()> {
+pub(super) fn relabel(stored: &mut StoredTensor) -> Option<()> {
     stored.dtype = match stored.dtype {
         Dtype::Float32 => Dtype::Int32,
         Dtype::Bfloat16 => Dtype::Float16,
@@ -83,7 +83,7 @@ pub(super) fn relabel(stored: &mut Stored) -> Option<()> {
     Some(())
 }
 
-pub(super) fn narrow(stored: &mut Stored) -> Option<()> {
+pub(super) fn narrow(stored: &mut StoredTensor) -> Option<()> {
     if stored.dtype != Dtype::Float32 {
         return None;
     }

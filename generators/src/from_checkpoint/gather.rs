@@ -1,4 +1,5 @@
-//! Puts a checkpoint's chunks together, row by row. The resharder has no part in making an oracle.
+//! Assembles a checkpoint's chunks row by row. It does not use the resharder, which must have no
+//! part in making an oracle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -10,7 +11,7 @@ use reshardcheck_support::files::{open_regular, read_at};
 use crate::joined_writes::JoinedWrites;
 use crate::streamed::steps;
 
-/// Each tensor's chunks, without their replicas.
+/// Returns each tensor's chunks, without their replicas.
 pub(super) fn distinct_chunks(checkpoint: &Checkpoint) -> BTreeMap<&str, Vec<&Chunk>> {
     let mut seen = BTreeSet::new();
     let mut chunks: BTreeMap<&str, Vec<&Chunk>> = BTreeMap::new();
@@ -23,7 +24,7 @@ pub(super) fn distinct_chunks(checkpoint: &Checkpoint) -> BTreeMap<&str, Vec<&Ch
     chunks
 }
 
-/// Copies a chunk into its whole tensor, which starts at `whole_start`.
+/// Copies a chunk into its whole tensor, which starts at byte `whole_start` of the file `whole`.
 pub(super) fn copy_chunk(
     checkpoint: &Checkpoint,
     chunk: &Chunk,

@@ -1,42 +1,43 @@
-//! A case made from the tensors of a user's own checkpoint.
+//! Makes a case from the tensors of a user's own checkpoint.
 
 mod gather;
+mod layout_spec;
 mod sharding;
 mod shrink;
-mod spelling;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use reshardcheck_core::{Checkpoint, Error};
 
-pub use spelling::{BadSpelling, Spelling};
+pub use layout_spec::{BadLayoutSpec, LayoutSpec};
 
 use crate::recipe::{Recipe, case};
-use crate::streamed::Blueprint;
+use crate::streamed::FilePlan;
 use crate::tensor::{Tensor, tensor};
-use sharding::Sharded;
+use sharding::ShardedTensor;
 
-/// What tensor parallelism does to a tensor.
+/// The axis on which tensor parallelism cuts a tensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CutAxis {
-    /// Negative counts from the end.
+    /// The tensor is cut on this axis. A negative number counts from the end.
     At(i64),
     Replicated,
 }
 
-/// What the user asked for.
+/// The user's choices for a case that is made from a checkpoint.
 pub struct CaseRequest<'a> {
     pub id: &'a str,
-    /// Without one, the source is cut as the checkpoint is.
-    pub source: Option<&'a Spelling>,
-    /// Without one, the case is a merge.
-    pub target: Option<&'a Spelling>,
-    /// The axis for a tensor's name, if the user gave one. Otherwise it is the first.
+    /// The source layout. If it is `None`, the source is cut as the checkpoint is.
+    pub source: Option<&'a LayoutSpec>,
+    /// The target layout. If it is `None`, the case is a merge.
+    pub target: Option<&'a LayoutSpec>,
+    /// Returns the axis that the user gave for a tensor's name. A tensor without one is cut on its
+    /// first axis.
     pub axis_of: &'a dyn Fn(&str) -> Option<CutAxis>,
-    /// Keep names, shapes and dtypes, but none of the values.
+    /// Whether to keep the names, shapes and dtypes but none of the values.
     pub is_synthetic: bool,
-    /// Keep a few of each kind of tensor, in small shapes. The values are then synthetic.
+    /// Whether to keep only a few tensors of each kind, with small shapes and synthetic values.
     pub is_shrunk: bool,
 }
 
@@ -51,21 +52,21 @@ pub struct BadCut {
 pub struct CheckpointCase<'a> {
     recipe: Recipe,
     tensors: usize,
-    /// Where the values come from, unless they are synthetic.
+    /// The checkpoint that the values come from, or `None` if they are synthetic.
     values: Option<&'a Checkpoint>,
 }
 
 impl<'a> CheckpointCase<'a> {
-    /// The checkpoint must have passed validation.
+    /// Plans a case from `checkpoint`, which must have passed validation.
     pub fn new(checkpoint: &'a Checkpoint, request: &CaseRequest) -> Result<Self, BadCut> {
         let mut all = sharding::of(checkpoint);
         for sharded in &mut all {
             sharded.tp_axis = tp_axis(sharded, (request.axis_of)(&sharded.tensor.name))?;
         }
         if request.is_shrunk {
-            let spellings: Vec<&Spelling> =
+            let layouts: Vec<&LayoutSpec> =
                 request.source.into_iter().chain(request.target).collect();
-            all = shrink::shrunk(all, &spellings, request.source.is_none());
+            all = shrink::shrunk(all, &layouts, request.source.is_none());
         }
         Ok(Self {
             recipe: recipe(&all, request),
@@ -84,7 +85,7 @@ impl<'a> CheckpointCase<'a> {
             return self.recipe.write_streamed(folder);
         };
         let chunks = gather::distinct_chunks(checkpoint);
-        Blueprint::new(self.recipe.outline())?.write_supplied(folder, &|name, whole, start| {
+        FilePlan::new(self.recipe.outline())?.write_with(folder, &|name, whole, start| {
             for chunk in chunks.get(name).into_iter().flatten() {
                 gather::copy_chunk(checkpoint, chunk, whole, start)?;
             }
@@ -93,7 +94,7 @@ impl<'a> CheckpointCase<'a> {
     }
 }
 
-fn tp_axis(sharded: &Sharded, given: Option<CutAxis>) -> Result<Option<usize>, BadCut> {
+fn tp_axis(sharded: &ShardedTensor, given: Option<CutAxis>) -> Result<Option<usize>, BadCut> {
     let axes = sharded.tensor.shape.len() as i64;
     match given {
         None => Ok((axes > 0).then_some(0)),
@@ -109,16 +110,17 @@ fn tp_axis(sharded: &Sharded, given: Option<CutAxis>) -> Result<Option<usize>, B
     }
 }
 
-fn recipe(all: &[Sharded], request: &CaseRequest) -> Recipe {
+fn recipe(all: &[ShardedTensor], request: &CaseRequest) -> Recipe {
     let description = format!(
         "Moves a model's {} tensors from {} to {}.",
         all.len(),
-        request.source.map_or("its own sharding", Spelling::text),
-        request.target.map_or("one file", Spelling::text),
+        request.source.map_or("its own sharding", LayoutSpec::text),
+        request.target.map_or("one file", LayoutSpec::text),
     );
     let recipe = match request.source {
         Some(source) => case(request.id, description, tensors(all), source.layout(all)),
-        // The hint that a job works out names a mesh where there is one, which says more than these boxes.
+        // The hint is dropped because the one that a job infers names a mesh where there is one,
+        // which says more than these boxes.
         None => case(
             request.id,
             description,
@@ -133,11 +135,11 @@ fn recipe(all: &[Sharded], request: &CaseRequest) -> Recipe {
     }
 }
 
-/// Each member of a tie group is tied to the first.
-fn tensors(all: &[Sharded]) -> Vec<Tensor> {
+/// Returns the recipe's tensors. Each member of a tie group is tied to the first.
+fn tensors(all: &[ShardedTensor]) -> Vec<Tensor> {
     let mut tie_roots: BTreeMap<&str, &str> = BTreeMap::new();
     let mut tensors = Vec::new();
-    for Sharded { tensor: found, .. } in all {
+    for ShardedTensor { tensor: found, .. } in all {
         let mut made = tensor(&found.name, found.shape.clone()).of(found.dtype);
         made.role = found.role;
         if let Some(group) = &found.tie_group {

@@ -1,4 +1,4 @@
-//! How a checkpoint is cut. Each of its files counts as a rank.
+//! Describes how a checkpoint is cut. Each of its files counts as a rank.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -7,12 +7,12 @@ use reshardcheck_core::{Checkpoint, LogicalTensor, Region};
 
 use crate::layout::{Boxes, boxes};
 
-/// A tensor, and the regions that the checkpoint stores it in.
+/// A tensor and the regions that the checkpoint stores it in.
 #[derive(Clone)]
-pub(super) struct Sharded {
+pub(super) struct ShardedTensor {
     pub(super) tensor: LogicalTensor,
     pub(super) regions: Vec<RegionOnRank>,
-    /// The axis that `tp` cuts it on. `None` replicates it.
+    /// The axis that `tp` cuts the tensor on, or `None` if it is replicated.
     pub(super) tp_axis: Option<usize>,
 }
 
@@ -22,8 +22,8 @@ pub(super) struct RegionOnRank {
     pub(super) region: Region,
 }
 
-/// Sorted by name.
-pub(super) fn of(checkpoint: &Checkpoint) -> Vec<Sharded> {
+/// Returns the checkpoint's tensors with their regions, sorted by name.
+pub(super) fn of(checkpoint: &Checkpoint) -> Vec<ShardedTensor> {
     let ranks = ranks_of_files(checkpoint);
     let mut all = Vec::new();
     for (tensor, chunks) in checkpoint.tensors.iter().zip(checkpoint.chunks_by_tensor()) {
@@ -38,7 +38,7 @@ pub(super) fn of(checkpoint: &Checkpoint) -> Vec<Sharded> {
             let region = Region::whole(&tensor.shape);
             regions.push(RegionOnRank { rank: 0, region });
         }
-        all.push(Sharded {
+        all.push(ShardedTensor {
             tensor: tensor.clone(),
             regions,
             tp_axis: None,
@@ -48,7 +48,7 @@ pub(super) fn of(checkpoint: &Checkpoint) -> Vec<Sharded> {
     all
 }
 
-/// Numbers the files that hold chunks, by the numbers in their paths.
+/// Gives a rank to each file that holds chunks, in the order of the numbers in their paths.
 fn ranks_of_files(checkpoint: &Checkpoint) -> BTreeMap<usize, u64> {
     let used: BTreeSet<usize> = checkpoint.chunks.iter().map(|chunk| chunk.file).collect();
     let mut files = Vec::from_iter(used);
@@ -62,7 +62,7 @@ fn numbers_in(path: &Path) -> Vec<u64> {
     digits.filter_map(|number| number.parse().ok()).collect()
 }
 
-pub(super) fn as_boxes(all: &[Sharded]) -> Boxes {
+pub(super) fn as_boxes(all: &[ShardedTensor]) -> Boxes {
     let regions = all.iter().flat_map(|sharded| &sharded.regions);
     let last_rank = regions.map(|held| held.rank).max().unwrap_or(0);
     let mut layout = boxes(last_rank + 1);

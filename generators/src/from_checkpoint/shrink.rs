@@ -1,27 +1,29 @@
-//! Makes a model small enough to attach to a bug report, and keeps what bugs depend on: the kinds of tensor,
-//! the ranks, which axes are cut, and the remainder that each cut leaves.
+//! Makes a model small enough to attach to a bug report. It keeps what bugs depend on: the kinds of
+//! tensor, the ranks, which axes are cut, and the remainder that each cut leaves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::sharding::Sharded;
-use super::spelling::Spelling;
+use super::layout_spec::LayoutSpec;
+use super::sharding::ShardedTensor;
 
-/// Kept beside the first and the last number of a layer or an expert, because they sort badly as text.
-const TELLING_NUMBERS: [u64; 2] = [2, 10];
+/// These layer and expert numbers are kept besides the first and the last, because they sort
+/// wrongly as text.
+const ALSO_KEPT_NUMBERS: [u64; 2] = [2, 10];
 
-/// `keeps_regions` says whether the tensors' own regions will be the source.
+/// Returns fewer and smaller tensors. `keeps_regions` says whether their own regions will be the
+/// source.
 pub(super) fn shrunk(
-    all: Vec<Sharded>,
-    spellings: &[&Spelling],
+    all: Vec<ShardedTensor>,
+    layouts: &[&LayoutSpec],
     keeps_regions: bool,
-) -> Vec<Sharded> {
+) -> Vec<ShardedTensor> {
     let mut kept = few_of_each_kind(all);
     if !keeps_regions {
         for sharded in &mut kept {
             sharded.regions.clear();
         }
     }
-    let axes = axes_of(&kept, spellings);
+    let axes = axes_of(&kept, layouts);
     let lens = short_lens(axes.iter().flatten().copied().collect());
     for (sharded, axes) in kept.iter_mut().zip(axes) {
         for (dim, axis) in axes.iter().enumerate() {
@@ -31,7 +33,7 @@ pub(super) fn shrunk(
     kept
 }
 
-/// A dotted name without its numbers, and those numbers.
+/// Returns the words of a dotted name with each number replaced by 0, and those numbers.
 fn kind_and_numbers(name: &str) -> (Vec<&str>, Vec<u64>) {
     let mut kind = Vec::new();
     let mut numbers = Vec::new();
@@ -43,8 +45,8 @@ fn kind_and_numbers(name: &str) -> (Vec<&str>, Vec<u64>) {
     (kind, numbers)
 }
 
-fn few_of_each_kind(all: Vec<Sharded>) -> Vec<Sharded> {
-    let mut kinds: BTreeMap<_, BTreeMap<Vec<u64>, &Sharded>> = BTreeMap::new();
+fn few_of_each_kind(all: Vec<ShardedTensor>) -> Vec<ShardedTensor> {
+    let mut kinds: BTreeMap<_, BTreeMap<Vec<u64>, &ShardedTensor>> = BTreeMap::new();
     for sharded in &all {
         let (kind, numbers) = kind_and_numbers(&sharded.tensor.name);
         let members = kinds.entry((kind, sharded.tensor.dtype, &sharded.tensor.shape));
@@ -57,7 +59,7 @@ fn few_of_each_kind(all: Vec<Sharded>) -> Vec<Sharded> {
         for (numbers, &sharded) in members {
             let is_kept = |at: usize| {
                 [first[at], last[at]].contains(&numbers[at])
-                    || TELLING_NUMBERS.contains(&numbers[at])
+                    || ALSO_KEPT_NUMBERS.contains(&numbers[at])
             };
             if (0..numbers.len()).all(is_kept) {
                 kept.push(sharded.clone());
@@ -68,26 +70,28 @@ fn few_of_each_kind(all: Vec<Sharded>) -> Vec<Sharded> {
     kept
 }
 
-/// An axis of a tensor. It keeps its remainder by `modulus`, which every count of its pieces divides.
+/// An axis of a tensor. Shrinking keeps the remainder of its length by `modulus`, which is a
+/// multiple of every number of pieces that it is cut into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct TensorAxis {
     modulus: u64,
     len: u64,
 }
 
-/// Axes of one length in one tensor, or in tied tensors, share a modulus, so that they stay equal.
-fn axes_of(all: &[Sharded], spellings: &[&Spelling]) -> Vec<Vec<TensorAxis>> {
-    let owner = |sharded: &Sharded| {
+/// Returns the axes of each tensor. Axes of one length in one tensor, or in tied tensors, share a
+/// modulus so that they stay equal.
+fn axes_of(all: &[ShardedTensor], layouts: &[&LayoutSpec]) -> Vec<Vec<TensorAxis>> {
+    let owner = |sharded: &ShardedTensor| {
         (sharded.tensor.tie_group.clone()).ok_or_else(|| sharded.tensor.name.clone())
     };
     let mut moduli = BTreeMap::new();
     for sharded in all {
         for (dim, &len) in sharded.tensor.shape.iter().enumerate() {
             let modulus = moduli.entry((owner(sharded), len)).or_insert(1);
-            let own_pieces = seams(sharded, dim).len() as u64 - 1;
-            let spelled = spellings
+            let own_pieces = boundaries(sharded, dim).len() as u64 - 1;
+            let spelled = layouts
                 .iter()
-                .map(|spelling| spelling.pieces_along(sharded, dim));
+                .map(|layout| layout.pieces_along(sharded, dim));
             for pieces in spelled.chain([own_pieces.max(1)]) {
                 *modulus = least_common_multiple(*modulus, pieces);
             }
@@ -113,7 +117,8 @@ fn least_common_multiple(a: u64, b: u64) -> u64 {
     (a / divisor).saturating_mul(b)
 }
 
-/// The least lengths that leave two elements for each piece, and keep the axes of one modulus in their order.
+/// Returns the shortest lengths that leave two elements for each piece, and that keep axes of one
+/// modulus in their order of length.
 fn short_lens(axes: BTreeSet<TensorAxis>) -> BTreeMap<TensorAxis, u64> {
     let mut lens = BTreeMap::new();
     let mut longest = BTreeMap::new();
@@ -127,18 +132,22 @@ fn short_lens(axes: BTreeSet<TensorAxis>) -> BTreeMap<TensorAxis, u64> {
     lens
 }
 
-/// Where regions start and end along an axis, and its own two ends.
-fn seams(sharded: &Sharded, dim: usize) -> Vec<u64> {
-    let mut seams = BTreeSet::from([0, sharded.tensor.shape[dim]]);
+/// Returns the positions on an axis where regions start or end, including the axis's own two ends.
+fn boundaries(sharded: &ShardedTensor, dim: usize) -> Vec<u64> {
+    let mut boundaries = BTreeSet::from([0, sharded.tensor.shape[dim]]);
     for held in &sharded.regions {
-        seams.extend([held.region.offset[dim], held.region.end(dim)]);
+        boundaries.extend([held.region.offset[dim], held.region.end(dim)]);
     }
-    seams.into_iter().collect()
+    boundaries.into_iter().collect()
 }
 
-fn resize(sharded: &mut Sharded, dim: usize, len: u64) {
-    let old = seams(sharded, dim);
-    let moved: BTreeMap<u64, u64> = old.iter().copied().zip(moved_seams(&old, len)).collect();
+fn resize(sharded: &mut ShardedTensor, dim: usize, len: u64) {
+    let old = boundaries(sharded, dim);
+    let moved: BTreeMap<u64, u64> = old
+        .iter()
+        .copied()
+        .zip(scaled_boundaries(&old, len))
+        .collect();
     sharded.tensor.shape[dim] = len;
     for held in &mut sharded.regions {
         let end = moved[&held.region.end(dim)];
@@ -147,27 +156,29 @@ fn resize(sharded: &mut Sharded, dim: usize, len: u64) {
     }
 }
 
-/// The same cut of a shorter axis: by `torch.chunk` if it was that, or else in proportion.
-fn moved_seams(seams: &[u64], len: u64) -> Vec<u64> {
-    let pieces = seams.len() as u64 - 1;
-    let old_len = seams[seams.len() - 1];
+/// Scales the `boundaries` of a cut to an axis of length `len`. A cut by `torch.chunk` stays one,
+/// and any other is scaled in proportion.
+fn scaled_boundaries(boundaries: &[u64], len: u64) -> Vec<u64> {
+    let pieces = boundaries.len() as u64 - 1;
+    let old_len = boundaries[boundaries.len() - 1];
     if old_len == len {
-        return seams.to_vec();
+        return boundaries.to_vec();
     }
     let by_chunk = |len: u64| -> Vec<u64> {
         (0..=pieces)
             .map(|piece| len.min(piece * len.div_ceil(pieces)))
             .collect()
     };
-    if seams == by_chunk(old_len) {
+    if boundaries == by_chunk(old_len) {
         return by_chunk(len);
     }
     // Each piece keeps one element, and they share the rest.
-    let share =
-        |seam: u64| (u128::from(seam) * u128::from(len - pieces) / u128::from(old_len)) as u64;
+    let share = |boundary: u64| {
+        (u128::from(boundary) * u128::from(len - pieces) / u128::from(old_len)) as u64
+    };
     (0..)
-        .zip(seams)
-        .map(|(piece, &seam)| piece + share(seam))
+        .zip(boundaries)
+        .map(|(piece, &boundary)| piece + share(boundary))
         .collect()
 }
 
@@ -178,7 +189,7 @@ mod tests {
     use super::super::sharding::RegionOnRank;
     use super::*;
 
-    fn in_rows(name: &str, rows: &[u64], columns: u64) -> Sharded {
+    fn in_rows(name: &str, rows: &[u64], columns: u64) -> ShardedTensor {
         let mut regions = Vec::new();
         let mut start = 0;
         for (rank, &count) in (0..).zip(rows) {
@@ -186,14 +197,14 @@ mod tests {
             regions.push(RegionOnRank { rank, region });
             start += count;
         }
-        Sharded {
+        ShardedTensor {
             tensor: LogicalTensor::new(name, Dtype::Float32, &[start, columns]),
             regions,
             tp_axis: Some(0),
         }
     }
 
-    fn rows(sharded: &Sharded) -> Vec<u64> {
+    fn rows(sharded: &ShardedTensor) -> Vec<u64> {
         sharded
             .regions
             .iter()
@@ -217,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_length_keeps_its_remainder_by_the_ranks_of_the_target() {
-        let target: Spelling = "tp=3".parse().unwrap();
+        let target: LayoutSpec = "tp=3".parse().unwrap();
         let small = shrunk(vec![in_rows("w", &[500, 500], 7)], &[&target], true);
         assert_eq!(small[0].tensor.shape, [16, 2]);
     }

@@ -1,33 +1,24 @@
-//! Boxes given one by one.
+//! Builds a layout from boxes that are listed one by one.
 
 use std::collections::BTreeMap;
 
+use reshardcheck_case::layout_hint::{BoxesHint, Pad, PlacedBox};
 use reshardcheck_core::{PaddingSemantic, Piece};
-use serde::Serialize;
 
-use super::pieces::{Pad, on_rank, with_padding};
+use super::pieces::{on_rank, with_padding};
 use crate::tensor::{Tensor, by_name};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Boxes {
-    pub(super) world_size: u64,
-    boxes: Vec<Placed>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-struct Placed {
-    tensor: String,
-    rank: u64,
-    offset: Vec<u64>,
-    extent: Vec<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pad: Option<Pad>,
+    pub(super) hint: BoxesHint,
 }
 
 pub(crate) fn boxes(world_size: u64) -> Boxes {
     Boxes {
-        world_size,
-        boxes: Vec::new(),
+        hint: BoxesHint {
+            world_size,
+            boxes: Vec::new(),
+        },
     }
 }
 
@@ -39,7 +30,7 @@ impl Boxes {
         offset: impl Into<Vec<u64>>,
         extent: impl Into<Vec<u64>>,
     ) -> Self {
-        self.boxes.push(Placed {
+        self.hint.boxes.push(PlacedBox {
             tensor: tensor.to_owned(),
             rank,
             offset: offset.into(),
@@ -49,7 +40,7 @@ impl Boxes {
         self
     }
 
-    /// Boxes of tensor `w`, as `(rank, offset, extent)`.
+    /// Adds boxes of tensor `w`, each given as `(rank, offset, extent)`.
     pub(crate) fn of_w<const N: usize>(
         self,
         all: impl IntoIterator<Item = (u64, [u64; N], [u64; N])>,
@@ -61,7 +52,7 @@ impl Boxes {
 
     /// Pads the box that was added last.
     pub(crate) fn pad(mut self, before: impl Into<Vec<u64>>, after: impl Into<Vec<u64>>) -> Self {
-        if let Some(last) = self.boxes.last_mut() {
+        if let Some(last) = self.hint.boxes.last_mut() {
             last.pad = Some(Pad {
                 before: before.into(),
                 after: after.into(),
@@ -73,12 +64,12 @@ impl Boxes {
     pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
         let by_name = by_name(tensors);
         let mut siblings: BTreeMap<(&str, u64), Vec<usize>> = BTreeMap::new();
-        for (position, placed) in self.boxes.iter().enumerate() {
+        for (position, placed) in self.hint.boxes.iter().enumerate() {
             let on_rank = siblings.entry((&placed.tensor, placed.rank)).or_default();
             on_rank.push(position);
         }
         let mut pieces = Vec::new();
-        for (position, placed) in self.boxes.iter().enumerate() {
+        for (position, placed) in self.hint.boxes.iter().enumerate() {
             let name = placed.tensor.as_str();
             let mut piece =
                 on_rank(by_name[name], placed.rank).with_region(&placed.offset, &placed.extent);

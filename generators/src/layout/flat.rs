@@ -1,58 +1,42 @@
-//! Flat buffers: ZeRO and FSDP1.
+//! Builds the flat-buffer layouts of ZeRO and FSDP1.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use reshardcheck_case::layout_hint::{FlatHint, FlatMember};
 use reshardcheck_core::{Piece, Region, View, row_major_strides, unravel};
-use serde::Serialize;
 
+use super::Scheme;
 use super::pieces::{aliases_of, on_rank};
 use super::placement::chunk_range;
 use crate::tensor::{Tensor, by_name};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Scheme {
-    Zero1,
-    Zero2,
-    Zero3,
-    Fsdp1,
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Flat {
-    scheme: Scheme,
-    pub(super) world_size: u64,
-    groups: Vec<Vec<Member>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    aliases: BTreeMap<String, String>,
-    #[serde(skip)]
+    pub(super) hint: FlatHint,
+    /// Each tensor is padded to a multiple of this many elements.
     alignment: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-struct Member {
-    tensor: String,
-    padding: u64,
-}
-
-/// Unless groups are given, there is one for each dtype.
+/// Starts a flat layout. Unless groups are added, it has one group for each dtype.
 pub(crate) fn flat(scheme: Scheme, world_size: u64) -> Flat {
     Flat {
-        scheme,
-        world_size,
-        groups: Vec::new(),
-        aliases: BTreeMap::new(),
+        hint: FlatHint {
+            scheme,
+            world_size,
+            groups: Vec::new(),
+            aliases: BTreeMap::new(),
+        },
         alignment: 1,
     }
 }
 
 impl Flat {
     pub(crate) fn group<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        self.groups.push(
+        self.hint.groups.push(
             names
                 .into_iter()
-                .map(|name| Member {
+                .map(|name| FlatMember {
                     tensor: name.to_owned(),
                     padding: 0,
                 })
@@ -67,24 +51,27 @@ impl Flat {
     }
 
     pub(crate) fn alias(mut self, alias: &str, original: &str) -> Self {
-        self.aliases.insert(alias.to_owned(), original.to_owned());
+        self.hint
+            .aliases
+            .insert(alias.to_owned(), original.to_owned());
         self
     }
 
-    /// With the default groups and the alignment replaced by what they mean for these tensors.
-    pub(super) fn spelled_out(mut self, tensors: &[Tensor]) -> Self {
-        if self.groups.is_empty() {
+    /// Returns this layout with the default groups and the alignment padding worked out for
+    /// `tensors`.
+    pub(super) fn resolved(mut self, tensors: &[Tensor]) -> Self {
+        if self.hint.groups.is_empty() {
             let mut by_dtype: BTreeMap<_, Vec<&str>> = BTreeMap::new();
             for tensor in tensors {
-                if !self.aliases.contains_key(&tensor.name) {
+                if !self.hint.aliases.contains_key(&tensor.name) {
                     by_dtype.entry(tensor.dtype).or_default().push(&tensor.name);
                 }
             }
             self = by_dtype.into_values().fold(self, Self::group);
         }
-        if self.scheme != Scheme::Zero3 {
+        if self.hint.scheme != Scheme::Zero3 {
             let by_name = by_name(tensors);
-            for member in self.groups.iter_mut().flatten() {
+            for member in self.hint.groups.iter_mut().flatten() {
                 let size = by_name[member.tensor.as_str()].elements();
                 member.padding = size.next_multiple_of(self.alignment) - size;
             }
@@ -95,18 +82,23 @@ impl Flat {
     pub(super) fn cut(&self, tensors: &[Tensor]) -> Vec<Piece> {
         let by_name = by_name(tensors);
         let mut outside = by_name.clone();
-        let members = self.groups.iter().flatten().map(|member| &member.tensor);
-        for name in members.chain(self.aliases.keys()) {
+        let members = self
+            .hint
+            .groups
+            .iter()
+            .flatten()
+            .map(|member| &member.tensor);
+        for name in members.chain(self.hint.aliases.keys()) {
             outside.remove(name.as_str());
         }
         let mut pieces = Vec::new();
-        for rank in 0..self.world_size {
-            for (number, group) in self.groups.iter().enumerate() {
+        for rank in 0..self.hint.world_size {
+            for (number, group) in self.hint.groups.iter().enumerate() {
                 let tensors: Vec<&Tensor> = group
                     .iter()
                     .map(|member| by_name[member.tensor.as_str()])
                     .collect();
-                let partition = match self.scheme {
+                let partition = match self.hint.scheme {
                     Scheme::Zero3 => self.partition_of_each(&tensors, rank),
                     _ => self.partition_of_all(group, &tensors, rank),
                 };
@@ -114,32 +106,32 @@ impl Flat {
             }
             pieces.extend(outside.values().map(|tensor| on_rank(tensor, rank)));
         }
-        for (alias, original) in &self.aliases {
+        for (alias, original) in &self.hint.aliases {
             pieces.extend(aliases_of(&pieces, original, alias));
         }
         pieces
     }
 
-    /// Each tensor is cut and padded by itself.
+    /// Returns a rank's buffer when each tensor is cut and padded on its own.
     fn partition_of_each<'a>(&self, tensors: &[&'a Tensor], rank: u64) -> RankBuffer<'a> {
-        let mut holdings = Vec::new();
+        let mut entries = Vec::new();
         let mut len = 0;
         for &tensor in tensors {
-            let elements = chunk_range(tensor.elements(), self.world_size, rank);
-            holdings.push(Holding {
+            let elements = chunk_range(tensor.elements(), self.hint.world_size, rank);
+            entries.push(BufferEntry {
                 tensor,
                 elements,
                 start: len,
             });
-            len += tensor.elements().div_ceil(self.world_size);
+            len += tensor.elements().div_ceil(self.hint.world_size);
         }
-        RankBuffer { holdings, len }
+        RankBuffer { entries, len }
     }
 
-    /// The tensors are joined, and the whole is cut.
+    /// Returns a rank's buffer when the tensors are joined first and then cut as one.
     fn partition_of_all<'a>(
         &self,
-        group: &[Member],
+        group: &[FlatMember],
         tensors: &[&'a Tensor],
         rank: u64,
     ) -> RankBuffer<'a> {
@@ -147,16 +139,16 @@ impl Flat {
         let total: u64 = members()
             .map(|(tensor, member)| tensor.elements() + member.padding)
             .sum();
-        let is_padded = self.scheme == Scheme::Fsdp1;
+        let is_padded = self.hint.scheme == Scheme::Fsdp1;
         let multiple = if is_padded { 1 } else { 2 };
-        let share = multiple * total.div_ceil(multiple * self.world_size);
+        let share = multiple * total.div_ceil(multiple * self.hint.world_size);
         let first = rank * share;
-        let mut holdings = Vec::new();
+        let mut entries = Vec::new();
         let mut position = 0;
         for (&tensor, member) in members() {
             let within =
                 |bound: u64| bound.clamp(position, position + tensor.elements()) - position;
-            holdings.push(Holding {
+            entries.push(BufferEntry {
                 tensor,
                 elements: within(first)..within(first + share),
                 start: position.saturating_sub(first),
@@ -168,18 +160,18 @@ impl Flat {
         } else {
             share.min(total.saturating_sub(first))
         };
-        RankBuffer { holdings, len }
+        RankBuffer { entries, len }
     }
 }
 
-/// One rank's buffer of one group.
+/// One rank's buffer for one group.
 struct RankBuffer<'a> {
-    holdings: Vec<Holding<'a>>,
+    entries: Vec<BufferEntry<'a>>,
     len: u64,
 }
 
-/// A flat range of a tensor, and where it starts in a partition.
-struct Holding<'a> {
+/// A flat range of a tensor, and the position where it starts in a rank's buffer.
+struct BufferEntry<'a> {
     tensor: &'a Tensor,
     elements: Range<u64>,
     start: u64,
@@ -197,11 +189,11 @@ impl RankBuffer<'_> {
             ..on_rank(tensor, rank).with_region(&region.offset, &region.extent)
         };
         let mut pieces = Vec::new();
-        for Holding {
+        for BufferEntry {
             tensor,
             elements,
             start,
-        } in &self.holdings
+        } in &self.entries
         {
             if tensor.elements() == 0 && rank == 0 {
                 pieces.push(piece(tensor, &Region::whole(&tensor.shape), 0));
@@ -212,8 +204,9 @@ impl RankBuffer<'_> {
                 offset += region.elements();
             }
         }
-        // Only a fragment can name a payload. A scalar has no empty region, so a group of scalars leaves it out.
-        let mut tensors = self.holdings.iter().map(|holding| holding.tensor);
+        // Only a fragment can name a payload, so a buffer without data gets an empty one. A scalar
+        // has no empty region, so a group of scalars leaves the buffer out.
+        let mut tensors = self.entries.iter().map(|holding| holding.tensor);
         if pieces.is_empty()
             && let Some(tensor) = tensors.rfind(|tensor| !tensor.shape.is_empty())
         {
@@ -226,7 +219,8 @@ impl RankBuffer<'_> {
     }
 }
 
-/// A flat range of a tensor as regions, in order: at each step, the largest that starts here and fits.
+/// Splits a flat range of a tensor into regions, taking at each step the largest region that starts
+/// there and fits.
 fn regions_of_range(shape: &[u64], mut range: Range<u64>) -> Vec<Region> {
     let strides = row_major_strides(shape);
     let mut regions = Vec::new();

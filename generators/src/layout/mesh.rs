@@ -1,38 +1,29 @@
-//! A mesh of ranks, with placements for each tensor.
+//! Builds a layout from a mesh of ranks and a rule for each tensor.
 
 use std::collections::BTreeMap;
 
-use reshardcheck_core::{Piece, unravel};
-use serde::Serialize;
+use reshardcheck_case::layout_hint::{Join, MeshAxis, MeshHint, Placement, TensorRule};
+use reshardcheck_core::{PaddingSemantic, Piece, unravel};
 
-use super::held::HeldAxis;
+use super::axis_share::AxisShare;
 use super::pieces::{Side, aliases_of, on_rank};
-use super::placement::Placement;
-use super::rule::Rule;
-use super::runs::{Seams, pieces_of};
-use super::storage::{Join, store_alone};
+use super::placement::kept_ranges;
+use super::runs::{RunBoundaries, pieces_of};
+use super::storage::{store_alone, store_joined};
 use crate::tensor::Tensor;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Mesh {
-    pub(super) axes: Vec<MeshAxis>,
-    tensors: BTreeMap<String, Rule>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    joins: Vec<Join>,
-    #[serde(skip)]
-    default: Rule,
+    pub(super) hint: MeshHint,
+    /// The rule of every tensor that has none of its own.
+    default: TensorRule,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct MeshAxis {
-    pub(super) name: String,
-    pub(super) size: u64,
-}
-
-/// `default` is for every tensor that gets no rule of its own; one that lacks the axis is replicated.
+/// Starts a mesh. `default` is the rule for every tensor that gets none of its own. A tensor that
+/// lacks the axis to be cut is replicated.
 pub(crate) fn mesh<'a>(
     axes: impl IntoIterator<Item = (&'a str, u64)>,
-    default: impl Into<Rule>,
+    default: impl Into<TensorRule>,
 ) -> Mesh {
     let axes = axes
         .into_iter()
@@ -42,37 +33,38 @@ pub(crate) fn mesh<'a>(
         })
         .collect();
     Mesh {
-        axes,
-        tensors: BTreeMap::new(),
-        joins: Vec::new(),
+        hint: MeshHint {
+            axes,
+            ..MeshHint::default()
+        },
         default: default.into(),
     }
 }
 
-/// A mesh of one axis.
-pub(crate) fn line(size: u64, default: impl Into<Rule>) -> Mesh {
+/// Starts a mesh with one axis.
+pub(crate) fn mesh_1d(size: u64, default: impl Into<TensorRule>) -> Mesh {
     mesh([("tp", size)], default)
 }
 
-/// Everything whole on one rank.
+/// Returns the layout that has every tensor whole on one rank.
 pub(crate) fn single() -> Mesh {
-    line(1, Placement::Replicate)
+    mesh_1d(1, Placement::Replicate)
 }
 
 impl Mesh {
-    pub(crate) fn place(mut self, tensor: impl Into<String>, rule: impl Into<Rule>) -> Self {
-        self.tensors.insert(tensor.into(), rule.into());
+    pub(crate) fn place(mut self, tensor: impl Into<String>, rule: impl Into<TensorRule>) -> Self {
+        self.hint.tensors.insert(tensor.into(), rule.into());
         self
     }
 
-    /// Concatenates on `dim`, or stacks on a new first axis.
+    /// Stores `tensors` in one payload, concatenated on `dim` or else stacked on a new first axis.
     pub(crate) fn join<S: Into<String>>(
         mut self,
         key: &str,
         tensors: impl IntoIterator<Item = S>,
         dim: Option<usize>,
     ) -> Self {
-        self.joins.push(Join {
+        self.hint.joins.push(Join {
             key: key.to_owned(),
             tensors: tensors.into_iter().map(Into::into).collect(),
             dim,
@@ -80,11 +72,12 @@ impl Mesh {
         self
     }
 
-    /// With the default rule replaced by what it means for each tensor.
-    pub(super) fn spelled_out(&self, tensors: &[Tensor]) -> Self {
+    /// Returns this mesh with an explicit rule for each of `tensors`.
+    pub(super) fn resolved(&self, tensors: &[Tensor]) -> Self {
         let mut mesh = self.clone();
         for tensor in tensors {
             let rule = mesh
+                .hint
                 .tensors
                 .entry(tensor.name.clone())
                 .or_insert_with(|| self.default.clone());
@@ -100,11 +93,11 @@ impl Mesh {
     }
 
     pub(super) fn world_size(&self) -> u64 {
-        self.axes.iter().map(|axis| axis.size).product()
+        self.hint.axes.iter().map(|axis| axis.size).product()
     }
 
-    pub(super) fn is_evident(&self) -> bool {
-        self.tensors.values().all(|rule| {
+    pub(super) fn is_hint_redundant(&self) -> bool {
+        self.hint.tensors.values().all(|rule| {
             matches!(
                 rule.placements[..],
                 [Placement::Replicate | Placement::Only { .. } | Placement::Shard { .. }]
@@ -114,16 +107,16 @@ impl Mesh {
 
     pub(super) fn cut(&self, tensors: &[Tensor], side: Side) -> Vec<Piece> {
         let mut stored: Vec<&Tensor> = tensors.iter().collect();
-        stored.retain(|tensor| self.tensors[&tensor.name].alias_of.is_none());
+        stored.retain(|tensor| self.hint.tensors[&tensor.name].alias_of.is_none());
         let mut shares: Vec<Vec<TensorShare>> = Vec::new();
-        let mut seams = vec![Seams::default(); stored.len()];
+        let mut boundaries = vec![RunBoundaries::default(); stored.len()];
         for rank in 0..self.world_size() {
             let coordinates = self.coordinates(rank);
             let mut of_rank = Vec::new();
             for (number, &tensor) in stored.iter().enumerate() {
                 if let Some(held) = self.held(tensor, &coordinates) {
                     if side == Side::Source {
-                        seams[number].add(&held);
+                        boundaries[number].add(&held);
                     }
                     of_rank.push(TensorShare {
                         number,
@@ -136,9 +129,9 @@ impl Mesh {
         }
         let mut pieces = Vec::new();
         for (rank, of_rank) in (0..).zip(&shares) {
-            pieces.extend(self.cut_rank(rank, of_rank, &seams));
+            pieces.extend(self.cut_rank(rank, of_rank, &boundaries));
         }
-        for (alias, rule) in &self.tensors {
+        for (alias, rule) in &self.hint.tensors {
             if let Some(original) = &rule.alias_of {
                 pieces.extend(aliases_of(&pieces, original, alias));
             }
@@ -147,19 +140,25 @@ impl Mesh {
     }
 
     fn coordinates(&self, rank: u64) -> Vec<u64> {
-        let sizes: Vec<u64> = self.axes.iter().map(|axis| axis.size).collect();
+        let sizes: Vec<u64> = self.hint.axes.iter().map(|axis| axis.size).collect();
         unravel(rank, &sizes)
     }
 
-    fn cut_rank(&self, rank: u64, shares: &[TensorShare], seams: &[Seams]) -> Vec<Piece> {
+    fn cut_rank(
+        &self,
+        rank: u64,
+        shares: &[TensorShare],
+        boundaries: &[RunBoundaries],
+    ) -> Vec<Piece> {
         let by_name = shares
             .iter()
             .map(|share| (share.tensor.name.as_str(), &share.held[..]))
             .collect();
         let mut joined: BTreeMap<_, _> = self
+            .hint
             .joins
             .iter()
-            .flat_map(|join| join.store(&by_name))
+            .flat_map(|join| store_joined(join, &by_name))
             .collect();
         let mut pieces = Vec::new();
         for TensorShare {
@@ -168,9 +167,9 @@ impl Mesh {
             held,
         } in shares
         {
-            let rule = &self.tensors[&tensor.name];
+            let rule = &self.hint.tensors[&tensor.name];
             let mut whole = on_rank(tensor, rank);
-            let axis_names = self.axes.iter().map(|axis| axis.name.clone());
+            let axis_names = self.hint.axes.iter().map(|axis| axis.name.clone());
             whole
                 .topology_coordinates
                 .extend(axis_names.zip(self.coordinates(rank)));
@@ -182,28 +181,32 @@ impl Mesh {
                 pieces.extend(pieces_of(
                     &whole,
                     stored,
-                    &seams[*number],
-                    rule.padding_semantic(),
+                    &boundaries[*number],
+                    padding_semantic(rule),
                 ));
             }
         }
         pieces
     }
 
-    /// What the rank at `coordinates` holds of each axis, if it has the tensor at all.
-    fn held(&self, tensor: &Tensor, coordinates: &[u64]) -> Option<Vec<HeldAxis>> {
-        let rule = &self.tensors[&tensor.name];
-        let mut held: Vec<HeldAxis> = tensor
+    /// Returns what the rank at `coordinates` holds of each axis, or `None` if it does not have the
+    /// tensor.
+    fn held(&self, tensor: &Tensor, coordinates: &[u64]) -> Option<Vec<AxisShare>> {
+        let rule = &self.hint.tensors[&tensor.name];
+        let mut held: Vec<AxisShare> = tensor
             .shape
             .iter()
-            .map(|&len| HeldAxis::whole(len))
+            .map(|&len| AxisShare::whole(len))
             .collect();
-        for ((placement, axis), &index) in rule.placements.iter().zip(&self.axes).zip(coordinates) {
+        for ((placement, axis), &index) in
+            rule.placements.iter().zip(&self.hint.axes).zip(coordinates)
+        {
             if matches!(placement, Placement::Only { index: owner } if *owner != index) {
                 return None;
             }
             if let Some(dim) = placement.dim() {
-                held[dim] = held[dim].take(&placement.keeps(held[dim].len(), axis.size, index));
+                held[dim] =
+                    held[dim].take(&kept_ranges(placement, held[dim].len(), axis.size, index));
             }
         }
         if let Some(pad) = &rule.pad {
@@ -215,10 +218,19 @@ impl Mesh {
     }
 }
 
-/// What one rank holds of one tensor.
+/// The part of one tensor that one rank holds.
 struct TensorShare<'a> {
-    /// Among the tensors that are stored.
+    /// The tensor's position among those that are stored.
     number: usize,
     tensor: &'a Tensor,
-    held: Vec<HeldAxis>,
+    held: Vec<AxisShare>,
+}
+
+fn padding_semantic(rule: &TensorRule) -> PaddingSemantic {
+    let is_vocabulary = |placement: &Placement| matches!(placement, Placement::Vocab { .. });
+    if rule.placements.iter().any(is_vocabulary) {
+        PaddingSemantic::ModelMappingDeclared
+    } else {
+        PaddingSemantic::ProducerDeclared
+    }
 }

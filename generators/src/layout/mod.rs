@@ -1,42 +1,41 @@
-//! Layouts: how tensors are spread over ranks. Serialised, a layout is the case's hint (docs/layouts.md).
+//! Builds layouts, which spread tensors over ranks. Most layouts also give the case its hint
+//! (docs/layouts.md).
 
+mod axis_share;
 mod boxes;
+mod explicit;
 mod flat;
-mod held;
-mod listed;
 mod mesh;
 mod pieces;
 mod placement;
-mod rule;
 mod runs;
 mod storage;
 
 pub(crate) use boxes::{Boxes, boxes};
-pub(crate) use flat::{Flat, Scheme, flat};
-pub(crate) use listed::{Listed, listed};
-pub(crate) use mesh::{Mesh, line, mesh, single};
+pub(crate) use explicit::{ExplicitPieces, explicit};
+pub(crate) use flat::{Flat, flat};
+pub(crate) use mesh::{Mesh, mesh, mesh_1d, single};
 pub(crate) use pieces::{Side, on_rank, with_padding};
-pub(crate) use placement::{Placement, chunk, fused, only, padded, sizes, split, strided};
-use reshardcheck_core::Piece;
+pub(crate) use placement::{chunk, fused, only, padded, rule, sizes, split, strided};
+pub(crate) use reshardcheck_case::layout_hint::{FlatScheme as Scheme, Placement, TensorRule};
 
-pub(crate) use rule::{Rule, rule};
-use serde::Serialize;
+use reshardcheck_case::layout_hint::LayoutHint;
+use reshardcheck_core::Piece;
 use serde_json::{Map, Value};
 
 use crate::tensor::Tensor;
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+/// A way to spread tensors over ranks.
+#[derive(Clone, Debug)]
 pub(crate) enum Layout {
     Mesh(Mesh),
     Flat(Flat),
     Boxes(Boxes),
-    #[serde(skip)]
-    Listed(Listed),
+    ExplicitPieces(ExplicitPieces),
 }
 
-/// A layout applied to tensors.
-pub(crate) struct Applied {
+/// The pieces and the hint that a layout gives for some tensors.
+pub(crate) struct AppliedLayout {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) hint: Option<Value>,
 }
@@ -59,9 +58,9 @@ impl From<Boxes> for Layout {
     }
 }
 
-impl From<Listed> for Layout {
-    fn from(listed: Listed) -> Self {
-        Self::Listed(listed)
+impl From<ExplicitPieces> for Layout {
+    fn from(explicit: ExplicitPieces) -> Self {
+        Self::ExplicitPieces(explicit)
     }
 }
 
@@ -69,9 +68,9 @@ impl Layout {
     pub(crate) fn world_size(&self) -> u64 {
         match self {
             Self::Mesh(mesh) => mesh.world_size(),
-            Self::Flat(flat) => flat.world_size,
-            Self::Boxes(boxes) => boxes.world_size,
-            Self::Listed(listed) => listed.world_size,
+            Self::Flat(flat) => flat.hint.world_size,
+            Self::Boxes(boxes) => boxes.hint.world_size,
+            Self::ExplicitPieces(explicit) => explicit.world_size,
         }
     }
 
@@ -79,42 +78,43 @@ impl Layout {
         let one_axis = |name: &str| Map::from_iter([(name.to_owned(), self.world_size().into())]);
         match self {
             Self::Mesh(mesh) => mesh
+                .hint
                 .axes
                 .iter()
                 .map(|axis| (axis.name.clone(), axis.size.into()))
                 .collect(),
             Self::Flat(_) => one_axis("dp"),
             Self::Boxes(_) => one_axis("world_size"),
-            Self::Listed(listed) => listed.topology.clone(),
+            Self::ExplicitPieces(explicit) => explicit.topology.clone(),
         }
     }
 
-    /// Whether the fragments say all that the hint would.
-    pub(crate) fn is_evident(&self, tensors: &[Tensor]) -> bool {
+    /// Returns whether the fragments say everything that the hint would.
+    pub(crate) fn is_hint_redundant(&self, tensors: &[Tensor]) -> bool {
         match self {
-            Self::Mesh(mesh) => mesh.spelled_out(tensors).is_evident(),
-            Self::Flat(_) | Self::Listed(_) => false,
+            Self::Mesh(mesh) => mesh.resolved(tensors).is_hint_redundant(),
+            Self::Flat(_) | Self::ExplicitPieces(_) => false,
             Self::Boxes(_) => true,
         }
     }
 
-    pub(crate) fn apply(&self, tensors: &[Tensor], side: Side) -> Applied {
-        let hinted = |pieces, layout: Self| Applied {
+    pub(crate) fn apply(&self, tensors: &[Tensor], side: Side) -> AppliedLayout {
+        let hinted = |pieces, hint: LayoutHint| AppliedLayout {
             pieces,
-            hint: Some(serde_json::json!(layout)),
+            hint: Some(hint.to_json()),
         };
         match self {
             Self::Mesh(mesh) => {
-                let mesh = mesh.spelled_out(tensors);
-                hinted(mesh.cut(tensors, side), mesh.into())
+                let mesh = mesh.resolved(tensors);
+                hinted(mesh.cut(tensors, side), LayoutHint::Mesh(mesh.hint))
             }
             Self::Flat(flat) => {
-                let flat = flat.clone().spelled_out(tensors);
-                hinted(flat.cut(tensors), flat.into())
+                let flat = flat.clone().resolved(tensors);
+                hinted(flat.cut(tensors), LayoutHint::Flat(flat.hint))
             }
-            Self::Boxes(boxes) => hinted(boxes.cut(tensors), self.clone()),
-            Self::Listed(listed) => Applied {
-                pieces: (listed.pieces)(),
+            Self::Boxes(boxes) => hinted(boxes.cut(tensors), LayoutHint::Boxes(boxes.hint.clone())),
+            Self::ExplicitPieces(explicit) => AppliedLayout {
+                pieces: (explicit.pieces)(),
                 hint: None,
             },
         }

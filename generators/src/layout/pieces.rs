@@ -1,7 +1,6 @@
-//! Steps that every kind of layout takes to make its pieces.
+//! Provides the steps that every kind of layout takes to make its pieces.
 
 use reshardcheck_core::{Padding, PaddingSemantic, Piece};
-use serde::Serialize;
 
 use crate::tensor::Tensor;
 
@@ -11,13 +10,7 @@ pub(crate) enum Side {
     Target,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Pad {
-    pub(super) before: Vec<u64>,
-    pub(super) after: Vec<u64>,
-}
-
-/// A tensor, whole, in a rank's file.
+/// Returns the piece that is the whole tensor in a rank's file.
 pub(crate) fn on_rank(tensor: &Tensor, rank: u64) -> Piece {
     let piece = Piece::whole(
         &tensor.name,
@@ -51,7 +44,7 @@ pub(crate) fn with_padding(
     piece
 }
 
-/// The pieces of a tensor that shares the storage of `original`.
+/// Returns the pieces of the tensor `alias`, which shares the storage of `original`.
 pub(super) fn aliases_of(pieces: &[Piece], original: &str, alias: &str) -> Vec<Piece> {
     let of_original = pieces
         .iter()

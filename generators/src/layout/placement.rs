@@ -1,58 +1,12 @@
-//! What one mesh axis does to one axis of a tensor.
+//! Makes placements, and computes the part of a tensor's axis that each gives to a rank.
 
 use std::ops::Range;
 
-use serde::Serialize;
+use reshardcheck_case::layout_hint::{Cut, FusedPart, Placement, TensorRule};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum Placement {
-    Replicate,
-    Only {
-        index: u64,
-    },
-    Shard {
-        dim: usize,
-        cut: Cut,
-    },
-    StridedShard {
-        dim: usize,
-        split_factor: u64,
-    },
-    Fused {
-        dim: usize,
-        parts: Vec<FusedPart>,
-        interleave: bool,
-    },
-    PaddedFused {
-        dim: usize,
-        sizes: Vec<u64>,
-        multiple: u64,
-    },
-    Vocab {
-        dim: usize,
-        multiple: u64,
-    },
-    BlockScale {
-        dim: usize,
-        block: u64,
-        rows: u64,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cut {
-    Chunk,
-    PaddedChunk,
-    TensorSplit,
-    Sizes(Vec<u64>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct FusedPart {
-    size: u64,
-    heads: u64,
+/// Starts the rule of a tensor, with one placement for each axis of the mesh.
+pub(crate) fn rule(placements: impl Into<Vec<Placement>>) -> TensorRule {
+    TensorRule::new(placements)
 }
 
 pub(crate) fn chunk(dim: usize) -> Placement {
@@ -91,7 +45,7 @@ pub(crate) fn only(index: u64) -> Placement {
     Placement::Only { index }
 }
 
-/// `parts` are `(size, heads)`.
+/// Returns a fused placement. Each of `parts` is `(size, heads)`.
 pub(crate) fn fused(dim: usize, parts: &[(u64, u64)], interleave: bool) -> Placement {
     Placement::Fused {
         dim,
@@ -108,76 +62,67 @@ pub(super) fn chunk_range(len: u64, count: u64, index: u64) -> Range<u64> {
     len.min(index * share)..len.min((index + 1) * share)
 }
 
-impl Placement {
-    pub(crate) fn dim(&self) -> Option<usize> {
-        match *self {
-            Self::Replicate | Self::Only { .. } => None,
-            Self::Shard { dim, .. }
-            | Self::StridedShard { dim, .. }
-            | Self::Fused { dim, .. }
-            | Self::PaddedFused { dim, .. }
-            | Self::Vocab { dim, .. }
-            | Self::BlockScale { dim, .. } => Some(dim),
+/// Returns the local ranges that rank `index` of `count` keeps of an axis of length `len`.
+pub(super) fn kept_ranges(
+    placement: &Placement,
+    len: u64,
+    count: u64,
+    index: u64,
+) -> Vec<Range<u64>> {
+    let equal_share = |share: u64| index * share..(index + 1) * share;
+    let range = match placement {
+        Placement::Replicate | Placement::Only { .. } => 0..len,
+        Placement::Shard {
+            cut: Cut::Chunk, ..
+        } => chunk_range(len, count, index),
+        Placement::Shard {
+            cut: Cut::PaddedChunk,
+            ..
+        } => equal_share(len.div_ceil(count)),
+        Placement::Shard {
+            cut: Cut::TensorSplit,
+            ..
+        } => {
+            let start = |index: u64| index * (len / count) + index.min(len % count);
+            start(index)..start(index + 1)
         }
-    }
-
-    /// The local ranges that rank `index` of `count` keeps of an axis of length `len`.
-    pub(super) fn keeps(&self, len: u64, count: u64, index: u64) -> Vec<Range<u64>> {
-        let equal_share = |share: u64| index * share..(index + 1) * share;
-        let range = match self {
-            Self::Replicate | Self::Only { .. } => 0..len,
-            Self::Shard {
-                cut: Cut::Chunk, ..
-            } => chunk_range(len, count, index),
-            Self::Shard {
-                cut: Cut::PaddedChunk,
-                ..
-            } => equal_share(len.div_ceil(count)),
-            Self::Shard {
-                cut: Cut::TensorSplit,
-                ..
-            } => {
-                let start = |index: u64| index * (len / count) + index.min(len % count);
-                start(index)..start(index + 1)
+        Placement::Shard {
+            cut: Cut::Sizes(sizes),
+            ..
+        } => {
+            let start = sizes[..index as usize].iter().sum();
+            start..start + sizes[index as usize]
+        }
+        Placement::Vocab { multiple, .. } => {
+            equal_share(len.next_multiple_of(multiple * count) / count)
+        }
+        Placement::BlockScale { block, rows, .. } => {
+            let weight = chunk_range(*rows, count, index);
+            if weight.is_empty() {
+                len..len
+            } else {
+                weight.start / block..weight.end.div_ceil(*block)
             }
-            Self::Shard {
-                cut: Cut::Sizes(sizes),
-                ..
-            } => {
-                let start = sizes[..index as usize].iter().sum();
-                start..start + sizes[index as usize]
-            }
-            Self::Vocab { multiple, .. } => {
-                equal_share(len.next_multiple_of(multiple * count) / count)
-            }
-            Self::BlockScale { block, rows, .. } => {
-                let weight = chunk_range(*rows, count, index);
-                if weight.is_empty() {
-                    len..len
-                } else {
-                    weight.start / block..weight.end.div_ceil(*block)
-                }
-            }
-            Self::StridedShard { split_factor, .. } => {
-                let of_section = |section: Range<u64>| {
-                    let inner = chunk_range(section.end - section.start, count, index);
-                    section.start + inner.start..section.start + inner.end
-                };
-                return (0..*split_factor)
-                    .map(|section| of_section(chunk_range(len, *split_factor, section)))
-                    .collect();
-            }
-            Self::Fused {
-                parts, interleave, ..
-            } => return fused_ranges(parts, *interleave, count, index),
-            Self::PaddedFused {
-                sizes, multiple, ..
-            } => {
-                return padded_fused_ranges(sizes, *multiple, count, index);
-            }
-        };
-        Vec::from([range])
-    }
+        }
+        Placement::StridedShard { split_factor, .. } => {
+            let of_section = |section: Range<u64>| {
+                let inner = chunk_range(section.end - section.start, count, index);
+                section.start + inner.start..section.start + inner.end
+            };
+            return (0..*split_factor)
+                .map(|section| of_section(chunk_range(len, *split_factor, section)))
+                .collect();
+        }
+        Placement::Fused {
+            parts, interleave, ..
+        } => return fused_ranges(parts, *interleave, count, index),
+        Placement::PaddedFused {
+            sizes, multiple, ..
+        } => {
+            return padded_fused_ranges(sizes, *multiple, count, index);
+        }
+    };
+    Vec::from([range])
 }
 
 fn fused_ranges(parts: &[FusedPart], interleave: bool, count: u64, index: u64) -> Vec<Range<u64>> {
@@ -201,7 +146,8 @@ fn fused_ranges(parts: &[FusedPart], interleave: bool, count: u64, index: u64) -
     ranges
 }
 
-/// The rank's share of each part, and after it a range past the end of the axis, which stands for padding.
+/// Returns the rank's share of each part, each followed by a range past the end of the axis that
+/// stands for padding.
 fn padded_fused_ranges(sizes: &[u64], multiple: u64, count: u64, index: u64) -> Vec<Range<u64>> {
     let len: u64 = sizes.iter().sum();
     let mut ranges = Vec::new();
@@ -224,8 +170,8 @@ mod tests {
     #[test]
     fn ranks_beyond_the_kv_heads_share_one() {
         let qkv = fused(0, &[(8, 4), (4, 2), (4, 2)], false);
-        assert_eq!(qkv.keeps(16, 4, 1), [2..4, 8..10, 12..14]);
-        assert_eq!(qkv.keeps(16, 4, 2), [4..6, 10..12, 14..16]);
+        assert_eq!(kept_ranges(&qkv, 16, 4, 1), [2..4, 8..10, 12..14]);
+        assert_eq!(kept_ranges(&qkv, 16, 4, 2), [4..6, 10..12, 14..16]);
     }
 
     #[test]

@@ -1,14 +1,14 @@
-//! Turns what a rank holds of a tensor into pieces with padding or views.
+//! Turns a rank's share of a tensor into pieces with padding or views.
 
 use std::collections::BTreeSet;
 
 use reshardcheck_core::{PaddingSemantic, Piece, row_major_strides, unravel};
 
-use super::held::{HeldAxis, Segment, shape_of};
+use super::axis_share::{AxisShare, Segment, shape_of};
 use super::pieces::with_padding;
 use super::storage::StoredShare;
 
-/// An unbroken range of a tensor's axis, and where it is along the rank's.
+/// A contiguous range of a tensor's axis, and its position along the rank's axis.
 #[derive(Clone, Copy)]
 struct AxisRun {
     global: u64,
@@ -16,29 +16,29 @@ struct AxisRun {
     len: u64,
 }
 
-/// For each axis, where any rank's runs start or end. Source regions may be equal or disjoint but never partly
-/// shared, so each is cut at all of these.
+/// The positions on each axis where any rank's runs start or end. Source regions must be equal or
+/// disjoint, so every region is cut at all of these.
 #[derive(Clone, Default)]
-pub(super) struct Seams(Vec<BTreeSet<u64>>);
+pub(super) struct RunBoundaries(Vec<BTreeSet<u64>>);
 
-impl Seams {
-    pub(super) fn add(&mut self, share: &[HeldAxis]) {
+impl RunBoundaries {
+    pub(super) fn add(&mut self, share: &[AxisShare]) {
         self.0.resize(share.len(), BTreeSet::new());
-        for (seams, held) in self.0.iter_mut().zip(share) {
+        for (boundaries, held) in self.0.iter_mut().zip(share) {
             for run in runs(held) {
-                seams.extend([run.global, run.global + run.len]);
+                boundaries.extend([run.global, run.global + run.len]);
             }
         }
     }
 
     fn divide(&self, dim: usize, mut run: AxisRun) -> Vec<AxisRun> {
         let mut divided = Vec::new();
-        if let Some(seams) = self.0.get(dim) {
-            for &seam in seams.range(run.global + 1..run.global + run.len) {
-                let len = seam - run.global;
+        if let Some(boundaries) = self.0.get(dim) {
+            for &boundary in boundaries.range(run.global + 1..run.global + run.len) {
+                let len = boundary - run.global;
                 divided.push(AxisRun { len, ..run });
                 run = AxisRun {
-                    global: seam,
+                    global: boundary,
                     local: run.local + len,
                     len: run.len - len,
                 };
@@ -49,7 +49,7 @@ impl Seams {
     }
 }
 
-fn runs(held: &HeldAxis) -> Vec<AxisRun> {
+fn runs(held: &AxisShare) -> Vec<AxisRun> {
     let mut runs: Vec<AxisRun> = Vec::new();
     let mut local = 0;
     for &Segment { start, len } in &held.segments {
@@ -70,11 +70,12 @@ fn runs(held: &HeldAxis) -> Vec<AxisRun> {
     runs
 }
 
-/// An axis that holds no data has one empty run, after any padding before it.
-fn runs_of_axis(held: &HeldAxis, dim: usize, seams: &Seams) -> Vec<AxisRun> {
+/// Returns the runs of one axis, cut at `boundaries`. An axis that holds no data has one empty run,
+/// after any leading padding.
+fn runs_of_axis(held: &AxisShare, dim: usize, boundaries: &RunBoundaries) -> Vec<AxisRun> {
     let mut divided: Vec<AxisRun> = runs(held)
         .into_iter()
-        .flat_map(|run| seams.divide(dim, run))
+        .flat_map(|run| boundaries.divide(dim, run))
         .collect();
     if divided.is_empty() {
         let local = match held.segments[..] {
@@ -90,16 +91,16 @@ fn runs_of_axis(held: &HeldAxis, dim: usize, seams: &Seams) -> Vec<AxisRun> {
     divided
 }
 
-/// One piece for each choice of a run on every axis.
+/// Returns one piece for each combination of runs, one from every axis.
 pub(super) fn pieces_of(
     whole: &Piece,
     stored: &StoredShare,
-    seams: &Seams,
+    boundaries: &RunBoundaries,
     semantic: PaddingSemantic,
 ) -> Vec<Piece> {
     let axes = stored.share.iter().enumerate();
     let per_axis: Vec<Vec<AxisRun>> = axes
-        .map(|(dim, held)| runs_of_axis(held, dim, seams))
+        .map(|(dim, held)| runs_of_axis(held, dim, boundaries))
         .collect();
     let counts: Vec<u64> = per_axis.iter().map(|runs| runs.len() as u64).collect();
     let total: u64 = counts.iter().product();

@@ -1,66 +1,53 @@
-//! The payloads that a rank keeps its shares of tensors in.
+//! Decides which payloads hold a rank's shares of tensors.
 
 use std::collections::BTreeMap;
 
+use reshardcheck_case::layout_hint::{Join, TensorRule};
 use reshardcheck_core::{View, row_major_strides};
-use serde::Serialize;
 
-use super::held::{HeldAxis, shape_of};
-use super::rule::Rule;
+use super::axis_share::{AxisShare, shape_of};
 
-/// What a rank holds of a tensor, and where that is within a payload.
+/// A rank's share of a tensor, and its place in a payload.
 pub(super) struct StoredShare {
-    pub(super) share: Vec<HeldAxis>,
+    pub(super) share: Vec<AxisShare>,
     pub(super) key: String,
     pub(super) view: View,
 }
 
-/// Several tensors in one payload.
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Join {
-    pub(super) key: String,
-    pub(super) tensors: Vec<String>,
-    /// Without one, they are stacked on a new first axis.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) dim: Option<usize>,
-}
-
-impl Join {
-    /// Stores those of its tensors that a rank has shares of.
-    pub(super) fn store(
-        &self,
-        shares: &BTreeMap<&str, &[HeldAxis]>,
-    ) -> BTreeMap<&str, StoredShare> {
-        let names = self.tensors.iter().map(String::as_str);
-        let members: Vec<&str> = names.filter(|name| shares.contains_key(name)).collect();
-        let shapes: Vec<Vec<u64>> = members.iter().map(|name| shape_of(shares[name])).collect();
-        let Some(mut payload_shape) = shapes.first().cloned() else {
-            return BTreeMap::new();
-        };
-        match self.dim {
-            Some(dim) => payload_shape[dim] = shapes.iter().map(|shape| shape[dim]).sum(),
-            None => payload_shape.insert(0, members.len() as u64),
-        }
-        let strides = row_major_strides(&payload_shape);
-        let mut offset = 0;
-        let mut stored = BTreeMap::new();
-        for (name, shape) in members.into_iter().zip(shapes) {
-            let view = View {
-                offset,
-                payload_shape: payload_shape.clone(),
-                strides: strides[strides.len() - shape.len()..].to_vec(),
-            };
-            let share = shares[name].to_vec();
-            let key = self.key.clone();
-            stored.insert(name, StoredShare { share, key, view });
-            offset += self.dim.map_or(strides[0], |dim| shape[dim] * strides[dim]);
-        }
-        stored
+/// Stores those tensors of `join` of which a rank has shares.
+pub(super) fn store_joined<'a>(
+    join: &'a Join,
+    shares: &BTreeMap<&str, &[AxisShare]>,
+) -> BTreeMap<&'a str, StoredShare> {
+    let names = join.tensors.iter().map(String::as_str);
+    let members: Vec<&str> = names.filter(|name| shares.contains_key(name)).collect();
+    let shapes: Vec<Vec<u64>> = members.iter().map(|name| shape_of(shares[name])).collect();
+    let Some(mut payload_shape) = shapes.first().cloned() else {
+        return BTreeMap::new();
+    };
+    match join.dim {
+        Some(dim) => payload_shape[dim] = shapes.iter().map(|shape| shape[dim]).sum(),
+        None => payload_shape.insert(0, members.len() as u64),
     }
+    let strides = row_major_strides(&payload_shape);
+    let mut offset = 0;
+    let mut stored = BTreeMap::new();
+    for (name, shape) in members.into_iter().zip(shapes) {
+        let view = View {
+            offset,
+            payload_shape: payload_shape.clone(),
+            strides: strides[strides.len() - shape.len()..].to_vec(),
+        };
+        let share = shares[name].to_vec();
+        let key = join.key.clone();
+        stored.insert(name, StoredShare { share, key, view });
+        offset += join.dim.map_or(strides[0], |dim| shape[dim] * strides[dim]);
+    }
+    stored
 }
 
-/// Stores a share that is in no join.
-pub(super) fn store_alone(rule: &Rule, name: &str, share: &[HeldAxis]) -> Vec<StoredShare> {
+/// Stores a share that is not part of a join.
+pub(super) fn store_alone(rule: &TensorRule, name: &str, share: &[AxisShare]) -> Vec<StoredShare> {
     let shape = shape_of(share);
     if let Some(key) = &rule.unstack {
         return (0..shape[0])
@@ -87,8 +74,8 @@ pub(super) fn store_alone(rule: &Rule, name: &str, share: &[HeldAxis]) -> Vec<St
     }]
 }
 
-/// One index of the first axis, as a payload without that axis.
-fn slice(share: &[HeldAxis], key: &str, index: u64) -> StoredShare {
+/// Stores one index of the first axis as a payload without that axis.
+fn slice(share: &[AxisShare], key: &str, index: u64) -> StoredShare {
     let shape = shape_of(share);
     let mut share = share.to_vec();
     share[0] = share[0].take(std::slice::from_ref(&(index..index + 1)));

@@ -9,7 +9,7 @@ use reshardcheck_models::{
     world_size,
 };
 
-use crate::layout::{Layout, Scheme, chunk, flat, line, listed};
+use crate::layout::{Layout, Scheme, chunk, explicit, flat, mesh_1d};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
@@ -121,7 +121,7 @@ impl ModelConversion {
         let has_copies =
             self.config.is_tied() || self.config.weights().iter().any(Weight::is_buffer);
         if is_plain && (side.dp == 1 || !has_copies) {
-            return line(side.dp, chunk(0)).into();
+            return mesh_1d(side.dp, chunk(0)).into();
         }
         let config = Arc::clone(&self.config);
         let arrangement = side.clone();
@@ -131,7 +131,7 @@ impl ModelConversion {
                 dtype_of(&config, weight)
             })
         };
-        listed(world_size(&self.config, side), &side.sizes(), lay_out).into()
+        explicit(world_size(&self.config, side), &side.sizes(), lay_out).into()
     }
 }
 

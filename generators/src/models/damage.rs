@@ -128,7 +128,7 @@ pub(super) fn recipes(sound: &[Recipe]) -> Vec<Recipe> {
         let sound = sound.iter().find(|recipe| recipe.id == control);
         let sound = sound.unwrap_or_else(|| panic!("there is no case {control}"));
         let id = format!("bad-{}-{control}", kind.name);
-        sound.damaged(id, kind).filed("models-damaged")
+        sound.damaged(id, kind).in_family("models-damaged")
     };
     CASES.iter().map(damaged).collect()
 }

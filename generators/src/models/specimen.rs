@@ -135,7 +135,8 @@ impl Specimen {
             );
             let description = format!("{}: {}.", conversion.summary(), self.purpose);
             let id = conversion.tagged_id(self.tag);
-            (conversion.recipe_holding(&id, &description, self.values)).filed(family(&conversion))
+            (conversion.recipe_holding(&id, &description, self.values))
+                .in_family(family(&conversion))
         };
         self.routes.iter().map(recipe).collect()
     }

@@ -1,4 +1,4 @@
-//! Makes one quantity of a sketch large. Only one, so that the case still fits in memory.
+//! Makes one quantity of a sketch large. Only one grows, so that the case still fits in memory.
 
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -6,25 +6,27 @@ use serde::{Deserialize, Serialize};
 use super::layout::LayoutSketch;
 use super::tensor::TensorSketch;
 
-/// Past this many elements, or `MANY` ranks or tensors, the rest of the sketch is kept plain.
+/// With more elements than this, or more than `MANY` tensors, the rest of the sketch is kept
+/// simple.
 const MANY_ELEMENTS: u64 = 20_000;
 const MANY: u64 = 70;
 
+/// The quantity of a sketch that is made large, and its new size.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Growth {
-    /// The first tensor's first axis.
+    /// The first tensor's first axis gets this length.
     Rows(u64),
-    /// Its last axis.
+    /// The first tensor's last axis gets this length.
     Columns(u64),
-    /// Both sides of a matrix.
+    /// The first tensor becomes a matrix with both sides about this long.
     Sides(u64),
     SourceRanks(u64),
     TargetRanks(u64),
-    /// More tensors like the last.
+    /// This many copies of the last tensor are added.
     Tensors(u64),
 }
 
-/// A power of two, or up to 1 less or 6 more.
+/// Draws a number from 1 below a power of two to 6 above it.
 fn near_powers(powers: std::ops::RangeInclusive<u32>) -> impl Strategy<Value = u64> {
     (powers, 0..8u64).prop_map(|(power, beyond)| (1 << power) - 1 + beyond)
 }
@@ -82,7 +84,8 @@ impl Growth {
     }
 }
 
-/// A matrix of `len` rows, or a vector where that would be too large.
+/// Returns the shape of a matrix with `len` rows and `few` columns, or of a vector if that matrix
+/// would be too large.
 fn with_few_beside(len: u64, few: u64) -> Vec<u64> {
     if len < 1 << 18 {
         vec![len, few]

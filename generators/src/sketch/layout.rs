@@ -1,30 +1,33 @@
-//! The layouts of a sketch.
+//! Draws the layouts of a sketch.
 
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
+use reshardcheck_case::layout_hint::Cut;
 use reshardcheck_core::Region;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{
-    Layout, Mesh, Placement, Rule, Scheme, boxes, chunk, flat, fused, mesh, only, padded, rule,
-    split, strided,
+    Layout, Mesh, Placement, Scheme, TensorRule, boxes, chunk, flat, fused, mesh, only, padded,
+    rule, split, strided,
 };
 use crate::tensor::Tensor;
 
 const SCHEMES: [Scheme; 4] = [Scheme::Zero3, Scheme::Fsdp1, Scheme::Zero2, Scheme::Zero1];
 const PLACEMENT_KINDS: u64 = 11;
 
-/// Flat if `flat` is set, else a tiling if `tiling` is, else a mesh.
+/// The numbers that describe a random layout. It is flat if `flat` is set, otherwise a tiling if
+/// `tiling` is set, and otherwise a mesh.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct LayoutSketch {
     axes: Vec<AxisSketch>,
-    /// Before and after, for each axis of a tensor in turn.
+    /// The padding before and after, for each axis of a tensor in turn.
     pad: Option<Vec<[u64; 2]>>,
     rotation: Option<usize>,
-    /// The first mesh axis cuts the first tensor part by part.
+    /// The fused parts of the first tensor, which the first mesh axis cuts one by one.
     parts: Option<PartsSketch>,
-    /// 0 unstacks the tensors. From 1, every so-manieth of equal tensors share a stack.
+    /// How tensors are stacked. 0 unstacks them, and `k` above 0 puts every `k`-th of the equal
+    /// tensors in one stack.
     stacking: Option<usize>,
     flat: Option<FlatSketch>,
     tiling: Option<Vec<TileCut>>,
@@ -35,13 +38,13 @@ struct AxisSketch {
     more_ranks: u64,
     kind: u64,
     dim: u64,
-    /// Sets whatever else the kind of placement needs.
+    /// The value from which the placement's other parameters are derived.
     number: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct PartsSketch {
-    /// For each part: 0 is one head for all ranks, and otherwise this many heads for each rank.
+    /// The number of heads that each rank has of each part. 0 means one head that all ranks share.
     heads: Vec<u64>,
     /// Whether the parts are stored group by group.
     grouped: Option<u8>,
@@ -53,7 +56,7 @@ struct FlatSketch {
     more_alignment: u64,
 }
 
-/// Cuts one of the tiles so far in two, and gives the new one to a rank.
+/// A step that cuts one of the existing tiles in two, and gives the new tile to a rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct TileCut {
     tile: usize,
@@ -119,7 +122,8 @@ impl LayoutSketch {
         self.parts = None;
     }
 
-    /// Also leaves out what would multiply the stored bytes or the payloads.
+    /// Reduces the layout to a few ranks, and turns off unstacking, which would multiply the
+    /// payloads.
     pub(super) fn keep_few_ranks(&mut self) {
         self.set_ranks(self.first_axis().more_ranks % 3 + 1);
         self.stacking = self.stacking.filter(|&period| period > 0);
@@ -129,7 +133,8 @@ impl LayoutSketch {
         self.axes.first().copied().unwrap_or_default()
     }
 
-    /// The heads of each fused part, if there are parts and the tensor has an axis for them.
+    /// Returns the fused axis and the heads of each part, if there are parts and the tensor has an
+    /// axis for them.
     fn heads(&self, tensor: &Tensor) -> Option<(usize, Vec<u64>)> {
         let parts = self
             .parts
@@ -210,9 +215,9 @@ impl LayoutSketch {
         }
     }
 
-    fn stored(&self, mut rule: Rule, tensor: &Tensor) -> Rule {
+    fn stored(&self, mut rule: TensorRule, tensor: &Tensor) -> TensorRule {
         let axes = tensor.shape.len();
-        if self.stacking == Some(0) && axes > 0 && tensor.elements() > 0 && rule.cuts_plainly() {
+        if self.stacking == Some(0) && axes > 0 && tensor.elements() > 0 && cuts_plainly(&rule) {
             return rule.unstack(&format!("{}.{{}}.slice", tensor.name));
         }
         // Replicas must be padded alike, which shared scales at different places of their payloads cannot be.
@@ -261,8 +266,9 @@ impl LayoutSketch {
     }
 }
 
-/// The tensors that are like the first are cut like it, and every `period`-th of them go in one stack.
-fn stacked(mut mesh: Mesh, tensors: &[Tensor], first_rule: &Rule, period: usize) -> Mesh {
+/// Cuts the tensors of the first one's dtype and shape as it is cut, and puts every `period`-th of
+/// them in one stack.
+fn stacked(mut mesh: Mesh, tensors: &[Tensor], first_rule: &TensorRule, period: usize) -> Mesh {
     let is_alike =
         |tensor: &&Tensor| tensor.dtype == tensors[0].dtype && tensor.shape == tensors[0].shape;
     let names: Vec<&String> = tensors
@@ -281,7 +287,8 @@ fn stacked(mut mesh: Mesh, tensors: &[Tensor], first_rule: &Rule, period: usize)
 }
 
 impl AxisSketch {
-    /// Later tensors take later kinds and axes, so that the tensors of a case are not all cut alike.
+    /// Returns the placement of tensor number `tensor`. Later tensors take later kinds and axes, so
+    /// that a case's tensors are not all cut alike.
     fn placement(self, tensor: u64, shape: &[u64], is_alone: bool) -> Placement {
         let Self { number, .. } = self;
         let dim = (self.dim + tensor) as usize % shape.len().max(1);
@@ -309,4 +316,13 @@ impl AxisSketch {
             _ => chunk(dim),
         }
     }
+}
+
+/// Returns whether each rank gets one unpadded region, so that the tensor can be unstacked.
+fn cuts_plainly(rule: &TensorRule) -> bool {
+    rule.placements.iter().all(|placement| match placement {
+        Placement::Shard { cut, .. } => *cut != Cut::PaddedChunk,
+        Placement::Replicate | Placement::Only { .. } => true,
+        _ => false,
+    })
 }

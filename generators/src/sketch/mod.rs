@@ -1,7 +1,8 @@
-//! Random cases over the whole format.
+//! Draws random cases over the whole format.
 //!
-//! A sketch is plain numbers, each of which means something whatever its value, and in which 0, `None` and
-//! a shorter list are always simpler. That is what lets a failure be shrunk.
+//! A sketch is the description of a random case in plain numbers. Every value of each number is
+//! valid, and 0, `None` and a shorter list are always simpler, which is what lets a failure be
+//! shrunk.
 
 mod growth;
 mod layout;
@@ -18,27 +19,27 @@ pub(crate) use simpler::simpler_values;
 use tensor::TensorSketch;
 
 use crate::damage::data;
-use crate::quirks::{self, Quirk, view_source, view_target};
 use crate::recipe::{Recipe, case};
 use crate::shard::FileStyle;
+use crate::variations::{self, Variation, view_source, view_target};
 use crate::views;
 
-const QUIRKS: &[Quirk] = &[
-    quirks::no_digests,
-    quirks::records_reversed,
-    quirks::records_shuffled,
-    quirks::files_in_reverse,
-    quirks::unpadded_file_numbers,
-    quirks::opaque_keys,
-    quirks::misleading_partition_axes,
-    quirks::misleading_coordinates,
-    quirks::misleading_shard_ids,
-    quirks::wrapped_fqns,
-    quirks::one_storage_id,
-    quirks::replica_members_reversed,
-    quirks::poison_differs_by_rank,
-    quirks::padding_declared_everywhere,
-    quirks::target_boxes_twice,
+const VARIATIONS: &[Variation] = &[
+    variations::no_digests,
+    variations::records_reversed,
+    variations::records_shuffled,
+    variations::files_in_reverse,
+    variations::unpadded_file_numbers,
+    variations::opaque_keys,
+    variations::misleading_partition_axes,
+    variations::misleading_coordinates,
+    variations::misleading_shard_ids,
+    variations::wrapped_fqns,
+    variations::one_storage_id,
+    variations::replica_members_reversed,
+    variations::poison_differs_by_rank,
+    variations::padding_declared_everywhere,
+    variations::target_boxes_twice,
     |draft| view_source(draft, views::offset_view),
     |draft| view_source(draft, views::stepped_view),
     |draft| view_source(draft, views::window_view),
@@ -51,17 +52,20 @@ const QUIRKS: &[Quirk] = &[
     |draft| draft.file_style = FileStyle::Annotated(3),
 ];
 
+/// The plain numbers that describe one random case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sketch {
     tensors: Vec<TensorSketch>,
     source: LayoutSketch,
     target: Option<LayoutSketch>,
-    quirks: Vec<usize>,
+    // Shrinking tries the fields in the order of their serialised names.
+    #[serde(rename = "quirks")]
+    variations: Vec<usize>,
     damage: Option<usize>,
     growth: Option<Growth>,
 }
 
-/// Small random sketches, of which about `damaged` in 1 are damaged.
+/// Draws small random sketches, of which about the share `damaged` are damaged.
 pub fn sketches(damaged: f64) -> impl Strategy<Value = Sketch> {
     let damage = (0.0..1.0, 0..data::ALL.len())
         .prop_map(move |(chance, kind): (f64, _)| (1.0 - chance <= damaged).then_some(kind));
@@ -69,27 +73,28 @@ pub fn sketches(damaged: f64) -> impl Strategy<Value = Sketch> {
         vec(tensor::tensors(), 1..=3),
         layout::layouts(),
         weighted(0.6, layout::layouts()),
-        weighted(0.4, vec(0..QUIRKS.len(), 1..3)),
+        weighted(0.4, vec(0..VARIATIONS.len(), 1..3)),
         damage,
     );
-    fields.prop_map(|(tensors, source, target, quirks, damage)| Sketch {
+    fields.prop_map(|(tensors, source, target, variations, damage)| Sketch {
         tensors,
         source,
         target,
-        quirks: quirks.unwrap_or_default(),
+        variations: variations.unwrap_or_default(),
         damage,
         growth: None,
     })
 }
 
-/// The same, but now and then with a long axis, many ranks or many tensors.
+/// Works like [`sketches`], but sometimes gives a sketch a long axis, many ranks or many tensors.
 pub(crate) fn sketches_of_any_size(damaged: f64) -> impl Strategy<Value = Sketch> {
     let fields = (sketches(damaged), weighted(0.08, growth::growths()));
     fields.prop_map(|(sketch, growth)| Sketch { growth, ..sketch })
 }
 
 impl Sketch {
-    /// The case, and after it its control if it is damaged. The values do not depend on `id`.
+    /// Returns the case's recipe, followed by its control's if it is damaged. The values do not
+    /// depend on `id`.
     pub fn recipes(&self, id: &str, description: &str) -> Vec<Recipe> {
         let Some(kind) = self.damage else {
             return vec![self.sound_recipe(id, description)];
@@ -116,8 +121,8 @@ impl Sketch {
         if let Some(target) = target {
             recipe = recipe.to(target);
         }
-        for &quirk in &self.quirks {
-            recipe = recipe.with(QUIRKS[quirk]);
+        for &variation in &self.variations {
+            recipe = recipe.with(VARIATIONS[variation]);
         }
         recipe
     }
@@ -129,7 +134,8 @@ impl Sketch {
         }
     }
 
-    /// Sketches that are one step simpler. proptest shrinks each field once; these go on to a fixed point.
+    /// Returns the sketches that are one step simpler. proptest shrinks each field once, and these
+    /// let shrinking go on until nothing changes.
     pub(crate) fn simpler(&self) -> impl Iterator<Item = Self> + use<> {
         let variants = simpler_values(&serde_json::json!(self)).into_iter();
         variants

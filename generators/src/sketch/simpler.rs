@@ -1,11 +1,11 @@
-//! One step of shrinking, for anything that is plain numbers in JSON.
+//! Takes one step of shrinking for any JSON value that is made of plain numbers.
 
 use serde_json::Value;
 
-/// Every number below this is tried.
+/// Every number below this is tried in turn.
 const SMALL: u64 = 40;
 
-/// The value with one part removed or one number lowered, in every way.
+/// Returns every variant of `value` in which one part is removed or one number is lowered.
 pub(crate) fn simpler_values(value: &Value) -> Vec<Value> {
     let mut variants = vec![Value::Null];
     match value {
@@ -44,7 +44,8 @@ fn with_simpler(whole: &Value, at: impl serde_json::value::Index, part: &Value) 
     variants
 }
 
-/// A large number is approached by halving the distance, which finds a threshold in few steps.
+/// Returns lower numbers to try. A large number is approached by halving the distance, which finds
+/// a threshold in few steps.
 fn lower_numbers(number: u64) -> impl Iterator<Item = u64> {
     let approach = (1..u64::BITS).map(move |halvings| number - (number >> halvings));
     (0..number.min(SMALL)).chain(approach.filter(move |lower| (SMALL..number).contains(lower)))

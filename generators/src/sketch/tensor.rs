@@ -1,4 +1,4 @@
-//! The tensors of a sketch.
+//! Draws the tensors of a sketch.
 
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -10,8 +10,8 @@ use crate::tensor::{Tensor, tensor};
 use crate::values::Values;
 
 const NAMES: [&str; 3] = ["w", "b.10", "b.2"];
-/// Names that converters go by.
-const TELLING_NAMES: [&str; 3] = [
+/// Tensor names from which converters infer a meaning.
+const MEANINGFUL_NAMES: [&str; 3] = [
     "layers.10.weight",
     "layers.100.weight",
     "layers.10.weight_scale",
@@ -20,9 +20,10 @@ const TELLING_NAMES: [&str; 3] = [
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TensorSketch {
     pub(super) shape: Vec<u64>,
-    /// Float32 without one.
+    /// The index of the dtype, or `None` for float32.
     dtype: Option<usize>,
-    /// Special values, a constant, a buffer, a telling name, the first tensor's shape, or a tie to it.
+    /// Selects one unusual property: special values, a constant, a buffer, a meaningful name, the
+    /// first tensor's shape, or a tie to that tensor.
     oddity: Option<u64>,
 }
 
@@ -46,7 +47,7 @@ pub(super) fn made(sketches: &[TensorSketch]) -> Vec<Tensor> {
     let mut tensors: Vec<Tensor> = Vec::new();
     for (number, sketch) in sketches.iter().enumerate() {
         let name = match NAMES.get(number) {
-            Some(_) if sketch.oddity == Some(3) => TELLING_NAMES[number].to_owned(),
+            Some(_) if sketch.oddity == Some(3) => MEANINGFUL_NAMES[number].to_owned(),
             Some(&name) => name.to_owned(),
             None => format!("model.layers.{number}.weight"),
         };
@@ -68,7 +69,8 @@ pub(super) fn made(sketches: &[TensorSketch]) -> Vec<Tensor> {
 }
 
 impl TensorSketch {
-    /// Packed values need an axis to be packed along, also after their first axis is unstacked.
+    /// Returns the dtype. Packed values need an axis to lie along even after unstacking, so a
+    /// tensor with fewer than two axes gets uint8 instead.
     fn dtype(&self) -> Dtype {
         match self.dtype.map(|index| Dtype::ALL[index]) {
             Some(Dtype::Float4E2m1fnX2) if self.shape.len() < 2 => Dtype::Uint8,

@@ -1,7 +1,8 @@
-//! Holds every layout hint to its fragments.
+//! Tests that every layout hint agrees with its fragments.
 //!
-//! Each hint is read from its JSON by the rules in docs/layouts.md, one element at a time, with none of
-//! the generator's code. Both must put the same elements at the same places of the same payloads.
+//! Each hint is read from its JSON by the rules in docs/layouts.md, one element at a time, with
+//! none of the generator's code. The hint and the fragments must put the same elements at the same
+//! places in the same payloads.
 
 mod placements;
 mod reader;
@@ -11,7 +12,7 @@ use std::collections::BTreeSet;
 use reader::{StoredElement, by_hint};
 use reshardcheck_case::{Case, Suite, job_hint};
 use reshardcheck_core::Piece;
-use reshardcheck_generators::{Draws, Recipe, catalog};
+use reshardcheck_generators::{Recipe, SketchStream, catalog};
 use serde_json::Value;
 
 fn by_fragments<'a>(pieces: impl Iterator<Item = &'a Piece>) -> BTreeSet<StoredElement> {
@@ -30,7 +31,8 @@ fn by_fragments<'a>(pieces: impl Iterator<Item = &'a Piece>) -> BTreeSet<StoredE
     elements
 }
 
-/// This reader is too slow for larger cases, whose layouts are of the same kinds.
+/// Larger cases are skipped, because this reader is too slow for them and their layouts are of the
+/// same kinds.
 const MOST_ELEMENTS: u64 = 10_000;
 
 fn made(recipe: &Recipe) -> Case {
@@ -80,7 +82,7 @@ fn most_sound_jobs_have_a_hint_and_every_hint_gives_the_fragments() {
 
 #[test]
 fn hints_that_are_worked_out_give_the_fragments_of_random_cases() {
-    for draw in Draws::new(0, 0.0).take(400) {
+    for draw in SketchStream::new(0, 0.0).take(400) {
         let recipe = draw.sketch().recipes("random", "").remove(0);
         if recipe.elements() <= MOST_ELEMENTS {
             let mut case = made(&recipe);

@@ -1,8 +1,8 @@
-//! The table of placements in docs/layouts.md, on lists of indices.
+//! Implements the table of placements in docs/layouts.md on lists of indices.
 
 use serde_json::Value;
 
-/// Indices along an axis of a tensor. `None` is padding.
+/// A list of indices along an axis of a tensor, in which `None` is padding.
 pub(crate) type Indices = Vec<Option<u64>>;
 
 pub(crate) fn number(value: &Value) -> u64 {
@@ -36,7 +36,7 @@ fn padded_chunk<T: Clone>(
     chunk(&items, count, index)
 }
 
-/// What rank `rank` of `count` keeps of an axis.
+/// Returns the indices of `axis` that rank `rank` of `count` keeps.
 pub(crate) fn place(placement: &Value, axis: &[Option<u64>], count: u64, rank: u64) -> Indices {
     let field = |name: &str| number(&placement[name]);
     match placement["type"].as_str().unwrap() {

@@ -17,10 +17,10 @@ pub(crate) struct StoredElement {
     pub(crate) in_tensor: u64,
 }
 
-/// A stored element: its tensor and flat position there, or padding.
+/// A stored element, as its tensor and its flat position there, or `None` for padding.
 type Slot = Option<(String, u64)>;
 type Shapes<'a> = BTreeMap<&'a str, &'a [u64]>;
-/// By key. Tensors that share their storage have one key twice.
+/// A rank's payloads with their keys. A key appears twice if two tensors share their storage.
 type Payloads = Vec<(String, Vec<Slot>)>;
 
 struct LocalArray {
@@ -28,7 +28,8 @@ struct LocalArray {
     slots: Vec<Slot>,
 }
 
-/// The array that a list of indices for each axis makes, with the `pad` and `permute` of a rule.
+/// Returns the array that a list of indices for each axis selects, after the `pad` and `permute` of
+/// `rule`.
 fn local(name: &str, shape: &[u64], mut axes: Vec<Indices>, rule: &Value) -> LocalArray {
     let amounts = numbers(&rule["pad"]["before"])
         .into_iter()
@@ -57,7 +58,7 @@ fn local(name: &str, shape: &[u64], mut axes: Vec<Indices>, rule: &Value) -> Loc
     }
 }
 
-/// `None` if the rank does not have the tensor.
+/// Returns a rank's array of the tensor `name`, or `None` if the rank does not have it.
 fn on_mesh(hint: &Value, name: &str, shape: &[u64], rank: u64) -> Option<LocalArray> {
     let sizes: Vec<u64> = list(&hint["axes"])
         .iter()

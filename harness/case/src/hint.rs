@@ -4,8 +4,11 @@
 use std::collections::BTreeMap;
 
 use reshardcheck_core::Piece;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
+use crate::layout_hint::{
+    BoxesHint, Cut, LayoutHint, MeshAxis, MeshHint, Pad, PlacedBox, Placement, TensorRule,
+};
 use crate::{Case, Fragment, Suite};
 
 /// Returns the hint for the source of a case's job. For a damaged case, `control` is the case that
@@ -65,7 +68,7 @@ fn ranked_by_tensor(case: &Case) -> Option<BTreeMap<&str, Vec<RankedPiece<'_>>>>
 /// Describes the case as a mesh with one axis, if it is one.
 fn mesh_hint(case: &Case) -> Option<Value> {
     let tensors = ranked_by_tensor(case)?;
-    let mut rules = Map::new();
+    let mut rules = BTreeMap::new();
     for (&name, pieces) in &tensors {
         let mut rule = placement_and_pad(pieces, case.world_size)?;
         let key = &pieces[0].piece.payload_key;
@@ -75,12 +78,24 @@ fn mesh_hint(case: &Case) -> Option<Value> {
         if key != name {
             let original = tensors.get(key.as_str());
             let is_alias = original.is_some_and(|original| shares_storage(pieces, original));
-            rule[if is_alias { "alias_of" } else { "key" }] = json!(key);
+            rule = if is_alias {
+                rule.alias_of(key)
+            } else {
+                rule.key(key)
+            };
         }
         rules.insert(name.to_owned(), rule);
     }
-    let axis = json!({"name": axis_name(case), "size": case.world_size});
-    Some(json!({"kind": "mesh", "axes": [axis], "tensors": rules}))
+    let axis = MeshAxis {
+        name: axis_name(case).to_owned(),
+        size: case.world_size,
+    };
+    let mesh = MeshHint {
+        axes: vec![axis],
+        tensors: rules,
+        joins: Vec::new(),
+    };
+    Some(LayoutHint::Mesh(mesh).to_json())
 }
 
 /// Returns the name of a coordinate that equals the rank in every fragment.
@@ -111,7 +126,7 @@ fn shares_storage(alias: &[RankedPiece], original: &[RankedPiece]) -> bool {
 }
 
 /// Returns the rule for a tensor that one rank holds, or of which every rank holds one piece.
-fn placement_and_pad(pieces: &[RankedPiece], world_size: u64) -> Option<Value> {
+fn placement_and_pad(pieces: &[RankedPiece], world_size: u64) -> Option<TensorRule> {
     let first = pieces[0].piece;
     let is_on_every_rank = pieces.iter().map(|ranked| ranked.rank).eq(0..world_size);
     let is_cut = |&axis: &usize| {
@@ -125,30 +140,37 @@ fn placement_and_pad(pieces: &[RankedPiece], world_size: u64) -> Option<Value> {
         .iter()
         .all(|other| other.piece.padding == first.padding);
     let placement = match cut_axes[..] {
-        [] if is_on_every_rank && has_one_padding => json!({"type": "replicate"}),
-        [] if pieces.len() == 1 => json!({"type": "only", "index": pieces[0].rank}),
+        [] if is_on_every_rank && has_one_padding => Placement::Replicate,
+        [] if pieces.len() == 1 => Placement::Only {
+            index: pieces[0].rank,
+        },
         [dim] if is_on_every_rank => {
             let sizes = sizes_in_rank_order(pieces, dim)?;
             let cut = if has_one_padding {
-                name_of_cut(&sizes)
+                cut_with_sizes(&sizes)
             } else if is_chunk(&sizes) && is_padded_to_the_first(pieces, dim) {
-                json!("padded_chunk")
+                Cut::PaddedChunk
             } else {
                 return None;
             };
-            json!({"type": "shard", "dim": dim, "cut": cut})
+            Placement::Shard { dim, cut }
         }
         _ => return None,
     };
-    let mut rule = json!({"placements": [placement]});
-    add_pad(&mut rule, first);
-    Some(rule)
+    Some(TensorRule {
+        pad: pad_of(first),
+        ..TensorRule::new([placement])
+    })
 }
 
-fn add_pad(hint: &mut Value, piece: &Piece) {
-    if !piece.padding.is_zero() {
-        hint["pad"] = json!({"before": piece.padding.before, "after": piece.padding.after});
+fn pad_of(piece: &Piece) -> Option<Pad> {
+    if piece.padding.is_zero() {
+        return None;
     }
+    Some(Pad {
+        before: piece.padding.before.clone(),
+        after: piece.padding.after.clone(),
+    })
 }
 
 /// Returns the pieces' sizes along `dim`, or `None` unless they follow each other from its start to
@@ -167,15 +189,15 @@ fn sizes_in_rank_order(pieces: &[RankedPiece], dim: usize) -> Option<Vec<u64>> {
     (end == pieces[0].piece.global_shape[dim]).then_some(sizes)
 }
 
-fn name_of_cut(sizes: &[u64]) -> Value {
+fn cut_with_sizes(sizes: &[u64]) -> Cut {
     let is_tensor_split =
         sizes.is_sorted_by(|a, b| a >= b) && sizes[0] - sizes[sizes.len() - 1] <= 1;
     if is_chunk(sizes) {
-        json!("chunk")
+        Cut::Chunk
     } else if is_tensor_split {
-        json!("tensor_split")
+        Cut::TensorSplit
     } else {
-        json!({"sizes": sizes})
+        Cut::Sizes(sizes.to_vec())
     }
 }
 
@@ -218,18 +240,18 @@ fn boxes_hint(case: &Case) -> Option<Value> {
                     _ => format!("{name}#{number}"),
                 };
                 let RankedPiece { rank, piece, .. } = by_key.get(key.as_str())?;
-                let mut placed = json!({
-                    "tensor": name,
-                    "rank": rank,
-                    "offset": piece.element_offset,
-                    "extent": piece.element_extent,
+                boxes.push(PlacedBox {
+                    tensor: name.to_owned(),
+                    rank: *rank,
+                    offset: piece.element_offset.clone(),
+                    extent: piece.element_extent.clone(),
+                    pad: pad_of(piece),
                 });
-                add_pad(&mut placed, piece);
-                boxes.push(placed);
             }
         }
     }
-    Some(json!({"kind": "boxes", "world_size": case.world_size, "boxes": boxes}))
+    let world_size = case.world_size;
+    Some(LayoutHint::Boxes(BoxesHint { world_size, boxes }).to_json())
 }
 
 #[cfg(test)]
@@ -238,9 +260,9 @@ mod tests {
 
     #[test]
     fn a_cut_gets_the_name_of_the_function_that_makes_it() {
-        assert_eq!(name_of_cut(&[3, 3, 1]), "chunk");
-        assert_eq!(name_of_cut(&[2, 2, 2, 0]), "chunk");
-        assert_eq!(name_of_cut(&[3, 2, 2]), "tensor_split");
-        assert_eq!(name_of_cut(&[2, 3, 2]), json!({"sizes": [2, 3, 2]}));
+        assert_eq!(cut_with_sizes(&[3, 3, 1]), Cut::Chunk);
+        assert_eq!(cut_with_sizes(&[2, 2, 2, 0]), Cut::Chunk);
+        assert_eq!(cut_with_sizes(&[3, 2, 2]), Cut::TensorSplit);
+        assert_eq!(cut_with_sizes(&[2, 3, 2]), Cut::Sizes(vec![2, 3, 2]));
     }
 }

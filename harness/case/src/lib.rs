@@ -9,6 +9,7 @@ mod fill;
 mod fragment;
 mod hint;
 mod job;
+pub mod layout_hint;
 mod model;
 mod parse;
 mod paths;

@@ -1,80 +1,80 @@
-//! Records that disagree with their data, or with each other.
+//! Lists the damage that makes records disagree with their data or with each other.
 
 use reshardcheck_case::Fragment;
 use reshardcheck_core::Detail::*;
 use reshardcheck_core::{Digest, Dtype, Role};
 
+use super::controlled::{DamageWithControl, FLAT, PADDED, PLAIN, REPLICAS, TIED, damage_to};
 use super::edits::last;
-use super::flaw::{FLAT, Flaw, PADDED, PLAIN, REPLICAS, TIED, flaw};
 use crate::damage::bits::flip_last;
-use crate::damage::edit::Pick::Last;
+use crate::damage::edit::Choice::Last;
 use crate::draft::Draft;
 
-pub(super) static ALL: &[Flaw] = &[
-    flaw(
+pub(super) static ALL: &[DamageWithControl] = &[
+    damage_to(
         PLAIN,
         "fragment-digest-mismatch",
         FragmentDigestMismatch,
         "one bit of a payload changed after its digest was taken",
-        rot_a_bit,
+        flip_bit_after_digest,
     ),
-    flaw(
+    damage_to(
         FLAT,
         "fragment-digest-mismatch-in-view",
         FragmentDigestMismatch,
         "one bit of a flat buffer changed after its digest was taken",
-        rot_a_bit,
+        flip_bit_after_digest,
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "fragment-digest-mismatch-in-replica",
         FragmentDigestMismatch,
         "the last replica declares a wrong digest for sound bytes",
         |draft| last(draft, |f| f.fragment_digest = Some(Digest::of(b""))),
     ),
-    flaw(
+    damage_to(
         PADDED,
         "fragment-digest-covers-padding",
         FragmentDigestMismatch,
         "a digest was taken over the padding too",
         digest_with_padding,
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "ranks-disagree-on-shape",
         LogicalTensorMetadataMismatch,
         "two ranks give a tensor different shapes",
         |draft| last(draft, |f| f.piece.global_shape[0] += 1),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "ranks-disagree-on-dtype",
         LogicalTensorMetadataMismatch,
         "two ranks give a tensor different dtypes",
         |draft| retype_last(draft, Dtype::Int32),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "ranks-disagree-on-fqn",
         LogicalTensorMetadataMismatch,
         "two ranks give a tensor different names",
         |draft| last(draft, |f| f.fqn = "other".into()),
     ),
-    flaw(
+    damage_to(
         TIED,
         "ranks-disagree-on-tie",
         LogicalTensorMetadataMismatch,
         "only some of a tensor's fragments are in a tie group",
         |draft| last(draft, |f| f.tie_group_id = None),
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "replica-count-mismatch",
         ReplicaCountMismatch,
         "replicas disagree on how many they are",
         |draft| last(draft, |f| f.replica.member_count = 4),
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "replica-member-missing",
         ReplicaMembersMissing,
@@ -84,42 +84,42 @@ pub(super) static ALL: &[Flaw] = &[
             Some(())
         },
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "replica-member-repeated",
         ReplicaMembersMissing,
         "the replicas are numbered 0, 1, 1",
         |draft| last(draft, |f| f.replica.member_index = 1),
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "replica-role-mismatch",
         ReplicaMetadataMismatch,
         "one replica is a buffer and the others parameters",
         |draft| last(draft, |f| f.role = Role::PersistentBuffer),
     ),
-    flaw(
+    damage_to(
         REPLICAS,
         "replica-storage-mismatch",
         ReplicaMetadataMismatch,
         "one replica has another storage id",
         |draft| last(draft, |f| f.shared_storage_id = Some("s".into())),
     ),
-    flaw(
+    damage_to(
         TIED,
         "tie-group-of-one",
         TieGroupMemberMissing,
         "a tie group has one tensor",
         |draft| retie(draft, |f| (f.fqn == "embed").then(|| "tie".into())),
     ),
-    flaw(
+    damage_to(
         "same-bytes-other-shape",
         "tie-shapes-differ",
         TieGroupMetadataMismatch,
         "tied tensors have equal bytes in different shapes",
         |draft| retie(draft, |_| Some("tie".into())),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "manifest-digest-mismatch",
         ManifestDigestMismatch,
@@ -129,7 +129,7 @@ pub(super) static ALL: &[Flaw] = &[
             Some(())
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "offsets-swapped-after-digest",
         ManifestDigestMismatch,
@@ -138,7 +138,7 @@ pub(super) static ALL: &[Flaw] = &[
     ),
 ];
 
-fn rot_a_bit(draft: &mut Draft) -> Option<()> {
+fn flip_bit_after_digest(draft: &mut Draft) -> Option<()> {
     let index = Last.of(draft.filled())?;
     let declared = draft.case.fragments[index].fragment_digest;
     draft.alter(index, flip_last)?;

@@ -1,13 +1,13 @@
-//! Faults of `job.json` as a whole.
+//! Lists the damage to `job.json` as a whole.
 
 use reshardcheck_case::StageAction;
 use reshardcheck_core::Detail::*;
 
+use super::controlled::{DamageWithControl, PLAIN, damage_to};
 use super::edits::{edit, edit_job, last, stage};
-use super::flaw::{Flaw, PLAIN, flaw};
 
-pub(super) static ALL: &[Flaw] = &[
-    flaw(
+pub(super) static ALL: &[DamageWithControl] = &[
+    damage_to(
         PLAIN,
         "job-cut-short",
         ManifestMalformed,
@@ -22,7 +22,7 @@ pub(super) static ALL: &[Flaw] = &[
             )
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "duplicate-json-key",
         ManifestMalformed,
@@ -35,35 +35,35 @@ pub(super) static ALL: &[Flaw] = &[
             )
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "missing-field",
         ManifestMalformed,
         "a record has no role",
         |draft| edit(draft, "/role", None),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "schema-id",
         SchemaIdUnsupported,
         "the job has another schema id",
         |draft| edit_job(draft, "reshardcheck.job", "example.job"),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "schema-version",
         SchemaVersionUnsupported,
         "the job has major version 10",
         |draft| edit_job(draft, "\"1.0.0\"", "\"10.0.0\""),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "resource-manifest-bomb",
         ResourceManifestBomb,
         "job.json nests lists 100,000 deep",
         |draft| stage(draft, StageAction::Nest { depth: 100_000 }),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "fragment-set-empty",
         FragmentSetEmpty,
@@ -73,7 +73,7 @@ pub(super) static ALL: &[Flaw] = &[
             Some(())
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "fragment-id-duplicate",
         FragmentIdDuplicate,

@@ -1,4 +1,4 @@
-//! Changes to a job that no typed record can express, or that are made while it is staged.
+//! Makes changes to a job that no typed record can express, or that are applied while it is staged.
 
 use reshardcheck_case::{Fragment, StageAction};
 use serde_json::Value;

@@ -1,29 +1,29 @@
-//! Shard files that are not what a job may hold.
+//! Lists the damage that gives a job shard files which it may not have.
 
 use reshardcheck_case::StageAction;
 use reshardcheck_core::Detail::*;
 
+use super::controlled::{DamageWithControl, LAST_SHARD, PLAIN, damage_to};
 use super::edits::{last, stage};
-use super::flaw::{Flaw, LAST_SHARD, PLAIN, flaw};
-use crate::damage::edit::Pick::{First, Last};
+use crate::damage::edit::Choice::{First, Last};
 use crate::draft::Draft;
 
-pub(super) static ALL: &[Flaw] = &[
-    flaw(
+pub(super) static ALL: &[DamageWithControl] = &[
+    damage_to(
         PLAIN,
         "path-traversal",
         PathTraversal,
         "a shard is named through the parent folder",
         |draft| last(draft, |f| f.piece.payload_file.insert_str(0, "../source/")),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "path-with-folder",
         PathTraversal,
         "a shard's name has a folder in it",
         |draft| last(draft, |f| f.piece.payload_file.insert_str(0, "./")),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "source-symlink",
         SourceSymlink,
@@ -37,7 +37,7 @@ pub(super) static ALL: &[Flaw] = &[
             )
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "source-special-file",
         SourceSpecialFile,
@@ -51,7 +51,7 @@ pub(super) static ALL: &[Flaw] = &[
             )
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "source-is-folder",
         SourceSpecialFile,
@@ -65,7 +65,7 @@ pub(super) static ALL: &[Flaw] = &[
             )
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "shard-header-not-json",
         ShardMalformed,
@@ -77,14 +77,14 @@ pub(super) static ALL: &[Flaw] = &[
             })
         },
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "shard-trailing-bytes",
         ShardMalformed,
         "a shard has bytes after its last tensor",
         |draft| draft.edit_shard(Last, |bytes| Some([bytes, vec![1; 4]].concat())),
     ),
-    flaw(
+    damage_to(
         PLAIN,
         "extra-shard",
         ExtraShard,

@@ -1,16 +1,17 @@
-//! The `manifest` suite: every other refusal that a job can carry.
+//! Lists the damage of the `manifest` suite, which has every refusal that a job can carry and the
+//! `refuse` suite lacks.
 
 mod agreement;
+mod controlled;
 mod document;
 mod edits;
 mod fields;
 mod files;
-mod flaw;
 mod placement;
 
-use flaw::Flaw;
+use controlled::DamageWithControl;
 
-pub(crate) fn all() -> impl Iterator<Item = &'static Flaw> {
+pub(crate) fn all() -> impl Iterator<Item = &'static DamageWithControl> {
     [
         document::ALL,
         fields::ALL,

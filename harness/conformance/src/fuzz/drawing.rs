@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reshardcheck_case::Suite;
 use reshardcheck_core::Dtype;
-use reshardcheck_generators::Draws;
+use reshardcheck_generators::SketchStream;
 use reshardcheck_generators::models::ModelDraws;
 use reshardcheck_runner::TestCase;
 
@@ -52,14 +52,14 @@ impl FuzzScope {
         self.criteria.effective_suites().contains(&suite)
     }
 
-    fn plain_draws(&self, seed: u64) -> Option<Draws> {
+    fn plain_draws(&self, seed: u64) -> Option<SketchStream> {
         let damaged = match (self.wants(Suite::Exact), self.wants(Suite::Refuse)) {
             (false, false) => return None,
             (true, false) => 0.0,
             (true, true) => DAMAGED,
             (false, true) => 1.0,
         };
-        Some(Draws::new(seed, damaged))
+        Some(SketchStream::new(seed, damaged))
     }
 
     fn model_draws(&self, seed: u64) -> Option<ModelDraws> {

@@ -2,7 +2,7 @@
 
 use reshardcheck_core::Digest;
 use reshardcheck_generators::models::{ModelDraw, ModelSketch};
-use reshardcheck_generators::{Draw, Recipe, Sketch};
+use reshardcheck_generators::{Recipe, ShrinkableSketch, Sketch};
 
 const DESCRIPTION: &str =
     "The smallest case that fuzzing found a backend to fail, or one that it needs.";
@@ -15,7 +15,7 @@ pub(super) enum AnySketch {
 
 /// A sketch that can be shrunk.
 pub(super) enum AnyDraw {
-    Plain(Draw),
+    Plain(ShrinkableSketch),
     Model(Box<ModelDraw>),
 }
 

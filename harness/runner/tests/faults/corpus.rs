@@ -1,4 +1,4 @@
-//! Every faulty backend against the cases of the default run.
+//! Runs every faulty backend against the cases of the default run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -11,18 +11,20 @@ use reshardcheck_report::{CaseReport, Verdict};
 use reshardcheck_runner::{TestCase, stage_job};
 use reshardcheck_support::Scratch;
 
-use crate::faults::all_faults;
-use crate::flaw::Fault;
-use crate::model::SOUND;
-use crate::running::{case_named, made, runner};
-use crate::work::{Output, Work};
+use crate::all_faults::all_faults;
+use crate::fault::Fault;
+use crate::loaded_job::{LoadedJob, Output};
+use crate::resharder::SOUND;
+use crate::running::{case_named, make_case, runner};
 
-/// The limits of a small case, which every fault meets.
+/// A case is small if it is within this limit and the next. Every fault is run against every small
+/// case.
 const MOST_ELEMENTS: u64 = 1500;
 const MOST_FRAGMENTS: usize = 101;
 
 const QUICK_CASES: usize = 56;
-/// For converters of ZeRO checkpoints, which can be staged from few cases, and for sizes that no small case has.
+/// The cases that `--quick` always has. They cover converters of ZeRO checkpoints, which few cases
+/// can be staged for, and sizes that no small case has.
 const QUICK_ALWAYS: &[&str] = &[
     "bad-extra-shard",
     "bad-missing-middle-zero3",
@@ -36,9 +38,10 @@ const QUICK_ALWAYS: &[&str] = &[
     "zero3-merge",
 ];
 
-pub(crate) struct Trial {
+/// A small case, with its loaded job and the sound resharder's output.
+pub(crate) struct SmallCase {
     pub(crate) case: TestCase,
-    work: Work,
+    job: LoadedJob,
     sound: Option<Output>,
 }
 
@@ -49,35 +52,36 @@ fn is_default(suite: Suite) -> bool {
 }
 
 /// The small cases of the default run, smallest first.
-pub(crate) static TRIALS: LazyLock<Vec<Trial>> = LazyLock::new(|| {
+pub(crate) static SMALL_CASES: LazyLock<Vec<SmallCase>> = LazyLock::new(|| {
     let scratch = Scratch::private(None).unwrap();
-    let mut trials = Vec::new();
+    let mut small_cases = Vec::new();
     for recipe in CATALOG.iter() {
         if is_default(recipe.suite()) && !recipe.is_heavy() && recipe.elements() <= MOST_ELEMENTS {
-            trials.extend(trial(made(recipe, &CATALOG).unwrap(), &scratch));
+            small_cases.extend(small_case(make_case(recipe, &CATALOG).unwrap(), &scratch));
         }
     }
-    trials.sort_by_key(|trial| (trial.case.elements(), trial.work.source.len()));
-    trials
+    small_cases.sort_by_key(|small_case| (small_case.case.elements(), small_case.job.source.len()));
+    small_cases
 });
 
-fn trial(case: TestCase, scratch: &Scratch) -> Option<Trial> {
+fn small_case(case: TestCase, scratch: &Scratch) -> Option<SmallCase> {
     let folder = scratch.path().join(case.id());
     stage_job(&case, &folder).unwrap();
-    let work = Work::load(&folder);
-    if work.source.len().max(work.target.len()) > MOST_FRAGMENTS {
+    let job = LoadedJob::load(&folder);
+    if job.source.len().max(job.target.len()) > MOST_FRAGMENTS {
         return None;
     }
-    let sound = SOUND.reshard(work.clone());
-    Some(Trial { case, work, sound })
+    let sound = SOUND.reshard(job.clone());
+    Some(SmallCase { case, job, sound })
 }
 
-/// Each fault's failures, as the runner judged them.
+/// The failures of each fault, as the runner judged them.
 pub(crate) static FAILURES: LazyLock<BTreeMap<String, Vec<CaseReport>>> = LazyLock::new(|| {
-    LazyLock::force(&TRIALS);
+    LazyLock::force(&SMALL_CASES);
     let faults: Vec<&Fault> = all_faults().collect();
     let named_failures = |fault: &&Fault| (fault.name.to_owned(), failures(fault));
-    // A pool of its own: the global one must stay free for the parser, which the runs call into.
+    // This needs its own pool, because the global one must stay free for the parser that the runs
+    // call.
     let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
     pool.install(|| {
         faults
@@ -89,22 +93,23 @@ pub(crate) static FAILURES: LazyLock<BTreeMap<String, Vec<CaseReport>>> = LazyLo
 });
 
 fn failures(fault: &Fault) -> Vec<CaseReport> {
-    let runner = runner(fault.model);
+    let runner = runner(fault.resharder);
     let mut reports = Vec::new();
-    for trial in TRIALS.iter() {
-        // Where a fault changes nothing, the verdict is the sound model's, which another test holds to a pass.
-        if fault.model.reshard(trial.work.clone()) != trial.sound {
-            reports.push(runner.run(&trial.case).unwrap().report);
+    for small_case in SMALL_CASES.iter() {
+        // If the fault changes nothing, the verdict is the sound resharder's, which another test
+        // requires to be a pass.
+        if fault.resharder.reshard(small_case.job.clone()) != small_case.sound {
+            reports.push(runner.run(&small_case.case).unwrap().report);
         }
     }
-    if let Some(id) = fault.witness {
+    if let Some(id) = fault.catching_case {
         reports.push(runner.run(&case_named(id, &CATALOG)).unwrap().report);
     }
     reports
 }
 
-/// The ids of the cases of the default run that catch it.
-fn catchers(fault: &Fault) -> Vec<&'static str> {
+/// Returns the ids of the cases of the default run that catch `fault`.
+fn catching_cases(fault: &Fault) -> Vec<&'static str> {
     let failures = FAILURES[fault.name]
         .iter()
         .filter(|failure| is_default(failure.suite));
@@ -124,26 +129,26 @@ fn the_sound_model_passes_the_cases_that_catch_the_faulty_ones() {
             report.message
         );
     };
-    for trial in TRIALS.iter() {
-        passes(&trial.case);
+    for small_case in SMALL_CASES.iter() {
+        passes(&small_case.case);
     }
-    for id in all_faults().filter_map(|fault| fault.witness) {
+    for id in all_faults().filter_map(|fault| fault.catching_case) {
         passes(&case_named(id, &CATALOG));
     }
 }
 
 #[test]
 fn the_default_run_catches_every_faulty_backend_but_the_one_that_reads_a_stray_file() {
-    let survivors = all_faults().filter(|fault| catchers(fault).is_empty());
+    let survivors = all_faults().filter(|fault| catching_cases(fault).is_empty());
     let survivors: Vec<&str> = survivors.map(|fault| fault.name).collect();
     assert_eq!(survivors, ["stale-files-globbed"]);
 }
 
 #[test]
 fn every_changed_answer_fails_and_each_faulty_backend_passes_simple_cases() {
-    let sound_cases = TRIALS
+    let sound_cases = SMALL_CASES
         .iter()
-        .filter(|trial| !trial.case.is_damaged())
+        .filter(|small_case| !small_case.case.is_damaged())
         .count();
     for (name, failures) in FAILURES.iter() {
         for CaseReport {
@@ -168,13 +173,13 @@ fn every_changed_answer_fails_and_each_faulty_backend_passes_simple_cases() {
 }
 
 fn is_caught_by_quick(fault: &Fault) -> bool {
-    catchers(fault).iter().any(|id| QUICK.contains(id))
+    catching_cases(fault).iter().any(|id| QUICK.contains(id))
 }
 
 fn summary(kind: &str, faults: &[&Fault]) -> String {
     let by_default = faults
         .iter()
-        .filter(|fault| !catchers(fault).is_empty())
+        .filter(|fault| !catching_cases(fault).is_empty())
         .count();
     let by_quick = faults
         .iter()
@@ -200,7 +205,7 @@ fn the_snapshot_says_which_cases_catch_which_fault() {
             .iter()
             .map(|failure| &*failure.id)
             .collect();
-        let note = match catchers(fault)[..] {
+        let note = match catching_cases(fault)[..] {
             [] => ", only with --suite manifest",
             _ if is_caught_by_quick(fault) => "",
             _ => ", none in --quick",
@@ -219,11 +224,12 @@ fn the_snapshot_says_which_cases_catch_which_fault() {
     settings.bind(|| insta::assert_snapshot!("faulty-backends", text));
 }
 
-/// What each case would add to the chosen ones. A reported kind counts for more than one of our own.
+/// Returns how much each case would add to the `chosen` ones. A publicly reported fault counts for
+/// more than one of our own.
 fn gains(chosen: &BTreeSet<&str>) -> BTreeMap<&'static str, u32> {
     let mut gains = BTreeMap::new();
     for fault in all_faults() {
-        let ids = catchers(fault);
+        let ids = catching_cases(fault);
         if !ids.iter().any(|id| chosen.contains(id)) {
             for id in ids {
                 *gains.entry(id).or_default() += if fault.report.is_some() { 5 } else { 1 };
@@ -238,8 +244,11 @@ fn quick_is_the_greedy_cover_and_catches_the_reported_kinds_that_the_default_run
     let mut chosen: BTreeSet<&str> = QUICK_ALWAYS.iter().copied().collect();
     for _ in chosen.len()..QUICK_CASES {
         let gains = gains(&chosen);
-        // Of equals, the last wins, which is the smallest.
-        let ids = TRIALS.iter().rev().map(|trial| trial.case.id());
+        // The last of equal cases wins, and in this order that is the smallest.
+        let ids = SMALL_CASES
+            .iter()
+            .rev()
+            .map(|small_case| small_case.case.id());
         chosen.extend(ids.max_by_key(|id| gains.get(id)));
     }
     assert!(
@@ -250,7 +259,7 @@ fn quick_is_the_greedy_cover_and_catches_the_reported_kinds_that_the_default_run
     for fault in all_faults().filter(|fault| fault.report.is_some()) {
         assert_eq!(
             is_caught_by_quick(fault),
-            !catchers(fault).is_empty(),
+            !catching_cases(fault).is_empty(),
             "{}",
             fault.name
         );

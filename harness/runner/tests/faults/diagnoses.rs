@@ -1,8 +1,8 @@
-//! The diagnoses and the grouping, held to faults whose causes are known.
+//! Tests the diagnoses and the grouping of failures on faults whose causes are known.
 
 use reshardcheck_report::{CaseReport, group_failures};
 
-use crate::corpus::{FAILURES, TRIALS};
+use crate::corpus::{FAILURES, SMALL_CASES};
 use crate::{fault, runner};
 
 fn failures(name: &str) -> &'static [CaseReport] {
@@ -162,9 +162,11 @@ fn failures_are_grouped_by_what_they_share_with_the_smallest_first() {
         ("float-only-item-size", "have an integer dtype"),
     ] {
         let runner = runner(fault(name));
-        let valid = TRIALS.iter().filter(|trial| !trial.case.is_damaged());
+        let valid = SMALL_CASES
+            .iter()
+            .filter(|small_case| !small_case.case.is_damaged());
         let all: Vec<CaseReport> = valid
-            .map(|trial| runner.run(&trial.case).unwrap().report)
+            .map(|small_case| runner.run(&small_case.case).unwrap().report)
             .collect();
         let groups = group_failures(
             &all.iter()

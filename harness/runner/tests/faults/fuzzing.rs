@@ -1,26 +1,30 @@
-//! Random cases find faults, and shrink to small ones.
+//! Tests that random cases find faults and shrink to small cases.
 
-use reshardcheck_generators::{Draws, Sketch};
+use reshardcheck_generators::{Sketch, SketchStream};
 use reshardcheck_report::Verdict;
 use reshardcheck_runner::TestCase;
 
-use crate::faults::fault;
-use crate::model::SOUND;
-use crate::running::{made, runner};
+use crate::all_faults::fault;
+use crate::resharder::SOUND;
+use crate::running::{make_case, runner};
 
-/// `None` if its damage has nothing to act on, or it is too large for the element-by-element model.
+/// Returns the sketch's case, or `None` if its damage has nothing to act on or it is too large for
+/// the element-by-element resharder.
 fn case_of(sketch: &Sketch) -> Option<TestCase> {
     let recipes = sketch.recipes("fuzz", "");
     if recipes[0].elements() > 20_000 {
         return None;
     }
-    made(&recipes[0], &recipes)
+    make_case(&recipes[0], &recipes)
 }
 
 #[test]
 fn the_sound_model_passes_random_cases() {
     let runner = runner(SOUND);
-    for sketch in Draws::new(1, 0.4).take(800).map(|draw| draw.sketch()) {
+    for sketch in SketchStream::new(1, 0.4)
+        .take(800)
+        .map(|draw| draw.sketch())
+    {
         if let Some(case) = case_of(&sketch) {
             let report = runner.run(&case).unwrap().report;
             assert_eq!(
@@ -33,11 +37,13 @@ fn the_sound_model_passes_random_cases() {
     }
 }
 
-/// The elements of the case that a failure among the first 2,000 shrinks to.
+/// Finds a failure among the first 2,000 random cases, shrinks it, and returns its number of
+/// elements.
 fn shrunk_elements(name: &str) -> u64 {
     let runner = runner(fault(name));
     let verdict = |sketch: &Sketch| Some(runner.run(&case_of(sketch)?).unwrap().verdict());
-    let judged = Draws::new(0, 0.4).filter_map(|draw| Some((verdict(&draw.sketch())?, draw)));
+    let judged =
+        SketchStream::new(0, 0.4).filter_map(|draw| Some((verdict(&draw.sketch())?, draw)));
     let failure = judged.take(2000).find(|(verdict, _)| verdict.fails());
     let (found, draw) = failure.unwrap_or_else(|| panic!("{name} was not found"));
     let smallest = draw.shrink(4000, |sketch| verdict(sketch) == Some(found));

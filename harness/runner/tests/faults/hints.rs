@@ -1,9 +1,9 @@
-//! What a backend that thinks in recipes reads from a job's hints.
+//! Reads a job's layout hints for the faulty backends that follow them.
 
 use reshardcheck_core::Piece;
 use serde_json::Value;
 
-/// A tensor's placements on a mesh. Other hints give none.
+/// Returns a tensor's placements on a mesh. Other kinds of hint give none.
 pub(crate) fn placements<'a>(hint: &'a Value, piece: &Piece) -> &'a [Value] {
     let listed = hint["tensors"][&piece.logical_tensor_id]["placements"].as_array();
     listed.map_or(&[], Vec::as_slice)
@@ -27,7 +27,7 @@ pub(crate) fn axis_size(hint: &Value, axis: usize) -> u64 {
     number(&hint["axes"][axis]["size"])
 }
 
-/// The piece's index on an axis of the mesh.
+/// Returns the piece's index on an axis of the mesh.
 pub(crate) fn coordinate(hint: &Value, piece: &Piece, axis: usize) -> u64 {
     let mut coordinates = piece.topology_coordinates.iter();
     let found = coordinates.find(|(name, _)| hint["axes"][axis]["name"] == name.as_str());

@@ -1,4 +1,4 @@
-//! Backends that clean up after a job only when it succeeds.
+//! Tests that the suite catches backends which clean up after a job only when it succeeds.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -6,20 +6,21 @@ use std::sync::Mutex;
 use reshardcheck_generators::catalog;
 use reshardcheck_report::Verdict;
 
-use crate::model::{SOUND, answer_with};
+use crate::loaded_job::{LoadedJob, Output};
+use crate::resharder::{SOUND, answer_with};
 use crate::running::{case_named, runner_of};
 use crate::steps::fill_padding;
-use crate::work::{Output, Work};
 
-/// The verdict on a damaged case, for a backend whose jobs get the files that the last rejected job had loaded.
-fn verdict(id: &str, reshard: fn(Work, Output) -> Option<Output>) -> Verdict {
+/// Returns the verdict on a damaged case for a backend that still has the files of its last
+/// rejected job.
+fn verdict(id: &str, reshard: fn(LoadedJob, Output) -> Option<Output>) -> Verdict {
     let left = Mutex::new(BTreeMap::new());
     let runner = runner_of(move |source, folder| {
-        let work = Work::load(source);
+        let job = LoadedJob::load(source);
         let mut left = left.lock().unwrap();
-        let output = reshard(work.clone(), std::mem::take(&mut left));
+        let output = reshard(job.clone(), std::mem::take(&mut left));
         if output.is_none() {
-            *left = work.files;
+            *left = job.files;
         }
         answer_with(output, folder)
     });
@@ -28,28 +29,26 @@ fn verdict(id: &str, reshard: fn(Work, Output) -> Option<Output>) -> Verdict {
 
 #[test]
 fn a_backend_that_keeps_nothing_passes() {
-    let verdict = verdict("bad-missing-last-late-failure", |work, _| {
-        SOUND.reshard(work)
-    });
+    let verdict = verdict("bad-missing-last-late-failure", |job, _| SOUND.reshard(job));
     assert_eq!(verdict, Verdict::Pass);
 }
 
 #[test]
 fn a_cache_of_files_that_outlives_a_rejection_is_caught() {
-    // The files that are there are sound, so only their being another case's shows.
-    let verdict = verdict("bad-missing-last-late-failure", |mut work, cached| {
-        work.files.extend(cached);
-        SOUND.reshard(work)
+    // The cached files are sound, so the fault shows only because they belong to another case.
+    let verdict = verdict("bad-missing-last-late-failure", |mut job, cached| {
+        job.files.extend(cached);
+        SOUND.reshard(job)
     });
     assert!(verdict.fails(), "{verdict}");
 }
 
 #[test]
 fn a_buffer_that_is_not_zeroed_after_a_rejection_is_caught() {
-    let verdict = verdict("bad-replica-last-bit-late-failure", |work, pooled| {
-        let mut output = SOUND.reshard(work.clone())?;
+    let verdict = verdict("bad-replica-last-bit-late-failure", |job, pooled| {
+        let mut output = SOUND.reshard(job.clone())?;
         if let Some(dirty) = pooled.values().flat_map(BTreeMap::values).next() {
-            fill_padding(&work, &mut output, |_, at| {
+            fill_padding(&job, &mut output, |_, at| {
                 dirty.values[at % dirty.values.len()]
             });
         }

@@ -1,21 +1,22 @@
-//! Proves the corpus against faulty backends: plausible resharders with one real flaw each.
+//! Tests the corpus against faulty backends, which are plausible resharders with one real flaw
+//! each.
 
-// The `Stages` are function pointers, so a step must take a `Vec` even where a slice would do.
+// The stages are function pointers, so a step must take a `Vec` even where a slice would do.
 #![allow(clippy::ptr_arg)]
 
+mod all_faults;
 mod corpus;
 mod diagnoses;
-mod faults;
-mod flaw;
+mod fault;
 mod fuzzing;
 mod hints;
 mod leftovers;
-mod model;
+mod loaded_job;
 mod own;
 mod reported;
+mod resharder;
 mod running;
 mod steps;
-mod work;
 
-use faults::fault;
+use all_faults::fault;
 use running::runner;

@@ -1,4 +1,4 @@
-//! Puts models and recipes before the real runner and judge.
+//! Runs faulty backends and recipes through the real runner and judge.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use reshardcheck_runner::driver::{Answer, InProcess};
 use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 
-use crate::model::Stages;
+use crate::resharder::Resharder;
 
-pub(crate) fn runner(model: Stages) -> Runner {
-    runner_of(move |source, output| model.answer(source, output))
+pub(crate) fn runner(resharder: Resharder) -> Runner {
+    runner_of(move |source, output| resharder.answer(source, output))
 }
 
 pub(crate) fn runner_of(
@@ -30,22 +30,23 @@ pub(crate) fn runner_of(
     )
 }
 
-/// A recipe's case, with its control from among the others. `None` if its damage has nothing to act on.
-pub(crate) fn made(recipe: &Recipe, others: &[Recipe]) -> Option<TestCase> {
+/// Makes a recipe's case, with its control from `others`. Returns `None` if its damage has nothing
+/// to act on.
+pub(crate) fn make_case(recipe: &Recipe, others: &[Recipe]) -> Option<TestCase> {
     let parts = recipe.make()?;
     let mut case = TestCase::of_parts(parts.file, parts.shards).unwrap();
     if let Some(control) = others
         .iter()
         .find(|other| Some(&*other.id) == recipe.control())
     {
-        case.control = made(control, &[]).map(Arc::new);
+        case.control = make_case(control, &[]).map(Arc::new);
     }
     Some(case)
 }
 
 pub(crate) fn case_named(id: &str, catalog: &[Recipe]) -> TestCase {
     let recipe = catalog.iter().find(|recipe| recipe.id == id);
-    made(
+    make_case(
         recipe.unwrap_or_else(|| panic!("no case is called {id}")),
         catalog,
     )

@@ -1,24 +1,26 @@
-//! Small steps that several faults are built from.
+//! Provides the small steps that several faults are built from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_case::{Fragment, by_payload};
 use reshardcheck_core::{Dtype, Piece, View, row_major_strides};
 
-use crate::work::{Array, Arrays, Output, Portion, Work, count, stored_positions};
+use crate::loaded_job::{
+    Array, Arrays, FragmentValues, LoadedJob, Output, count, stored_positions,
+};
 
-pub(crate) fn source_pieces(work: &mut Work) -> impl Iterator<Item = &mut Piece> {
-    work.source.iter_mut().map(|fragment| &mut fragment.piece)
+pub(crate) fn source_pieces(job: &mut LoadedJob) -> impl Iterator<Item = &mut Piece> {
+    job.source.iter_mut().map(|fragment| &mut fragment.piece)
 }
 
-pub(crate) fn sources(work: &mut Work, change: impl Fn(&mut Piece)) {
-    for piece in source_pieces(work) {
+pub(crate) fn sources(job: &mut LoadedJob, change: impl Fn(&mut Piece)) {
+    for piece in source_pieces(job) {
         change(piece);
     }
 }
 
-pub(crate) fn targets(work: &mut Work, change: impl Fn(&mut Piece)) {
-    for piece in &mut work.target {
+pub(crate) fn targets(job: &mut LoadedJob, change: impl Fn(&mut Piece)) {
+    for piece in &mut job.target {
         change(piece);
     }
 }
@@ -29,8 +31,8 @@ pub(crate) fn with_view(piece: &mut Piece, change: impl Fn(&mut View)) {
     }
 }
 
-pub(crate) fn source_views(work: &mut Work, change: impl Fn(&mut View)) {
-    sources(work, |piece| with_view(piece, &change));
+pub(crate) fn source_views(job: &mut LoadedJob, change: impl Fn(&mut View)) {
+    sources(job, |piece| with_view(piece, &change));
 }
 
 pub(crate) fn assume_row_major(piece: &mut Piece) {
@@ -39,12 +41,12 @@ pub(crate) fn assume_row_major(piece: &mut Piece) {
     }
 }
 
-pub(crate) fn any_source(work: &Work, test: impl Fn(&Fragment) -> bool) -> bool {
-    work.source.iter().any(test)
+pub(crate) fn any_source(job: &LoadedJob, test: impl Fn(&Fragment) -> bool) -> bool {
+    job.source.iter().any(test)
 }
 
-pub(crate) fn any_pair(work: &Work, test: impl Fn(&Fragment, &Fragment) -> bool) -> bool {
-    any_source(work, |a| any_source(work, |b| test(a, b)))
+pub(crate) fn any_pair(job: &LoadedJob, test: impl Fn(&Fragment, &Fragment) -> bool) -> bool {
+    any_source(job, |a| any_source(job, |b| test(a, b)))
 }
 
 pub(crate) fn arrays_in(files: &mut Output) -> impl Iterator<Item = &mut Array> {
@@ -55,7 +57,7 @@ pub(crate) fn rank(piece: &Piece) -> u64 {
     piece.rank().unwrap_or(0)
 }
 
-/// Where a piece's view starts in its payload.
+/// Returns the position at which a piece's view starts in its payload.
 pub(crate) fn view_offset(piece: &Piece) -> u64 {
     piece.view.as_ref().map_or(0, |view| view.offset)
 }
@@ -76,8 +78,9 @@ pub(crate) fn last_by<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
     dedup_by(items, key);
 }
 
-/// The one axis that unreplicated parts are cut on: the layout that hurried code has in mind.
-pub(crate) fn single_cut(parts: &[Portion]) -> Option<usize> {
+/// Returns the only axis that unreplicated parts are cut on, which is the layout that hurried code
+/// assumes.
+pub(crate) fn single_cut(parts: &[FragmentValues]) -> Option<usize> {
     let is_cut = |&axis: &usize| {
         parts
             .iter()
@@ -90,8 +93,8 @@ pub(crate) fn single_cut(parts: &[Portion]) -> Option<usize> {
     (cut.len() == 1 && !has_replicas).then(|| cut[0])
 }
 
-/// Concatenates in the order of a key, whatever the offsets say.
-pub(crate) fn join_by<K: Ord>(parts: &mut [Portion], key: impl Fn(&Portion) -> K) {
+/// Concatenates `parts` in the order of `key`, whatever their offsets say.
+pub(crate) fn join_by<K: Ord>(parts: &mut [FragmentValues], key: impl Fn(&FragmentValues) -> K) {
     let Some(axis) = single_cut(parts) else {
         return;
     };
@@ -103,22 +106,22 @@ pub(crate) fn join_by<K: Ord>(parts: &mut [Portion], key: impl Fn(&Portion) -> K
     }
 }
 
-/// What a formula for a shard's offset has to go by.
-pub(crate) struct Nth {
+/// The numbers that a formula for a shard's offset can use.
+pub(crate) struct ShardPosition {
     pub(crate) number: u64,
     pub(crate) shards: u64,
     pub(crate) own_len: u64,
     pub(crate) whole_len: u64,
 }
 
-pub(crate) fn offset_by(parts: &mut [Portion], offset: impl Fn(Nth) -> u64) {
+pub(crate) fn offset_by(parts: &mut [FragmentValues], offset: impl Fn(ShardPosition) -> u64) {
     let Some(axis) = single_cut(parts) else {
         return;
     };
     parts.sort_by_key(|part| (part.element_offset[axis], rank(part)));
     let shards = parts.len() as u64;
     for (number, part) in (0..).zip(parts) {
-        part.fragment.piece.element_offset[axis] = offset(Nth {
+        part.fragment.piece.element_offset[axis] = offset(ShardPosition {
             number,
             shards,
             own_len: part.element_extent[axis],
@@ -127,7 +130,7 @@ pub(crate) fn offset_by(parts: &mut [Portion], offset: impl Fn(Nth) -> u64) {
     }
 }
 
-pub(crate) fn resize_axis(parts: &mut [Portion], axis: usize, len: u64) {
+pub(crate) fn resize_axis(parts: &mut [FragmentValues], axis: usize, len: u64) {
     for part in parts {
         part.fragment.piece.global_shape[axis] = len;
     }
@@ -142,7 +145,7 @@ pub(crate) fn map_bits(tensors: &mut Arrays, change: impl Fn(Dtype, u64) -> u64)
     }
 }
 
-/// The bits of `dtype` after a trip through a narrower float.
+/// Returns `bits` after the value has been rounded to a narrower float and back.
 pub(crate) fn round_trip(dtype: Dtype, bits: u64, round: impl Fn(f64) -> f64) -> u64 {
     match (dtype, round(dtype.number(bits))) {
         (_, rounded) if rounded.is_nan() => bits,
@@ -153,14 +156,14 @@ pub(crate) fn round_trip(dtype: Dtype, bits: u64, round: impl Fn(f64) -> f64) ->
     }
 }
 
-/// Tensors whose keys are equal become one: the first.
+/// Gives all tensors that have the same `key` the values of the first of them.
 pub(crate) fn alias_by<K: Ord>(
-    work: &Work,
+    job: &LoadedJob,
     tensors: &mut Arrays,
     key: impl Fn(&Fragment) -> Option<K>,
 ) {
     let mut firsts = BTreeMap::new();
-    for fragment in &work.source {
+    for fragment in &job.source {
         if let Some(key) = key(fragment) {
             let name = &fragment.piece.logical_tensor_id;
             let first = firsts.entry(key).or_insert_with(|| tensors[name].clone());
@@ -169,15 +172,24 @@ pub(crate) fn alias_by<K: Ord>(
     }
 }
 
-pub(crate) fn drop_tensors(work: &Work, tensors: &mut Arrays, test: impl Fn(&Fragment) -> bool) {
-    for fragment in work.source.iter().filter(|fragment| test(fragment)) {
+pub(crate) fn drop_tensors(
+    job: &LoadedJob,
+    tensors: &mut Arrays,
+    test: impl Fn(&Fragment) -> bool,
+) {
+    for fragment in job.source.iter().filter(|fragment| test(fragment)) {
         tensors.remove(&fragment.piece.logical_tensor_id);
     }
 }
 
-/// Sets each padding element of the output, given the array so far and the element's position.
-pub(crate) fn fill_padding(work: &Work, output: &mut Output, fill: impl Fn(&Array, usize) -> u64) {
-    for (file, payloads) in by_payload(&work.target) {
+/// Sets each padding element of the output to what `fill` returns for the array so far and the
+/// element's position.
+pub(crate) fn fill_padding(
+    job: &LoadedJob,
+    output: &mut Output,
+    fill: impl Fn(&Array, usize) -> u64,
+) {
+    for (file, payloads) in by_payload(&job.target) {
         for (key, sharing) in payloads {
             let array = output.get_mut(file).unwrap().get_mut(key).unwrap();
             let mut is_padding = vec![true; count(&array.shape)];
@@ -191,7 +203,7 @@ pub(crate) fn fill_padding(work: &Work, output: &mut Output, fill: impl Fn(&Arra
     }
 }
 
-/// The pieces of each payload that holds several, in stored order.
+/// Returns the pieces of each payload that holds several, in stored order.
 pub(crate) fn shared_payloads<'a>(
     pieces: impl IntoIterator<Item = &'a mut Piece>,
 ) -> Vec<Vec<&'a mut Piece>> {
@@ -228,7 +240,7 @@ pub(crate) fn pack(pieces: Vec<&mut Piece>) {
     }
 }
 
-/// Gives the places of a full payload's pieces to those pieces in another order.
+/// Stores the pieces of a full payload in the order of `key`.
 pub(crate) fn repack_by<K: Ord>(mut sharing: Vec<&mut Piece>, key: impl Fn(&Piece) -> K) {
     let held: u64 = sharing.iter().map(|piece| piece.elements()).sum();
     if held == count(sharing[0].payload_shape()) as u64 {
@@ -237,9 +249,9 @@ pub(crate) fn repack_by<K: Ord>(mut sharing: Vec<&mut Piece>, key: impl Fn(&Piec
     }
 }
 
-/// Whether each replica equals the first by some looser rule for their values.
+/// Returns whether each replica equals the first by the looser rule `agree`.
 pub(crate) fn replicas_by(
-    members: &[&Portion],
+    members: &[&FragmentValues],
     agree: impl Fn(Dtype, &[u64], &[u64]) -> bool,
 ) -> bool {
     members[1..]

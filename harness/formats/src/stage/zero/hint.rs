@@ -1,32 +1,17 @@
-//! The `flat` layout hint, held to the fragments: a wrong hint must not get a right converter blamed.
+//! Reads the `flat` layout hint and checks it against the fragments, so that a wrong hint cannot
+//! get a right converter blamed.
 
 use std::collections::{BTreeMap, HashMap};
 
 use reshardcheck_case::Case;
+use reshardcheck_case::layout_hint::{FlatMember, FlatScheme, LayoutHint};
 use reshardcheck_core::{Dtype, Piece, element_count};
-use serde::Deserialize;
 
 use crate::stage::error::Unfit;
 use crate::zero::{Group, Stage};
 
-/// The release whose files are imitated.
+/// The DeepSpeed release whose files are imitated.
 pub(super) const DEEPSPEED_VERSION: &str = "0.20.3";
-
-#[derive(Deserialize)]
-struct FlatHint {
-    kind: String,
-    scheme: String,
-    world_size: u64,
-    groups: Vec<Vec<HintedMember>>,
-    #[serde(default)]
-    aliases: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-struct HintedMember {
-    tensor: String,
-    padding: u64,
-}
 
 pub(super) struct ZeroLayout<'a> {
     pub(super) stage: Stage,
@@ -38,7 +23,7 @@ pub(super) struct ZeroLayout<'a> {
 pub(super) struct StagedGroup<'a> {
     pub(super) layout: Group,
     pub(super) parameters: Vec<GroupMember<'a>>,
-    /// For each rank, any piece in its buffer.
+    /// One piece from the buffer of each rank.
     pub(super) buffers: Vec<&'a Piece>,
 }
 
@@ -50,18 +35,15 @@ pub(super) struct GroupMember<'a> {
 
 impl<'a> ZeroLayout<'a> {
     pub(super) fn of(case: &'a Case) -> Result<Self, Unfit> {
-        let hint = case
-            .layout
-            .as_ref()
-            .and_then(|it| FlatHint::deserialize(it).ok());
-        let hint = hint
-            .filter(|hint| hint.kind == "flat" && !hint.groups.is_empty())
-            .ok_or(Unfit::NotZero)?;
-        let stage = match hint.scheme.as_str() {
-            "zero1" => Stage::One,
-            "zero2" => Stage::Two,
-            "zero3" => Stage::Three,
+        let hint = match case.layout.as_ref().and_then(LayoutHint::from_json) {
+            Some(LayoutHint::Flat(hint)) if !hint.groups.is_empty() => hint,
             _ => return Err(Unfit::NotZero),
+        };
+        let stage = match hint.scheme {
+            FlatScheme::Zero1 => Stage::One,
+            FlatScheme::Zero2 => Stage::Two,
+            FlatScheme::Zero3 => Stage::Three,
+            FlatScheme::Fsdp1 => return Err(Unfit::NotZero),
         };
         if !(1..=case.fragments.len() as u64).contains(&hint.world_size) {
             return Err(Unfit::HintMisfit);
@@ -88,7 +70,7 @@ impl<'a> ZeroLayout<'a> {
         Ok(layout)
     }
 
-    /// `None` unless the pieces in the group's buffers are where ZeRO would look for them.
+    /// Lays out a group. Returns `None` unless its pieces are where ZeRO would look for them.
     fn group(
         &self,
         parameters: Vec<GroupMember<'a>>,
@@ -147,7 +129,7 @@ impl<'a> ZeroLayout<'a> {
 }
 
 fn member<'a>(
-    hinted: &HintedMember,
+    hinted: &FlatMember,
     by_name: &HashMap<&str, &'a Piece>,
 ) -> Result<GroupMember<'a>, Unfit> {
     let piece = by_name.get(&*hinted.tensor).ok_or(Unfit::HintMisfit)?;

@@ -1,17 +1,17 @@
-//! Comparisons of replicas and tied tensors that miss a difference.
+//! Faults in which a comparison of replicas or tied tensors misses a difference.
 
 use reshardcheck_core::Dtype;
 
-use crate::flaw::{Fault, replicas_agree, ties_agree};
-use crate::model::SOUND;
+use crate::fault::{Fault, replicas_agree, ties_agree};
+use crate::loaded_job::FragmentValues;
+use crate::resharder::SOUND;
 use crate::steps::{equal_as_numbers, replicas_by, ties_by};
-use crate::work::Portion;
 
 pub(super) const FAULTS: &[Fault] = &[
     replicas_agree("only-two-replicas-compared", first_agree::<2>),
     replicas_agree("replicas-in-a-32-bit-mask", first_agree::<32>),
     replicas_agree("replicas-counted-in-8-bits", count_in_a_byte)
-        .shown_by("bad-replica-last-bit-replicas-260"),
+        .caught_by("bad-replica-last-bit-replicas-260"),
     replicas_agree("only-outer-replicas-compared", |members| {
         members[0].values == members[members.len() - 1].values
     }),
@@ -38,15 +38,15 @@ pub(super) const FAULTS: &[Fault] = &[
     replicas_agree("replicas-compared-by-first-64-kib", |members| {
         replicas_by(members, equal_heads)
     })
-    .shown_by("bad-replica-last-bit-large"),
+    .caught_by("bad-replica-last-bit-large"),
     replicas_agree("replicas-compared-by-sample", |members| {
         replicas_by(members, equal_samples)
     })
-    .shown_by("bad-replica-unsampled-replicas-past-256-kib"),
+    .caught_by("bad-replica-unsampled-replicas-past-256-kib"),
     replicas_agree("replicas-judged-by-last-window", |members| {
         replicas_by(members, equal_last_windows)
     })
-    .shown_by("bad-replica-unsampled-replicas-float32-matrix"),
+    .caught_by("bad-replica-unsampled-replicas-float32-matrix"),
     ties_agree("ties-not-compared", |_| true),
     ties_agree("only-two-tied-tensors-compared", |members| {
         members[0] == members[1]
@@ -69,21 +69,21 @@ pub(super) const FAULTS: &[Fault] = &[
     ties_agree("ties-compared-by-sample", |members| {
         ties_by(members, equal_samples)
     })
-    .shown_by("bad-tie-unsampled-tied-past-256-kib"),
+    .caught_by("bad-tie-unsampled-tied-past-256-kib"),
 ];
 
-fn first_agree<const COUNT: u64>(members: &[&Portion]) -> bool {
+fn first_agree<const COUNT: u64>(members: &[&FragmentValues]) -> bool {
     let mut first = members.to_vec();
     first.retain(|member| member.fragment.replica.member_index < COUNT);
     (SOUND.replicas_agree)(&first)
 }
 
-fn count_in_a_byte(members: &[&Portion]) -> bool {
+fn count_in_a_byte(members: &[&FragmentValues]) -> bool {
     (SOUND.replicas_agree)(&members[..members.len() % 256])
 }
 
-fn has_a_majority(members: &[&Portion]) -> bool {
-    let votes = |one: &Portion| {
+fn has_a_majority(members: &[&FragmentValues]) -> bool {
+    let votes = |one: &FragmentValues| {
         members
             .iter()
             .filter(|other| other.values == one.values)
@@ -92,14 +92,14 @@ fn has_a_majority(members: &[&Portion]) -> bool {
     members.iter().any(|one| 2 * votes(one) > members.len())
 }
 
-fn digests_agree(members: &[&Portion]) -> bool {
+fn digests_agree(members: &[&FragmentValues]) -> bool {
     let first = members[0].fragment.fragment_digest;
     members
         .iter()
         .all(|member| member.fragment.fragment_digest == first)
 }
 
-/// Whether each pair of elements has the same bits, or else numbers that pass.
+/// Returns whether each pair of elements has the same bits, or has numbers that `pass` accepts.
 fn equal_or(dtype: Dtype, a: &[u64], b: &[u64], pass: fn(f64, f64) -> bool) -> bool {
     a.iter()
         .zip(b)
@@ -141,7 +141,7 @@ fn equal_heads(dtype: Dtype, a: &[u64], b: &[u64]) -> bool {
     a[..len] == b[..len]
 }
 
-/// The first and last thousand elements, and a thousand at even steps.
+/// Compares only the first and last thousand elements, and a thousand more at even steps.
 fn equal_samples(_: Dtype, a: &[u64], b: &[u64]) -> bool {
     let len = a.len();
     let ends = (0..len.min(1000)).chain(len.saturating_sub(1000)..len);
@@ -149,7 +149,7 @@ fn equal_samples(_: Dtype, a: &[u64], b: &[u64]) -> bool {
     sample.all(|at| a[at] == b[at])
 }
 
-/// Each window's result overwrites the one before.
+/// Compares only the last window, as if each window's result overwrote the one before.
 fn equal_last_windows(dtype: Dtype, a: &[u64], b: &[u64]) -> bool {
     let window = (1 << 20) / dtype.width();
     a.chunks(window).next_back() == b.chunks(window).next_back()

@@ -1,20 +1,22 @@
-//! Checks of coverage that look sufficient and are not.
+//! Faults in which a check of coverage looks sufficient and is not.
 
 use std::collections::BTreeSet;
 
 use reshardcheck_core::{Piece, Region};
 
-use crate::flaw::{Fault, is_tiled};
-use crate::model::SOUND;
+use crate::fault::{Fault, is_tiled};
+use crate::loaded_job::{count, holder_counts};
+use crate::resharder::SOUND;
 use crate::steps::dedup_by;
-use crate::work::{count, holders};
 
 pub(super) const FAULTS: &[Fault] = &[
     is_tiled("coverage-by-count", adds_up),
     is_tiled("coverage-by-count-of-distinct-boxes", |pieces| {
         adds_up(pieces) && start_apart(pieces)
     }),
-    is_tiled("overlaps-allowed", |pieces| !holders(pieces).contains(&0)),
+    is_tiled("overlaps-allowed", |pieces| {
+        !holder_counts(pieces).contains(&0)
+    }),
     is_tiled("gaps-allowed", is_disjoint),
     is_tiled("gaps-seen-only-at-the-ends", |pieces| {
         is_disjoint(pieces) && holds_both_ends(pieces)
@@ -33,9 +35,9 @@ pub(super) const FAULTS: &[Fault] = &[
         is_disjoint(pieces) && cover_with_their_padding(pieces)
     }),
     is_tiled("coverage-bitmap-tail-unchecked", whole_words_are_covered)
-        .shown_by("bad-gap-tail-rows-past-16-kib"),
+        .caught_by("bad-gap-tail-rows-past-16-kib"),
     is_tiled("gaps-sought-by-sample", sample_is_covered)
-        .shown_by("bad-gap-middle-one-element-inside-large"),
+        .caught_by("bad-gap-middle-one-element-inside-large"),
 ];
 
 fn adds_up(pieces: &[&Piece]) -> bool {
@@ -44,7 +46,7 @@ fn adds_up(pieces: &[&Piece]) -> bool {
 }
 
 fn is_disjoint(pieces: &[&Piece]) -> bool {
-    holders(pieces).iter().all(|&count| count < 2)
+    holder_counts(pieces).iter().all(|&count| count < 2)
 }
 
 fn sorted_regions(pieces: &[&Piece]) -> Vec<Region> {
@@ -61,13 +63,14 @@ fn start_apart(pieces: &[&Piece]) -> bool {
 }
 
 fn holds_both_ends(pieces: &[&Piece]) -> bool {
-    let held = holders(pieces);
+    let held = holder_counts(pieces);
     held.first() != Some(&0) && held.last() != Some(&0)
 }
 
-/// Each is held to the end of the one before and the last to the tensor's, but the first to nothing.
+/// Checks that each piece starts where the one before ends and that the last ends with the tensor,
+/// but not where the first starts.
 fn follow_each_other(pieces: &[&Piece]) -> bool {
-    let held = holders(pieces);
+    let held = holder_counts(pieces);
     let mut from_the_first = held.iter().skip_while(|&&count| count == 0);
     held.last() != Some(&0) && from_the_first.all(|&count| count == 1)
 }
@@ -91,12 +94,13 @@ fn distinct_ones_tile(pieces: &[&Piece]) -> bool {
     (SOUND.is_tiled)(&pieces)
 }
 
-/// An integer tensor cannot be filled with NaN, so none is left in it.
+/// Looks for gaps as leftover NaNs, which an integer tensor can never have.
 fn nan_fill_shows_no_gap(pieces: &[&Piece]) -> bool {
-    is_disjoint(pieces) && (!pieces[0].dtype.is_float() || !holders(pieces).contains(&0))
+    is_disjoint(pieces) && (!pieces[0].dtype.is_float() || !holder_counts(pieces).contains(&0))
 }
 
-/// Enough on one axis, where sorting brings any two that overlap together.
+/// Checks only neighbours in sorted order for overlaps, which is enough only for a cut along one
+/// axis.
 fn neighbours_are_disjoint(pieces: &[&Piece]) -> bool {
     sorted_regions(pieces).windows(2).all(|pair| {
         let [a, b] = [&pair[0], &pair[1]];
@@ -104,7 +108,7 @@ fn neighbours_are_disjoint(pieces: &[&Piece]) -> bool {
     })
 }
 
-/// Takes every region for a rectangle, and equal rectangles for one.
+/// Checks coverage on the first two axes only, and takes equal rectangles for one.
 fn tile_the_first_two_axes(pieces: &[&Piece]) -> bool {
     let mut rectangles: Vec<Piece> = pieces.iter().map(|&piece| piece.clone()).collect();
     for piece in &mut rectangles {
@@ -118,7 +122,7 @@ fn tile_the_first_two_axes(pieces: &[&Piece]) -> bool {
     (SOUND.is_tiled)(&Vec::from_iter(&rectangles))
 }
 
-/// Takes the stored shape for the size of a region.
+/// Checks coverage with the stored shape in place of the region's size.
 fn cover_with_their_padding(pieces: &[&Piece]) -> bool {
     let mut padded: Vec<Piece> = pieces.iter().map(|&piece| piece.clone()).collect();
     for piece in &mut padded {
@@ -127,12 +131,12 @@ fn cover_with_their_padding(pieces: &[&Piece]) -> bool {
             piece.element_extent[axis] = piece.local_shape[axis].min(room);
         }
     }
-    !holders(&Vec::from_iter(&padded)).contains(&0)
+    !holder_counts(&Vec::from_iter(&padded)).contains(&0)
 }
 
-/// Keeps a bit for each row, and looks for a gap in the words that are full.
+/// Keeps a bit for each row, and looks for a gap only in whole 64-bit words.
 fn whole_words_are_covered(pieces: &[&Piece]) -> bool {
-    let held = holders(pieces);
+    let held = holder_counts(pieces);
     let checked = match pieces[0].global_shape[..] {
         [rows, ref inner @ ..] if rows >= 64 => rows as usize / 64 * 64 * count(inner),
         _ => held.len(),
@@ -141,7 +145,7 @@ fn whole_words_are_covered(pieces: &[&Piece]) -> bool {
 }
 
 fn sample_is_covered(pieces: &[&Piece]) -> bool {
-    let held = holders(pieces);
+    let held = holder_counts(pieces);
     let mut sample = held.iter().step_by(held.len() / 4096 + 1);
     is_disjoint(pieces) && sample.all(|&count| count == 1)
 }

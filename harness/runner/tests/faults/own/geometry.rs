@@ -1,79 +1,81 @@
-//! Shapes, offsets, padding and views of the source, misread.
+//! Faults in which the source's shapes, offsets, padding or views are misread.
 
 use reshardcheck_case::Fragment;
 use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View};
 
-use crate::flaw::{Fault, on_output, on_parts, on_plan, on_tensors, raises};
+use crate::fault::{Fault, on_output, on_parts, on_plan, on_tensors, raises};
 use crate::hints::{axis_size, coordinate, dim, placements};
+use crate::loaded_job::{FragmentValues, LoadedJob, Output};
 use crate::steps::*;
-use crate::work::{Output, Portion, Work};
 
 pub(super) const FAULTS: &[Fault] = &[
     on_output("unit-axes-squeezed", squeeze),
-    raises("at-most-four-axes", |work| {
-        any_source(work, |f| f.piece.global_shape.len() > 4)
+    raises("at-most-four-axes", |job| {
+        any_source(job, |f| f.piece.global_shape.len() > 4)
     }),
-    on_plan("third-axis-offset-ignored", |work| {
-        sources(work, offset_two_axes_only)
+    on_plan("third-axis-offset-ignored", |job| {
+        sources(job, offset_two_axes_only)
     }),
     on_tensors("zero-size-tensors-dropped", |_, all| {
         all.retain(|_, array| !array.values.is_empty())
     }),
-    on_tensors("empty-tensors-tied", |work, all| {
-        alias_by(work, all, |f| {
+    on_tensors("empty-tensors-tied", |job, all| {
+        alias_by(job, all, |f| {
             f.piece.global_shape.contains(&0).then_some(())
         })
     }),
-    raises("empty-shard-refused", |work| {
-        any_source(work, |f| {
+    raises("empty-shard-refused", |job| {
+        any_source(job, |f| {
             f.piece.is_empty() && !f.piece.global_shape.contains(&0)
         })
     }),
-    raises("empty-box-taken-as-overlap", |work| {
-        any_pair(work, is_empty_inside)
+    raises("empty-box-taken-as-overlap", |job| {
+        any_pair(job, is_empty_inside)
     }),
     on_parts("last-box-at-an-offset-wins", |parts| {
         last_by(parts, |part| part.element_offset.clone())
     }),
     on_parts("offsets-as-torch-chunk", |parts| {
-        offset_by(parts, |nth| nth.number * nth.whole_len.div_ceil(nth.shards))
+        offset_by(parts, |shard| {
+            shard.number * shard.whole_len.div_ceil(shard.shards)
+        })
     }),
     on_parts("offsets-sorted-as-text", |parts| {
         join_by(parts, |part| format!("{:?}", part.element_offset))
     }),
-    raises("only-grids", |work| any_pair(work, are_off_the_grid)),
-    on_plan("padding-before-ignored", |work| {
-        sources(work, |piece| piece.padding.before.fill(0))
+    raises("only-grids", |job| any_pair(job, are_off_the_grid)),
+    on_plan("padding-before-ignored", |job| {
+        sources(job, |piece| piece.padding.before.fill(0))
     }),
-    on_plan("padding-sides-swapped", |work| {
-        sources(work, swap_padding_sides)
+    on_plan("padding-sides-swapped", |job| {
+        sources(job, swap_padding_sides)
     }),
-    on_plan("padding-on-first-axis-only", |work| {
-        sources(work, pad_the_first_axis_only)
+    on_plan("padding-on-first-axis-only", |job| {
+        sources(job, pad_the_first_axis_only)
     }),
-    raises("model-mapping-padding-refused", |work| {
-        any_source(work, |f| {
+    raises("model-mapping-padding-refused", |job| {
+        any_source(job, |f| {
             f.piece.padding.semantic == PaddingSemantic::ModelMappingDeclared
         })
     }),
-    on_plan("padding-inside-view-ignored", |work| {
-        sources(work, take_a_view_as_unpadded)
+    on_plan("padding-inside-view-ignored", |job| {
+        sources(job, take_a_view_as_unpadded)
     }),
     on_plan("padding-between-parts-ignored", pack_fused_parts),
-    on_plan("view-offset-ignored", |work| {
-        source_views(work, |view| view.offset = 0)
+    on_plan("view-offset-ignored", |job| {
+        source_views(job, |view| view.offset = 0)
     }),
-    on_plan("view-offset-in-floats", |work| {
-        sources(work, count_the_offset_in_floats)
+    on_plan("view-offset-in-floats", |job| {
+        sources(job, count_the_offset_in_floats)
     }),
-    on_plan("last-stride-taken-as-one", |work| {
-        source_views(work, step_along_rows_by_one)
+    on_plan("last-stride-taken-as-one", |job| {
+        source_views(job, step_along_rows_by_one)
     }),
-    on_plan("zero-stride-taken-as-one", |work| {
-        source_views(work, step_by_at_least_one)
+    on_plan("zero-stride-taken-as-one", |job| {
+        source_views(job, step_by_at_least_one)
     }),
-    on_plan("permutation-inverted", |work| {
-        source_views(work, invert_a_rotation)
+    on_plan("permutation-inverted", |job| {
+        source_views(job, invert_a_rotation)
     }),
     on_parts("fused-by-name", unfuse_by_name),
     on_plan(
@@ -84,8 +86,8 @@ pub(super) const FAULTS: &[Fault] = &[
         "stacked-layers-taken-as-consecutive",
         number_stacks_consecutively,
     ),
-    on_plan("float4-offsets-in-values", |work| {
-        sources(work, count_packed_offsets_in_values)
+    on_plan("float4-offsets-in-values", |job| {
+        sources(job, count_packed_offsets_in_values)
     }),
     on_plan(
         "scales-cut-at-packed-offsets",
@@ -93,7 +95,7 @@ pub(super) const FAULTS: &[Fault] = &[
     ),
 ];
 
-fn squeeze(_: &Work, output: &mut Output) {
+fn squeeze(_: &LoadedJob, output: &mut Output) {
     for array in arrays_in(output) {
         array.shape.retain(|&size| size != 1);
     }
@@ -105,7 +107,7 @@ fn offset_two_axes_only(piece: &mut Piece) {
     }
 }
 
-/// The usual test of two intervals, which does not expect an empty one.
+/// Applies the usual overlap test of two intervals, which does not expect an empty one.
 fn is_empty_inside(empty: &Fragment, other: &Fragment) -> bool {
     if !empty.piece.is_empty() || empty.piece.logical_tensor_id != other.piece.logical_tensor_id {
         return false;
@@ -149,8 +151,8 @@ fn take_a_view_as_unpadded(piece: &mut Piece) {
 }
 
 /// Looks for each part of a fused matrix right after the data of the one before.
-fn pack_fused_parts(work: &mut Work) {
-    for sharing in shared_payloads(source_pieces(work)) {
+fn pack_fused_parts(job: &mut LoadedJob) {
+    for sharing in shared_payloads(source_pieces(job)) {
         let has_whole_rows = sharing
             .iter()
             .all(|piece| piece.payload_shape().get(1..) == piece.element_extent.get(1..));
@@ -183,8 +185,8 @@ fn invert_a_rotation(view: &mut View) {
     }
 }
 
-/// Each shard of a tensor named like gate/up is taken to hold half of each.
-fn unfuse_by_name(parts: &mut Vec<Portion>) {
+/// Assumes that each shard of a tensor named like gate/up holds half of each.
+fn unfuse_by_name(parts: &mut Vec<FragmentValues>) {
     let is_plain = parts.iter().all(|part| part.view.is_none());
     if parts[0].logical_tensor_id.contains("gate_up") && single_cut(parts) == Some(0) && is_plain {
         *parts = parts
@@ -194,19 +196,20 @@ fn unfuse_by_name(parts: &mut Vec<Portion>) {
     }
 }
 
-fn half(part: &Portion, which: u64) -> Portion {
+fn half(part: &FragmentValues, which: u64) -> FragmentValues {
     let mut fragment = part.fragment.clone();
     fragment.piece.element_offset[0] = (part.element_offset[0] + which * part.global_shape[0]) / 2;
     fragment.piece.element_extent[0] /= 2;
     let len = part.values.len() / 2;
     let values = part.values[which as usize * len..][..len].to_vec();
-    Portion { fragment, values }
+    FragmentValues { fragment, values }
 }
 
-/// Takes two mesh axes over a fused axis of two parts for one, so that every rank has a share of both parts.
-fn cut_each_part_on_the_second_axis(work: &mut Work) {
-    let hint = work.source_hint.clone();
-    sources(work, |piece| {
+/// Treats two mesh axes over a fused axis of two parts as one axis, so that every rank has a share
+/// of both parts.
+fn cut_each_part_on_the_second_axis(job: &mut LoadedJob) {
+    let hint = job.source_hint.clone();
+    sources(job, |piece| {
         if let [fused, second] = placements(&hint, piece)
             && fused["type"] == "fused"
             && fused["parts"][2].is_null()
@@ -227,9 +230,9 @@ fn layer_number(piece: &Piece) -> Option<u64> {
     rest.split('.').next()?.parse().ok()
 }
 
-/// Slot i of a stack is filled from the layer that is i after the stack's first.
-fn number_stacks_consecutively(work: &mut Work) {
-    for stack in shared_payloads(&mut work.target) {
+/// Fills slot `i` of a stack from the layer that is `i` after the stack's first.
+fn number_stacks_consecutively(job: &mut LoadedJob) {
+    for stack in shared_payloads(&mut job.target) {
         if let Some(first) = layer_number(stack[0])
             && is_stack(&stack)
         {
@@ -242,7 +245,8 @@ fn number_stacks_consecutively(work: &mut Work) {
     }
 }
 
-/// The header of a safetensors file counts 4-bit values, and the records count their pairs.
+/// Halves the last offset, by confusing a safetensors header's count of 4-bit values with the
+/// records' count of pairs.
 fn count_packed_offsets_in_values(piece: &mut Piece) {
     if let Some(last) = piece.element_offset.last_mut()
         && piece.dtype == Dtype::Float4E2m1fnX2
@@ -251,9 +255,9 @@ fn count_packed_offsets_in_values(piece: &mut Piece) {
     }
 }
 
-fn cut_scales_where_the_packed_weight_is(work: &mut Work) {
-    let all = work.target.clone();
-    targets(work, |piece| {
+fn cut_scales_where_the_packed_weight_is(job: &mut LoadedJob) {
+    let all = job.target.clone();
+    targets(job, |piece| {
         let weight = all
             .iter()
             .find(|other| other.logical_tensor_id == "qweight" && rank(other) == rank(piece));

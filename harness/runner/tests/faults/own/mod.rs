@@ -1,5 +1,5 @@
-//! Our own kinds: each field of the format misread or trusted too far, checks that only look sufficient, and
-//! the shortcuts of fast code.
+//! Lists the faults that we devised ourselves: fields of the format that are misread or trusted too
+//! far, checks that only look sufficient, and the shortcuts of fast code.
 
 mod copies;
 mod coverage;
@@ -10,7 +10,7 @@ mod sizes;
 mod targets;
 mod values;
 
-use crate::flaw::Fault;
+use crate::fault::Fault;
 
 pub(crate) const FAULTS: &[&[Fault]] = &[
     values::FAULTS,

@@ -1,10 +1,10 @@
-//! Checks of what is stored that let too much through.
+//! Faults in which a check of the stored payloads lets too much through.
 
 use reshardcheck_case::Fragment;
 use reshardcheck_core::Piece;
 
-use crate::flaw::{Fault, on_load, payload_is_sound};
-use crate::work::{Array, Work, count, stored_positions};
+use crate::fault::{Fault, on_load, payload_is_sound};
+use crate::loaded_job::{Array, LoadedJob, count, stored_positions};
 
 pub(super) const FAULTS: &[Fault] = &[
     payload_is_sound("payload-shape-by-count", |piece, array| {
@@ -66,16 +66,16 @@ fn has_the_needed_bytes(piece: &Piece, array: Option<&Array>) -> bool {
     })
 }
 
-fn fill_missing_keys(work: &mut Work) {
-    for Fragment { piece, .. } in &work.source {
-        if let Some(arrays) = work.files.get_mut(&piece.payload_file) {
+fn fill_missing_keys(job: &mut LoadedJob) {
+    for Fragment { piece, .. } in &job.source {
+        if let Some(arrays) = job.files.get_mut(&piece.payload_file) {
             let payload = arrays.entry(piece.payload_key.clone());
             payload.or_insert_with(|| Array::zeros(piece.dtype, piece.payload_shape()));
         }
     }
 }
 
-fn skip_missing_replicas(work: &mut Work) {
-    work.source
-        .retain(|f| f.replica.member_index == 0 || work.files.contains_key(&f.piece.payload_file));
+fn skip_missing_replicas(job: &mut LoadedJob) {
+    job.source
+        .retain(|f| f.replica.member_index == 0 || job.files.contains_key(&f.piece.payload_file));
 }

@@ -1,68 +1,67 @@
-//! Targets that are written wrongly.
+//! Faults in which the target is written wrongly.
 
 use reshardcheck_case::MERGED_FILE;
 use reshardcheck_core::{Dtype, Piece};
 
-use crate::flaw::{Fault, on_output, on_parts, on_plan};
+use crate::fault::{Fault, on_output, on_parts, on_plan};
+use crate::loaded_job::{Array, FragmentValues, LoadedJob, Output, count};
 use crate::steps::*;
-use crate::work::{Array, Output, Portion, Work, count};
 
 pub(super) const FAULTS: &[Fault] = &[
-    on_output("target-padding-uninitialised", |work, output| {
-        fill_padding(work, output, |_, _| 1)
+    on_output("target-padding-uninitialised", |job, output| {
+        fill_padding(job, output, |_, _| 1)
     }),
-    on_output("target-padding-repeats-the-edge", |work, output| {
-        fill_padding(work, output, |array, at| array.values[at.saturating_sub(1)])
+    on_output("target-padding-repeats-the-edge", |job, output| {
+        fill_padding(job, output, |array, at| array.values[at.saturating_sub(1)])
     }),
-    on_output("target-padding-is-a-number", |work, output| {
-        fill_padding(work, output, neutral_number)
+    on_output("target-padding-is-a-number", |job, output| {
+        fill_padding(job, output, neutral_number)
     }),
-    on_plan("target-padding-left-out", |work| {
-        targets(work, leave_out_padding)
+    on_plan("target-padding-left-out", |job| {
+        targets(job, leave_out_padding)
     }),
-    on_plan("target-padding-before-ignored", |work| {
-        targets(work, |piece| piece.padding.before.fill(0))
+    on_plan("target-padding-before-ignored", |job| {
+        targets(job, |piece| piece.padding.before.fill(0))
     }),
-    on_plan("target-strides-ignored", |work| {
-        targets(work, assume_row_major)
+    on_plan("target-strides-ignored", |job| {
+        targets(job, assume_row_major)
     }),
-    on_plan("target-view-offset-ignored", |work| {
-        targets(work, |piece| with_view(piece, |view| view.offset = 0))
+    on_plan("target-view-offset-ignored", |job| {
+        targets(job, |piece| with_view(piece, |view| view.offset = 0))
     }),
-    on_plan("target-gets-the-first-piece", |work| {
-        targets(work, |piece| piece.element_offset.fill(0))
+    on_plan("target-gets-the-first-piece", |job| {
+        targets(job, |piece| piece.element_offset.fill(0))
     }),
-    on_plan("target-replicas-written-once", |work| {
-        dedup_by(&mut work.target, |piece| {
+    on_plan("target-replicas-written-once", |job| {
+        dedup_by(&mut job.target, |piece| {
             (piece.logical_tensor_id.clone(), piece.region())
         })
     }),
     on_plan("target-slices-cached-by-offset", cache_slices_by_offset),
-    on_plan("target-empty-boxes-skipped", |work| {
-        work.target
+    on_plan("target-empty-boxes-skipped", |job| {
+        job.target
             .retain(|piece| !piece.is_empty() || piece.global_shape.contains(&0))
     }),
-    on_plan("target-payload-made-anew-per-box", |work| {
-        last_by(&mut work.target, |piece| {
+    on_plan("target-payload-made-anew-per-box", |job| {
+        last_by(&mut job.target, |piece| {
             [piece.payload_file.clone(), piece.payload_key.clone()]
         })
     }),
-    on_plan("target-keyed-by-tensor", |work| {
-        targets(work, key_by_tensor)
+    on_plan("target-keyed-by-tensor", |job| targets(job, key_by_tensor)),
+    on_plan("target-file-from-rank", |job| {
+        targets(job, name_the_file_by_rank)
     }),
-    on_plan("target-file-from-rank", |work| {
-        targets(work, name_the_file_by_rank)
+    on_output("files-copied-when-boxes-match", |job, output| {
+        copy_payloads(job, output, |piece| has_the_region_there(job, piece))
     }),
-    on_output("files-copied-when-boxes-match", |work, output| {
-        copy_payloads(work, output, |piece| has_the_region_there(work, piece))
-    }),
-    on_output("files-copied-when-shapes-match", |work, output| {
-        copy_payloads(work, output, |_| true)
+    on_output("files-copied-when-shapes-match", |job, output| {
+        copy_payloads(job, output, |_| true)
     }),
     on_parts("rows-unrolled-by-four", copy_rows_four_at_a_time),
 ];
 
-/// This dtype has no zero, so a tensor of "nothing" is filled with scales of 1.
+/// Returns the padding value of a writer that fills with a neutral number. `float8_e8m0fnu` has no
+/// zero, so it gets scales of 1.
 fn neutral_number(array: &Array, _: usize) -> u64 {
     if array.dtype == Dtype::Float8E8m0fnu {
         0x7f
@@ -79,9 +78,9 @@ fn leave_out_padding(piece: &mut Piece) {
     }
 }
 
-fn cache_slices_by_offset(work: &mut Work) {
-    let all = work.target.clone();
-    for piece in work.target.iter_mut().filter(|piece| !piece.is_empty()) {
+fn cache_slices_by_offset(job: &mut LoadedJob) {
+    let all = job.target.clone();
+    for piece in job.target.iter_mut().filter(|piece| !piece.is_empty()) {
         let starts_alike = |other: &&Piece| {
             !other.is_empty()
                 && other.logical_tensor_id == piece.logical_tensor_id
@@ -108,8 +107,8 @@ fn name_the_file_by_rank(piece: &mut Piece) {
     }
 }
 
-fn has_the_region_there(work: &Work, piece: &Piece) -> bool {
-    any_source(work, |f| {
+fn has_the_region_there(job: &LoadedJob, piece: &Piece) -> bool {
+    any_source(job, |f| {
         f.fqn == piece.logical_tensor_id
             && f.piece.payload_file == piece.payload_file
             && f.piece.region() == piece.region()
@@ -117,9 +116,9 @@ fn has_the_region_there(work: &Work, piece: &Piece) -> bool {
 }
 
 /// Copies a source payload that has the file, key and shape of a target's.
-fn copy_payloads(work: &Work, output: &mut Output, may_copy: impl Fn(&Piece) -> bool) {
-    for piece in &work.target {
-        if let Some(stored) = work.payload(piece)
+fn copy_payloads(job: &LoadedJob, output: &mut Output, may_copy: impl Fn(&Piece) -> bool) {
+    for piece in &job.target {
+        if let Some(stored) = job.payload(piece)
             && stored.shape == piece.payload_shape()
             && may_copy(piece)
         {
@@ -129,8 +128,9 @@ fn copy_payloads(work: &Work, output: &mut Output, may_copy: impl Fn(&Piece) -> 
     }
 }
 
-/// Fewer than four rows take a plain loop. The unrolled one has none for what is left over.
-fn copy_rows_four_at_a_time(parts: &mut Vec<Portion>) {
+/// Copies rows four at a time, and drops the rows that are left over. Fewer than four rows take a
+/// plain loop.
+fn copy_rows_four_at_a_time(parts: &mut Vec<FragmentValues>) {
     for part in parts {
         if let [rows, ref inner @ ..] = part.element_extent[..]
             && rows >= 4

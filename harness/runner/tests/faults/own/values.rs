@@ -1,11 +1,11 @@
-//! Dtypes and values that do not come through as they were.
+//! Faults that change dtypes or values.
 
 use half::{bf16, f16};
 use reshardcheck_core::Dtype::{self, *};
 
-use crate::flaw::{Fault, on_parts, on_tensors, raises};
+use crate::fault::{Fault, on_parts, on_tensors, raises};
+use crate::loaded_job::{Array, Arrays, FragmentValues, LoadedJob};
 use crate::steps::*;
-use crate::work::{Array, Arrays, Portion, Work};
 
 pub(super) const FAULTS: &[Fault] = &[
     on_tensors("cast-through-float32", |_, all| {
@@ -60,9 +60,9 @@ pub(super) const FAULTS: &[Fault] = &[
     }),
     on_tensors("dtype-of-first-tensor", label_all_like_the_first),
     on_parts("replicas-summed", sum_replicas),
-    raises("non-finite-refused", |work| any_payload(work, has_nan)),
-    raises("zero-shard-taken-as-missing", |work| {
-        any_payload(work, is_all_zeros)
+    raises("non-finite-refused", |job| any_payload(job, has_nan)),
+    raises("zero-shard-taken-as-missing", |job| {
+        any_payload(job, is_all_zeros)
     }),
 ];
 
@@ -106,14 +106,14 @@ fn relabel(tensors: &mut Arrays, from: Dtype, to: Dtype) {
     }
 }
 
-fn label_all_like_the_first(work: &Work, tensors: &mut Arrays) {
+fn label_all_like_the_first(job: &LoadedJob, tensors: &mut Arrays) {
     for array in tensors.values_mut() {
-        array.dtype = work.source[0].piece.dtype;
+        array.dtype = job.source[0].piece.dtype;
     }
 }
 
-fn sum_replicas(parts: &mut Vec<Portion>) {
-    for Portion { fragment, values } in parts {
+fn sum_replicas(parts: &mut Vec<FragmentValues>) {
+    for FragmentValues { fragment, values } in parts {
         let copies = fragment.replica.member_count;
         if fragment.piece.dtype == Float32 && copies > 1 {
             for bits in values {
@@ -125,8 +125,8 @@ fn sum_replicas(parts: &mut Vec<Portion>) {
     }
 }
 
-fn any_payload(work: &Work, test: fn(&Array) -> bool) -> bool {
-    work.files.values().flat_map(Arrays::values).any(test)
+fn any_payload(job: &LoadedJob, test: fn(&Array) -> bool) -> bool {
+    job.files.values().flat_map(Arrays::values).any(test)
 }
 
 fn has_nan(array: &Array) -> bool {

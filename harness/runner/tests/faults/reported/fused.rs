@@ -1,4 +1,4 @@
-//! Fused, stacked and quantised tensors that are taken apart wrongly.
+//! Faults in which fused, stacked or quantised tensors are taken apart wrongly.
 
 use std::collections::BTreeMap;
 
@@ -6,20 +6,20 @@ use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, View, row_major_strides};
 use serde_json::Value;
 
-use crate::flaw::{Fault, on_parts, on_plan, on_tensors};
+use crate::fault::{Fault, on_parts, on_plan, on_tensors};
 use crate::hints::{axis_size, coordinate, dim, number, placement, placements};
+use crate::loaded_job::{FragmentValues, LoadedJob};
 use crate::steps::*;
-use crate::work::{Portion, Work};
 
 pub(super) const FAULTS: &[Fault] = &[
     on_parts("fused-split-as-one-block", join_as_stored)
         .reported("https://github.com/NVIDIA/Megatron-LM/pull/520"),
-    on_plan("many-parts-concatenated", |work| {
-        join_fused_as_stored(work, |_, fused| !fused["parts"][3].is_null())
+    on_plan("many-parts-concatenated", |job| {
+        join_fused_as_stored(job, |_, fused| !fused["parts"][3].is_null())
     })
     .reported("https://github.com/NVIDIA-NeMo/Megatron-Bridge/issues/2013"),
-    on_plan("fused-scale-cut-as-one-block", |work| {
-        join_fused_as_stored(work, |piece, _| is_scale(piece))
+    on_plan("fused-scale-cut-as-one-block", |job| {
+        join_fused_as_stored(job, |piece, _| is_scale(piece))
     })
     .reported("https://github.com/vllm-project/vllm/pull/34476"),
     on_plan("qkv-group-interleave-ignored", read_groups_as_parts_in_turn)
@@ -30,18 +30,18 @@ pub(super) const FAULTS: &[Fault] = &[
         .reported("https://github.com/sgl-project/sglang/pull/20967"),
     on_plan("expert-ids-string-sorted", stack_in_the_order_of_names)
         .reported("https://github.com/pytorch/torchtitan/pull/1918"),
-    on_tensors("local-index-as-global", |work, all| {
-        alias_by(work, all, own_key)
+    on_tensors("local-index-as-global", |job, all| {
+        alias_by(job, all, own_key)
     })
     .reported("https://github.com/NVIDIA/Megatron-LM/issues/7452"),
-    on_tensors("layer-number-two-digits", |work, all| {
-        alias_by(work, all, with_two_digits)
+    on_tensors("layer-number-two-digits", |job, all| {
+        alias_by(job, all, with_two_digits)
     })
     .reported("https://github.com/deepspeedai/DeepSpeed/issues/3305"),
     on_plan("block-scale-misaligned", round_blocks_up)
         .reported("https://github.com/vllm-project/vllm/issues/52997"),
-    on_plan("scale-columns-not-cut", |work| {
-        targets(work, cut_scales_by_rows_only)
+    on_plan("scale-columns-not-cut", |job| {
+        targets(job, cut_scales_by_rows_only)
     })
     .reported("https://github.com/vllm-project/vllm-omni/pull/5761"),
     on_plan("repeated-box-first-slot-only", fill_the_first_slot_only)
@@ -52,19 +52,20 @@ fn is_scale(piece: &Piece) -> bool {
     piece.logical_tensor_id.contains("scale")
 }
 
-fn join_as_stored(parts: &mut Vec<Portion>) {
+fn join_as_stored(parts: &mut Vec<FragmentValues>) {
     if parts.iter().all(|part| part.view.is_some()) {
         join_by(parts, |part| (rank(part), view_offset(part)));
     }
 }
 
-/// Joins the ranks' payloads end to end, for those fused tensors that it does not know to be fused.
-fn join_fused_as_stored(work: &mut Work, is_unknown: fn(&Piece, &Value) -> bool) {
-    let hint = work.source_hint.clone();
-    work.source
+/// Joins the ranks' payloads end to end, for the fused tensors that `is_unknown` says the backend
+/// does not recognise.
+fn join_fused_as_stored(job: &mut LoadedJob, is_unknown: fn(&Piece, &Value) -> bool) {
+    let hint = job.source_hint.clone();
+    job.source
         .sort_by_key(|fragment| (rank(&fragment.piece), view_offset(&fragment.piece)));
     let mut ends = BTreeMap::new();
-    for piece in source_pieces(work) {
+    for piece in source_pieces(job) {
         if let [fused] = placements(&hint, piece)
             && fused["type"] == "fused"
             && is_unknown(piece, fused)
@@ -76,15 +77,15 @@ fn join_fused_as_stored(work: &mut Work, is_unknown: fn(&Piece, &Value) -> bool)
     }
 }
 
-fn read_groups_as_parts_in_turn(work: &mut Work) {
-    for sharing in shared_payloads(source_pieces(work)) {
+fn read_groups_as_parts_in_turn(job: &mut LoadedJob) {
+    for sharing in shared_payloads(source_pieces(job)) {
         if is_one_tensor(&sharing) {
             repack_by(sharing, |piece| piece.element_offset.clone());
         }
     }
 }
 
-/// The rows of a fused tensor, KV head by KV head.
+/// Returns the rows of a fused tensor, ordered KV head by KV head.
 fn rows_by_group(fused: &Value) -> Vec<u64> {
     let parts = fused["parts"].as_array().unwrap();
     let groups = parts
@@ -104,14 +105,14 @@ fn rows_by_group(fused: &Value) -> Vec<u64> {
     rows
 }
 
-/// Gives each rank its share of the grouped rows as they are, which suits a target that stores its parts in turn
-/// only if each rank has one KV head.
-fn deal_out_groups_in_equal_chunks(work: &mut Work) {
+/// Gives each rank an equal share of the grouped rows. For a target that stores its parts in turn,
+/// that is right only if each rank has one KV head.
+fn deal_out_groups_in_equal_chunks(job: &mut LoadedJob) {
     let mut target = Vec::new();
-    for piece in std::mem::take(&mut work.target) {
-        let source = placement(&work.source_hint, &piece, "fused");
+    for piece in std::mem::take(&mut job.target) {
+        let source = placement(&job.source_hint, &piece, "fused");
         let is_grouped = source.is_some_and(|fused| fused["interleave"] == true && dim(fused) == 0);
-        let (true, [fused]) = (is_grouped, placements(&work.target_hint, &piece)) else {
+        let (true, [fused]) = (is_grouped, placements(&job.target_hint, &piece)) else {
             target.push(piece);
             continue;
         };
@@ -120,12 +121,12 @@ fn deal_out_groups_in_equal_chunks(work: &mut Work) {
             continue;
         }
         let rows = rows_by_group(fused);
-        let share = rows.len() / axis_size(&work.target_hint, 0) as usize;
+        let share = rows.len() / axis_size(&job.target_hint, 0) as usize;
         for (stored_row, &row) in (0..).zip(&rows[rank(&piece) as usize * share..][..share]) {
             target.push(one_row(&piece, row, stored_row));
         }
     }
-    work.target = target;
+    job.target = target;
 }
 
 fn one_row(piece: &Piece, row: u64, stored_row: u64) -> Piece {
@@ -141,10 +142,11 @@ fn one_row(piece: &Piece, row: u64, stored_row: u64) -> Piece {
     one
 }
 
-/// With more ranks than heads, rank r gets head r mod heads, where it should get r / (ranks / heads).
-fn deal_heads_in_turn(work: &mut Work) {
-    let hint = work.target_hint.clone();
-    targets(work, |piece| {
+/// With more ranks than heads, gives rank r head r mod heads, where it should get head r / (ranks /
+/// heads).
+fn deal_heads_in_turn(job: &mut LoadedJob) {
+    let hint = job.target_hint.clone();
+    targets(job, |piece| {
         if let [fused] = placements(&hint, piece)
             && let Some([part]) = fused["parts"].as_array().map(Vec::as_slice)
             && number(&part["heads"]) < axis_size(&hint, 0)
@@ -155,8 +157,8 @@ fn deal_heads_in_turn(work: &mut Work) {
     });
 }
 
-fn stack_in_the_order_of_names(work: &mut Work) {
-    for sharing in shared_payloads(&mut work.target) {
+fn stack_in_the_order_of_names(job: &mut LoadedJob) {
+    for sharing in shared_payloads(&mut job.target) {
         if is_stack(&sharing) {
             repack_by(sharing, |piece| piece.logical_tensor_id.clone());
         }
@@ -168,17 +170,18 @@ fn own_key(fragment: &Fragment) -> Option<String> {
     piece.view.is_none().then(|| piece.payload_key.clone())
 }
 
-/// The name as it is if a layer's number is read from a field of two digits.
+/// Returns the name that results if a layer's number is read from a field of two digits.
 fn with_two_digits(fragment: &Fragment) -> Option<String> {
     let (before, rest) = fragment.fqn.split_once("layers.")?;
     let (layer, after) = rest.split_once('.')?;
     Some(format!("{before}{layer:.2}.{after}"))
 }
 
-/// Finds a rank's first scale as ceil(first row / block), which is right only on the edge of a block.
-fn round_blocks_up(work: &mut Work) {
-    let hint = work.target_hint.clone();
-    targets(work, |piece| {
+/// Takes a rank's first scale to be ceil(first row / block), which is right only on the edge of a
+/// block.
+fn round_blocks_up(job: &mut LoadedJob) {
+    let hint = job.target_hint.clone();
+    targets(job, |piece| {
         if let [scales] = placements(&hint, piece)
             && scales["type"] == "block_scale"
         {
@@ -195,8 +198,8 @@ fn cut_scales_by_rows_only(piece: &mut Piece) {
     }
 }
 
-fn fill_the_first_slot_only(work: &mut Work) {
-    dedup_by(&mut work.target, |piece| {
+fn fill_the_first_slot_only(job: &mut LoadedJob) {
+    dedup_by(&mut job.target, |piece| {
         let names = [
             &piece.payload_file,
             &piece.payload_key,

@@ -1,13 +1,13 @@
-//! Shards that are put in the wrong place.
+//! Faults in which shards are put in the wrong place.
 
 use std::collections::BTreeMap;
 
 use reshardcheck_core::Piece;
 
-use crate::flaw::{Fault, on_load, on_parts, on_plan};
+use crate::fault::{Fault, on_load, on_parts, on_plan};
 use crate::hints::{axis_size, coordinate, dim, placements};
+use crate::loaded_job::{FragmentValues, LoadedJob};
 use crate::steps::*;
-use crate::work::{Portion, Work};
 
 pub(super) const FAULTS: &[Fault] = &[
     on_parts("rank-files-string-sorted", |parts| {
@@ -15,11 +15,13 @@ pub(super) const FAULTS: &[Fault] = &[
     })
     .reported("https://github.com/deepspeedai/DeepSpeed/pull/1822"),
     on_parts("floor-stride-offsets", |parts| {
-        offset_by(parts, |nth| nth.number * (nth.whole_len / nth.shards))
+        offset_by(parts, |shard| {
+            shard.number * (shard.whole_len / shard.shards)
+        })
     })
     .reported("https://github.com/pytorch/pytorch/pull/188947"),
     on_parts("offset-from-own-size", |parts| {
-        offset_by(parts, |nth| nth.number * nth.own_len)
+        offset_by(parts, |shard| shard.number * shard.own_len)
     })
     .reported("https://github.com/NVIDIA/Megatron-LM/issues/1584"),
     on_parts("global-shape-from-local", shape_from_the_first_shard)
@@ -39,8 +41,8 @@ pub(super) const FAULTS: &[Fault] = &[
         .reported("https://github.com/huggingface/accelerate/pull/4206"),
     on_plan("padding-kept", keep_padding)
         .reported("https://github.com/NVIDIA-NeMo/Megatron-Bridge/issues/625"),
-    on_plan("padded-size-as-source-stride", |work| {
-        targets(work, step_by_the_padded_size)
+    on_plan("padded-size-as-source-stride", |job| {
+        targets(job, step_by_the_padded_size)
     })
     .reported("https://github.com/vllm-project/vllm/pull/43863"),
     on_plan(
@@ -52,11 +54,11 @@ pub(super) const FAULTS: &[Fault] = &[
         .reported("https://github.com/deepspeedai/DeepSpeed/pull/6974"),
     on_parts("shard-axis-assumed", join_on_the_first_axis)
         .reported("https://github.com/InternLM/lmdeploy/pull/4911"),
-    on_plan("transpose-guessed-from-shape", |work| {
-        sources(work, transpose_only_if_shapes_differ)
+    on_plan("transpose-guessed-from-shape", |job| {
+        sources(job, transpose_only_if_shapes_differ)
     })
     .reported("https://github.com/NVIDIA-NeMo/Megatron-Bridge/pull/3743"),
-    on_plan("strides-ignored", |work| sources(work, assume_row_major))
+    on_plan("strides-ignored", |job| sources(job, assume_row_major))
         .reported("https://github.com/safetensors/safetensors/issues/825"),
     on_parts("last-box-per-rank", |parts| {
         last_by(parts, |part| rank(part))
@@ -64,31 +66,31 @@ pub(super) const FAULTS: &[Fault] = &[
     .reported("docs/library-bugs.md"),
 ];
 
-fn shape_from_the_first_shard(parts: &mut Vec<Portion>) {
+fn shape_from_the_first_shard(parts: &mut Vec<FragmentValues>) {
     if let Some(axis) = single_cut(parts) {
         let len = parts[0].element_extent[axis] * parts.len() as u64;
         resize_axis(parts, axis, len);
     }
 }
 
-fn shape_from_the_furthest_end(work: &mut Work) {
+fn shape_from_the_furthest_end(job: &mut LoadedJob) {
     let mut shapes: BTreeMap<String, Vec<u64>> = BTreeMap::new();
-    for piece in source_pieces(work) {
+    for piece in source_pieces(job) {
         let shape = shapes.entry(piece.logical_tensor_id.clone()).or_default();
         shape.resize(piece.global_shape.len(), 0);
         for (axis, len) in shape.iter_mut().enumerate() {
             *len = piece.region().end(axis).max(*len);
         }
     }
-    sources(work, |piece| {
+    sources(job, |piece| {
         piece.global_shape = shapes[&piece.logical_tensor_id].clone()
     });
 }
 
 /// Takes a strided shard for a plain one, when a later mesh axis cuts the same axis of the tensor.
-fn first_mesh_axis_is_the_outer_cut(work: &mut Work) {
-    let hint = work.source_hint.clone();
-    sources(work, |piece| {
+fn first_mesh_axis_is_the_outer_cut(job: &mut LoadedJob) {
+    let hint = job.source_hint.clone();
+    sources(job, |piece| {
         if let [outer, inner] = placements(&hint, piece)
             && outer["type"] == "strided_shard"
             && outer["dim"] == inner["dim"]
@@ -102,11 +104,11 @@ fn first_mesh_axis_is_the_outer_cut(work: &mut Work) {
 }
 
 /// Joins the padded shards along rows, and trims only the result.
-fn keep_padding(work: &mut Work) {
+fn keep_padding(job: &mut LoadedJob) {
     let mut padding_so_far = BTreeMap::new();
-    work.source
+    job.source
         .sort_by_key(|fragment| fragment.piece.element_offset.clone());
-    for fragment in &mut work.source {
+    for fragment in &mut job.source {
         let piece = &mut fragment.piece;
         let is_row_shard = piece.view.is_none()
             && !piece.local_shape.is_empty()
@@ -129,8 +131,8 @@ fn step_by_the_padded_size(piece: &mut Piece) {
     }
 }
 
-fn walk_flat_buffers_without_padding(work: &mut Work) {
-    for sharing in shared_payloads(source_pieces(work).filter(|piece| is_flat(piece))) {
+fn walk_flat_buffers_without_padding(job: &mut LoadedJob) {
+    for sharing in shared_payloads(source_pieces(job).filter(|piece| is_flat(piece))) {
         let mut end = 0;
         // An alias has the place of the tensor that it shares its storage with.
         let mut moved = BTreeMap::new();
@@ -142,8 +144,8 @@ fn walk_flat_buffers_without_padding(work: &mut Work) {
     }
 }
 
-/// Every shard but the last is taken at its stored length.
-fn keep_all_but_the_last_padding(parts: &mut Vec<Portion>) {
+/// Takes every shard but the last at its stored length, including its padding.
+fn keep_all_but_the_last_padding(parts: &mut Vec<FragmentValues>) {
     let has_equal_payloads = parts
         .iter()
         .all(|part| part.payload_shape() == parts[0].payload_shape());
@@ -155,7 +157,7 @@ fn keep_all_but_the_last_padding(parts: &mut Vec<Portion>) {
     }
 }
 
-fn join_on_the_first_axis(parts: &mut Vec<Portion>) {
+fn join_on_the_first_axis(parts: &mut Vec<FragmentValues>) {
     if single_cut(parts).is_some() {
         parts.sort_by_key(|part| part.element_offset.clone());
         parts[0].values = parts.iter().flat_map(|part| part.values.clone()).collect();

@@ -1,11 +1,13 @@
-//! Tensors that are lost, changed or taken for others, and checks that are not made.
+//! Faults in which tensors are lost, changed or taken for others, or in which checks are not made.
 
 use half::bf16;
 use reshardcheck_core::{Dtype, Piece, Role};
 
-use crate::flaw::{Fault, on_load, on_parts, on_tensors, payload_is_sound, raises, replicas_agree};
+use crate::fault::{
+    Fault, on_load, on_parts, on_tensors, payload_is_sound, raises, replicas_agree,
+};
+use crate::loaded_job::{Array, Arrays, FragmentValues, LoadedJob};
 use crate::steps::*;
-use crate::work::{Array, Arrays, Portion, Work};
 
 const SEEN_HERE: &str = "docs/library-bugs.md";
 
@@ -22,8 +24,8 @@ pub(super) const FAULTS: &[Fault] = &[
         .reported("https://github.com/NVIDIA-NeMo/Automodel/pull/2096"),
     on_tensors("tied-alias-dropped", keep_one_name_of_each_tie)
         .reported("https://github.com/deepspeedai/DeepSpeed/issues/1896"),
-    on_tensors("false-tie", |work, all| {
-        alias_by(work, all, |f| f.shared_storage_id.clone())
+    on_tensors("false-tie", |job, all| {
+        alias_by(job, all, |f| f.shared_storage_id.clone())
     })
     .reported("https://github.com/deepspeedai/DeepSpeed/pull/3033"),
     on_tensors("unlisted-tensors-dropped", keep_what_the_optimizer_has)
@@ -32,8 +34,8 @@ pub(super) const FAULTS: &[Fault] = &[
         map_bits(all, through_bfloat16)
     })
     .reported("https://github.com/ByteDance-Seed/VeOmni/pull/935"),
-    raises("float-only-item-size", |work| {
-        any_source(work, |f| !f.piece.dtype.is_float())
+    raises("float-only-item-size", |job| {
+        any_source(job, |f| !f.piece.dtype.is_float())
     })
     .reported("https://github.com/pytorch/pytorch/issues/192485"),
     payload_is_sound("missing-data-filled", |piece, array| {
@@ -42,7 +44,7 @@ pub(super) const FAULTS: &[Fault] = &[
     .reported("https://github.com/sgl-project/sglang/pull/32279"),
     on_load("stale-files-globbed", glob_files)
         .reported("https://github.com/sgl-project/sglang/pull/35107")
-        .shown_by("bad-extra-shard"),
+        .caught_by("bad-extra-shard"),
     on_parts("scalar-zeroed", copy_nothing_of_scalars).reported(SEEN_HERE),
     on_parts("complex-half-width", copy_half_of_complex).reported(SEEN_HERE),
     replicas_agree("replicas-compared-as-numbers", |members| {
@@ -52,25 +54,25 @@ pub(super) const FAULTS: &[Fault] = &[
     payload_is_sound("short-shard-shifts", flat_buffer_may_have_any_length).reported(SEEN_HERE),
 ];
 
-fn concatenate_replicas(parts: &mut Vec<Portion>) {
+fn concatenate_replicas(parts: &mut Vec<FragmentValues>) {
     let copies = parts[0].fragment.replica.member_count;
     if let Some(&rows) = parts[0].global_shape.first()
         && copies > 1
     {
-        for Portion { fragment, .. } in parts.iter_mut() {
+        for FragmentValues { fragment, .. } in parts.iter_mut() {
             fragment.piece.element_offset[0] += rows * fragment.replica.member_index;
         }
         resize_axis(parts, 0, rows * copies);
     }
 }
 
-fn give_scalars_an_axis(_: &Work, tensors: &mut Arrays) {
+fn give_scalars_an_axis(_: &LoadedJob, tensors: &mut Arrays) {
     for array in tensors.values_mut().filter(|array| array.shape.is_empty()) {
         array.shape = vec![1];
     }
 }
 
-fn keep_one_of_equal_shards(parts: &mut Vec<Portion>) {
+fn keep_one_of_equal_shards(parts: &mut Vec<FragmentValues>) {
     if parts
         .iter()
         .all(|part| part.values == parts[0].values && !part.is_empty())
@@ -82,28 +84,28 @@ fn keep_one_of_equal_shards(parts: &mut Vec<Portion>) {
     }
 }
 
-fn list_tensors_on_rank_zero(work: &Work, tensors: &mut Arrays) {
+fn list_tensors_on_rank_zero(job: &LoadedJob, tensors: &mut Arrays) {
     tensors.retain(|name, _| {
-        any_source(work, |f| {
+        any_source(job, |f| {
             f.piece.logical_tensor_id == *name && rank(&f.piece) == 0
         })
     });
 }
 
-fn keep_one_name_of_each_tie(work: &Work, tensors: &mut Arrays) {
-    drop_tensors(work, tensors, |alias| {
+fn keep_one_name_of_each_tie(job: &LoadedJob, tensors: &mut Arrays) {
+    drop_tensors(job, tensors, |alias| {
         alias.tie_group_id.is_some()
-            && any_source(work, |f| {
+            && any_source(job, |f| {
                 f.tie_group_id == alias.tie_group_id && f.fqn < alias.fqn
             })
     });
 }
 
-fn keep_what_the_optimizer_has(work: &Work, tensors: &mut Arrays) {
-    if any_source(work, |f| is_flat(&f.piece)) {
-        drop_tensors(work, tensors, |f| f.piece.view.is_none());
+fn keep_what_the_optimizer_has(job: &LoadedJob, tensors: &mut Arrays) {
+    if any_source(job, |f| is_flat(&f.piece)) {
+        drop_tensors(job, tensors, |f| f.piece.view.is_none());
     } else {
-        drop_tensors(work, tensors, |f| f.role != Role::Parameter);
+        drop_tensors(job, tensors, |f| f.role != Role::Parameter);
     }
 }
 
@@ -111,30 +113,30 @@ fn through_bfloat16(dtype: Dtype, bits: u64) -> u64 {
     round_trip(dtype, bits, |value| bf16::from_f32(value as f32).to_f64())
 }
 
-/// A file that no fragment names is read last, and overwrites what has its keys.
-fn glob_files(work: &mut Work) {
+/// Reads files that no fragment names last, so that they overwrite payloads with the same keys.
+fn glob_files(job: &mut LoadedJob) {
     let mut stale = Arrays::new();
-    for (name, arrays) in std::mem::take(&mut work.files) {
-        if any_source(work, |f| f.piece.payload_file == name) {
-            work.files.insert(name, arrays);
+    for (name, arrays) in std::mem::take(&mut job.files) {
+        if any_source(job, |f| f.piece.payload_file == name) {
+            job.files.insert(name, arrays);
         } else {
             stale.extend(arrays);
         }
     }
-    for (key, array) in work.files.values_mut().flatten() {
+    for (key, array) in job.files.values_mut().flatten() {
         if let Some(stale) = stale.get(key) {
             *array = stale.clone();
         }
     }
 }
 
-fn copy_nothing_of_scalars(parts: &mut Vec<Portion>) {
+fn copy_nothing_of_scalars(parts: &mut Vec<FragmentValues>) {
     for part in parts.iter_mut().filter(|part| part.global_shape.is_empty()) {
         part.values.clear();
     }
 }
 
-fn copy_half_of_complex(parts: &mut Vec<Portion>) {
+fn copy_half_of_complex(parts: &mut Vec<FragmentValues>) {
     for part in parts
         .iter_mut()
         .filter(|part| part.dtype == Dtype::Complex64)

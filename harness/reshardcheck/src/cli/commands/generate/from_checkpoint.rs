@@ -7,7 +7,7 @@ use clap::Args;
 use globset::GlobMatcher;
 use reshardcheck_conformance::generation::{publish_folder, require_free_folder};
 use reshardcheck_conformance::validation::folder_name;
-use reshardcheck_generators::{CaseRequest, CheckpointCase, CutAxis, Spelling};
+use reshardcheck_generators::{CaseRequest, CheckpointCase, CutAxis, LayoutSpec};
 use reshardcheck_inspect::weights::Weights;
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
@@ -62,8 +62,8 @@ impl CheckpointFlags {
         source: Option<&str>,
         target: Option<&str>,
     ) -> Result<Status> {
-        let source: Option<Spelling> = source.map(str::parse).transpose().context("--source")?;
-        let target: Option<Spelling> = target.map(str::parse).transpose().context("--target")?;
+        let source: Option<LayoutSpec> = source.map(str::parse).transpose().context("--source")?;
+        let target: Option<LayoutSpec> = target.map(str::parse).transpose().context("--target")?;
         require_free_folder(folder, from)?;
         let reading = self.names.reading(self.limits.limits())?;
         let weights = Weights::open(from, &reading).map_err(to_failure)?;

@@ -1,7 +1,7 @@
-//! All the faulty backends.
+//! Lists all the faulty backends.
 
-use crate::flaw::Fault;
-use crate::model::Stages;
+use crate::fault::Fault;
+use crate::resharder::Resharder;
 use crate::{own, reported};
 
 pub(crate) fn all_faults() -> impl Iterator<Item = &'static Fault> {
@@ -12,9 +12,9 @@ pub(crate) fn all_faults() -> impl Iterator<Item = &'static Fault> {
         .flatten()
 }
 
-pub(crate) fn fault(name: &str) -> Stages {
+pub(crate) fn fault(name: &str) -> Resharder {
     let found = all_faults().find(|fault| fault.name == name);
     found
         .unwrap_or_else(|| panic!("no fault is called {name}"))
-        .model
+        .resharder
 }

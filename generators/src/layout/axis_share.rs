@@ -1,8 +1,8 @@
-//! The indices that a rank holds along an axis.
+//! Tracks the indices that a rank holds along one axis of a tensor.
 
 use std::ops::Range;
 
-/// A stretch of a rank's axis: indices of the tensor from `start`, or padding.
+/// A run along a rank's axis. It is either the tensor's indices from `start`, or padding.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Segment {
     pub(super) start: Option<u64>,
@@ -14,15 +14,15 @@ const BEYOND_THE_END: Segment = Segment {
     len: u64::MAX / 2,
 };
 
-/// What a rank holds of one axis of a tensor, in stored order.
+/// The segments that a rank holds of one axis of a tensor, in stored order.
 #[derive(Clone, Debug)]
-pub(super) struct HeldAxis {
+pub(super) struct AxisShare {
     pub(super) segments: Vec<Segment>,
-    /// Where it would start, for when it holds no data.
+    /// The index at which the share would start, which is used when it holds no data.
     pub(super) anchor: u64,
 }
 
-impl HeldAxis {
+impl AxisShare {
     pub(super) fn whole(len: u64) -> Self {
         Self {
             segments: vec![Segment {
@@ -43,7 +43,7 @@ impl HeldAxis {
         self.segments.push(padding(after));
     }
 
-    /// These local ranges, joined. Whatever lies past the end is padding.
+    /// Returns the local `ranges` of this share, joined. Anything past its end is padding.
     pub(super) fn take(&self, ranges: &[Range<u64>]) -> Self {
         let mut taken = Self {
             segments: Vec::new(),
@@ -74,8 +74,8 @@ impl HeldAxis {
     }
 }
 
-pub(super) fn shape_of(share: &[HeldAxis]) -> Vec<u64> {
-    share.iter().map(HeldAxis::len).collect()
+pub(super) fn shape_of(share: &[AxisShare]) -> Vec<u64> {
+    share.iter().map(AxisShare::len).collect()
 }
 
 #[cfg(test)]
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_second_cut_takes_from_what_the_first_left_and_pads_past_its_end() {
-        let first = HeldAxis::whole(12).take(&[3..6, 9..12]);
+        let first = AxisShare::whole(12).take(&[3..6, 9..12]);
         let second = first.take(&[2..4, 5..8]);
         let segments: Vec<_> = second.segments.iter().map(|s| (s.start, s.len)).collect();
         assert_eq!(

@@ -1,4 +1,5 @@
-//! A job in memory, element by element. Its offset arithmetic is neither the generator's nor the engine's.
+//! Holds a job in memory, element by element. Its offset arithmetic is shared with neither the
+//! generator nor the engine.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,7 +10,7 @@ use reshardcheck_core::tensor_file::Header;
 use reshardcheck_core::{Dtype, Limits, Piece, row_major_strides};
 use serde_json::Value;
 
-/// A tensor, stored or whole, as the bits of its elements.
+/// A stored or whole tensor, as the bits of its elements.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Array {
     pub(crate) dtype: Dtype,
@@ -20,29 +21,30 @@ pub(crate) struct Array {
 pub(crate) type Arrays = BTreeMap<String, Array>;
 pub(crate) type Output = BTreeMap<String, Arrays>;
 
-/// All that a backend is given. It has no case name and no features to look at.
+/// Everything that a backend is given. It includes neither the case's name nor its features.
 #[derive(Clone)]
-pub(crate) struct Work {
+pub(crate) struct LoadedJob {
     pub(crate) source: Vec<Fragment>,
     pub(crate) target: Vec<Piece>,
     pub(crate) world_size: u64,
-    /// Null where the job has none.
+    /// The source's layout hint, or null if the job has none.
     pub(crate) source_hint: Value,
     pub(crate) target_hint: Value,
-    /// An array has fewer values than its shape says if its file is cut short.
+    /// The arrays of each file. An array has fewer values than its shape says if its file is cut
+    /// short.
     pub(crate) files: BTreeMap<String, Arrays>,
     /// The byte at which each payload starts, by file and key.
     pub(crate) starts: BTreeMap<[String; 2], usize>,
 }
 
-/// A fragment and its region's values.
+/// A fragment and the values of its region.
 #[derive(Clone)]
-pub(crate) struct Portion {
+pub(crate) struct FragmentValues {
     pub(crate) fragment: Fragment,
     pub(crate) values: Vec<u64>,
 }
 
-impl std::ops::Deref for Portion {
+impl std::ops::Deref for FragmentValues {
     type Target = Piece;
 
     fn deref(&self) -> &Piece {
@@ -67,12 +69,12 @@ impl Array {
         self.values.len() == count(&self.shape)
     }
 
-    /// Whether it has the dtype and shape that the piece says its payload has.
+    /// Returns whether this array has the dtype and shape that `piece` declares for its payload.
     pub(crate) fn matches(&self, piece: &Piece) -> bool {
         self.dtype == piece.dtype && self.shape == piece.payload_shape()
     }
 
-    /// What falls outside is lost.
+    /// Sets an element. A position outside the array is ignored.
     pub(crate) fn set(&mut self, position: usize, bits: u64) {
         if let Some(slot) = self.values.get_mut(position) {
             *slot = bits;
@@ -80,7 +82,7 @@ impl Array {
     }
 }
 
-/// The flat positions of a region's elements, in an array with these strides.
+/// Returns the flat positions of a region's elements in an array with these strides.
 fn walk(first: u64, offset: &[u64], extent: &[u64], strides: &[u64]) -> Vec<usize> {
     let mut positions = vec![first as usize];
     for ((&offset, &len), &stride) in offset.iter().zip(extent).zip(strides) {
@@ -110,8 +112,8 @@ pub(crate) fn stored_positions(piece: &Piece) -> Vec<usize> {
     }
 }
 
-/// How many pieces hold each element.
-pub(crate) fn holders(pieces: &[&Piece]) -> Vec<u32> {
+/// Returns how many pieces hold each element.
+pub(crate) fn holder_counts(pieces: &[&Piece]) -> Vec<u32> {
     let mut counts = vec![0; count(&pieces[0].global_shape)];
     for position in pieces.iter().flat_map(|piece| global_positions(piece)) {
         counts[position] += 1;
@@ -119,10 +121,10 @@ pub(crate) fn holders(pieces: &[&Piece]) -> Vec<u32> {
     counts
 }
 
-impl Work {
+impl LoadedJob {
     pub(crate) fn load(source: &Path) -> Self {
         let job = JobFile::read(source, Limits::default()).unwrap().job;
-        let mut work = Self {
+        let mut job = Self {
             source: job.fragments,
             target: job.target.fragments,
             world_size: job.world_size,
@@ -134,13 +136,13 @@ impl Work {
         for entry in fs::read_dir(source).unwrap() {
             let name = entry.unwrap().file_name().into_string().unwrap();
             if name != JOB_FILE {
-                work.read_leniently(&name, &fs::read(source.join(&name)).unwrap());
+                job.read_leniently(&name, &fs::read(source.join(&name)).unwrap());
             }
         }
-        work
+        job
     }
 
-    /// Takes what there is of a file that is cut short, and nothing of one without a whole header.
+    /// Reads as much of a file as is there. A file without a whole header is skipped.
     fn read_leniently(&mut self, name: &str, file: &[u8]) -> Option<()> {
         let (len, rest) = file.split_first_chunk()?;
         let (header, data) = rest.split_at_checked(u64::from_le_bytes(*len) as usize)?;
@@ -179,9 +181,9 @@ impl Work {
         self.files.get(&piece.payload_file)?.get(&piece.payload_key)
     }
 
-    /// Each tensor's parts. What cannot be read is zero.
-    pub(crate) fn parts(&self) -> BTreeMap<String, Vec<Portion>> {
-        let mut tensors: BTreeMap<String, Vec<Portion>> = BTreeMap::new();
+    /// Returns each tensor's parts. Elements that cannot be read are zero.
+    pub(crate) fn parts(&self) -> BTreeMap<String, Vec<FragmentValues>> {
+        let mut tensors: BTreeMap<String, Vec<FragmentValues>> = BTreeMap::new();
         for fragment in self.source.iter().cloned() {
             let stored = self
                 .payload(&fragment.piece)
@@ -191,7 +193,7 @@ impl Work {
                 .map(|at| stored.get(at).copied().unwrap_or(0))
                 .collect();
             let parts = tensors.entry(fragment.piece.logical_tensor_id.clone());
-            parts.or_default().push(Portion { fragment, values });
+            parts.or_default().push(FragmentValues { fragment, values });
         }
         tensors
     }

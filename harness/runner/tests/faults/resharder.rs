@@ -1,4 +1,5 @@
-//! A naive, element-by-element resharder in stages. A faulty backend is this with one stage replaced.
+//! Implements a naive, element-by-element resharder in stages. A faulty backend replaces one of
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,30 +7,33 @@ use std::path::Path;
 use reshardcheck_core::Piece;
 use reshardcheck_runner::driver::Answer;
 
-use crate::work::{
-    Array, Arrays, Output, Portion, Work, global_positions, holders, stored_positions, write_output,
+use crate::loaded_job::{
+    Array, Arrays, FragmentValues, LoadedJob, Output, global_positions, holder_counts,
+    stored_positions, write_output,
 };
 
+/// The stages of a naive resharder, as functions that a fault can replace.
 #[derive(Clone, Copy)]
-pub(crate) struct Stages {
-    /// Whether it gives up on this job.
-    pub(crate) raises: fn(&Work) -> bool,
-    /// What it makes of the job before any check.
-    pub(crate) on_load: fn(&mut Work),
+pub(crate) struct Resharder {
+    /// Returns whether the backend gives up on the job.
+    pub(crate) raises: fn(&LoadedJob) -> bool,
+    /// Changes the job before any check.
+    pub(crate) on_load: fn(&mut LoadedJob),
     pub(crate) payload_is_sound: fn(&Piece, Option<&Array>) -> bool,
-    pub(crate) replicas_agree: fn(&[&Portion]) -> bool,
-    /// Given one piece of each replica group of a tensor.
+    pub(crate) replicas_agree: fn(&[&FragmentValues]) -> bool,
+    /// Returns whether the pieces tile their tensor. It is given one piece of each replica group.
     pub(crate) is_tiled: fn(&[&Piece]) -> bool,
     pub(crate) ties_agree: fn(&[&Array]) -> bool,
-    /// What it makes of the job after the checks, to read and write by.
-    pub(crate) on_plan: fn(&mut Work),
-    /// What it does to each tensor's parts, in record order, before it places them.
-    pub(crate) on_parts: fn(&mut Vec<Portion>),
-    pub(crate) on_tensors: fn(&Work, &mut Arrays),
-    pub(crate) on_output: fn(&Work, &mut Output),
+    /// Changes the job after the checks, and before it is read and written.
+    pub(crate) on_plan: fn(&mut LoadedJob),
+    /// Changes each tensor's parts, which are in record order, before they are placed.
+    pub(crate) on_parts: fn(&mut Vec<FragmentValues>),
+    pub(crate) on_tensors: fn(&LoadedJob, &mut Arrays),
+    pub(crate) on_output: fn(&LoadedJob, &mut Output),
 }
 
-pub(crate) const SOUND: Stages = Stages {
+/// The resharder with no fault.
+pub(crate) const SOUND: Resharder = Resharder {
     raises: |_| false,
     on_load: |_| (),
     payload_is_sound: |piece, array| {
@@ -40,7 +44,7 @@ pub(crate) const SOUND: Stages = Stages {
             .iter()
             .all(|member| member.values == members[0].values)
     },
-    is_tiled: |pieces| holders(pieces).iter().all(|&count| count == 1),
+    is_tiled: |pieces| holder_counts(pieces).iter().all(|&count| count == 1),
     ties_agree: |members| members.iter().all(|member| *member == members[0]),
     on_plan: |_| (),
     on_parts: |_| (),
@@ -48,8 +52,8 @@ pub(crate) const SOUND: Stages = Stages {
     on_output: |_, _| (),
 };
 
-/// A later part overwrites an earlier one.
-fn assemble(parts: &[Portion]) -> Option<Array> {
+/// Builds a whole tensor from its parts. A later part overwrites an earlier one.
+fn assemble(parts: &[FragmentValues]) -> Option<Array> {
     let mut whole = Array::zeros(parts.first()?.dtype, &parts[0].global_shape);
     for part in parts {
         for (position, &bits) in global_positions(part).into_iter().zip(&part.values) {
@@ -83,9 +87,9 @@ fn cut(target: &[Piece], tensors: &Arrays) -> Output {
     output
 }
 
-/// A fragment in no group is a group of its own.
-fn replica_groups(parts: &[Portion]) -> Vec<Vec<&Portion>> {
-    let mut groups: BTreeMap<_, Vec<&Portion>> = BTreeMap::new();
+/// Groups `parts` into replicas. A fragment in no group is a group of its own.
+fn replica_groups(parts: &[FragmentValues]) -> Vec<Vec<&FragmentValues>> {
+    let mut groups: BTreeMap<_, Vec<&FragmentValues>> = BTreeMap::new();
     for part in parts {
         let group = part
             .fragment
@@ -98,17 +102,17 @@ fn replica_groups(parts: &[Portion]) -> Vec<Vec<&Portion>> {
     groups.into_values().collect()
 }
 
-impl Stages {
-    fn accepts(&self, work: &Work) -> bool {
-        let pieces = || work.source.iter().map(|fragment| &fragment.piece);
+impl Resharder {
+    fn accepts(&self, job: &LoadedJob) -> bool {
+        let pieces = || job.source.iter().map(|fragment| &fragment.piece);
         let named: BTreeSet<&String> = pieces().map(|piece| &piece.payload_file).collect();
-        if work.files.keys().any(|name| !named.contains(name))
-            || !pieces().all(|piece| (self.payload_is_sound)(piece, work.payload(piece)))
+        if job.files.keys().any(|name| !named.contains(name))
+            || !pieces().all(|piece| (self.payload_is_sound)(piece, job.payload(piece)))
         {
             return false;
         }
         let mut ties: BTreeMap<String, Vec<Array>> = BTreeMap::new();
-        for parts in work.parts().values() {
+        for parts in job.parts().values() {
             let groups = replica_groups(parts);
             let distinct: Vec<&Piece> = groups.iter().map(|members| &**members[0]).collect();
             if !groups.iter().all(|members| (self.replicas_agree)(members))
@@ -124,26 +128,26 @@ impl Stages {
             .all(|members| (self.ties_agree)(&Vec::from_iter(members)))
     }
 
-    /// `None` is a rejection.
-    pub(crate) fn reshard(&self, mut work: Work) -> Option<Output> {
-        (self.on_load)(&mut work);
-        if (self.raises)(&work) || !self.accepts(&work) {
+    /// Returns the output for a job, or `None` if the job is rejected.
+    pub(crate) fn reshard(&self, mut job: LoadedJob) -> Option<Output> {
+        (self.on_load)(&mut job);
+        if (self.raises)(&job) || !self.accepts(&job) {
             return None;
         }
-        (self.on_plan)(&mut work);
+        (self.on_plan)(&mut job);
         let mut tensors = Arrays::new();
-        for (name, mut parts) in work.parts() {
+        for (name, mut parts) in job.parts() {
             (self.on_parts)(&mut parts);
             tensors.extend(assemble(&parts).map(|whole| (name, whole)));
         }
-        (self.on_tensors)(&work, &mut tensors);
-        let mut output = cut(&work.target, &tensors);
-        (self.on_output)(&work, &mut output);
+        (self.on_tensors)(&job, &mut tensors);
+        let mut output = cut(&job.target, &tensors);
+        (self.on_output)(&job, &mut output);
         Some(output)
     }
 
     pub(crate) fn answer(&self, source: &Path, folder: &Path) -> Answer {
-        answer_with(self.reshard(Work::load(source)), folder)
+        answer_with(self.reshard(LoadedJob::load(source)), folder)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Valid but inconvenient records: the descriptive fields say nothing useful, or point the wrong way.
+//! Changes a case's records in valid but inconvenient ways, so that descriptive fields say nothing
+//! useful or mislead.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +7,11 @@ use reshardcheck_case::{Case, Fragment, by_payload};
 use reshardcheck_core::{PaddingSemantic, Piece, View};
 
 use crate::draft::Draft;
-use crate::shard::Stored;
+use crate::shard::StoredTensor;
 use crate::values::{POISON, mix};
 
-/// A change that keeps a case valid, made to its records before the shards are cut.
-pub(crate) type Quirk = fn(&mut Draft);
+/// A change that keeps a case valid. It is made to the records before the shards are cut.
+pub(crate) type Variation = fn(&mut Draft);
 
 fn source_pieces(case: &mut Case) -> impl Iterator<Item = &mut Piece> {
     case.fragments
@@ -32,7 +33,7 @@ pub(crate) fn both_sides(draft: &mut Draft) -> impl Iterator<Item = &mut Piece> 
     source.chain(target.iter_mut().flat_map(|target| &mut target.fragments))
 }
 
-/// Names each rank's source file.
+/// Sets the name of each rank's source file.
 pub(crate) fn name_files(draft: &mut Draft, name: impl Fn(u64) -> String) {
     for fragment in &mut draft.case.fragments {
         let file = name(fragment.piece.rank().unwrap_or(0));
@@ -85,13 +86,13 @@ pub(crate) fn records_reversed(draft: &mut Draft) {
     }
 }
 
-/// Keys that are neither tensor names nor fragment ids.
+/// Replaces the payload keys with ones that are neither tensor names nor fragment ids.
 pub(crate) fn opaque_keys(draft: &mut Draft) {
     number_keys(source_pieces(&mut draft.case).collect());
     number_keys(target_pieces(&mut draft.case).collect());
-    // The hints would name the old keys.
+    // The hints are dropped because they would name the old keys.
     draft.case.layout = None;
-    draft.hint_is_evident = true;
+    draft.hint_is_redundant = true;
     if let Some(target) = &mut draft.case.target {
         target.layout = None;
     }
@@ -186,20 +187,21 @@ pub(crate) fn padding_declared_everywhere(draft: &mut Draft) {
     }
 }
 
-/// Each shard also holds, unnamed, a tensor under every key that only other shards use.
+/// Adds to each shard a tensor that no fragment names, under every key that only other shards use.
 pub(crate) fn stale_keys(draft: &mut Draft) {
     let pieces = || draft.case.fragments.iter().map(|fragment| &fragment.piece);
     let named = by_payload(pieces());
     for (&file, keys) in &named {
         for guest in pieces().filter(|piece| !keys.contains_key(piece.payload_key.as_str())) {
-            let stale = Stored::filled(guest.dtype, guest.payload_shape(), 1);
+            let stale = StoredTensor::filled(guest.dtype, guest.payload_shape(), 1);
             let shard = draft.shards.entry(file.to_owned()).or_default();
             shard.insert(guest.payload_key.clone(), stale);
         }
     }
 }
 
-/// Stores each source fragment through a view made from its local shape, unless some have a view already.
+/// Stores each source fragment through a view made from its local shape, unless any has a view
+/// already.
 pub(crate) fn view_source(draft: &mut Draft, view: fn(&[u64]) -> View) {
     if add_views(source_pieces(&mut draft.case).collect(), view) {
         draft.case.layout = None;
@@ -214,7 +216,7 @@ pub(crate) fn view_target(draft: &mut Draft, view: fn(&[u64]) -> View) {
     }
 }
 
-/// Whether the pieces were all plain, and so got their views.
+/// Gives each piece a view, unless any has one already. Returns whether it did.
 fn add_views(pieces: Vec<&mut Piece>, view: fn(&[u64]) -> View) -> bool {
     if pieces.iter().any(|piece| piece.view.is_some()) {
         return false;
@@ -225,7 +227,8 @@ fn add_views(pieces: Vec<&mut Piece>, view: fn(&[u64]) -> View) -> bool {
     true
 }
 
-/// Each plain target payload holds its box twice, one copy after the other.
+/// Makes each target payload hold its box twice, one copy after the other, unless the target has
+/// views.
 #[cfg(feature = "sketches")]
 pub(crate) fn target_boxes_twice(draft: &mut Draft) {
     let Some(target) = &mut draft.case.target else {

@@ -1,4 +1,5 @@
-//! Pieces that something else works out, such as a framework's convention. They have no hint.
+//! Builds a layout from pieces that other code computes, such as a framework's convention. Such a
+//! layout has no hint.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,19 +8,20 @@ use reshardcheck_core::Piece;
 use serde_json::{Map, Value};
 
 #[derive(Clone)]
-pub(crate) struct Listed {
+pub(crate) struct ExplicitPieces {
     pub(super) world_size: u64,
     pub(super) topology: Map<String, Value>,
     pub(super) pieces: Arc<dyn Fn() -> Vec<Piece> + Send + Sync>,
 }
 
-/// `pieces` is called only when the case is made. Each piece needs a `rank` coordinate.
-pub(crate) fn listed(
+/// Makes a layout from `pieces`, which is called only when the case is made. Each piece needs a
+/// `rank` coordinate.
+pub(crate) fn explicit(
     world_size: u64,
     topology: &[(&str, u64)],
     pieces: impl Fn() -> Vec<Piece> + Send + Sync + 'static,
-) -> Listed {
-    Listed {
+) -> ExplicitPieces {
+    ExplicitPieces {
         world_size,
         topology: topology
             .iter()
@@ -29,7 +31,7 @@ pub(crate) fn listed(
     }
 }
 
-impl fmt::Debug for Listed {
+impl fmt::Debug for ExplicitPieces {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "pieces on {} ranks", self.world_size)
     }

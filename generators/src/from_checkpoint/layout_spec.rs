@@ -1,21 +1,22 @@
-//! A layout as the user spells it, such as `tp=2,dp=2`.
+//! Parses a layout as the user writes it, such as `tp=2,dp=2`.
 
 use std::str::FromStr;
 
-use super::sharding::Sharded;
+use super::sharding::ShardedTensor;
 use crate::layout::{Layout, Placement, Scheme, chunk, flat, mesh, only, rule};
 
 const MAX_RANKS: u64 = 65_536;
 const FORMS: &str = "write tp=4, a list such as tp=2,dp=2 over the axes tp, dp, fsdp, pp and ep, or one of zero1=N, zero2=N, zero3=N and fsdp1=N";
 
+/// A layout as the user gave it on the command line.
 #[derive(Clone, Debug)]
-pub struct Spelling {
+pub struct LayoutSpec {
     text: String,
-    axes: Vec<SpelledAxis>,
+    axes: Vec<AxisSpec>,
 }
 
 #[derive(Clone, Debug)]
-struct SpelledAxis {
+struct AxisSpec {
     name: String,
     parallelism: Parallelism,
     size: u64,
@@ -24,15 +25,17 @@ struct SpelledAxis {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Parallelism {
     Tensor,
-    Data,
-    FullySharded,
+    /// `dp` replicates every tensor here. In a model's `Arrangement`, `dp` shards as `fsdp` does.
+    ReplicatedData,
+    /// `fsdp` cuts every tensor on its first axis.
+    ShardedData,
     Pipeline,
     Expert,
     Flat(Scheme),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum BadSpelling {
+pub enum BadLayoutSpec {
     #[error("{0:?} has no size; {FORMS}")]
     NoSize(String),
     #[error("the size of {0} is not 1 or more")]
@@ -47,28 +50,28 @@ pub enum BadSpelling {
     TooManyRanks,
 }
 
-impl FromStr for SpelledAxis {
-    type Err = BadSpelling;
+impl FromStr for AxisSpec {
+    type Err = BadLayoutSpec;
 
-    fn from_str(text: &str) -> Result<Self, BadSpelling> {
+    fn from_str(text: &str) -> Result<Self, BadLayoutSpec> {
         let Some((name, size)) = text.split_once('=') else {
-            return Err(BadSpelling::NoSize(text.to_owned()));
+            return Err(BadLayoutSpec::NoSize(text.to_owned()));
         };
         let name = name.trim().to_lowercase();
         let Ok(size @ 1..) = size.trim().parse::<u64>() else {
-            return Err(BadSpelling::BadSize(name));
+            return Err(BadLayoutSpec::BadSize(name));
         };
         let parallelism = match name.as_str() {
             "tp" => Parallelism::Tensor,
-            "dp" => Parallelism::Data,
-            "fsdp" => Parallelism::FullySharded,
+            "dp" => Parallelism::ReplicatedData,
+            "fsdp" => Parallelism::ShardedData,
             "pp" => Parallelism::Pipeline,
             "ep" => Parallelism::Expert,
             "zero1" => Parallelism::Flat(Scheme::Zero1),
             "zero2" => Parallelism::Flat(Scheme::Zero2),
             "zero3" => Parallelism::Flat(Scheme::Zero3),
             "fsdp1" => Parallelism::Flat(Scheme::Fsdp1),
-            _ => return Err(BadSpelling::UnknownAxis(name)),
+            _ => return Err(BadLayoutSpec::UnknownAxis(name)),
         };
         Ok(Self {
             name,
@@ -78,16 +81,16 @@ impl FromStr for SpelledAxis {
     }
 }
 
-impl FromStr for Spelling {
-    type Err = BadSpelling;
+impl FromStr for LayoutSpec {
+    type Err = BadLayoutSpec;
 
-    fn from_str(text: &str) -> Result<Self, BadSpelling> {
-        let mut axes: Vec<SpelledAxis> = Vec::new();
+    fn from_str(text: &str) -> Result<Self, BadLayoutSpec> {
+        let mut axes: Vec<AxisSpec> = Vec::new();
         let mut ranks = 1u64;
         for part in text.split(',') {
-            let axis: SpelledAxis = part.parse()?;
+            let axis: AxisSpec = part.parse()?;
             if axes.iter().any(|earlier| earlier.name == axis.name) {
-                return Err(BadSpelling::Repeated(axis.name));
+                return Err(BadLayoutSpec::Repeated(axis.name));
             }
             ranks = ranks.saturating_mul(axis.size);
             axes.push(axis);
@@ -96,17 +99,18 @@ impl FromStr for Spelling {
             .iter()
             .any(|axis| matches!(axis.parallelism, Parallelism::Flat(_)));
         if has_flat && axes.len() > 1 {
-            return Err(BadSpelling::FlatAmongOthers);
+            return Err(BadLayoutSpec::FlatAmongOthers);
         }
         if ranks > MAX_RANKS {
-            return Err(BadSpelling::TooManyRanks);
+            return Err(BadLayoutSpec::TooManyRanks);
         }
         let text = text.to_owned();
         Ok(Self { text, axes })
     }
 }
 
-/// The first number of a dotted name that follows `experts`, or with `is_expert` false anything else.
+/// Returns the first number in a dotted name that follows `experts`, or that follows any other word
+/// if `is_expert` is false.
 fn number_in(name: &str, is_expert: bool) -> Option<u64> {
     let pairs = name.split('.').zip(name.split('.').skip(1));
     let mut candidates = pairs.filter(|&(stem, _)| (stem == "experts") == is_expert);
@@ -115,15 +119,15 @@ fn number_in(name: &str, is_expert: bool) -> Option<u64> {
         .map(u64::from)
 }
 
-/// Deals out numbered layers or experts in blocks.
-struct Dealer {
+/// Assigns numbered layers or experts to ranks in consecutive blocks.
+struct BlockAssignment {
     is_expert: bool,
-    /// One more than the highest number.
+    /// The number of layers or experts, which is one more than the highest number.
     count: u64,
 }
 
-impl Dealer {
-    fn new(all: &[Sharded], is_expert: bool) -> Self {
+impl BlockAssignment {
+    fn new(all: &[ShardedTensor], is_expert: bool) -> Self {
         let numbers = all
             .iter()
             .filter_map(|sharded| number_in(&sharded.tensor.name, is_expert));
@@ -136,17 +140,17 @@ impl Dealer {
     }
 }
 
-impl Spelling {
+impl LayoutSpec {
     pub(super) fn text(&self) -> &str {
         &self.text
     }
 
-    /// The number of pieces that it cuts one axis of a tensor into.
-    pub(super) fn pieces_along(&self, sharded: &Sharded, dim: usize) -> u64 {
-        let cuts = |axis: &&SpelledAxis| match axis.parallelism {
+    /// Returns the number of pieces that this layout cuts axis `dim` of a tensor into.
+    pub(super) fn pieces_along(&self, sharded: &ShardedTensor, dim: usize) -> u64 {
+        let cuts = |axis: &&AxisSpec| match axis.parallelism {
             Parallelism::Tensor => sharded.tp_axis == Some(dim),
-            Parallelism::FullySharded | Parallelism::Flat(_) => dim == 0,
-            Parallelism::Data | Parallelism::Pipeline | Parallelism::Expert => false,
+            Parallelism::ShardedData | Parallelism::Flat(_) => dim == 0,
+            Parallelism::ReplicatedData | Parallelism::Pipeline | Parallelism::Expert => false,
         };
         self.axes
             .iter()
@@ -155,15 +159,15 @@ impl Spelling {
             .product()
     }
 
-    pub(super) fn layout(&self, all: &[Sharded]) -> Layout {
+    pub(super) fn layout(&self, all: &[ShardedTensor]) -> Layout {
         if let Parallelism::Flat(scheme) = self.axes[0].parallelism {
             return flat(scheme, self.axes[0].size).into();
         }
-        let layers = Dealer::new(all, false);
-        let experts = Dealer::new(all, true);
+        let layers = BlockAssignment::new(all, false);
+        let experts = BlockAssignment::new(all, true);
         let axes = self.axes.iter().map(|axis| (axis.name.as_str(), axis.size));
         let mut mesh = mesh(axes, Placement::Replicate);
-        for Sharded {
+        for ShardedTensor {
             tensor, tp_axis, ..
         } in all
         {
@@ -171,12 +175,12 @@ impl Spelling {
             for axis in &self.axes {
                 let placement = match axis.parallelism {
                     Parallelism::Tensor => tp_axis.map(chunk),
-                    Parallelism::FullySharded => Some(chunk(0)),
+                    Parallelism::ShardedData => Some(chunk(0)),
                     Parallelism::Pipeline => {
                         layers.owner(&tensor.name, axis.size).or(Some(only(0)))
                     }
                     Parallelism::Expert => experts.owner(&tensor.name, axis.size),
-                    Parallelism::Data | Parallelism::Flat(_) => None,
+                    Parallelism::ReplicatedData | Parallelism::Flat(_) => None,
                 };
                 placements.push(placement.unwrap_or(Placement::Replicate));
             }
@@ -192,17 +196,17 @@ mod tests {
 
     #[test]
     fn case_and_spaces_do_not_matter_and_each_mistake_is_named() {
-        assert_eq!(" TP = 2, dp=3".parse::<Spelling>().unwrap().axes.len(), 2);
+        assert_eq!(" TP = 2, dp=3".parse::<LayoutSpec>().unwrap().axes.len(), 2);
         let mistakes = [
-            ("tp", BadSpelling::NoSize("tp".into())),
-            ("tp=0", BadSpelling::BadSize("tp".into())),
-            ("tp=2,tp=2", BadSpelling::Repeated("tp".into())),
-            ("cp=2", BadSpelling::UnknownAxis("cp".into())),
-            ("zero3=2,tp=2", BadSpelling::FlatAmongOthers),
-            ("tp=300,dp=300", BadSpelling::TooManyRanks),
+            ("tp", BadLayoutSpec::NoSize("tp".into())),
+            ("tp=0", BadLayoutSpec::BadSize("tp".into())),
+            ("tp=2,tp=2", BadLayoutSpec::Repeated("tp".into())),
+            ("cp=2", BadLayoutSpec::UnknownAxis("cp".into())),
+            ("zero3=2,tp=2", BadLayoutSpec::FlatAmongOthers),
+            ("tp=300,dp=300", BadLayoutSpec::TooManyRanks),
         ];
         for (text, mistake) in mistakes {
-            assert_eq!(text.parse::<Spelling>().unwrap_err(), mistake);
+            assert_eq!(text.parse::<LayoutSpec>().unwrap_err(), mistake);
         }
     }
 

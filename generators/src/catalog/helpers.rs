@@ -1,16 +1,16 @@
-//! One layout, as several cases.
+//! Helpers that the recipes share. They make a merge, a split and a reshard from one layout.
 
 use crate::layout::{Layout, single};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
 
-/// The one tensor of most cases.
+/// Returns a list of one float32 tensor called `w`, which is all that most cases have.
 pub(super) fn w(shape: impl Into<Vec<u64>>) -> [Tensor; 1] {
     [tensor("w", shape)]
 }
 
-/// A layout as the source of a merge and as the target of a split.
-pub(super) fn both_ways(
+/// Returns two recipes: a merge from `layout`, and a split into it.
+pub(super) fn merge_and_split(
     id: &str,
     what: &str,
     tensors: &[Tensor],
@@ -34,8 +34,8 @@ pub(super) fn both_ways(
     ]
 }
 
-/// The same, and from that layout to another of its kind.
-pub(super) fn three_ways(
+/// Returns the recipes of [`merge_and_split`], and one that reshards from `layout` to `other`.
+pub(super) fn merge_split_and_reshard(
     id: &str,
     what: &str,
     tensors: &[Tensor],
@@ -49,7 +49,7 @@ pub(super) fn three_ways(
         layout.world_size(),
         other.world_size()
     );
-    let mut recipes = both_ways(id, what, tensors, layout.clone());
+    let mut recipes = merge_and_split(id, what, tensors, layout.clone());
     recipes.push(case(format!("{id}-reshard"), description, tensors, layout).to(other));
     recipes
 }

@@ -1,4 +1,4 @@
-//! A damage, and the one sound case that it is done to.
+//! Pairs a kind of damage with the one sound case that it is done to.
 
 use reshardcheck_core::Detail;
 
@@ -13,19 +13,20 @@ pub(super) const TIED: &str = "tied-same-cut";
 pub(super) const FLAT: &str = "zero3-merge";
 pub(super) const LAST_SHARD: &str = "rank-00001.safetensors";
 
-pub(crate) struct Flaw {
+/// A kind of damage, and the id of the sound case that it is done to.
+pub(crate) struct DamageWithControl {
     pub(crate) control: &'static str,
     pub(crate) damage: Damage,
 }
 
-pub(super) const fn flaw(
+pub(super) const fn damage_to(
     control: &'static str,
     name: &'static str,
     detail: Detail,
     what: &'static str,
     apply: fn(&mut Draft) -> Option<()>,
-) -> Flaw {
-    Flaw {
+) -> DamageWithControl {
+    DamageWithControl {
         control,
         damage: damage(name, detail, what, apply),
     }
