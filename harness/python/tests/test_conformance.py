@@ -190,6 +190,21 @@ def test_a_skip_in_the_backend_is_unsupported(project):
     assert set(project.pytest().values()) == {"pytest.skip"}
 
 
+def test_a_run_that_skipped_every_case_fails_and_keeps_its_baseline(project):
+    project.write(MIXED, filter=["single-rank", "chunk-even-split"])
+    project.pytest()
+    assert project.status == pytest.ExitCode.OK
+    assert project.pytest("-k", "split") == {"chunk-even-split": "pytest.skip"}
+    assert project.status == pytest.ExitCode.TESTS_FAILED
+    assert "nothing was checked (unsupported: it only merges)" in project.output
+
+    (project.folder / "known.txt").write_text("scalar wrong\n")
+    project.write(MIXED, filter="chunk-even-split", baseline="known.txt")
+    project.pytest(RESHARDCHECK_UPDATE_BASELINE="1")
+    assert project.status == pytest.ExitCode.TESTS_FAILED
+    assert (project.folder / "known.txt").read_text() == "scalar wrong\n"
+
+
 def test_a_converter_gets_a_real_format_and_its_options(project):
     code = """
         def reshard(job):
@@ -217,7 +232,7 @@ def test_a_bad_option_is_one_error(project, options, words):
     assert project.pytest() == {}
     assert words in project.output
     assert "1 error" in project.output
-    assert "_host.py" not in project.output
+    assert "_judge_client.py" not in project.output
 
 
 @pytest.mark.parametrize(
@@ -237,7 +252,7 @@ def test_a_missing_or_mismatched_binary_is_one_message(project, script, words):
     assert project.pytest(RESHARDCHECK_BIN=str(binary)) == {}
     assert words in project.output
     assert "Unset RESHARDCHECK_BIN" in project.output
-    assert "_host.py" not in project.output
+    assert "_judge_client.py" not in project.output
 
 
 def test_a_kept_job_is_replayed_under_pdb_and_stays_as_it_was(project):

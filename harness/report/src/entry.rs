@@ -50,12 +50,6 @@ pub struct CaseReport {
     pub rerun: Option<String>,
 }
 
-impl CaseReport {
-    pub fn is_damaged(&self) -> bool {
-        self.damaged || matches!(self.suite, Suite::Refuse | Suite::Manifest)
-    }
-}
-
 /// What a backend said when it rejected a case, which tells a check from an accident.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]

@@ -79,7 +79,7 @@ pub fn group_failures<'a>(
         rest.retain(|case| case.verdict == verdict);
         rest.sort_by_key(|case| (case.elements, case.features.len(), &case.id));
         while !rest.is_empty() {
-            let shared = most_telling(&rest, &passing);
+            let shared = most_distinctive_feature(&rest, &passing);
             let belongs = |case: &mut &CaseReport| {
                 shared.is_none_or(|feature| case.features.iter().any(|own| own == feature.name))
             };
@@ -94,7 +94,7 @@ pub fn group_failures<'a>(
 }
 
 /// Of features that tell as much, the first by name.
-fn most_telling<'a>(
+fn most_distinctive_feature<'a>(
     failures: &[&'a CaseReport],
     passing: &BTreeMap<&str, usize>,
 ) -> Option<SharedFeature<'a>> {

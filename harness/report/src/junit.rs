@@ -67,10 +67,10 @@ impl Junit<'_> {
     }
 
     fn status_of(&self, case: &CaseReport) -> TestCaseStatus {
-        let standing = self
+        let comparison = self
             .baseline
-            .map(|baseline| baseline.standing(&case.id, case.verdict));
-        let result = TestResult::of(case.verdict, standing);
+            .map(|baseline| baseline.comparison(&case.id, case.verdict));
+        let result = TestResult::of(case.verdict, comparison);
         let mut status = match result {
             TestResult::Passed => return TestCaseStatus::success(),
             TestResult::Unsupported | TestResult::KnownFailure(_) => TestCaseStatus::skipped(),

@@ -13,8 +13,9 @@ mod options;
 pub mod page;
 mod picture;
 mod record;
+mod upgrade;
 
-pub use baseline::{Baseline, BaselineError, Deviation, Standing, TestResult};
+pub use baseline::{Baseline, BaselineComparison, BaselineError, Deviation, TestResult};
 pub use entry::{CaseReport, Rejection, SkippedBy, Verdict};
 pub use grouping::{FailureGroup, group_failures};
 #[cfg(feature = "rendering")]

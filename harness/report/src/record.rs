@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{CaseReport, Verdict};
 use super::options::RunOptions;
+use super::upgrade::upgrade;
 
 const SCHEMA_ID: &str = "reshardcheck.report";
 
@@ -29,8 +30,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "RunOptions::is_default")]
     pub options: RunOptions,
     /// The flags of `run` that name the backend and the options, quoted for a POSIX shell.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub backend_flags: Option<String>,
+    // The schema describes stored files too, and those of the first release lack this field.
+    #[cfg_attr(feature = "schemas", schemars(default))]
+    pub backend_flags: String,
     /// Of the cases that were selected, in all parts of a split run.
     pub corpus_digest: Digest,
     /// Present in one part of a split run.
@@ -124,7 +126,7 @@ impl Report {
             schema_version: SCHEMA_VERSION.to_owned(),
             backend,
             description: None,
-            backend_flags: None,
+            backend_flags: String::new(),
             options: RunOptions::default(),
             corpus_digest,
             partition: None,
@@ -148,7 +150,9 @@ impl Report {
                 version: envelope.schema_version,
             });
         }
-        serde_json::from_str(&text).map_err(malformed)
+        let mut document = serde_json::from_str(&text).map_err(malformed)?;
+        upgrade(&mut document);
+        serde_json::from_value(document).map_err(malformed)
     }
 
     pub fn to_json(&self) -> Vec<u8> {

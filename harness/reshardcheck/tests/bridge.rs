@@ -1,4 +1,4 @@
-//! The bridge to `cargo test`, seen from outside: this binary starts itself as a user's test target.
+//! Tests `reshardcheck::Tests` from outside: this binary starts itself again as a user's test target.
 
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -10,9 +10,9 @@ use reshardcheck::{Backend, Failure, Job, Reference, Tests};
 const MODE: &str = "BRIDGE_TEST_MODE";
 const BASELINE: &str = "BRIDGE_TEST_BASELINE";
 
-struct Moody(String);
+struct MisbehavingBackend(String);
 
-impl Backend for Moody {
+impl Backend for MisbehavingBackend {
     fn reshard(&self, job: &Job) -> Result<(), Failure> {
         match &*self.0 {
             "panics" => panic!("out of cheese"),
@@ -20,13 +20,14 @@ impl Backend for Moody {
             "errs" => drop(fs::read(job.source().join("absent"))?),
             "declines" => return Err(Failure::unsupported("not today")),
             "idles" => return Ok(()),
+            "reads-config" => drop(fs::read(job.source().join("config.json"))?),
             _ => {}
         }
         Reference.reshard(job)
     }
 }
 
-fn play(mode: &str, arguments: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
+fn run_as_user(mode: &str, arguments: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
     let done = Command::new(env::current_exe().unwrap())
         .args(arguments)
         .env(MODE, mode)
@@ -50,34 +51,52 @@ fn expect((succeeded, output): (bool, String), should_succeed: bool, text: &str)
 const ONE: &[&str] = &["--exact", "exact::single-rank"];
 
 fn each_misbehaviour_fails_its_test() {
-    expect(play("works", ONE, &[]), true, "1 passed");
+    expect(run_as_user("works", ONE, &[]), true, "1 passed");
     expect(
-        play("panics", ONE, &[]),
+        run_as_user("panics", ONE, &[]),
         false,
         "crashed: it panicked: out of cheese",
     );
-    expect(play("hangs", ONE, &[]), false, "timeout");
+    expect(run_as_user("hangs", ONE, &[]), false, "timeout");
     expect(
-        play("errs", ONE, &[]),
+        run_as_user("errs", ONE, &[]),
         false,
         "crashed: it returned an error",
     );
-    expect(play("idles", ONE, &[]), false, "was not written");
+    expect(run_as_user("idles", ONE, &[]), false, "was not written");
 }
 
 fn unsupported_is_ignored_also_for_nextest() {
     expect(
-        play("declines", ONE, &[]),
+        run_as_user("declines", ONE, &[]),
         true,
         "0 passed; 0 failed; 1 ignored",
     );
     let listing = [ONE, &["--list", "--format", "terse", "--ignored"]].concat();
     expect(
-        play("declines", &listing, &[]),
+        run_as_user("declines", &listing, &[]),
         true,
         "exact::single-rank: test",
     );
-    assert!(!play("works", &listing, &[]).1.contains("single-rank"));
+    assert!(
+        !run_as_user("works", &listing, &[])
+            .1
+            .contains("single-rank")
+    );
+}
+
+fn a_run_that_checked_nothing_fails() {
+    expect(
+        run_as_user("declines", &["exact::single-rank"], &[]),
+        false,
+        "nothing was checked",
+    );
+}
+
+fn a_model_job_has_its_config() {
+    let model = ["--exact", "models::llama-megatron-tp2-to-hf"];
+    expect(run_as_user("reads-config", &model, &[]), true, "1 passed");
+    expect(run_as_user("reads-config", ONE, &[]), false, "crashed");
 }
 
 fn a_baseline_is_written_and_held() {
@@ -85,7 +104,7 @@ fn a_baseline_is_written_and_held() {
     let path = folder.path().join("known.txt");
     let baseline = (BASELINE, path.to_str().unwrap());
     expect(
-        play(
+        run_as_user(
             "idles",
             ONE,
             &[baseline, ("RESHARDCHECK_UPDATE_BASELINE", "1")],
@@ -98,11 +117,19 @@ fn a_baseline_is_written_and_held() {
             .unwrap()
             .contains("\nsingle-rank wrong\n")
     );
-    expect(play("works", ONE, &[baseline]), false, "unexpected pass");
-    expect(play("panics", ONE, &[baseline]), false, "changed verdict");
+    expect(
+        run_as_user("works", ONE, &[baseline]),
+        false,
+        "unexpected pass",
+    );
+    expect(
+        run_as_user("panics", ONE, &[baseline]),
+        false,
+        "changed verdict",
+    );
     fs::write(&path, "no-such-case wrong\n").unwrap();
     expect(
-        play("works", &["baseline::"], &[baseline]),
+        run_as_user("works", &["baseline::"], &[baseline]),
         false,
         "unknown id",
     );
@@ -113,10 +140,20 @@ fn main() -> ExitCode {
         let limit = Duration::from_millis(if mode == "hangs" { 100 } else { 60_000 });
         return env::var(BASELINE)
             .into_iter()
-            .fold(Tests::new(Moody(mode)).timeout(limit), Tests::baseline)
+            .fold(
+                Tests::new(MisbehavingBackend(mode))
+                    .with_models_suite()
+                    .timeout(limit),
+                Tests::baseline,
+            )
             .run();
     }
-    let tests: [(&str, fn()); 3] = [
+    let tests: [(&str, fn()); 5] = [
+        (
+            "a_run_that_checked_nothing_fails",
+            a_run_that_checked_nothing_fails,
+        ),
+        ("a_model_job_has_its_config", a_model_job_has_its_config),
         (
             "each_misbehaviour_fails_its_test",
             each_misbehaviour_fails_its_test,

@@ -22,7 +22,7 @@ pub struct Outcome {
     /// Of a failure: the ids of the jobs that the same process had before.
     pub earlier_jobs: Vec<String>,
     /// Of a failure: whether the backend did get to the end of the case or its control, and wrote something.
-    pub has_shown_life: bool,
+    pub wrote_output: bool,
 }
 
 impl Outcome {
@@ -52,7 +52,7 @@ impl Outcome {
             stderr: String::new(),
             kept: None,
             earlier_jobs: Vec::new(),
-            has_shown_life: false,
+            wrote_output: false,
         }
     }
 
@@ -60,7 +60,7 @@ impl Outcome {
         self.report.verdict
     }
 
-    pub(crate) fn rule(&mut self, verdict: Verdict, message: String) {
+    pub(crate) fn set_verdict(&mut self, verdict: Verdict, message: String) {
         self.report.verdict = verdict;
         self.report.skipped_by = None;
         self.lines = vec![message.clone()];
@@ -68,14 +68,14 @@ impl Outcome {
     }
 
     pub(crate) fn skip(&mut self, by: SkippedBy, reason: String) {
-        self.rule(Verdict::Unsupported, reason);
+        self.set_verdict(Verdict::Unsupported, reason);
         self.report.skipped_by = Some(by);
     }
 
-    pub(crate) fn take(&mut self, judgement: Judgement) {
+    pub(crate) fn record_judgement(&mut self, judgement: Judgement) {
         self.report.outputs = judgement.outputs;
         if let Some(findings) = judgement.findings {
-            self.rule(Verdict::Wrong, findings.message());
+            self.set_verdict(Verdict::Wrong, findings.message());
             self.lines = findings.lines();
             self.report.diagnosis = findings.diagnosis();
             self.report.picture = findings.picture();
@@ -83,43 +83,43 @@ impl Outcome {
     }
 
     /// Adds the picture of the case's layout, which only a report needs.
-    pub fn illustrate(&mut self, case: &TestCase) {
+    pub fn add_layout_picture(&mut self, case: &TestCase) {
         self.report.layout = Picture::of_layout(case.record());
     }
 
     /// Rules on what the backend said. That it has done a sound case says nothing yet.
-    pub(crate) fn hear(&mut self, case: &TestCase, answer: Answer) {
+    pub(crate) fn record_answer(&mut self, case: &TestCase, answer: Answer) {
         match answer {
             Answer::Unsupported(reason) => self.skip(SkippedBy::Backend, reason),
-            Answer::Crashed(how) => self.rule(Verdict::Crashed, how),
+            Answer::Crashed(how) => self.set_verdict(Verdict::Crashed, how),
             Answer::TimedOut => {
                 let message = "it gave no answer within the time limit";
-                self.rule(Verdict::Timeout, message.to_owned());
+                self.set_verdict(Verdict::Timeout, message.to_owned());
             }
             Answer::Rejected { message, code } => {
-                self.hear_rejection(case, Rejection { message, code })
+                self.record_rejection(case, Rejection { message, code })
             }
             Answer::Done => {
                 if let Some(expect) = &case.record().expect {
                     let message =
                         format!("it said done to a case that is damaged ({})", expect.detail);
-                    self.rule(Verdict::Accepted, message);
+                    self.set_verdict(Verdict::Accepted, message);
                 }
             }
         }
     }
 
-    fn hear_rejection(&mut self, case: &TestCase, rejection: Rejection) {
+    fn record_rejection(&mut self, case: &TestCase, rejection: Rejection) {
         let said = &rejection.message;
         match (&case.record().expect, &rejection.code) {
-            (None, _) => self.rule(
+            (None, _) => self.set_verdict(
                 Verdict::Refused,
                 format!("it rejected a valid case: {said}"),
             ),
             (Some(expect), Some(code)) if case.suite == Suite::Manifest && *code != expect.code => {
                 let right = format!("{} ({})", expect.code, expect.detail);
                 let message = format!("it gave the code {code}, not {right}: {said}");
-                self.rule(Verdict::Refused, message);
+                self.set_verdict(Verdict::Refused, message);
             }
             _ => {}
         }
@@ -127,23 +127,23 @@ impl Outcome {
     }
 
     /// Whatever a backend answers, it must not touch what may be the only copy of a checkpoint.
-    pub(crate) fn blame_for(&mut self, change: &SourceChange) {
+    pub(crate) fn record_source_change(&mut self, change: &SourceChange) {
         let message = format!("it changed its source folder: {change}");
         if self.verdict().fails() {
             self.report.message += &format!(". Also: {message}");
             self.lines.push(format!("also: {message}"));
         } else {
-            self.rule(Verdict::Wrong, message);
+            self.set_verdict(Verdict::Wrong, message);
         }
     }
 
     /// Whether the verdict on a damaged case means something only if the backend can do its control.
-    pub(crate) fn rests_on_control(&self) -> bool {
+    pub(crate) fn depends_on_control(&self) -> bool {
         matches!(self.verdict(), Verdict::Pass | Verdict::Refused)
     }
 
     /// The backend cannot do the control at all.
-    pub(crate) fn void_by(&mut self, control: Outcome) {
+    pub(crate) fn record_failed_control(&mut self, control: Outcome) {
         let CaseReport {
             id,
             verdict,
@@ -154,7 +154,7 @@ impl Outcome {
             let reason = format!("its control is unsupported: {message}");
             return self.skip(SkippedBy::Control, reason);
         }
-        self.rule(
+        self.set_verdict(
             Verdict::Inconclusive,
             format!(
                 "it rejected this case, but its verdict on the valid control, {id}, is {verdict}"
@@ -162,24 +162,24 @@ impl Outcome {
         );
         self.stderr = control.stderr;
         self.earlier_jobs = control.earlier_jobs;
-        self.has_shown_life = control.has_shown_life;
+        self.wrote_output = control.wrote_output;
     }
 
     /// The backend did the control before this rejection, and no longer does.
-    pub(crate) fn void_by_relapse(&mut self, control: Outcome) {
+    pub(crate) fn record_control_failing_afterwards(&mut self, control: Outcome) {
         let CaseReport {
             id,
             verdict,
             message,
             ..
         } = control.report;
-        self.rule(
+        self.set_verdict(
             Verdict::Inconclusive,
             format!(
                 "it rejected this case, and then no longer passed the valid control, {id} ({verdict}: {message})"
             ),
         );
         self.stderr = control.stderr;
-        self.has_shown_life = true;
+        self.wrote_output = true;
     }
 }

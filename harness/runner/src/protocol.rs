@@ -7,7 +7,7 @@ use reshardcheck_support::text::shortened;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::interface::{Answer, Assignment};
+use crate::driver::interface::{Answer, JobCall};
 use crate::error::RunError;
 
 const VERSION: u64 = 1;
@@ -98,7 +98,7 @@ impl Reply {
 }
 
 impl JobRequest {
-    pub fn of(id: u64, job: &Assignment) -> Result<Self, RunError> {
+    pub fn of(id: u64, job: &JobCall) -> Result<Self, RunError> {
         Ok(Self {
             id,
             source: unicode(&job.source)?,

@@ -17,7 +17,7 @@ pub enum Reproduction {
     /// The ids of the jobs that must come first, in order.
     After(Vec<String>),
     /// It passes alone, and also after the very jobs that came before it.
-    Elusive,
+    NotReproduced,
 }
 
 /// `history` gives the jobs that came before the failure, and is asked only if they matter.
@@ -34,7 +34,7 @@ pub fn reproduce(
     let fails = |jobs: &[Arc<TestCase>]| runner.fails_after(jobs, case);
     Ok(match needed(history(), fails, deadline)? {
         Some(jobs) => Reproduction::After(jobs.iter().map(|job| job.id().to_owned()).collect()),
-        None => Reproduction::Elusive,
+        None => Reproduction::NotReproduced,
     })
 }
 

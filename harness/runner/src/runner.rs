@@ -12,16 +12,16 @@ use reshardcheck_support::Scratch;
 use crate::case::TestCase;
 use crate::driver::Driver;
 use crate::error::RunError;
+use crate::job_runner::{JobRunner, KeepFolder, Options};
 use crate::outcome::Outcome;
 use crate::running_backend::RunningBackend;
-use crate::workbench::{Keeping, Options, Workbench};
 
 /// It may be used from several threads, each of which then gets an instance of the backend.
 pub struct Runner {
     idle: Mutex<Vec<RunningBackend>>,
-    // Declared before `workbench`, so that processes end before their files go.
+    // Declared before `job_runner`, so that processes end before their files go.
     driver: Box<dyn Driver>,
-    workbench: Workbench,
+    job_runner: JobRunner,
     /// A sound case has one verdict, however many damaged cases it is the control of.
     sound: Mutex<HashMap<Digest, Arc<Mutex<Option<Outcome>>>>>,
 }
@@ -31,7 +31,7 @@ impl Runner {
         Self {
             idle: Mutex::default(),
             driver,
-            workbench: Workbench::new(scratch, options),
+            job_runner: JobRunner::new(scratch, options),
             sound: Mutex::default(),
         }
     }
@@ -46,7 +46,7 @@ impl Runner {
 
     /// A folder that goes when the runner does.
     pub fn scratch(&self) -> &Path {
-        self.workbench.scratch()
+        self.job_runner.scratch()
     }
 
     pub fn run(&self, case: &TestCase) -> Result<Outcome, RunError> {
@@ -55,7 +55,7 @@ impl Runner {
         };
         let control_before = self.run_sound(control)?;
         self.on_idle_backend(|backend| {
-            self.run_damaged(backend, case, control, control_before, Keeping::AsAsked)
+            self.run_damaged(backend, case, control, control_before, KeepFolder::AsAsked)
         })
     }
 
@@ -65,7 +65,7 @@ impl Runner {
         earlier: &[Arc<TestCase>],
         case: &TestCase,
     ) -> Result<Outcome, RunError> {
-        self.run_afresh(earlier, case, Keeping::AsAsked)
+        self.run_afresh(earlier, case, KeepFolder::AsAsked)
     }
 
     /// Whether [`Self::run_after`] would give a failure. It keeps no folder.
@@ -74,12 +74,12 @@ impl Runner {
         earlier: &[Arc<TestCase>],
         case: &TestCase,
     ) -> Result<bool, RunError> {
-        let outcome = self.run_afresh(earlier, case, Keeping::Never)?;
+        let outcome = self.run_afresh(earlier, case, KeepFolder::Never)?;
         Ok(outcome.verdict().fails())
     }
 
     /// Ends the instances that have no job. Each may take seconds to exit, so they all do at once.
-    pub fn dismiss_idle(&self) {
+    pub fn stop_idle_backends(&self) {
         let backends = std::mem::take(&mut *self.idle.lock().unwrap());
         thread::scope(|scope| {
             for backend in backends {
@@ -94,8 +94,9 @@ impl Runner {
         if let Some(outcome) = &*known {
             return Ok(outcome.clone());
         }
-        let outcome = self
-            .on_idle_backend(|backend| self.workbench.attempt(backend, case, Keeping::AsAsked))?;
+        let outcome = self.on_idle_backend(|backend| {
+            self.job_runner.attempt(backend, case, KeepFolder::AsAsked)
+        })?;
         Ok(known.insert(outcome).clone())
     }
 
@@ -105,17 +106,19 @@ impl Runner {
         case: &TestCase,
         control: &TestCase,
         control_before: Outcome,
-        keeping: Keeping,
+        keep_folder: KeepFolder,
     ) -> Result<Outcome, RunError> {
-        let mut outcome = self.workbench.attempt(backend, case, keeping)?;
-        if outcome.rests_on_control() && control_before.verdict() != Verdict::Pass {
-            outcome.void_by(control_before);
+        let mut outcome = self.job_runner.attempt(backend, case, keep_folder)?;
+        if outcome.depends_on_control() && control_before.verdict() != Verdict::Pass {
+            outcome.record_failed_control(control_before);
         } else if outcome.verdict() == Verdict::Pass {
             // A process that has broken down rejects everything, so this one must show that it has not.
             let earlier_jobs = backend.earlier_jobs().to_vec();
-            let control_after = self.workbench.attempt(backend, control, Keeping::Never)?;
+            let control_after = self
+                .job_runner
+                .attempt(backend, control, KeepFolder::Never)?;
             if control_after.verdict() != Verdict::Pass {
-                outcome.void_by_relapse(control_after);
+                outcome.record_control_failing_afterwards(control_after);
                 outcome.earlier_jobs = earlier_jobs;
             }
         }
@@ -126,25 +129,27 @@ impl Runner {
         &self,
         earlier: &[Arc<TestCase>],
         case: &TestCase,
-        keeping: Keeping,
+        keep_folder: KeepFolder,
     ) -> Result<Outcome, RunError> {
         let mut backend = RunningBackend::new(&*self.driver)?;
         let Some(control) = control_of(case)? else {
-            self.warm_up(&mut backend, earlier)?;
-            return self.workbench.attempt(&mut backend, case, keeping);
+            self.run_earlier_jobs(&mut backend, earlier)?;
+            return self.job_runner.attempt(&mut backend, case, keep_folder);
         };
-        let control_before = self.workbench.attempt(&mut backend, control, keeping)?;
-        self.warm_up(&mut backend, earlier)?;
-        self.run_damaged(&mut backend, case, control, control_before, keeping)
+        let control_before = self
+            .job_runner
+            .attempt(&mut backend, control, keep_folder)?;
+        self.run_earlier_jobs(&mut backend, earlier)?;
+        self.run_damaged(&mut backend, case, control, control_before, keep_folder)
     }
 
-    fn warm_up(
+    fn run_earlier_jobs(
         &self,
         backend: &mut RunningBackend,
         jobs: &[Arc<TestCase>],
     ) -> Result<(), RunError> {
         for job in jobs {
-            self.workbench.attempt(backend, job, Keeping::Never)?;
+            self.job_runner.attempt(backend, job, KeepFolder::Never)?;
         }
         Ok(())
     }
@@ -166,7 +171,7 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.dismiss_idle();
+        self.stop_idle_backends();
     }
 }
 

@@ -1,6 +1,6 @@
 //! One running instance of a backend, and the jobs that it has had.
 
-use crate::driver::{Answer, Assignment, Driver, Instance};
+use crate::driver::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 
 pub(crate) struct RunningBackend {
@@ -17,7 +17,7 @@ impl RunningBackend {
         })
     }
 
-    pub(crate) fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+    pub(crate) fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
         let answer = self.instance.call(job)?;
         if !self.instance.remembers_jobs() {
             self.history.clear();

@@ -15,7 +15,7 @@ const BUFFER_BYTES: u64 = 128 << 10;
 pub(crate) struct Snapshot {
     folder: PathBuf,
     /// How much of each file is read.
-    reach: u64,
+    watched_bytes: u64,
     entries: BTreeMap<PathBuf, EntryState>,
 }
 
@@ -39,17 +39,17 @@ pub(crate) enum SourceChange {
 }
 
 impl Snapshot {
-    pub(crate) fn take(folder: &Path, reach: u64) -> Result<Self, SystemError> {
+    pub(crate) fn take(folder: &Path, watched_bytes: u64) -> Result<Self, SystemError> {
         let record = |entry: walkdir::Result<DirEntry>| {
             let path = entry?.into_path();
-            let state = EntryState::of(&path, reach)?;
+            let state = EntryState::of(&path, watched_bytes)?;
             Ok((path, state))
         };
         let found: Vec<_> = walk(folder).collect();
         let entries: io::Result<_> = found.into_par_iter().map(record).collect();
         Ok(Self {
             folder: folder.to_owned(),
-            reach,
+            watched_bytes,
             entries: entries.map_err(SystemError::io("read", folder))?,
         })
     }
@@ -66,7 +66,7 @@ impl Snapshot {
     }
 
     fn change_of(&self, path: &Path, before: &EntryState) -> Option<SourceChange> {
-        match EntryState::of(path, self.reach) {
+        match EntryState::of(path, self.watched_bytes) {
             Ok(now) if now == *before => None,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 Some(SourceChange::Removed(self.name_of(path)))
@@ -84,12 +84,12 @@ impl Snapshot {
 }
 
 impl EntryState {
-    fn of(path: &Path, reach: u64) -> io::Result<Self> {
+    fn of(path: &Path, watched_bytes: u64) -> io::Result<Self> {
         let found = path.symlink_metadata()?;
         Ok(if found.is_file() {
             Self::File {
                 len: found.len(),
-                checksum: checksum(path, found.len().min(reach))?,
+                checksum: checksum(path, found.len().min(watched_bytes))?,
             }
         } else if found.is_dir() {
             Self::Folder

@@ -1,9 +1,9 @@
 //! Runs random cases against a backend, and shrinks and saves the first failure.
 
-mod campaign;
 mod drawing;
+mod fuzz_run;
 mod search;
 mod sketch;
 
-pub use campaign::{Campaign, CampaignResult, Discovery};
 pub use drawing::FuzzScope;
+pub use fuzz_run::{FuzzResults, FuzzRun, SavedFailure};

@@ -13,7 +13,7 @@ use reshardcheck_runner::{Outcome, Reproduction, RunError, Runner, TestCase, rep
 use super::drawing::{Candidate, FuzzScope};
 use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
-use crate::run::interrupt;
+use crate::interrupt;
 
 /// Draws in a row that the options may rule out before they are taken to rule out everything.
 const DRAWS: usize = 20_000;
@@ -35,16 +35,16 @@ pub enum SearchError {
 }
 
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct SearchProgress {
     pub(super) passed: u64,
     pub(super) unsupported: u64,
     /// The smallest failure so far.
-    pub(super) catch: Option<Catch>,
+    pub(super) smallest_failure: Option<SmallestFailure>,
     /// Of all that has been run, by id: a failure may need some of it to come first.
     sketches: BTreeMap<String, AnySketch>,
 }
 
-impl Notes {
+impl SearchProgress {
     /// Of a case that has been run.
     pub(super) fn recipe(&self, id: &str) -> Option<Recipe> {
         let recipes = self.sketches.get(id)?.recipes();
@@ -53,7 +53,7 @@ impl Notes {
 }
 
 #[derive(Clone)]
-pub(super) struct Catch {
+pub(super) struct SmallestFailure {
     pub(super) candidate: Candidate,
     pub(super) outcome: Outcome,
     pub(super) reproduction: Option<Reproduction>,
@@ -62,7 +62,7 @@ pub(super) struct Catch {
 pub(super) struct FuzzSearch {
     pub(super) runner: Runner,
     pub(super) scope: FuzzScope,
-    pub(super) notes: Arc<Mutex<Notes>>,
+    pub(super) progress: Arc<Mutex<SearchProgress>>,
 }
 
 impl FuzzSearch {
@@ -78,8 +78,8 @@ impl FuzzSearch {
             let outcome = self.attempt(&candidate)?;
             on_case(&outcome);
             match outcome.verdict() {
-                Verdict::Pass => self.notes.lock().passed += 1,
-                Verdict::Unsupported => self.notes.lock().unsupported += 1,
+                Verdict::Pass => self.progress.lock().passed += 1,
+                Verdict::Unsupported => self.progress.lock().unsupported += 1,
                 verdict => {
                     self.note(candidate, outcome);
                     self.shrink(draw, verdict)?;
@@ -100,7 +100,7 @@ impl FuzzSearch {
     fn attempt(&self, candidate: &Candidate) -> Result<Outcome, SearchError> {
         for case in [&candidate.case].into_iter().chain(&candidate.case.control) {
             let sketch = candidate.sketch.clone();
-            self.notes
+            self.progress
                 .lock()
                 .sketches
                 .insert(case.id().to_owned(), sketch);
@@ -114,7 +114,7 @@ impl FuzzSearch {
     }
 
     fn note(&self, candidate: Candidate, outcome: Outcome) {
-        self.notes.lock().catch = Some(Catch {
+        self.progress.lock().smallest_failure = Some(SmallestFailure {
             candidate,
             outcome,
             reproduction: None,
@@ -156,7 +156,7 @@ impl FuzzSearch {
         first_error.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Whether the sketch's case gets this verdict. If so, it is the catch from now on.
+    /// Whether the sketch's case gets this verdict. If so, it is the smallest_failure from now on.
     fn gives(&self, wanted: Verdict, sketch: AnySketch) -> Result<bool, SearchError> {
         let Some(candidate) = self.scope.candidate(sketch) else {
             return Ok(false);
@@ -170,11 +170,11 @@ impl FuzzSearch {
     }
 
     fn reproduce(&self) -> Result<(), SearchError> {
-        let Some(mut catch) = self.notes.lock().catch.clone() else {
+        let Some(mut smallest_failure) = self.progress.lock().smallest_failure.clone() else {
             return Ok(());
         };
         let history = || {
-            catch
+            smallest_failure
                 .outcome
                 .earlier_jobs
                 .iter()
@@ -182,14 +182,19 @@ impl FuzzSearch {
                 .collect()
         };
         let deadline = Instant::now() + REPRODUCTION_TIME;
-        let reproduction = reproduce(&self.runner, &catch.candidate.case, history, deadline)?;
-        catch.reproduction = Some(reproduction);
-        self.notes.lock().catch = Some(catch);
+        let reproduction = reproduce(
+            &self.runner,
+            &smallest_failure.candidate.case,
+            history,
+            deadline,
+        )?;
+        smallest_failure.reproduction = Some(reproduction);
+        self.progress.lock().smallest_failure = Some(smallest_failure);
         Ok(())
     }
 
     fn job(&self, id: &str) -> Option<Arc<TestCase>> {
-        let recipe = self.notes.lock().recipe(id)?;
+        let recipe = self.progress.lock().recipe(id)?;
         make(&recipe).ok().map(Arc::new)
     }
 }

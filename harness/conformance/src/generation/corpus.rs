@@ -10,7 +10,7 @@ use crate::index::{Index, IndexedCase, IndexedFile};
 /// No generated file is larger, so a larger one need not be read to know that it differs.
 pub(super) const LARGEST_FILE: u64 = 64 << 20;
 
-pub struct Generated {
+pub struct GeneratedCorpus {
     pub(super) index: Index,
     /// In the order of the index. A case is made again when its bytes are needed, since all would fill a gigabyte.
     pub(super) recipes: Vec<Recipe>,
@@ -21,7 +21,7 @@ struct Described {
     description: Option<String>,
 }
 
-impl Generated {
+impl GeneratedCorpus {
     /// The cases of `cases/`; with `is_complete`, also those that are otherwise made at run time.
     pub fn new(is_complete: bool) -> Self {
         let mut recipes = catalog();

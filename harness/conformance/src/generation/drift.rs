@@ -12,7 +12,7 @@ use reshardcheck_support::files::shards_in;
 use reshardcheck_support::text::{NotText, quoted, shortened, to_text};
 use serde_json::Value;
 
-use super::corpus::{Generated, LARGEST_FILE, files_of};
+use super::corpus::{GeneratedCorpus, LARGEST_FILE, files_of};
 use crate::index::{INDEX_FILE, Index};
 
 pub enum Drift {
@@ -56,7 +56,7 @@ pub enum FileDrift {
 }
 
 /// Cases of the user's own beside the generated ones are no drift.
-pub fn drift(root: &Path, generated: &Generated) -> Result<Vec<Drift>, Error> {
+pub fn drift(root: &Path, generated: &GeneratedCorpus) -> Result<Vec<Drift>, Error> {
     root.read_dir().map_err(Error::io("read", root))?;
     let mut drift = Vec::new();
     for (case, recipe) in generated.index.cases.iter().zip(&generated.recipes) {

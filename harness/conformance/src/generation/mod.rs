@@ -5,7 +5,7 @@ mod drift;
 mod folder;
 mod update;
 
-pub use corpus::Generated;
+pub use corpus::GeneratedCorpus;
 pub use drift::drift;
 pub use folder::{publish_folder, require_free_folder};
 pub use update::Update;

@@ -10,11 +10,11 @@ use reshardcheck_core::Error;
 use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of, prepare_replacement};
 use reshardcheck_support::{Scratch, remove_tree};
 
-use super::corpus::{Generated, LARGEST_FILE, files_of};
+use super::corpus::{GeneratedCorpus, LARGEST_FILE, files_of};
 use crate::index::{INDEX_FILE, Index, IndexedFile};
 
 #[derive(Debug, thiserror::Error)]
-enum Obstacle {
+enum UpdateError {
     #[error("{} is behind a symbolic link, which generate will not write through", .0.display())]
     BehindLink(PathBuf),
     #[error("{} has been edited since it was generated; --force replaces it", .0.display())]
@@ -25,7 +25,7 @@ enum Obstacle {
 
 /// What is at a path.
 #[derive(Clone, Copy, PartialEq)]
-enum Occupant {
+enum ExistingEntry {
     Nothing,
     File(IndexedFile),
     /// Something that cannot be a generated file.
@@ -35,7 +35,7 @@ enum Occupant {
 /// What is to be done. Every path is looked at before any is written, so an obstacle leaves the folder as it was.
 pub struct Update<'a> {
     root: &'a Path,
-    generated: &'a Generated,
+    generated: &'a GeneratedCorpus,
     /// To be written.
     pub stale: BTreeSet<PathBuf>,
     /// To be removed.
@@ -53,7 +53,7 @@ impl<'a> Update<'a> {
     /// With `replaces_edits`, generated files that have been edited are replaced too.
     pub fn plan(
         root: &'a Path,
-        generated: &'a Generated,
+        generated: &'a GeneratedCorpus,
         replaces_edits: bool,
     ) -> anyhow::Result<Self> {
         let mut earlier = Index::read(root)?
@@ -67,20 +67,22 @@ impl<'a> Update<'a> {
             spared: Vec::new(),
         };
         for (path, wanted) in listed(&generated.index, root) {
-            match (occupant(&path)?, earlier.remove(&path)) {
-                (Occupant::File(now), _) if now == wanted => continue,
-                _ if is_behind_link(&path, root) => return Err(Obstacle::BehindLink(path).into()),
-                (Occupant::Nothing, _) => {}
-                (Occupant::File(now), Some(written)) if now == written || replaces_edits => {}
-                (Occupant::File(_), Some(_)) => return Err(Obstacle::Edited(path).into()),
-                _ => return Err(Obstacle::Foreign(path).into()),
+            match (existing_entry(&path)?, earlier.remove(&path)) {
+                (ExistingEntry::File(now), _) if now == wanted => continue,
+                _ if is_behind_link(&path, root) => {
+                    return Err(UpdateError::BehindLink(path).into());
+                }
+                (ExistingEntry::Nothing, _) => {}
+                (ExistingEntry::File(now), Some(written)) if now == written || replaces_edits => {}
+                (ExistingEntry::File(_), Some(_)) => return Err(UpdateError::Edited(path).into()),
+                _ => return Err(UpdateError::Foreign(path).into()),
             }
             update.stale.insert(path);
         }
         for (path, written) in earlier {
-            match occupant(&path)? {
-                Occupant::Nothing => {}
-                Occupant::File(now) if now == written && !is_behind_link(&path, root) => {
+            match existing_entry(&path)? {
+                ExistingEntry::Nothing => {}
+                ExistingEntry::File(now) if now == written && !is_behind_link(&path, root) => {
                     update.obsolete.push(path)
                 }
                 _ => update.spared.push(path),
@@ -188,13 +190,13 @@ fn listed(index: &Index, root: &Path) -> BTreeMap<PathBuf, IndexedFile> {
     files
 }
 
-fn occupant(path: &Path) -> Result<Occupant, Error> {
+fn existing_entry(path: &Path) -> Result<ExistingEntry, Error> {
     match path.symlink_metadata() {
-        Err(_) => Ok(Occupant::Nothing),
-        Ok(entry) if !entry.is_file() || entry.len() > LARGEST_FILE => Ok(Occupant::Other),
+        Err(_) => Ok(ExistingEntry::Nothing),
+        Ok(entry) if !entry.is_file() || entry.len() > LARGEST_FILE => Ok(ExistingEntry::Other),
         Ok(_) => {
             let bytes = fs::read(path).map_err(Error::io("read", path))?;
-            Ok(Occupant::File(IndexedFile::of(&bytes)))
+            Ok(ExistingEntry::File(IndexedFile::of(&bytes)))
         }
     }
 }

@@ -1,16 +1,21 @@
-//! A run from start to end: the backend is set up, the cases are judged, and the results are kept.
+//! Runs cases against one backend, and holds their verdicts to a baseline.
 
-mod conclusion;
+mod baseline;
+mod conformance_run;
+#[cfg(feature = "cli")]
 mod converter_options;
-mod destination;
-mod plan;
+#[cfg(feature = "cli")]
 mod rerun;
+#[cfg(feature = "cli")]
 mod setup;
 
-pub use crate::schedule::interrupt;
-pub use conclusion::{Completeness, Conclusion};
+pub use baseline::{BaselineFile, BaselineFileError, BaselineMode};
+pub use conformance_run::{ConformanceRun, FinishError, ProcessChoice, RunExtent};
+#[cfg(feature = "cli")]
 pub use converter_options::{ConverterOptions, OutputFormat};
-pub use destination::{Destination, FileKind, require_distinct, require_writable_folder};
-pub use plan::{BaselineUse, RunPlan};
-pub use rerun::{Audience, rerun_line, shell_word};
-pub use setup::{BackendChoice, Setup, SetupError, make_scratch};
+#[cfg(feature = "cli")]
+pub(crate) use rerun::backend_flags;
+#[cfg(feature = "cli")]
+pub use rerun::{ShownIn, rerun_line, shell_word};
+#[cfg(feature = "cli")]
+pub use setup::{BackendChoice, BackendSetup, SetupError, make_scratch};

@@ -3,40 +3,40 @@
 use reshardcheck_report::Flag;
 use reshardcheck_runner::Reproduction;
 
-use super::setup::{BackendChoice, Setup};
+use super::setup::{BackendChoice, BackendSetup};
 
 /// Who a line is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Audience {
+pub enum ShownIn {
     /// Whoever has just run the command, in the same shell.
-    ThisShell,
+    Terminal,
     /// The readers of a report, who have programs and scratch disks in places of their own.
-    Anyone,
+    Report,
 }
 
 /// A `run` command, fit to paste into a POSIX shell. `selection` picks the case.
 pub fn rerun_line(
-    setup: &Setup,
+    setup: &BackendSetup,
     mut selection: Vec<Flag>,
     reproduction: Option<&Reproduction>,
-    audience: Audience,
+    shown_in: ShownIn,
 ) -> String {
     if let Some(Reproduction::After(jobs)) = reproduction {
         selection.extend(jobs.iter().map(|id| Flag::new("--after", id)));
     }
     let invoked_as = std::env::args_os()
         .next()
-        .filter(|_| audience == Audience::ThisShell);
+        .filter(|_| shown_in == ShownIn::Terminal);
     let program = invoked_as.map_or("reshardcheck".into(), |name| name.display().to_string());
     let mut words = vec![program, "run".to_owned()];
     words.extend(selection.into_iter().flat_map(words_of));
-    words.extend(backend_words(setup, audience));
+    words.extend(backend_words(setup, shown_in));
     shell_line(&words)
 }
 
 /// The end of every rerun line in a report.
-pub(super) fn backend_flags(setup: &Setup) -> String {
-    shell_line(&backend_words(setup, Audience::Anyone))
+pub(crate) fn backend_flags(setup: &BackendSetup) -> String {
+    shell_line(&backend_words(setup, ShownIn::Report))
 }
 
 fn words_of(Flag { name, value }: Flag) -> Vec<String> {
@@ -47,8 +47,8 @@ fn words_of(Flag { name, value }: Flag) -> Vec<String> {
     }
 }
 
-fn backend_words(setup: &Setup, audience: Audience) -> Vec<String> {
-    let mut words: Vec<String> = flags_of(setup, audience)
+fn backend_words(setup: &BackendSetup, shown_in: ShownIn) -> Vec<String> {
+    let mut words: Vec<String> = flags_of(setup, shown_in)
         .into_iter()
         .flat_map(words_of)
         .collect();
@@ -67,7 +67,7 @@ fn shell_line(words: &[String]) -> String {
     quoted.join(" ")
 }
 
-fn flags_of(setup: &Setup, audience: Audience) -> Vec<Flag> {
+fn flags_of(setup: &BackendSetup, shown_in: ShownIn) -> Vec<Flag> {
     let mut flags = match &setup.backend {
         BackendChoice::Adapter(name) => vec![Flag::new("--backend", name)],
         BackendChoice::Python(file) => vec![Flag::new("--python", file.display())],
@@ -77,7 +77,7 @@ fn flags_of(setup: &Setup, audience: Audience) -> Vec<Flag> {
         ("--interpreter", &setup.interpreter),
         ("--scratch", &setup.scratch),
     ] {
-        if let (Some(path), Audience::ThisShell) = (path, audience) {
+        if let (Some(path), ShownIn::Terminal) = (path, shown_in) {
             flags.push(Flag::new(name, path.display()));
         }
     }
@@ -87,7 +87,7 @@ fn flags_of(setup: &Setup, audience: Audience) -> Vec<Flag> {
     ] {
         flags.extend(limit.map(|limit| Flag::new(name, limit.as_secs_f64())));
     }
-    flags.extend(setup.terms.record().flags());
+    flags.extend(setup.converter.record().flags());
     flags
 }
 
@@ -106,9 +106,9 @@ mod tests {
 
     #[test]
     fn a_report_gets_the_earlier_jobs_and_no_path_of_this_machine() {
-        let setup = Setup {
+        let setup = BackendSetup {
             backend: BackendChoice::Python("my backend.py".into()),
-            terms: ConverterOptions::default(),
+            converter: ConverterOptions::default(),
             interpreter: Some("/home/me/python".into()),
             timeout: None,
             startup_timeout: None,
@@ -117,18 +117,18 @@ mod tests {
             keep: None,
         };
         let after = Reproduction::After(vec!["-a".into(), "b".into()]);
-        let line = |audience| {
+        let line = |shown_in| {
             rerun_line(
                 &setup,
                 vec![Flag::new("--filter", "c")],
                 Some(&after),
-                audience,
+                shown_in,
             )
         };
         assert_eq!(
-            line(Audience::Anyone),
+            line(ShownIn::Report),
             "reshardcheck run --filter c '--after=-a' --after b --python 'my backend.py'"
         );
-        assert!(line(Audience::ThisShell).ends_with("--interpreter /home/me/python"));
+        assert!(line(ShownIn::Terminal).ends_with("--interpreter /home/me/python"));
     }
 }

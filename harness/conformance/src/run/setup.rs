@@ -28,9 +28,9 @@ pub enum BackendChoice {
 }
 
 #[derive(Clone)]
-pub struct Setup {
+pub struct BackendSetup {
     pub backend: BackendChoice,
-    pub terms: ConverterOptions,
+    pub converter: ConverterOptions,
     pub interpreter: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub startup_timeout: Option<Duration>,
@@ -49,6 +49,11 @@ pub enum SetupError {
     NoPythonFile(PathBuf),
     #[error("{0}; --scratch DIR picks another disk")]
     NoRoom(SystemError),
+    #[error("{flag} does nothing with this backend; it is for {meant_for}")]
+    UselessFlag {
+        flag: &'static str,
+        meant_for: &'static str,
+    },
 }
 
 /// A scratch folder with room for `bytes`. Kept jobs are moved, so they start on the disk where they end.
@@ -65,17 +70,44 @@ pub fn make_scratch(
     Ok(Scratch::private(Some(&parent))?)
 }
 
-impl Setup {
+impl BackendSetup {
     /// `scratch_bytes` is the room that the largest case will need.
     pub fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
+        self.refuse_useless_flags()?;
         let scratch = make_scratch(self.keep.as_deref(), self.scratch.as_deref(), scratch_bytes)?;
         let driver = self.driver(scratch.path())?;
         let options = Options {
             timeout: self.timeout,
             keep: self.keep.clone(),
-            ..self.terms.options()
+            ..self.converter.options()
         };
         Ok(Runner::new(driver, scratch, options))
+    }
+
+    /// A user who gives such a flag has most likely forgotten to name a backend, and would be testing ours.
+    fn refuse_useless_flags(&self) -> Result<(), SetupError> {
+        let is_python = matches!(
+            self.backend,
+            BackendChoice::Adapter(_) | BackendChoice::Python(_)
+        );
+        let is_worker = is_python || matches!(self.backend, BackendChoice::Worker(_));
+        let useless = |flag, meant_for| Err(SetupError::UselessFlag { flag, meant_for });
+        if self.interpreter.is_some() && !is_python {
+            return useless(
+                "--interpreter",
+                "--python and for the adapters of --backend",
+            );
+        }
+        if self.startup_timeout.is_some() && !is_worker {
+            return useless(
+                "--startup-timeout",
+                "--python, --worker and the adapters of --backend",
+            );
+        }
+        if self.trace && matches!(self.backend, BackendChoice::Reference(_)) {
+            return useless("--trace", "backends that run in a process of their own");
+        }
+        Ok(())
     }
 
     fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>, SetupError> {

@@ -24,7 +24,7 @@ pub struct Criteria {
     pub exclusions: Vec<GlobMatcher>,
     pub features: FeatureFilter,
     pub quick: bool,
-    pub share: Option<RunShare>,
+    pub part: Option<RunPart>,
     pub staging: Option<Staging>,
     pub target_convention: Option<Convention>,
     pub limits: Limits,
@@ -32,30 +32,30 @@ pub struct Criteria {
 
 /// Every `count`-th case, from the `index`-th, counting from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RunShare {
+pub struct RunPart {
     pub(super) index: u64,
     pub(super) count: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("write I/N, with I from 1 to N")]
-pub struct BadShare;
+pub struct BadRunPart;
 
-impl FromStr for RunShare {
-    type Err = BadShare;
+impl FromStr for RunPart {
+    type Err = BadRunPart;
 
-    fn from_str(text: &str) -> Result<Self, BadShare> {
-        let (index, count) = text.split_once('/').ok_or(BadShare)?;
-        let index = index.trim().parse().map_err(|_| BadShare)?;
-        let count = count.trim().parse().map_err(|_| BadShare)?;
+    fn from_str(text: &str) -> Result<Self, BadRunPart> {
+        let (index, count) = text.split_once('/').ok_or(BadRunPart)?;
+        let index = index.trim().parse().map_err(|_| BadRunPart)?;
+        let count = count.trim().parse().map_err(|_| BadRunPart)?;
         if !(1..=count).contains(&index) {
-            return Err(BadShare);
+            return Err(BadRunPart);
         }
         Ok(Self { index, count })
     }
 }
 
-impl RunShare {
+impl RunPart {
     pub(super) fn has(self, position: usize) -> bool {
         position as u64 % self.count == self.index - 1
     }
@@ -128,6 +128,13 @@ impl Criteria {
             "--filter",
             globset::escape(id).replace('\\', "\\\\"),
         ));
+        flags.extend(self.limit_flags());
+        flags
+    }
+
+    /// Returns the flags of the limits that are not at their defaults.
+    pub(super) fn limit_flags(&self) -> Vec<Flag> {
+        let mut flags = Vec::new();
         if self.limits.manifest_bytes != Limits::default().manifest_bytes {
             flags.push(Flag::new(
                 "--max-manifest-bytes",
@@ -148,10 +155,10 @@ mod tests {
     #[test]
     fn shares_count_from_one_and_divide_the_cases() {
         for wrong in ["0/3", "4/3", "1/0", "1", "a/b", "-1/2"] {
-            assert!(wrong.parse::<RunShare>().is_err(), "{wrong}");
+            assert!(wrong.parse::<RunPart>().is_err(), "{wrong}");
         }
-        let share: RunShare = "2/3".parse().unwrap();
-        let positions: Vec<usize> = (0..8).filter(|&position| share.has(position)).collect();
+        let part: RunPart = "2/3".parse().unwrap();
+        let positions: Vec<usize> = (0..8).filter(|&position| part.has(position)).collect();
         assert_eq!(positions, [1, 4, 7]);
     }
 

@@ -1,12 +1,19 @@
-//! Which cases a run gets.
+//! Chooses the cases of a run.
 
-mod chosen;
+#[cfg(feature = "cli")]
 mod criteria;
+#[cfg(feature = "cli")]
 mod features;
+#[cfg(feature = "cli")]
 mod quick;
+#[cfg(feature = "cli")]
 mod select;
+mod selected_case;
 
-pub use chosen::{Chosen, Prepared};
-pub use criteria::{Criteria, RunShare};
+#[cfg(feature = "cli")]
+pub use criteria::{Criteria, RunPart};
+#[cfg(feature = "cli")]
 pub use features::{FeatureFilter, UnknownFeature};
+#[cfg(feature = "cli")]
 pub use select::Selection;
+pub use selected_case::{PreparedCase, SelectedCase};

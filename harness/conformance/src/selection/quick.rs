@@ -7,7 +7,7 @@ use reshardcheck_case::Model;
 use reshardcheck_generators::QUICK;
 use reshardcheck_models::Arrangement;
 
-use super::chosen::Chosen;
+use super::selected_case::SelectedCase;
 
 /// At most this many cases are added to those of the fixed list.
 const ADDED_CASES: usize = 36;
@@ -15,7 +15,7 @@ const ADDED_CASES: usize = 36;
 const CASES_PER_FEATURE: usize = 2;
 
 /// The cases of the fixed list, and others that have what those lack.
-pub(super) fn pick(cases: Vec<Chosen>) -> Vec<Chosen> {
+pub(super) fn pick(cases: Vec<SelectedCase>) -> Vec<SelectedCase> {
     let (mut picked, mut others): (Vec<_>, Vec<_>) = cases
         .into_iter()
         .partition(|case| QUICK.contains(&&*case.id));
@@ -55,7 +55,7 @@ fn cover(had: &[BTreeSet<String>], offered: &[BTreeSet<String>]) -> BTreeSet<usi
 }
 
 /// Its features and what its model is. Those of a damaged case count apart, since its output is not judged.
-fn traits_of(case: &Chosen) -> BTreeSet<String> {
+fn traits_of(case: &SelectedCase) -> BTreeSet<String> {
     if let Some(expect) = &case.record().expect {
         return [expect.detail.to_string()].into();
     }

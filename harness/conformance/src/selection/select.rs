@@ -11,16 +11,16 @@ use reshardcheck_models::Convention;
 use reshardcheck_report::{BrokenCase, Partition};
 use reshardcheck_support::text::{counted, quoted};
 
-use super::chosen::Chosen;
 use super::criteria::Criteria;
 use super::features::UnknownFeature;
 use super::quick;
+use super::selected_case::SelectedCase;
 use crate::corpus::{Corpus, CorpusEntry, CorpusError};
 
 pub struct Selection {
     corpus: Arc<Corpus>,
     /// Those of this part, sorted by id.
-    pub cases: Vec<Chosen>,
+    pub cases: Vec<SelectedCase>,
     /// Of the cases of all parts.
     pub digest: Digest,
     pub partition: Option<Partition>,
@@ -59,12 +59,24 @@ pub enum SelectionError {
     NoneWithFeatures(usize),
     #[error("no case is selected; --quick has none of them, or the source format can hold none")]
     NoneQuick,
+    #[error("--filter {} matches no case; a filter must match a whole id, so try '*TEXT*'", quoted(.0))]
+    FilterMatchesNone(String),
+    #[error("--filter {} matches no case in the chosen suites; it would with --suite {}", quoted(.0), .1)]
+    FilterMatchesOtherSuite(String, Suite),
+    #[error("--partition {}/{} has no case, because the whole run has only {}", .0.index, .0.count, .0.total_cases)]
+    EmptyPart(Partition),
+    #[error("--max-manifest-bytes and --max-fragments limit only the cases that --cases reads")]
+    LimitsWithoutCases,
 }
 
 impl Criteria {
     pub fn select(&self) -> Result<Selection, SelectionError> {
+        if self.paths.is_empty() && !self.limit_flags().is_empty() {
+            return Err(SelectionError::LimitsWithoutCases);
+        }
         let corpus = Arc::new(Corpus::open(&self.paths, self.limits)?);
         let entries = self.entries_of(&corpus)?;
+        self.require_each_filter_to_match(&corpus)?;
         let warnings = warnings_about(&corpus, &entries);
 
         let light: Vec<_> = entries
@@ -73,7 +85,7 @@ impl Criteria {
             .filter(|entry| !entry.is_heavy())
             .collect();
         corpus.load_controls_of(&light);
-        let load = |entry: &&Arc<CorpusEntry>| match Chosen::new(&corpus, entry) {
+        let load = |entry: &&Arc<CorpusEntry>| match SelectedCase::new(&corpus, entry) {
             Ok(case) => Either::Left(case),
             Err(broken) => Either::Right(broken),
         };
@@ -86,12 +98,18 @@ impl Criteria {
         for case in &cases {
             hasher.update(case.digest.bytes());
         }
-        let partition = self.share.map(|share| Partition {
-            index: share.index,
-            count: share.count,
+        let partition = self.part.map(|part| Partition {
+            index: part.index,
+            count: part.count,
             total_cases: cases.len() as u64,
         });
-        let is_ours = |position: usize| self.share.is_none_or(|share| share.has(position));
+        if let Some(part) = partition
+            && part.index > part.total_cases
+            && broken.is_empty()
+        {
+            return Err(SelectionError::EmptyPart(part));
+        }
+        let is_ours = |position: usize| self.part.is_none_or(|part| part.has(position));
         let numbered = cases.into_iter().enumerate();
         let cases = numbered.filter_map(|(position, case)| is_ours(position).then_some(case));
         Ok(Selection {
@@ -139,8 +157,31 @@ impl Criteria {
         Ok(entries)
     }
 
-    /// By what only a case's record tells.
-    fn narrow(&self, mut cases: Vec<Chosen>) -> Result<Vec<Chosen>, SelectionError> {
+    /// Beside other filters, one that is mistyped would otherwise leave its cases out without a word.
+    fn require_each_filter_to_match(&self, corpus: &Corpus) -> Result<(), SelectionError> {
+        let suites = self.effective_suites();
+        for filter in &self.filters {
+            let pattern = filter.glob().to_string();
+            let matches: Vec<_> = corpus
+                .entries()
+                .filter(|entry| filter.is_match(&entry.id))
+                .collect();
+            let Some(first) = matches.first() else {
+                return Err(SelectionError::FilterMatchesNone(pattern));
+            };
+            let is_in_suites =
+                |entry: &&Arc<CorpusEntry>| entry.suite.is_none_or(|suite| suites.contains(&suite));
+            if !matches.iter().any(is_in_suites)
+                && let Some(suite) = first.suite
+            {
+                return Err(SelectionError::FilterMatchesOtherSuite(pattern, suite));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the criteria that need a case's record.
+    fn narrow(&self, mut cases: Vec<SelectedCase>) -> Result<Vec<SelectedCase>, SelectionError> {
         self.features
             .check_names(cases.iter().flat_map(|case| &case.features))?;
         cases.retain(|case| self.admits_target(case.record()));
@@ -184,15 +225,20 @@ fn warnings_about(corpus: &Corpus, entries: &[&Arc<CorpusEntry>]) -> Vec<Selecti
 }
 
 impl Selection {
-    /// Whether a baseline may name this id, though this run may not have the case.
-    pub fn knows(&self, id: &str) -> bool {
-        self.corpus.find(id).is_some()
+    pub fn corpus(&self) -> Arc<Corpus> {
+        Arc::clone(&self.corpus)
+    }
+
+    /// Returns the scratch space that the largest case will need.
+    pub fn scratch_bytes(&self) -> u64 {
+        let needs = self.cases.iter().map(SelectedCase::scratch_bytes);
+        needs.max().unwrap_or(0)
     }
 
     /// Any case of the corpus, selected or not.
-    pub fn case(&self, id: &str) -> Result<Chosen, SelectionError> {
+    pub fn case(&self, id: &str) -> Result<SelectedCase, SelectionError> {
         let entry = self.corpus.find(id);
         let entry = entry.ok_or_else(|| SelectionError::NoSuchCase(id.to_owned()))?;
-        Ok(Chosen::new(&self.corpus, entry)?)
+        Ok(SelectedCase::new(&self.corpus, entry)?)
     }
 }

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from ._job import Job
-from ._wire import Message
+from ._pipes import Message
 
 _KIT = Path(__file__).resolve().parent.parent
 # The variable that tells child processes which file the backend is.

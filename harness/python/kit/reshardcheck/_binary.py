@@ -13,7 +13,7 @@ from ._version import __version__
 _VARIABLE = "RESHARDCHECK_BIN"
 
 
-class HostError(Exception):
+class CommandError(Exception):
     """The command could not do what it was asked. This is no verdict on the backend."""
 
 
@@ -35,11 +35,11 @@ def _installed_binary() -> str | None:
     return next((str(path) for path in paths if path.is_file()), None)
 
 
-def unusable(problem: str) -> HostError:
+def unusable(problem: str) -> CommandError:
     if os.environ.get(_VARIABLE):
         fix = f"Unset {_VARIABLE}, or set it to that command."
     else:
         fix = f"Reinstall the wheel, which has both, into {sys.prefix}; or set {_VARIABLE} to that command."
-    return HostError(
+    return CommandError(
         f"The reshardcheck package needs its command at version {__version__}, but {problem}. {fix}"
     )

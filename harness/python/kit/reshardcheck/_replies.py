@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ._errors import Rejected, Unsupported
 from ._job import Job
-from ._wire import Message
+from ._pipes import Message
 
 _MAX_MESSAGE_CHARACTERS = 400
 

@@ -11,22 +11,22 @@ from pathlib import Path
 from . import _torchrun
 from ._backend import Backend, CannotStart, load
 from ._job import Job, requested_job
+from ._pipes import RunnerPipes
 from ._replies import attempt
-from ._wire import Wire
 
 _EXIT_SECONDS = 3
 
 
 def main(arguments: list[str]) -> int:
-    wire = Wire()
+    pipes = RunnerPipes()
     faulthandler.enable()
     try:
         if len(arguments) != 1:
             raise CannotStart("Usage: python worker.py BACKEND.py")
         if _torchrun.is_launcher():
-            _torchrun.serve(wire, Path(arguments[0]))
+            _torchrun.serve(pipes, Path(arguments[0]))
         else:
-            _serve_alone(wire, load(Path(arguments[0])))
+            _serve_alone(pipes, load(Path(arguments[0])))
     except CannotStart as error:
         print(error, file=sys.stderr)
         _torchrun.record_failure(str(error))
@@ -39,14 +39,14 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _serve_alone(wire: Wire, backend: Backend) -> None:
-    wire.send(backend.hello)
-    while (request := wire.receive()) is not None:
+def _serve_alone(pipes: RunnerPipes, backend: Backend) -> None:
+    pipes.send(backend.hello)
+    while (request := pipes.receive()) is not None:
         job = requested_job(request)
         reply = attempt(backend.reshard, job)
         if reply["status"] == "done":
             reply = attempt(Job._save, job)
-        wire.send({"id": request["id"], **reply})
+        pipes.send({"id": request["id"], **reply})
 
 
 def _exit_soon(status: int) -> None:

@@ -20,8 +20,8 @@ from typing import Any, NoReturn
 
 from ._backend import Backend, load
 from ._job import Job, requested_job
+from ._pipes import Message, RunnerPipes
 from ._replies import attempt
-from ._wire import Message, Wire
 
 _RESTARTS = "RESHARDCHECK_RANK_RESTARTS"
 _POLL_SECONDS = 0.05
@@ -42,7 +42,7 @@ def record_failure(message: str) -> None:
         Path(path).write_text(json.dumps({"message": {"message": message, "extraInfo": extra}}))
 
 
-def serve(wire: Wire, path: Path) -> None:
+def serve(pipes: RunnerPipes, path: Path) -> None:
     import torch.distributed as dist
 
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
@@ -57,7 +57,7 @@ def serve(wire: Wire, path: Path) -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group(store=connect("group"), rank=rank, world_size=size)
     backend = load(path)
-    coordinator = _Coordinator(wire, connect("jobs"), rank, size, restarts, command)
+    coordinator = _Coordinator(pipes, connect("jobs"), rank, size, restarts, command)
     threading.Thread(target=coordinator.run, args=[backend], daemon=True).start()
     # The backend keeps the main thread, which holds its signal handlers and its device.
     while (job := coordinator.jobs.get()) is not None:
@@ -75,11 +75,11 @@ def _exit_with_parent(parent: int) -> None:
 
 class _Coordinator:
     def __init__(
-        self, wire: Wire, store: Any, rank: int, size: int, restarts: int, command: list[str]
+        self, pipes: RunnerPipes, store: Any, rank: int, size: int, restarts: int, command: list[str]
     ) -> None:
         self.jobs: queue.Queue[Job | None] = queue.Queue()
         self.replies: queue.Queue[Message] = queue.Queue()
-        self._wire, self._store, self._rank, self._size = wire, store, rank, size
+        self._pipes, self._store, self._rank, self._size = pipes, store, rank, size
         self._restarts, self._command = restarts, command
         self._round = 0
 
@@ -87,9 +87,9 @@ class _Coordinator:
         try:
             self._exchange("loaded")
             if self._rank == 0 and self._restarts == 0:
-                self._wire.send(backend.hello)
+                self._pipes.send(backend.hello)
             while (
-                request := self._exchange(self._wire.receive() if self._rank == 0 else None)[0]
+                request := self._exchange(self._pipes.receive() if self._rank == 0 else None)[0]
             ) is not None:
                 self._answer(request)
             self.jobs.put(None)
@@ -113,7 +113,7 @@ class _Coordinator:
         elif reply["status"] == "error":
             reply["message"] = f"rank {replies.index(reply)}: {reply['message']}"
         if self._rank == 0:
-            self._wire.send({"id": request["id"], **reply})
+            self._pipes.send({"id": request["id"], **reply})
         if any(reply["status"] == "stuck" for reply in replies):
             self._restart()
 
@@ -146,5 +146,5 @@ class _Coordinator:
 
     def _restart(self) -> NoReturn:
         """Nothing interrupts a collective. A new program in the same process looks the same to torchrun."""
-        self._wire.hand_back()
+        self._pipes.hand_back()
         os.execve(sys.executable, self._command, {**os.environ, _RESTARTS: str(self._restarts + 1)})

@@ -11,12 +11,12 @@ from typing import Any, NoReturn, Union
 import pytest
 
 from ._backend import is_plain_function
-from ._binary import HostError
+from ._binary import CommandError
 from ._errors import Unsupported
-from ._host import CaseResult, Host, ListedCase
 from ._job import Job
+from ._judge_client import CaseResult, JudgeClient, ListedCase
+from ._pipes import Message
 from ._replies import reply_to
-from ._wire import Message
 
 __all__ = ["conformance"]
 
@@ -77,8 +77,10 @@ def conformance(
         arguments.append("--quick")
     if os.environ.get("RESHARDCHECK_UPDATE_BASELINE") == "1":
         arguments.append("--update-baseline")
-    host = Host(arguments)
-    listing = _or_fail(host.start)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        arguments.append("--one-of-several")
+    client = JudgeClient(arguments)
+    listing = _or_fail(client.start)
     for warning in listing.warnings:
         warnings.warn(warning, stacklevel=2)
 
@@ -86,7 +88,7 @@ def conformance(
     def test(case: ListedCase, request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
         calls = _Calls(reshard)
-        result = _or_fail(lambda: host.judge(case.id, calls.serve))
+        result = _or_fail(lambda: client.judge(case.id, calls.serve))
         _conclude(result, calls.errors.get(case.id), request.node)
 
     return test
@@ -136,11 +138,11 @@ def _parameter(case: ListedCase) -> Any:
 
 
 def _or_fail(ask: Callable[[], Any]) -> Any:
-    """What the host answers, or a failure with its message."""
+    """What the client answers, or a failure with its message."""
     __tracebackhide__ = True
     try:
         return ask()
-    except HostError as error:
+    except CommandError as error:
         _fail(str(error))
 
 

@@ -1,5 +1,6 @@
 //! Reads a baseline, and rewrites it while other runs may be doing the same.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use reshardcheck_support::files::{read_limited, write_atomically};
 use reshardcheck_support::text::to_text;
 use same_file::Handle;
 
-use super::known::{BadBaselineLine, Baseline};
-use crate::CaseReport;
+use super::contents::{BadBaselineLine, Baseline};
+use crate::Verdict;
 
 const LIMIT_BYTES: u64 = 16 << 20;
 
@@ -46,9 +47,12 @@ impl Baseline {
     }
 
     /// Puts these results into the file as it is now, and gives the baseline that it then holds.
-    pub fn update(path: &Path, results: &[CaseReport]) -> Result<Self, BaselineError> {
+    pub fn update(
+        path: &Path,
+        verdicts: &BTreeMap<String, Verdict>,
+    ) -> Result<Self, BaselineError> {
         let _lock = lock(path).map_err(SystemError::io("write the baseline", path))?;
-        let verdicts = results.iter().map(|case| (case.id.as_str(), case.verdict));
+        let verdicts = verdicts.iter().map(|(id, &verdict)| (id.as_str(), verdict));
         write_atomically(path, &Self::read(path)?.updated(&verdicts.collect()))?;
         Self::read(path)
     }

@@ -4,11 +4,11 @@
 //! that an update has met. That is how an unlisted new case is told from an unlisted pass, and a case of
 //! another corpus from a mistyped id.
 
+mod comparison;
+mod contents;
 mod file;
-mod known;
 mod line;
-mod standing;
 
+pub use comparison::{BaselineComparison, Deviation, TestResult};
+pub use contents::Baseline;
 pub use file::BaselineError;
-pub use known::Baseline;
-pub use standing::{Deviation, Standing, TestResult};

@@ -34,8 +34,8 @@ struct Pools {
 struct RunData {
     key: String,
     label: String,
-    /// What follows the selection of a case in the line that reruns it. Older reports lack it.
-    flags: Option<String>,
+    /// What follows the selection of a case in the line that reruns it.
+    flags: String,
     causes: Vec<CauseData>,
 }
 
@@ -130,7 +130,7 @@ impl RunData {
         Self {
             key: run.key.clone(),
             label: printable(&run.label()),
-            flags: run.report.backend_flags.as_deref().map(printable),
+            flags: printable(&run.report.backend_flags),
             causes,
         }
     }
@@ -147,7 +147,7 @@ impl Pools {
         CaseData {
             id: printable(&case.id),
             description: printable(case.description.as_deref().unwrap_or_default()),
-            is_sound: !case.is_damaged(),
+            is_sound: !case.damaged,
             labels,
             layout: None,
             results: vec![None; runs],

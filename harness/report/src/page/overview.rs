@@ -131,7 +131,7 @@ impl<'a> RunOverview<'a> {
 
 impl Corruption {
     fn of(run: &RunSummary) -> Self {
-        let sound = run.report.cases.iter().filter(|case| !case.is_damaged());
+        let sound = run.report.cases.iter().filter(|case| !case.damaged);
         let is_judged = |verdict| Category::of(verdict, false) != Category::NotJudged;
         let judged = sound.clone().filter(|case| is_judged(case.verdict)).count();
         let mut scope = format!(
@@ -142,9 +142,10 @@ impl Corruption {
             scope += "; not every case was run";
         }
         let is_seen = run.count(Category::Silent) > 0;
-        let gave_output = run.report.cases.iter().any(|case| {
-            !case.is_damaged() && matches!(case.verdict, Verdict::Pass | Verdict::Wrong)
-        });
+        let gave_output =
+            run.report.cases.iter().any(|case| {
+                !case.damaged && matches!(case.verdict, Verdict::Pass | Verdict::Wrong)
+            });
         let (word, evidence) = match (is_seen, gave_output) {
             (true, _) => ("Yes", scope),
             (false, true) => ("Not seen", scope),

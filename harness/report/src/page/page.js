@@ -99,8 +99,7 @@ function rerunLine(run, testCase) {
   if (recorded) return recorded.join(testCase.id);
   const glob = testCase.id.replace(/[\\*?[\]{}]/g, "\\$&");
   const word = /^[\w.-]+$/.test(glob) ? glob : `'${glob.replaceAll("'", "'\\''")}'`;
-  const flags = run.flags ?? "# and the backend's flags, which this report does not have";
-  return `reshardcheck run --suite ${labelsOf(testCase)[0]} --filter=${word} ${flags}`.trim();
+  return `reshardcheck run --suite ${labelsOf(testCase)[0]} --filter=${word} ${run.flags}`.trim();
 }
 
 function resultSection(run, testCase) {

@@ -87,7 +87,7 @@ fn slug(name: &str) -> String {
 fn causes<'a>(report: &'a Report, notes: &'a LibraryNotes) -> Vec<CauseGroup<'a>> {
     let mut by_category: BTreeMap<Category, Vec<&CaseReport>> = BTreeMap::new();
     for case in &report.cases {
-        let category = Category::of(case.verdict, case.is_damaged());
+        let category = Category::of(case.verdict, case.damaged);
         by_category.entry(category).or_default().push(case);
     }
     by_category.remove(&Category::Passed);
@@ -191,7 +191,7 @@ mod tests {
     /// Each case is an id, which is also its message, and a verdict.
     fn report<'a>(name: &str, cases: impl IntoIterator<Item = (&'a str, &'a str)>) -> Report {
         let case = |(id, verdict)| {
-            let fields = json!({"id": id, "suite": "refuse", "features": [], "verdict": verdict, "message": id});
+            let fields = json!({"id": id, "suite": "refuse", "damaged": true, "features": [], "verdict": verdict, "message": id});
             serde_json::from_value(fields).unwrap()
         };
         let backend = Identity {

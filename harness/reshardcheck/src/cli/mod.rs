@@ -48,7 +48,7 @@ impl Status {
 
 pub(crate) fn main() -> ExitCode {
     let command = Cli::parse().command;
-    if let Err(cause) = reshardcheck_conformance::run::interrupt::install() {
+    if let Err(cause) = reshardcheck_conformance::interrupt::install() {
         warn!("Ctrl-C will not clean up: {cause}");
     }
     let status = command.run();

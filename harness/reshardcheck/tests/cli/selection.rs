@@ -78,6 +78,47 @@ fn an_empty_selection_names_its_cause() {
 }
 
 #[test]
+fn a_flag_that_cannot_do_its_job_is_refused() {
+    let work = TestFolder::new();
+    for (arguments, cause) in [
+        (
+            "run --filter scalar --filter single-rnak",
+            "\"single-rnak\" matches no case",
+        ),
+        (
+            "run --filter scalar --filter bad-role-invalid",
+            "it would with --suite manifest",
+        ),
+        ("run --filter scalar --partition 2/2", "2/2 has no case"),
+        (
+            "run --filter scalar --max-fragments 1",
+            "only the cases that --cases reads",
+        ),
+        (
+            "run --filter scalar --interpreter python3",
+            "--interpreter does nothing",
+        ),
+        ("run --filter scalar --trace", "--trace does nothing"),
+        (
+            "run --filter scalar --startup-timeout 9 -- true",
+            "--startup-timeout does nothing",
+        ),
+        (
+            "fuzz --out found --count 1 --interpreter python3",
+            "--interpreter does nothing",
+        ),
+        (
+            "fuzz --out found --count 1 --suite exact,manifest",
+            "manifest has no random cases",
+        ),
+    ] {
+        work.sh(&format!("rc {arguments}"))
+            .exits(2)
+            .complains(cause);
+    }
+}
+
+#[test]
 fn quick_picks_from_what_the_source_format_holds() {
     let quick = listed("--quick --source-format zero");
     assert!((12..80).contains(&quick.len()), "{}", quick.len());

@@ -8,7 +8,7 @@ use std::thread;
 
 use reshardcheck_report::Identity;
 
-use super::interface::{Answer, Assignment, Driver, Instance};
+use super::interface::{Answer, Driver, Instance, JobCall};
 use super::stopwatch::receive_within;
 use crate::error::RunError;
 
@@ -46,7 +46,7 @@ impl Driver for InProcess {
 }
 
 impl Instance for InProcess {
-    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+    fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
         let reshard = Arc::clone(&self.reshard);
         let source = job.source.clone();
         let output = job.output.clone();

@@ -9,7 +9,7 @@ use reshardcheck_report::Identity;
 use crate::error::RunError;
 
 /// One job, as a backend gets it.
-pub struct Assignment<'a> {
+pub struct JobCall<'a> {
     /// The case's id, which the backend must not learn.
     pub case: &'a str,
     pub source: PathBuf,
@@ -18,7 +18,7 @@ pub struct Assignment<'a> {
     pub timeout: Duration,
 }
 
-impl Assignment<'_> {
+impl JobCall<'_> {
     pub(crate) fn has_output(&self) -> bool {
         let entries = self.output.read_dir();
         entries.is_ok_and(|mut entries| entries.next().is_some())
@@ -53,7 +53,7 @@ pub trait Driver: Send + Sync {
 /// A backend that takes one job at a time.
 pub trait Instance: Send {
     /// An error means that the backend cannot be run at all, and ends the run.
-    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError>;
+    fn call(&mut self, job: &JobCall) -> Result<Answer, RunError>;
 
     /// Its last lines on standard error during the last job. It may wait a moment for them.
     fn stderr(&mut self) -> String {

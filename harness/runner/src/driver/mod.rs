@@ -7,6 +7,6 @@ mod processes;
 mod stopwatch;
 
 pub use in_process::InProcess;
-pub use interface::{Answer, Assignment, Driver, Instance};
+pub use interface::{Answer, Driver, Instance, JobCall};
 #[cfg(feature = "processes")]
 pub use processes::{CommandDriver, WorkerDriver, end_all_processes};

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_conformance::fuzz::{Campaign, CampaignResult, Discovery, FuzzScope};
-use reshardcheck_conformance::run::interrupt;
+use reshardcheck_conformance::fuzz::{FuzzResults, FuzzRun, FuzzScope, SavedFailure};
+use reshardcheck_conformance::interrupt;
 use reshardcheck_core::Dtype;
 use reshardcheck_support::text::{counted, one_line};
 
@@ -52,38 +52,43 @@ fn dtype(name: &str) -> Result<Dtype, String> {
 
 impl Fuzz {
     pub(super) fn run(self) -> Result<Status> {
+        if let Some(suite) = self.kinds.suite_without_random_cases() {
+            bail!(
+                "--suite {suite} has no random cases; fuzz makes cases of the suites exact, refuse and models only"
+            );
+        }
         let setup = self.backend.setup()?;
         let scope = FuzzScope {
-            criteria: self.kinds.criteria(&setup.terms),
+            criteria: self.kinds.criteria(&setup.converter),
             dtypes: self.dtypes.clone(),
         };
-        let campaign = Campaign {
+        let fuzz_run = FuzzRun {
             setup,
             scope,
             seed: self.seed,
             count: self.count,
             out: self.out.clone(),
         };
-        let runner = campaign.start()?;
+        let runner = fuzz_run.start()?;
 
-        let _deferral = interrupt::defer();
+        let _deferred_interrupt = interrupt::defer();
         let bar = case_bar(self.count as usize);
-        let result = campaign.run(runner, progress_on(&bar));
+        let result = fuzz_run.run(runner, progress_on(&bar));
         bar.finish_and_clear();
         self.print(result)
     }
 
-    fn print(&self, result: CampaignResult) -> Result<Status> {
-        let CampaignResult {
+    fn print(&self, result: FuzzResults) -> Result<Status> {
+        let FuzzResults {
             passed,
             unsupported,
-            discovery,
+            failure,
             error,
         } = result;
         let tried = passed + unsupported;
-        let status = Status::finding_if(discovery.is_some());
-        match discovery {
-            Some(discovery) => self.print_discovery(discovery, tried + 1)?,
+        let status = Status::finding_if(failure.is_some());
+        match failure {
+            Some(failure) => self.print_failure(failure, tried + 1)?,
             None if passed == 0 && error.is_none() => {
                 bail!(
                     "every case is unsupported, so nothing was checked; narrow them with --without and --dtypes"
@@ -99,17 +104,17 @@ impl Fuzz {
         error.map_or(Ok(status), |error| Err(error.into()))
     }
 
-    fn print_discovery(&self, discovery: Discovery, number: u64) -> Result<()> {
+    fn print_failure(&self, failure: SavedFailure, number: u64) -> Result<()> {
         failures::print_in_full(
-            &discovery.outcome,
-            discovery.reproduction.as_ref(),
-            &discovery.rerun,
+            &failure.outcome,
+            failure.reproduction.as_ref(),
+            &failure.rerun,
         );
         say!(
             "Case {number} of seed {} failed. It was shrunk to {} and saved in {}",
             self.seed,
-            counted(discovery.outcome.report.elements, "element"),
-            one_line(&discovery.saved?.to_string_lossy())
+            counted(failure.outcome.report.elements, "element"),
+            one_line(&failure.saved?.to_string_lossy())
         );
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_conformance::selection::Chosen;
+use reshardcheck_conformance::selection::SelectedCase;
 use reshardcheck_support::text::one_line;
 use serde_json::{Value, json};
 
@@ -27,12 +27,12 @@ pub(super) struct List {
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
-    formats: ConverterFlags,
+    converter: ConverterFlags,
 }
 
 impl List {
     pub(super) fn run(self) -> Result<Status> {
-        let criteria = self.selection.criteria(&self.formats.terms()?);
+        let criteria = self.selection.criteria(&self.converter.options()?);
         let selection = select(&criteria)?;
         let cases = selection
             .cases
@@ -51,7 +51,7 @@ impl List {
     }
 }
 
-fn to_json(case: &Chosen) -> Value {
+fn to_json(case: &SelectedCase) -> Value {
     json!({
         "id": case.id,
         "suite": case.suite,
@@ -60,7 +60,7 @@ fn to_json(case: &Chosen) -> Value {
     })
 }
 
-fn print_line(case: &Chosen) {
+fn print_line(case: &SelectedCase) {
     say!(
         "{:44} {:8} [{}] {}",
         one_line(&case.id),

@@ -42,7 +42,7 @@ pub(super) enum Command {
     Init(init::Init),
     // The name stays the same in every release, so that a plugin of another release can ask for our version.
     #[command(name = "host", hide = true)]
-    PytestServer(pytest_server::Host),
+    PytestServer(pytest_server::PytestServer),
     Completions(completions::Completions),
 }
 

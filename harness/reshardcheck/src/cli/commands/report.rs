@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use reshardcheck_conformance::run::{Destination, FileKind, require_distinct};
+use reshardcheck_conformance::destination::{Destination, FileKind, require_distinct};
 use reshardcheck_python::ADAPTER_FINDINGS;
 use reshardcheck_report::page::{LibraryNotes, to_html, to_markdown};
 use reshardcheck_report::{NamedReport, Report, merge_parts};

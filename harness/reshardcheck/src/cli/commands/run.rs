@@ -6,11 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
-use reshardcheck_conformance::run::{
-    BaselineUse, Completeness, Conclusion, Destination, FileKind, RunPlan, interrupt,
-    require_distinct,
-};
-use reshardcheck_report::Baseline;
+use reshardcheck_conformance::batch::{BaselineUpdate, BatchPlan, BatchResults, ReportFiles};
+use reshardcheck_conformance::interrupt;
+use reshardcheck_conformance::run::{BaselineFile, BaselineMode, FinishError};
 use reshardcheck_support::text::{one_line, printable};
 
 use crate::cli::Status;
@@ -44,7 +42,7 @@ pub(super) struct Run {
     /// Hold the verdicts to a list of known failures
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Record this run in the baseline, keeping its comments and its other lines
+    /// Record this run in the baseline, keep_folder its comments and its other lines
     #[arg(long, requires = "baseline")]
     update_baseline: bool,
     /// Keep each case's source and output folders under DIR
@@ -59,135 +57,83 @@ pub(super) struct Run {
     selection: SelectionFlags,
 }
 
-struct ReportFiles {
-    json: Option<Destination>,
-    junit: Option<Destination>,
-}
-
 impl Run {
     pub(super) fn run(self) -> Result<Status> {
         // What can fail without a backend fails now, not after a long run.
-        require_distinct(self.json.iter().chain(&self.junit), &self.baseline)?;
-        let files = ReportFiles {
-            json: Destination::if_given(&self.json, FileKind::Json)?,
-            junit: Destination::if_given(&self.junit, FileKind::Junit)?,
-        };
+        let files = ReportFiles::check(&self.json, &self.junit, &self.baseline)?;
+        let mode = BaselineMode::update_if(self.update_baseline);
+        let baseline = BaselineFile::if_given(self.baseline.as_deref(), mode)?;
         let plan = self.plan()?;
-        let runner = plan.setup.start(plan.scratch_bytes())?;
+        let run = plan.start(baseline)?;
 
-        let _deferral = interrupt::defer();
+        let _deferred_interrupt = interrupt::defer();
         let bar = if plan.setup.trace {
             ProgressBar::hidden()
         } else {
             case_bar(plan.selection.cases.len())
         };
-        let conclusion = plan.run(runner, progress_on(&bar));
+        let results = plan.run(run, progress_on(&bar));
         bar.finish_and_clear();
-        let status = self.finish(&plan, conclusion, &files);
+        let status = self.finish(&plan, &results, &files);
         if let (true, Err(error)) = (interrupt::is_pending(), &status) {
             print_error(&printable(&error.to_string()));
         }
         status
     }
 
-    fn plan(&self) -> Result<RunPlan> {
-        let baseline = self.baseline_use()?;
+    fn plan(&self) -> Result<BatchPlan> {
         let mut setup = self.backend.setup()?;
         setup.keep = self.keep.clone();
-        let criteria = self.selection.criteria(&setup.terms);
+        let criteria = self.selection.criteria(&setup.converter);
         let selection = select(&criteria)?;
         let after = self.schedule.after.iter().map(|id| selection.case(id));
-        Ok(RunPlan {
+        Ok(BatchPlan {
             after: after.collect::<Result<_, _>>()?,
             jobs: self.schedule.jobs(setup.trace),
             selection: Arc::new(selection),
             verbose: self.verbose,
             setup,
             criteria,
-            baseline,
         })
     }
 
-    fn baseline_use(&self) -> Result<Option<BaselineUse>> {
-        let Some(path) = &self.baseline else {
-            return Ok(None);
-        };
-        let known = if self.update_baseline {
-            Destination::check(path, FileKind::Baseline)?;
-            Baseline::read_or_new(path)?
-        } else {
-            Baseline::read(path)?
-        };
-        Ok(Some(BaselineUse {
-            path: path.clone(),
-            known,
-            is_to_be_updated: self.update_baseline,
-        }))
-    }
-
-    /// A failure to keep the results in one place does not stop them from going to the others.
+    /// Prints the results, writes the reports, and returns the exit status.
     fn finish(
         &self,
-        plan: &RunPlan,
-        mut conclusion: Conclusion,
+        plan: &BatchPlan,
+        results: &BatchResults,
         files: &ReportFiles,
     ) -> Result<Status> {
-        let updated = update_baseline(plan, &mut conclusion);
-        run_results::print(plan, &conclusion);
-        let written = files.write(&conclusion);
-        updated.and(written)?;
+        self.print_baseline_update(&results.baseline_update);
+        run_results::print(plan, results);
+        files.write(results)?;
 
-        match (conclusion.completeness(), &conclusion.stoppage) {
-            (_, Some(stoppage)) => bail!("{stoppage}"),
-            (Completeness::Empty, _) if self.update_baseline || !conclusion.has_finding() => {
-                let first = &conclusion.report.cases[0];
-                bail!(
-                    "every case is unsupported, so nothing was checked ({}: {})",
-                    first.id,
-                    first.message
-                )
+        if let Some(early_stop) = &results.early_stop {
+            bail!("{early_stop}");
+        }
+        match &results.finish_error {
+            // Cases that the baseline expects to pass have become unsupported, and that is the finding.
+            Some(FinishError::NothingChecked { .. })
+                if results.has_finding() && !self.update_baseline => {}
+            Some(error) => bail!("{error}"),
+            None => fail_if_any(&results.report.broken)?,
+        }
+        Ok(Status::finding_if(results.has_finding()))
+    }
+
+    fn print_baseline_update(&self, update: &BaselineUpdate) {
+        let name = one_line(&self.baseline.clone().unwrap_or_default().to_string_lossy());
+        match update {
+            BaselineUpdate::NotAsked => {}
+            BaselineUpdate::Skipped => {
+                warn!("the baseline {name} is left as it was, since the run did not do its job");
             }
-            _ => fail_if_any(&conclusion.report.broken)?,
+            BaselineUpdate::Written { unknown_ids } => {
+                for id in unknown_ids {
+                    warn!("no case here has the id {id}; its line in the baseline is kept");
+                }
+                say!("Updated the baseline {name}.");
+            }
         }
-        Ok(Status::finding_if(conclusion.has_finding()))
-    }
-}
-
-fn update_baseline(plan: &RunPlan, conclusion: &mut Conclusion) -> Result<()> {
-    let Some(baseline) = plan
-        .baseline
-        .as_ref()
-        .filter(|baseline| baseline.is_to_be_updated)
-    else {
-        return Ok(());
-    };
-    let name = one_line(&baseline.path.to_string_lossy());
-    if conclusion.completeness() != Completeness::Complete {
-        warn!("the baseline {name} is left as it was, since the run did not do its job");
-        return Ok(());
-    }
-    for id in &conclusion.unknown_ids {
-        warn!("no case here has the id {id}; its line in the baseline is kept");
-    }
-    conclusion.record_in(&baseline.path)?;
-    say!("Updated the baseline {name}.");
-    Ok(())
-}
-
-impl ReportFiles {
-    fn write(&self, conclusion: &Conclusion) -> Result<()> {
-        // The reports of an earlier run are worth more than those of one that never began.
-        if conclusion.stoppage.is_some() && conclusion.outcomes.is_empty() {
-            return Ok(());
-        }
-        let json = self
-            .json
-            .as_ref()
-            .map(|json| json.write(&conclusion.report.to_json()));
-        if let Some(junit) = &self.junit {
-            junit.write(conclusion.junit().to_xml()?.as_bytes())?;
-        }
-        json.transpose()?;
-        Ok(())
     }
 }

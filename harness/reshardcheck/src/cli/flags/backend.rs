@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use reshardcheck_conformance::run::{BackendChoice, Setup};
+use reshardcheck_conformance::run::{BackendChoice, BackendSetup};
 use reshardcheck_python::adapters;
 
 use crate::cli::flags::converter::ConverterFlags;
@@ -43,7 +43,7 @@ pub(crate) struct BackendFlags {
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
     #[command(flatten)]
-    formats: ConverterFlags,
+    converter: ConverterFlags,
 }
 
 fn names() -> Vec<&'static str> {
@@ -64,10 +64,10 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl BackendFlags {
-    pub(crate) fn setup(&self) -> Result<Setup> {
-        Ok(Setup {
+    pub(crate) fn setup(&self) -> Result<BackendSetup> {
+        Ok(BackendSetup {
             backend: self.choice(),
-            terms: self.formats.terms()?,
+            converter: self.converter.options()?,
             interpreter: self.interpreter.clone(),
             timeout: self.timeout,
             startup_timeout: self.startup_timeout,

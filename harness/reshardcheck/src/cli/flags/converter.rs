@@ -45,7 +45,7 @@ fn conventions() -> impl TypedValueParser<Value = Convention> {
 }
 
 impl ConverterFlags {
-    pub(crate) fn terms(&self) -> Result<ConverterOptions> {
+    pub(crate) fn options(&self) -> Result<ConverterOptions> {
         let staging = self
             .source_format
             .map(|format| Staging::new(format, self.nest.clone()));

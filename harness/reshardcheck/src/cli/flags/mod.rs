@@ -1,4 +1,4 @@
-//! The groups of flags that several commands share.
+//! The groups of flags that several commands part.
 
 pub(crate) mod backend;
 pub(crate) mod converter;

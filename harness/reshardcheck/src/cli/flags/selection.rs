@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use globset::{Glob, GlobBuilder};
 use reshardcheck_case::Suite;
 use reshardcheck_conformance::run::ConverterOptions;
-use reshardcheck_conformance::selection::{Criteria, FeatureFilter, RunShare, Selection};
+use reshardcheck_conformance::selection::{Criteria, FeatureFilter, RunPart, Selection};
 use reshardcheck_report::BrokenCase;
 
 use crate::cli::flags::limits::LimitFlags;
@@ -24,12 +24,12 @@ pub(crate) struct SelectionFlags {
     /// Leave out cases whose id matches. May be repeated
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     exclude: Vec<Glob>,
-    /// Only a few dozen cases, chosen to catch the most kinds of bug
+    /// Only a few dozen cases, selected_case to catch the most kinds of bug
     #[arg(long)]
     quick: bool,
     /// Only part I of N, counting from 1. `report` merges the parts
     #[arg(long, value_name = "I/N")]
-    partition: Option<RunShare>,
+    partition: Option<RunPart>,
     #[command(flatten)]
     kinds: KindFlags,
     #[command(flatten)]
@@ -91,7 +91,16 @@ fn feature(name: &str) -> Result<String, &'static str> {
 }
 
 impl KindFlags {
-    pub(crate) fn criteria(&self, terms: &ConverterOptions) -> Criteria {
+    /// Returns a suite that was named and that `fuzz` cannot draw from. `all` stands for those that it can.
+    pub(crate) fn suite_without_random_cases(&self) -> Option<Suite> {
+        self.suite.iter().find_map(|name| match name {
+            SuiteName::Manifest => Some(Suite::Manifest),
+            SuiteName::Large => Some(Suite::Large),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn criteria(&self, converter: &ConverterOptions) -> Criteria {
         Criteria {
             suites: self
                 .suite
@@ -103,23 +112,23 @@ impl KindFlags {
                 with: self.with.clone(),
                 without: self.without.clone(),
             },
-            staging: terms.staging.clone(),
-            target_convention: terms.target_convention,
+            staging: converter.staging.clone(),
+            target_convention: converter.target_convention,
             ..Criteria::default()
         }
     }
 }
 
 impl SelectionFlags {
-    pub(crate) fn criteria(&self, terms: &ConverterOptions) -> Criteria {
+    pub(crate) fn criteria(&self, converter: &ConverterOptions) -> Criteria {
         Criteria {
             paths: self.cases.clone(),
             filters: self.filter.iter().map(Glob::compile_matcher).collect(),
             exclusions: self.exclude.iter().map(Glob::compile_matcher).collect(),
             quick: self.quick,
-            share: self.partition,
+            part: self.partition,
             limits: self.limits.limits(),
-            ..self.kinds.criteria(terms)
+            ..self.kinds.criteria(converter)
         }
     }
 }

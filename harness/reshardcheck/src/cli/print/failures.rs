@@ -41,7 +41,7 @@ pub(crate) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproductio
             "  It passes in a new process, and fails after {}: the backend keeps state between jobs.",
             counted(jobs.len(), "earlier job")
         ),
-        Some(Reproduction::Elusive) => {
+        Some(Reproduction::NotReproduced) => {
             say!(
                 "  It did not fail again, alone or after the same jobs: the backend is not deterministic."
             );

@@ -1,36 +1,37 @@
 //! Prints what a run has shown.
 
-use reshardcheck_conformance::run::{Audience, Completeness, Conclusion, RunPlan};
-use reshardcheck_report::{Standing, Verdict};
+use reshardcheck_conformance::batch::{BatchPlan, BatchResults};
+use reshardcheck_conformance::run::ShownIn;
+use reshardcheck_report::{BaselineComparison, Verdict};
 use reshardcheck_runner::Outcome;
 use reshardcheck_support::text::{counted, one_line};
 
 use crate::cli::console::{BAD, GOOD, NOTICE};
 use crate::cli::print::failures::{self, FEW};
 
-pub(crate) fn print(plan: &RunPlan, conclusion: &Conclusion) {
-    print_failures(plan, conclusion);
+pub(crate) fn print(plan: &BatchPlan, results: &BatchResults) {
+    print_failures(plan, results);
     if plan.verbose {
-        print_unsupported(conclusion);
+        print_unsupported(results);
     }
-    print_standings(conclusion);
-    print_summary(conclusion);
+    print_baseline_comparisons(results);
+    print_summary(results);
 }
 
-fn print_failures(plan: &RunPlan, conclusion: &Conclusion) {
+fn print_failures(plan: &BatchPlan, results: &BatchResults) {
     let show = |outcome: &Outcome| {
-        let reproduction = conclusion.reproductions.get(&outcome.report.id);
-        let rerun = plan.rerun_line(&outcome.report, reproduction, Audience::ThisShell);
+        let reproduction = results.reproductions.get(&outcome.report.id);
+        let rerun = plan.rerun_line(&outcome.report, reproduction, ShownIn::Terminal);
         failures::print_in_full(outcome, reproduction, &rerun);
     };
-    let unexpected = conclusion.unexpected_failures();
-    let sign = conclusion.sign_of_not_running();
+    let unexpected = results.unexpected_failures();
+    let sign = results.failure_if_nothing_runs();
     match sign {
         // Hundreds of failures would all say the same.
         Some(sign) if unexpected.is_empty() || unexpected.len() > FEW && !plan.verbose => {
             show(sign)
         }
-        _ => failures::print_grouped(&unexpected, &conclusion.report.cases, plan.verbose, show),
+        _ => failures::print_grouped(&unexpected, &results.report.cases, plan.verbose, show),
     }
     if sign.is_some() {
         say!(
@@ -39,8 +40,8 @@ fn print_failures(plan: &RunPlan, conclusion: &Conclusion) {
     }
 }
 
-fn print_unsupported(conclusion: &Conclusion) {
-    for case in &conclusion.report.cases {
+fn print_unsupported(results: &BatchResults) {
+    for case in &results.report.cases {
         if case.verdict == Verdict::Unsupported {
             let id = one_line(&case.id);
             say!(
@@ -51,19 +52,19 @@ fn print_unsupported(conclusion: &Conclusion) {
     }
 }
 
-fn print_standings(conclusion: &Conclusion) {
-    for case in &conclusion.report.cases {
+fn print_baseline_comparisons(results: &BatchResults) {
+    for case in &results.report.cases {
         let id = one_line(&case.id);
-        match conclusion.standing(case) {
-            Some(Standing::New) => say!(
+        match results.comparison(case) {
+            Some(BaselineComparison::New) => say!(
                 "{NOTICE}new{NOTICE:#} {id}: {}, and newer than the baseline",
                 case.verdict
             ),
-            Some(Standing::Deviates(how)) => say!("{BAD}baseline{BAD:#} {id}: {how}"),
-            Some(Standing::AsExpected) | None => {}
+            Some(BaselineComparison::Deviates(how)) => say!("{BAD}baseline{BAD:#} {id}: {how}"),
+            Some(BaselineComparison::AsExpected) | None => {}
         }
     }
-    for id in &conclusion.unknown_ids {
+    for id in &results.unknown_ids {
         say!(
             "{BAD}baseline{BAD:#} {}: unknown id; no such case exists",
             one_line(id)
@@ -71,10 +72,10 @@ fn print_standings(conclusion: &Conclusion) {
     }
 }
 
-fn print_summary(conclusion: &Conclusion) {
-    let report = &conclusion.report;
-    let is_complete = conclusion.completeness() == Completeness::Complete;
-    let style = if is_complete && !conclusion.has_finding() {
+fn print_summary(results: &BatchResults) {
+    let report = &results.report;
+    let is_complete = results.is_complete();
+    let style = if is_complete && !results.has_finding() {
         GOOD
     } else {
         BAD
@@ -88,8 +89,8 @@ fn print_summary(conclusion: &Conclusion) {
         one_line(&backend),
         report.summary()
     );
-    match conclusion.deviations() {
-        0 if conclusion.baseline.is_some() && is_complete => say!("The run keeps to the baseline."),
+    match results.deviations() {
+        0 if results.baseline.is_some() && is_complete => say!("The run keeps to the baseline."),
         0 => {}
         count if !is_complete => say!("{} from the baseline.", counted(count, "deviation")),
         count => say!(

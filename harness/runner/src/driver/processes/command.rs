@@ -9,13 +9,13 @@ use std::time::Duration;
 use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_report::Identity;
 
-use super::group::{Process, describe};
-use super::tail::{Tail, last_lines, last_words, show};
-use crate::driver::interface::{Answer, Assignment, Driver, Instance};
+use super::group::{ProcessGroup, describe};
+use super::output_tail::{OutputTail, last_line_with_words, last_lines, print_trace};
+use crate::driver::interface::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 
 /// Only a process that has left the group can keep standard error open for this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct CommandDriver {
@@ -26,7 +26,7 @@ pub struct CommandDriver {
 
 struct CommandInstance {
     command: CommandDriver,
-    last_stderr: Option<Arc<Tail>>,
+    last_stderr: Option<Arc<OutputTail>>,
 }
 
 impl Driver for CommandDriver {
@@ -49,30 +49,30 @@ impl Driver for CommandDriver {
 }
 
 impl Instance for CommandInstance {
-    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+    fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
         let CommandDriver { argv, trace } = &self.command;
         let argv: Vec<OsString> = argv.iter().map(|word| fill(word, job)).collect();
-        let process = Process::spawn(&argv, Stdio::null, *trace)?;
+        let process = ProcessGroup::spawn(&argv, Stdio::null, *trace)?;
         let status = process.exit_status(job.timeout)?;
         let stderr = Arc::clone(&process.stderr);
         drop(process);
 
         let answer = status.map_or(Answer::TimedOut, |status| answer_of(status, &stderr));
         if *trace {
-            show("answer", &format!("{answer:?}"));
+            print_trace("answer", &format!("{answer:?}"));
         }
         self.last_stderr = Some(stderr);
         Ok(answer)
     }
 
     fn stderr(&mut self) -> String {
-        let text = self.last_stderr.as_ref().map(|tail| tail.text(PATIENCE));
+        let text = self.last_stderr.as_ref().map(|tail| tail.text(OUTPUT_WAIT));
         last_lines(&text.unwrap_or_default())
     }
 }
 
-fn answer_of(status: ExitStatus, stderr: &Tail) -> Answer {
-    let reason = || match last_words(&stderr.text(PATIENCE)) {
+fn answer_of(status: ExitStatus, stderr: &OutputTail) -> Answer {
+    let reason = || match last_line_with_words(&stderr.text(OUTPUT_WAIT)) {
         Some(words) => format!("{}: {words}", describe(status)),
         None => describe(status),
     };
@@ -89,7 +89,7 @@ fn answer_of(status: ExitStatus, stderr: &Tail) -> Answer {
 }
 
 /// Replaces placeholders in one pass, so that a path that itself has `{output}` in it stays as it is.
-fn fill(word: &str, job: &Assignment) -> OsString {
+fn fill(word: &str, job: &JobCall) -> OsString {
     let mut pieces = word.split('{');
     let mut filled = OsString::from(pieces.next().unwrap_or_default());
     for piece in pieces {
@@ -103,7 +103,7 @@ fn fill(word: &str, job: &Assignment) -> OsString {
     filled
 }
 
-fn value_of(placeholder: &str, job: &Assignment) -> Option<OsString> {
+fn value_of(placeholder: &str, job: &JobCall) -> Option<OsString> {
     let whole = Arrangement::whole(Convention::Hf);
     let target = job.model.map_or(&whole, |model| &model.target);
     Some(match placeholder {
@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     fn filled(word: &str, model: Option<&Model>) -> OsString {
-        let job = Assignment {
+        let job = JobCall {
             case: "",
             source: "/in/{output}".into(),
             output: "/out".into(),

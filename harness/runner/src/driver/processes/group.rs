@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use process_wrap::std::{ChildWrapper, CommandWrap};
 
-use super::tail::{Tail, show};
+use super::output_tail::{OutputTail, print_trace};
 use crate::driver::stopwatch::{Stopwatch, TICK};
 use crate::error::RunError;
 
@@ -25,13 +25,13 @@ type Leader = Mutex<Box<dyn ChildWrapper>>;
 static LIVE: Mutex<BTreeMap<u32, Arc<Leader>>> = Mutex::new(BTreeMap::new());
 
 /// Dropping it ends the whole group.
-pub(super) struct Process {
+pub(super) struct ProcessGroup {
     id: u32,
     leader: Arc<Leader>,
-    pub(super) stderr: Arc<Tail>,
+    pub(super) stderr: Arc<OutputTail>,
 }
 
-impl Process {
+impl ProcessGroup {
     /// `stdio` makes both its standard input and its standard output.
     pub(super) fn spawn(
         argv: &[OsString],
@@ -50,7 +50,7 @@ impl Process {
         #[cfg(windows)]
         command.wrap(process_wrap::std::JobObject);
         if trace {
-            show("start", &format!("{argv:?}"));
+            print_trace("start", &format!("{argv:?}"));
         }
         // Held across the spawn, so that Ctrl-C cannot miss a child.
         let mut live = LIVE.lock();
@@ -62,7 +62,7 @@ impl Process {
         let process = Self {
             id: child.id(),
             leader: Arc::new(Mutex::new(child)),
-            stderr: Tail::follow(stderr, trace),
+            stderr: OutputTail::follow(stderr, trace),
         };
         live.insert(process.id, Arc::clone(&process.leader));
         Ok(process)
@@ -79,7 +79,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         end(&[&self.leader]);
         LIVE.lock().remove(&self.id);

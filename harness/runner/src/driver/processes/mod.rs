@@ -1,9 +1,9 @@
 //! Backends that run in processes of their own.
 
 mod command;
-mod conversation;
+mod connection;
 mod group;
-mod tail;
+mod output_tail;
 mod worker;
 
 pub use command::CommandDriver;

@@ -7,35 +7,35 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reshardcheck_report::Identity;
 
-use super::conversation::{Conversation, Heard};
-use super::tail::{Tail, last_lines};
-use crate::driver::interface::{Answer, Assignment, Driver, Instance};
+use super::connection::{Received, WorkerConnection};
+use super::output_tail::{OutputTail, last_lines};
+use crate::driver::interface::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 use crate::protocol::{Hello, JobRequest, Reply, ReplyStatus};
 
 /// For lines on standard error to arrive, from a worker that lives on and from one that has been ended.
-const BRIEF_PATIENCE: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(1);
+const BRIEF_OUTPUT_WAIT: Duration = Duration::from_millis(10);
+const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 pub struct WorkerDriver {
-    launch: Launch,
+    launch: WorkerCommand,
     hello: Hello,
     /// The process that said that hello, until an instance takes it.
     first: Mutex<Option<Worker>>,
 }
 
 #[derive(Clone)]
-struct Launch {
+struct WorkerCommand {
     argv: Vec<OsString>,
     startup_timeout: Duration,
     trace: bool,
 }
 
 struct Worker {
-    launch: Launch,
+    launch: WorkerCommand,
     /// `None` once the process has died, hung or broken the protocol. The next job starts another.
-    conversation: Option<Conversation>,
-    stderr: Arc<Tail>,
+    connection: Option<WorkerConnection>,
+    stderr: Arc<OutputTail>,
     /// How many the latest process has had, which is also the id of the last request.
     requests_sent: u64,
     /// Whether its last reply was `error`. It is kept, since a restart can take many seconds.
@@ -49,7 +49,7 @@ impl WorkerDriver {
         startup_timeout: Duration,
         trace: bool,
     ) -> Result<Self, RunError> {
-        let launch = Launch {
+        let launch = WorkerCommand {
             argv,
             startup_timeout,
             trace,
@@ -84,68 +84,68 @@ impl Driver for WorkerDriver {
     }
 }
 
-impl Launch {
+impl WorkerCommand {
     fn start(&self) -> Result<(Worker, Hello), RunError> {
-        let conversation = Conversation::open(&self.argv, self.trace)?;
-        let stderr = Arc::clone(&conversation.process.stderr);
-        let why = match conversation.listen(self.startup_timeout, Hello::parse)? {
-            Heard::Line(hello) => {
+        let connection = WorkerConnection::open(&self.argv, self.trace)?;
+        let stderr = Arc::clone(&connection.process.stderr);
+        let why = match connection.listen(self.startup_timeout, Hello::parse)? {
+            Received::Line(hello) => {
                 let worker = Worker {
                     launch: self.clone(),
-                    conversation: Some(conversation),
+                    connection: Some(connection),
                     stderr,
                     requests_sent: 0,
                     has_erred: false,
                 };
                 return Ok((worker, hello));
             }
-            Heard::Breakdown(how) => how,
-            Heard::Silence => format!(
+            Received::Failure(how) => how,
+            Received::TimedOut => format!(
                 "it sent no hello in {:?}; flush after each line, or raise --startup-timeout",
                 self.startup_timeout
             ),
         };
-        drop(conversation);
-        let stderr = last_lines(&stderr.text(PATIENCE));
+        drop(connection);
+        let stderr = last_lines(&stderr.text(OUTPUT_WAIT));
         Err(RunError::NoHello { why, stderr })
     }
 }
 
 impl Instance for Worker {
-    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
-        let Some(conversation) = self.conversation.take() else {
+    fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
+        let Some(connection) = self.connection.take() else {
             *self = self.launch.start()?.0;
             return self.call(job);
         };
         self.requests_sent += 1;
         self.stderr.clear();
-        conversation.send(&JobRequest::of(self.requests_sent, job)?);
-        Ok(match conversation.listen(job.timeout, Reply::parse)? {
-            Heard::Line(reply) if reply.id == self.requests_sent => {
-                self.conversation = Some(conversation);
+        connection.send(&JobRequest::of(self.requests_sent, job)?);
+        Ok(match connection.listen(job.timeout, Reply::parse)? {
+            Received::Line(reply) if reply.id == self.requests_sent => {
+                self.connection = Some(connection);
                 self.has_erred = matches!(reply.status, ReplyStatus::Error);
                 reply.into()
             }
-            Heard::Line(_) => {
+            Received::Line(_) => {
                 let how = "it broke the protocol: its reply has another id than the request";
                 Answer::Crashed(how.to_owned())
             }
             // It may have given up after the error that it last replied, and never have seen this job.
-            Heard::Breakdown(_) if self.has_erred && !job.has_output() => {
-                drop(conversation);
+            Received::Failure(_) if self.has_erred && !job.has_output() => {
+                drop(connection);
                 self.call(job)?
             }
-            Heard::Breakdown(how) => Answer::Crashed(how),
-            Heard::Silence => Answer::TimedOut,
+            Received::Failure(how) => Answer::Crashed(how),
+            Received::TimedOut => Answer::TimedOut,
         })
     }
 
     fn stderr(&mut self) -> String {
-        let patience = match self.conversation {
-            Some(_) => BRIEF_PATIENCE,
-            None => PATIENCE,
+        let wait = match self.connection {
+            Some(_) => BRIEF_OUTPUT_WAIT,
+            None => OUTPUT_WAIT,
         };
-        last_lines(&self.stderr.text(patience))
+        last_lines(&self.stderr.text(wait))
     }
 
     fn remembers_jobs(&self) -> bool {
@@ -155,8 +155,8 @@ impl Instance for Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some(conversation) = self.conversation.take() {
-            conversation.close();
+        if let Some(connection) = self.connection.take() {
+            connection.close();
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
-use reshardcheck_conformance::generation::{Generated, drift};
+use reshardcheck_conformance::generation::{GeneratedCorpus, drift};
 use reshardcheck_support::text::{counted, one_line};
 
 use crate::cli::Status;
 use crate::cli::console::{BAD, GOOD};
 
-pub(super) fn check(root: &Path, generated: &Generated) -> Result<Status> {
+pub(super) fn check(root: &Path, generated: &GeneratedCorpus) -> Result<Status> {
     let differences = drift(root, generated)?;
     for difference in &differences {
         say!("{BAD}drift{BAD:#} {}", one_line(&difference.to_string()));

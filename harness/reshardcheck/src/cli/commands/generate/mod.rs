@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use reshardcheck_conformance::generation::{
-    Generated, Update, publish_folder, require_free_folder,
+    GeneratedCorpus, Update, publish_folder, require_free_folder,
 };
 use reshardcheck_conformance::validation::folder_name;
 use reshardcheck_support::files::resolve;
@@ -90,7 +90,7 @@ impl Generate {
     }
 
     fn write_corpus(&self) -> Result<Status> {
-        let generated = Generated::new(self.all);
+        let generated = GeneratedCorpus::new(self.all);
         if self.check {
             return drift::check(&self.dir, &generated);
         }

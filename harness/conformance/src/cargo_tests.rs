@@ -1,22 +1,28 @@
 //! Runs the corpus under `cargo test` and nextest, each case as a named test.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use reshardcheck_case::Suite;
+use reshardcheck_case::{Suite, to_canonical_json};
 use reshardcheck_core::Limits;
-use reshardcheck_report::{Baseline, BaselineError, CaseReport, Standing, TestResult};
+use reshardcheck_report::{BaselineComparison, CaseReport, TestResult};
 use reshardcheck_runner::driver::InProcess;
-use reshardcheck_runner::{Judge, Options, RunError, Runner};
+use reshardcheck_runner::{Judge, Options, Readiness, RunError, Runner, TestCase, stage_job};
 use reshardcheck_support::text::{one_line, printable};
 use reshardcheck_support::{Scratch, SystemError};
 
 use crate::Backend;
 use crate::backend::in_process;
 use crate::corpus::{Corpus, CorpusEntry, CorpusError};
+use crate::run::{
+    BaselineFile, BaselineFileError, BaselineMode, ConformanceRun, FinishError, ProcessChoice,
+    RunExtent,
+};
+use crate::selection::SelectedCase;
 
 const UPDATE_VARIABLE: &str = "RESHARDCHECK_UPDATE_BASELINE";
 
@@ -33,10 +39,10 @@ pub struct Tests {
     timeout: Option<Duration>,
 }
 
-struct Bench {
-    corpus: Corpus,
-    runner: Runner,
-    baseline: Option<Baseline>,
+/// What all the tests of one process share.
+struct TestContext {
+    corpus: Arc<Corpus>,
+    run: ConformanceRun,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +50,9 @@ enum TestsError {
     #[error(transparent)]
     Corpus(#[from] CorpusError),
     #[error(transparent)]
-    Baseline(#[from] BaselineError),
+    Baseline(#[from] BaselineFileError),
+    #[error(transparent)]
+    Finish(#[from] FinishError),
     #[error(transparent)]
     Run(#[from] RunError),
     #[error(transparent)]
@@ -108,8 +116,8 @@ impl Tests {
     /// Runs the tests that the command line selects. Return the result from `main`.
     pub fn run(self) -> ExitCode {
         let arguments = Arguments::from_args();
-        match self.trials(&arguments) {
-            Ok(trials) => libtest_mimic::run(&arguments, trials).exit_code(),
+        match self.run_tests(&arguments) {
+            Ok(status) => status,
             Err(error) => {
                 eprintln!("error: {}", printable(&error.to_string()));
                 ExitCode::from(2)
@@ -117,43 +125,58 @@ impl Tests {
         }
     }
 
-    fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>, TestsError> {
-        let corpus = Corpus::open(&self.cases, Limits::default())?;
+    fn run_tests(self, arguments: &Arguments) -> Result<ExitCode, TestsError> {
+        let corpus = Arc::new(Corpus::open(&self.cases, Limits::default())?);
         let wanted = corpus.entries().filter(|entry| self.wants(entry));
         let entries: Vec<Arc<CorpusEntry>> = wanted.cloned().collect();
         if entries.is_empty() {
             return Err(TestsError::NoCases);
         }
+        let context = Arc::new(self.start(corpus)?);
+        // nextest starts a process for each test, and names that test exactly.
+        let extent = if arguments.exact {
+            RunExtent::Part
+        } else {
+            RunExtent::Whole
+        };
+
+        // The update comes first, so that the tests are then held to the new baseline.
+        if context.run.is_updating_baseline() && !arguments.list {
+            for entry in entries.iter().filter(|entry| is_selected(entry, arguments)) {
+                context.judge(entry)?;
+            }
+            context.run.finish(extent)?;
+        }
+
+        let mut trials = context.trials_of_unknown_ids();
+        for entry in entries {
+            trials.push(context.trial(entry, arguments));
+        }
+        let totals = libtest_mimic::run(arguments, trials);
+        if !arguments.list && !totals.has_failed() {
+            context.run.finish(extent)?;
+        }
+        Ok(totals.exit_code())
+    }
+
+    fn start(self, corpus: Arc<Corpus>) -> Result<TestContext, TestsError> {
+        let is_updating = std::env::var_os(UPDATE_VARIABLE).is_some_and(|value| value == "1");
+        let baseline = BaselineFile::if_given(
+            self.baseline.as_deref(),
+            BaselineMode::update_if(is_updating),
+        )?;
         let options = Options {
             timeout: self.timeout,
+            stage: Some(Box::new(stage_job_with_config)),
             judge: Judge {
                 is_target_known: true,
                 ..Judge::default()
             },
             ..Options::default()
         };
-        let mut bench = Bench {
-            corpus,
-            runner: Runner::new(Box::new(self.driver), Scratch::private(None)?, options),
-            baseline: None,
-        };
-        let is_updating = std::env::var_os(UPDATE_VARIABLE).is_some_and(|value| value == "1");
-        bench.baseline = match &self.baseline {
-            Some(path) if is_updating && !arguments.list => {
-                Some(bench.record(&entries, arguments, path)?)
-            }
-            Some(path) => Some(Baseline::read(path)?),
-            None => None,
-        };
-
-        let bench = Arc::new(bench);
-        let mut trials = bench.trials_of_unknown_ids();
-        trials.extend(
-            entries
-                .into_iter()
-                .map(|entry| bench.trial(entry, arguments)),
-        );
-        Ok(trials)
+        let runner = Runner::new(Box::new(self.driver), Scratch::private(None)?, options);
+        let run = ConformanceRun::new(Arc::clone(&corpus), runner, baseline);
+        Ok(TestContext { corpus, run })
     }
 
     fn wants(&self, entry: &CorpusEntry) -> bool {
@@ -173,44 +196,36 @@ fn test_name(entry: &CorpusEntry) -> String {
     format!("{suite}::{}", one_line(&entry.id))
 }
 
-/// By its name alone.
+/// Tells whether the command line's name filters select the case's test.
 fn is_selected(entry: &CorpusEntry, arguments: &Arguments) -> bool {
     let stand_in = Trial::test(test_name(entry), || Ok(())).with_ignored_flag(true);
     !arguments.is_filtered_out(&stand_in)
 }
 
-impl Bench {
-    fn report_of(&self, entry: &CorpusEntry) -> Result<CaseReport, RunError> {
-        let case = self.corpus.load(entry)?;
-        Ok(self.runner.run(&case)?.report)
+fn stage_job_with_config(case: &TestCase, source: &Path) -> Result<Readiness, SystemError> {
+    stage_job(case, source)?;
+    if let Some(model) = &case.record().model {
+        let path = source.join("config.json");
+        fs::write(&path, to_canonical_json(&model.config))
+            .map_err(SystemError::io("write", &path))?;
     }
+    Ok(Readiness::Staged)
+}
 
-    /// Updates the baseline from the cases that the command line selects.
-    fn record(
-        &self,
-        entries: &[Arc<CorpusEntry>],
-        arguments: &Arguments,
-        path: &Path,
-    ) -> Result<Baseline, TestsError> {
-        Baseline::read_or_new(path)?;
-        let mut reports = Vec::new();
-        for entry in entries {
-            if is_selected(entry, arguments) {
-                reports.push(self.report_of(entry)?);
-            }
-        }
-        Ok(Baseline::update(path, &reports)?)
+impl TestContext {
+    /// Loads the case only now, because nextest starts this process again for every test.
+    fn judge(&self, entry: &Arc<CorpusEntry>) -> Result<CaseReport, RunError> {
+        let prepared = self.run.prepare(&SelectedCase::new(&self.corpus, entry)?)?;
+        Ok(self.run.judge(&prepared, ProcessChoice::Any)?.report)
     }
 
     fn trials_of_unknown_ids(&self) -> Vec<Trial> {
-        let exists = |id: &str| self.corpus.find(id).is_some();
-        let ids = self
-            .baseline
-            .iter()
-            .flat_map(|baseline| baseline.unknown_ids(exists));
-        let fail = || Err(TestResult::UNKNOWN_ID.into());
-        ids.map(|id| Trial::test(format!("baseline::{}", one_line(&id)), fail))
-            .collect()
+        let mut trials = Vec::new();
+        for id in self.run.unknown_baseline_ids() {
+            let name = format!("baseline::{}", one_line(&id));
+            trials.push(Trial::test(name, || Err(TestResult::UNKNOWN_ID.into())));
+        }
+        trials
     }
 
     fn trial(self: &Arc<Self>, entry: Arc<CorpusEntry>, arguments: &Arguments) -> Trial {
@@ -218,22 +233,20 @@ impl Bench {
         // ignored, and only running them can tell.
         let must_know = arguments.list && arguments.ignored && is_selected(&entry, arguments);
         let is_ignored = must_know && matches!(self.check(&entry), Ok(Completion::Ignored { .. }));
-        let bench = Arc::clone(self);
-        Trial::ignorable_test(test_name(&entry), move || bench.check(&entry))
+        let context = Arc::clone(self);
+        Trial::ignorable_test(test_name(&entry), move || context.check(&entry))
             .with_ignored_flag(is_ignored)
     }
 
-    fn check(&self, entry: &CorpusEntry) -> Result<Completion, Failed> {
+    fn check(&self, entry: &Arc<CorpusEntry>) -> Result<Completion, Failed> {
         let report = self
-            .report_of(entry)
+            .judge(entry)
             .map_err(|error| printable(&error.to_string()))?;
-        let baseline = self.baseline.as_ref();
-        let standing = baseline.map(|baseline| baseline.standing(&report.id, report.verdict));
-        if standing == Some(Standing::New) {
+        if self.run.compare_with_baseline(&report) == Some(BaselineComparison::New) {
             let id = one_line(&report.id);
             eprintln!("note: {id} is new since the baseline was written");
         }
-        let result = TestResult::of(report.verdict, standing);
+        let result = self.run.test_result(&report);
         match result {
             TestResult::Passed => Ok(Completion::Completed),
             TestResult::Unsupported => Ok(Completion::ignored_with(one_line(&format!(

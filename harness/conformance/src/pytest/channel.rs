@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::items::{ItemResult, TestItem};
 
 /// Two builds of one version may differ in it. `_host.py` has the same number.
-const PROTOCOL: u64 = 1;
+const PROTOCOL: u64 = 2;
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -13,30 +13,32 @@ use reshardcheck_support::files::TEMPORARY_PREFIX;
 use reshardcheck_support::{Scratch, SystemError};
 
 use super::drawing::FuzzScope;
-use super::search::{Catch, FuzzSearch, Notes, SearchError};
-use crate::run::{Audience, Setup, SetupError, interrupt, require_writable_folder, rerun_line};
+use super::search::{FuzzSearch, SearchError, SearchProgress, SmallestFailure};
+use crate::destination::require_writable_folder;
+use crate::interrupt;
+use crate::run::{BackendSetup, SetupError, ShownIn, rerun_line};
 use crate::selection::UnknownFeature;
 
 /// Random cases are small, and shrinking a hang waits many times.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Campaign {
-    pub setup: Setup,
+pub struct FuzzRun {
+    pub setup: BackendSetup,
     pub scope: FuzzScope,
     pub seed: u64,
     pub count: u64,
     pub out: PathBuf,
 }
 
-pub struct CampaignResult {
+pub struct FuzzResults {
     pub passed: u64,
     pub unsupported: u64,
-    pub discovery: Option<Discovery>,
+    pub failure: Option<SavedFailure>,
     /// Why it ended early.
     pub error: Option<SearchError>,
 }
 
-pub struct Discovery {
+pub struct SavedFailure {
     pub outcome: Outcome,
     pub reproduction: Option<Reproduction>,
     pub rerun: String,
@@ -45,18 +47,18 @@ pub struct Discovery {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CampaignError {
+pub enum FuzzError {
     #[error(transparent)]
     Feature(#[from] UnknownFeature),
     #[error(transparent)]
     Destination(#[from] SystemError),
     #[error(transparent)]
-    Setup(#[from] SetupError),
+    BackendSetup(#[from] SetupError),
 }
 
-impl Campaign {
+impl FuzzRun {
     /// Checks all that can be checked beforehand, and starts the backend.
-    pub fn start(&self) -> Result<Runner, CampaignError> {
+    pub fn start(&self) -> Result<Runner, FuzzError> {
         self.scope.criteria.features.check_names([].iter())?;
         require_writable_folder(&self.out)?;
         let mut setup = self.setup.clone();
@@ -64,62 +66,62 @@ impl Campaign {
         Ok(setup.start(0)?)
     }
 
-    pub fn run(
-        &self,
-        runner: Runner,
-        on_case: impl Fn(&Outcome) + Send + 'static,
-    ) -> CampaignResult {
-        let notes = Arc::new(Mutex::new(Notes::default()));
+    pub fn run(&self, runner: Runner, on_case: impl Fn(&Outcome) + Send + 'static) -> FuzzResults {
+        let progress = Arc::new(Mutex::new(SearchProgress::default()));
         let search = FuzzSearch {
             runner,
             scope: self.scope.clone(),
-            notes: Arc::clone(&notes),
+            progress: Arc::clone(&progress),
         };
         let Self { seed, count, .. } = *self;
         let ended = interrupt::unless_interrupted(move || search.run(seed, count, on_case));
-        let notes = notes.lock();
-        CampaignResult {
-            passed: notes.passed,
-            unsupported: notes.unsupported,
-            discovery: notes
-                .catch
+        let progress = progress.lock();
+        FuzzResults {
+            passed: progress.passed,
+            unsupported: progress.unsupported,
+            failure: progress
+                .smallest_failure
                 .clone()
-                .map(|catch| self.discovery(catch, &notes)),
+                .map(|smallest_failure| self.failure(smallest_failure, &progress)),
             error: ended.unwrap_or(Err(SearchError::Interrupted)).err(),
         }
     }
 
-    fn discovery(&self, catch: Catch, notes: &Notes) -> Discovery {
-        let id = catch.candidate.case.id();
+    fn failure(
+        &self,
+        smallest_failure: SmallestFailure,
+        progress: &SearchProgress,
+    ) -> SavedFailure {
+        let id = smallest_failure.candidate.case.id();
         let folder = self.out.join(id);
         let mut ids = vec![id];
         let mut flags = vec![Flag::new("--cases", folder.display())];
-        if let Some(Reproduction::After(jobs)) = &catch.reproduction {
+        if let Some(Reproduction::After(jobs)) = &smallest_failure.reproduction {
             ids.extend(jobs.iter().map(String::as_str));
             flags = vec![
                 Flag::new("--cases", self.out.display()),
                 Flag::new("--filter", id),
             ];
         }
-        let saved = ids.into_iter().try_for_each(|id| self.save(id, notes));
-        Discovery {
+        let saved = ids.into_iter().try_for_each(|id| self.save(id, progress));
+        SavedFailure {
             rerun: rerun_line(
                 &self.setup,
                 flags,
-                catch.reproduction.as_ref(),
-                Audience::ThisShell,
+                smallest_failure.reproduction.as_ref(),
+                ShownIn::Terminal,
             ),
             saved: saved.map(|()| folder),
-            outcome: catch.outcome,
-            reproduction: catch.reproduction,
+            outcome: smallest_failure.outcome,
+            reproduction: smallest_failure.reproduction,
         }
     }
 
     /// The control goes first, so that a case is never there without it.
-    fn save(&self, id: &str, notes: &Notes) -> Result<(), SystemError> {
-        let recipe = notes.recipe(id).expect("it has been run");
+    fn save(&self, id: &str, progress: &SearchProgress) -> Result<(), SystemError> {
+        let recipe = progress.recipe(id).expect("it has been run");
         if let Some(control) = recipe.control() {
-            self.save(control, notes)?;
+            self.save(control, progress)?;
         }
         write_case(&recipe, &self.out)
     }

@@ -14,17 +14,17 @@ use crate::corpus::{Corpus, CorpusEntry};
 use crate::validation::read_case;
 
 #[derive(Clone)]
-pub struct Chosen {
+pub struct SelectedCase {
     pub id: String,
     pub suite: Suite,
     pub features: Vec<String>,
     pub description: Option<String>,
-    pub(super) digest: Digest,
-    body: Body,
+    pub digest: Digest,
+    content: CaseContent,
 }
 
 #[derive(Clone)]
-enum Body {
+enum CaseContent {
     Loaded(Arc<TestCase>),
     Outlined {
         outline: Arc<Case>,
@@ -34,14 +34,14 @@ enum Body {
 }
 
 /// A case that is ready to run.
-pub struct Prepared {
+pub struct PreparedCase {
     pub case: Arc<TestCase>,
     /// Holds the files of a case that is too large for memory.
     _folder: Option<Scratch>,
 }
 
-impl Chosen {
-    pub(super) fn new(corpus: &Arc<Corpus>, entry: &Arc<CorpusEntry>) -> Result<Self, BrokenCase> {
+impl SelectedCase {
+    pub(crate) fn new(corpus: &Arc<Corpus>, entry: &Arc<CorpusEntry>) -> Result<Self, BrokenCase> {
         let Some(recipe) = entry.recipe().filter(|recipe| recipe.is_heavy()) else {
             return corpus.load(entry).map(Self::loaded);
         };
@@ -52,7 +52,7 @@ impl Chosen {
             features: features(&outline),
             description: Some(recipe.description.clone()),
             digest: Digest::of(&to_compact_json(&outline)),
-            body: Body::Outlined {
+            content: CaseContent::Outlined {
                 outline: Arc::new(outline),
                 entry: Arc::clone(entry),
                 corpus: Arc::clone(corpus),
@@ -67,15 +67,15 @@ impl Chosen {
             features: case.features(),
             description: case.description.clone(),
             digest: case.digest(),
-            body: Body::Loaded(case),
+            content: CaseContent::Loaded(case),
         }
     }
 
     /// Of a heavy case, without its digests and its damage.
     pub fn record(&self) -> &Case {
-        match &self.body {
-            Body::Loaded(case) => case.record(),
-            Body::Outlined { outline, .. } => outline,
+        match &self.content {
+            CaseContent::Loaded(case) => case.record(),
+            CaseContent::Outlined { outline, .. } => outline,
         }
     }
 
@@ -84,7 +84,7 @@ impl Chosen {
     }
 
     pub fn is_heavy(&self) -> bool {
-        matches!(self.body, Body::Outlined { .. })
+        matches!(self.content, CaseContent::Outlined { .. })
     }
 
     pub fn tensor_bytes(&self) -> u64 {
@@ -99,40 +99,40 @@ impl Chosen {
     }
 
     /// Damage can hide a feature. An outline has no damage, and so has its control's features itself.
-    pub(super) fn features_of_control(&self) -> Vec<String> {
-        match &self.body {
-            Body::Loaded(case) => case
+    pub fn features_of_control(&self) -> Vec<String> {
+        match &self.content {
+            CaseContent::Loaded(case) => case
                 .control
                 .as_deref()
                 .map(TestCase::features)
                 .unwrap_or_default(),
-            Body::Outlined { .. } => Vec::new(),
+            CaseContent::Outlined { .. } => Vec::new(),
         }
     }
 
-    pub fn prepare(&self, scratch: &Path) -> Result<Prepared, RunError> {
+    pub fn prepare(&self, scratch: &Path) -> Result<PreparedCase, RunError> {
         if let Some(recipe) = self.large_recipe() {
             return write_out(recipe, scratch);
         }
-        let case = match &self.body {
-            Body::Loaded(case) => Arc::clone(case),
-            Body::Outlined { entry, corpus, .. } => corpus.load(entry)?,
+        let case = match &self.content {
+            CaseContent::Loaded(case) => Arc::clone(case),
+            CaseContent::Outlined { entry, corpus, .. } => corpus.load(entry)?,
         };
-        Ok(Prepared {
+        Ok(PreparedCase {
             case,
             _folder: None,
         })
     }
 
     fn large_recipe(&self) -> Option<&Recipe> {
-        match &self.body {
-            Body::Outlined { entry, .. } if self.suite == Suite::Large => entry.recipe(),
+        match &self.content {
+            CaseContent::Outlined { entry, .. } if self.suite == Suite::Large => entry.recipe(),
             _ => None,
         }
     }
 }
 
-fn write_out(recipe: &Recipe, scratch: &Path) -> Result<Prepared, RunError> {
+fn write_out(recipe: &Recipe, scratch: &Path) -> Result<PreparedCase, RunError> {
     let id = &recipe.id;
     let folder = Scratch::private(Some(scratch))?;
     recipe
@@ -141,7 +141,7 @@ fn write_out(recipe: &Recipe, scratch: &Path) -> Result<Prepared, RunError> {
     let file = read_case(folder.path(), Limits::default()).map_err(RunError::unusable(id))?;
     let mut case = TestCase::in_folder(folder.path(), file).map_err(RunError::unusable(id))?;
     case.suite = Suite::Large;
-    Ok(Prepared {
+    Ok(PreparedCase {
         case: Arc::new(case),
         _folder: Some(folder),
     })

@@ -2,7 +2,7 @@
 
 use reshardcheck_report::Identity;
 use reshardcheck_runner::RunError;
-use reshardcheck_runner::driver::{Answer, Assignment, Driver, Instance};
+use reshardcheck_runner::driver::{Answer, Driver, Instance, JobCall};
 use reshardcheck_runner::protocol::JobRequest;
 
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
@@ -25,7 +25,7 @@ impl Driver for PytestDriver {
 }
 
 impl Instance for PytestDriver {
-    fn call(&mut self, job: &Assignment) -> Result<Answer, RunError> {
+    fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
         let message = ToPlugin::Job {
             case: job.case,
             request: &JobRequest::of(0, job)?,

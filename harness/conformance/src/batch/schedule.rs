@@ -5,36 +5,37 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rayon::ThreadPoolBuildError;
-use reshardcheck_runner::{Outcome, RunError, Runner, TestCase};
+use reshardcheck_runner::{Outcome, RunError, TestCase};
 
-use super::interrupt;
 use super::pool::work_through;
-use crate::selection::Chosen;
+use crate::interrupt;
+use crate::run::{ConformanceRun, ProcessChoice};
+use crate::selection::SelectedCase;
 
 /// A case of more has the machine and its disk to itself.
-const SOLITARY_BYTES: u64 = 256 << 20;
+const RUN_ALONE_BYTES: u64 = 256 << 20;
 
-pub struct Schedule {
-    pub runner: Arc<Runner>,
-    pub cases: Vec<Chosen>,
+pub(super) struct Schedule {
+    pub(super) run: Arc<ConformanceRun>,
+    pub(super) cases: Vec<SelectedCase>,
     /// If there are any, each case gets a new process, which is given these jobs first.
-    pub after: Vec<Chosen>,
-    pub jobs: usize,
+    pub(super) after: Vec<SelectedCase>,
+    pub(super) jobs: usize,
     /// Told of each outcome as it comes.
-    pub observe: Box<dyn Fn(&Outcome) + Send + Sync>,
+    pub(super) observe: Box<dyn Fn(&Outcome) + Send + Sync>,
 }
 
 /// What a run came to.
 #[derive(Default)]
-pub struct RunResults {
+pub(super) struct RunResults {
     /// Sorted by id.
-    pub outcomes: Vec<Outcome>,
+    pub(super) outcomes: Vec<Outcome>,
     /// Why some cases have none.
-    pub stoppage: Option<Stoppage>,
+    pub(super) early_stop: Option<EarlyStop>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Stoppage {
+pub enum EarlyStop {
     #[error("the run was interrupted")]
     Interrupted,
     #[error(transparent)]
@@ -45,14 +46,14 @@ pub enum Stoppage {
 
 impl Schedule {
     /// The first error stops the run, and so does an interrupt.
-    pub fn run(self) -> RunResults {
+    pub(super) fn run(self) -> RunResults {
         let shared = Arc::new(Mutex::new(RunResults::default()));
         let filling = Arc::clone(&shared);
-        let ended = interrupt::unless_interrupted(move || self.fill(&filling));
+        let ended = interrupt::unless_interrupted(move || self.run_all(&filling));
         let mut results = std::mem::take(&mut *shared.lock());
         match ended {
-            None => results.stoppage = Some(Stoppage::Interrupted),
-            Some(Err(stoppage)) => results.stoppage = Some(stoppage),
+            None => results.early_stop = Some(EarlyStop::Interrupted),
+            Some(Err(early_stop)) => results.early_stop = Some(early_stop),
             Some(Ok(())) => {}
         }
         results
@@ -61,33 +62,39 @@ impl Schedule {
         results
     }
 
-    fn fill(&self, results: &Mutex<RunResults>) -> Result<(), Stoppage> {
-        let prepare = |job: &Chosen| job.prepare(self.runner.scratch());
+    fn run_all(&self, results: &Mutex<RunResults>) -> Result<(), EarlyStop> {
+        let prepare = |job: &SelectedCase| self.run.prepare(job);
         let prepared: Vec<_> = self.after.iter().map(prepare).collect::<Result<_, _>>()?;
         let earlier: Vec<_> = prepared.iter().map(|job| Arc::clone(&job.case)).collect();
-        let (solitary, mut shared): (Vec<&Chosen>, Vec<&Chosen>) = self
+        let (largest, mut shared): (Vec<&SelectedCase>, Vec<&SelectedCase>) = self
             .cases
             .iter()
-            .partition(|case| case.tensor_bytes() > SOLITARY_BYTES);
+            .partition(|case| case.tensor_bytes() > RUN_ALONE_BYTES);
         // Sound cases go first, so that no thread waits for a control that another is running.
         shared.sort_by_key(|case| case.is_damaged());
 
-        let take_turn = |case: &&Chosen| self.record(self.outcome_of(case, &earlier), results);
-        work_through(&shared, self.jobs, take_turn)?;
-        if results.lock().stoppage.is_none() {
-            work_through(&solitary, 1, take_turn)?;
+        let run_one = |case: &&SelectedCase| self.record(self.outcome_of(case, &earlier), results);
+        work_through(&shared, self.jobs, run_one)?;
+        if results.lock().early_stop.is_none() {
+            work_through(&largest, 1, run_one)?;
         }
-        self.runner.dismiss_idle();
+        self.run.runner().stop_idle_backends();
         Ok(())
     }
 
-    fn outcome_of(&self, chosen: &Chosen, earlier: &[Arc<TestCase>]) -> Result<Outcome, RunError> {
-        let prepared = chosen.prepare(self.runner.scratch())?;
-        let mut outcome = match earlier {
-            [] => self.runner.run(&prepared.case)?,
-            _ => self.runner.run_after(earlier, &prepared.case)?,
+    fn outcome_of(
+        &self,
+        case: &SelectedCase,
+        earlier: &[Arc<TestCase>],
+    ) -> Result<Outcome, RunError> {
+        let prepared = self.run.prepare(case)?;
+        let process = if earlier.is_empty() {
+            ProcessChoice::Any
+        } else {
+            ProcessChoice::NewAfter(earlier)
         };
-        outcome.illustrate(&prepared.case);
+        let mut outcome = self.run.judge(&prepared, process)?;
+        outcome.add_layout_picture(&prepared.case);
         Ok(outcome)
     }
 
@@ -107,7 +114,7 @@ impl Schedule {
                 ControlFlow::Continue(())
             }
             Err(error) => {
-                results.lock().stoppage.get_or_insert(error.into());
+                results.lock().early_stop.get_or_insert(error.into());
                 ControlFlow::Break(())
             }
         }

@@ -13,7 +13,7 @@ const TAIL_BYTES: usize = 16 << 10;
 const TAIL_LINES: usize = 20;
 
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct OutputTail {
     state: Mutex<TailState>,
     closed: Condvar,
 }
@@ -24,7 +24,7 @@ struct TailState {
     is_closed: bool,
 }
 
-impl Tail {
+impl OutputTail {
     /// Reads the stream to its end, on a thread of its own.
     pub(super) fn follow(stream: impl Read + Send + 'static, trace: bool) -> Arc<Self> {
         let tail = Arc::new(Self::default());
@@ -38,7 +38,7 @@ impl Tail {
         while let Ok(len @ 1..) = stream.read(&mut buffer) {
             if trace {
                 for line in String::from_utf8_lossy(&buffer[..len]).lines() {
-                    show("stderr", line);
+                    print_trace("stderr", line);
                 }
             }
             let bytes = &mut self.state.lock().bytes;
@@ -54,10 +54,10 @@ impl Tail {
     }
 
     /// Gives what is still in the pipe this long to arrive.
-    pub(super) fn text(&self, patience: Duration) -> String {
+    pub(super) fn text(&self, wait: Duration) -> String {
         let mut state = self.state.lock();
         self.closed
-            .wait_while_for(&mut state, |state| !state.is_closed, patience);
+            .wait_while_for(&mut state, |state| !state.is_closed, wait);
         String::from_utf8_lossy(state.bytes.make_contiguous()).replace("\r\n", "\n")
     }
 }
@@ -74,7 +74,7 @@ pub(super) fn last_lines(text: &str) -> String {
 }
 
 /// The last line that has words, which is where a traceback has its cause.
-pub(super) fn last_words(text: &str) -> Option<&str> {
+pub(super) fn last_line_with_words(text: &str) -> Option<&str> {
     let mut lines = text.rsplit(['\n', '\r']);
     lines
         .find(|line| line.contains(char::is_alphabetic))
@@ -82,7 +82,7 @@ pub(super) fn last_words(text: &str) -> Option<&str> {
 }
 
 /// One line of `--trace`.
-pub(super) fn show(speaker: &str, line: &str) {
+pub(super) fn print_trace(speaker: &str, line: &str) {
     let line = printable(&shortened(line.trim_end(), 2000));
     writeln!(io::stderr(), "{speaker}: {line}").ok();
 }
@@ -94,9 +94,9 @@ mod tests {
     #[test]
     fn a_flood_keeps_its_end() {
         let flood = "noise\n".repeat(100_000) + "ValueError: a gap\r\n=====\n\n";
-        let text = Tail::follow(io::Cursor::new(flood), false).text(Duration::from_secs(60));
+        let text = OutputTail::follow(io::Cursor::new(flood), false).text(Duration::from_secs(60));
         assert!(text.len() <= TAIL_BYTES);
         assert_eq!(last_lines(&text).lines().count(), TAIL_LINES);
-        assert_eq!(last_words(&text), Some("ValueError: a gap"));
+        assert_eq!(last_line_with_words(&text), Some("ValueError: a gap"));
     }
 }

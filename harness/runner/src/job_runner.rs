@@ -12,9 +12,9 @@ use reshardcheck_support::{Scratch, SystemError, remove_tree};
 
 use crate::case::TestCase;
 use crate::disk::FailedJob;
-use crate::driver::{Answer, Assignment};
+use crate::driver::{Answer, JobCall};
 use crate::error::RunError;
-use crate::janitor::Janitor;
+use crate::folder_remover::FolderRemover;
 use crate::judge::Judge;
 use crate::outcome::Outcome;
 use crate::running_backend::RunningBackend;
@@ -22,7 +22,7 @@ use crate::snapshot::Snapshot;
 use crate::stage::{can_act, stage_job};
 
 /// A job of more is removed at once, since the next may need its room.
-const BULKY_BYTES: u64 = 1 << 20;
+const REMOVE_AT_ONCE_BYTES: u64 = 1 << 20;
 /// Staged damage can make a file of terabytes that is all a hole, so only so much of it is watched.
 const WATCHED_BYTES: u64 = 1 << 20;
 const MESSAGE_CHARACTERS: usize = 2000;
@@ -50,23 +50,23 @@ pub struct Options {
 
 /// Whether a job's folder is of interest afterwards.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Keeping {
+pub(crate) enum KeepFolder {
     AsAsked,
     Never,
 }
 
-pub(crate) struct Workbench {
+pub(crate) struct JobRunner {
     // Declared before `scratch`, so that it ends before its folders go.
-    janitor: Janitor,
+    folder_remover: FolderRemover,
     options: Options,
     scratch: Scratch,
     jobs_made: AtomicU64,
 }
 
-impl Workbench {
+impl JobRunner {
     pub(crate) fn new(scratch: Scratch, options: Options) -> Self {
         Self {
-            janitor: Janitor::start(),
+            folder_remover: FolderRemover::start(),
             options,
             scratch,
             jobs_made: AtomicU64::new(0),
@@ -82,7 +82,7 @@ impl Workbench {
         &self,
         backend: &mut RunningBackend,
         case: &TestCase,
-        keeping: Keeping,
+        keep_folder: KeepFolder,
     ) -> Result<Outcome, RunError> {
         let number = self.jobs_made.fetch_add(1, Ordering::Relaxed);
         let folder = self.scratch().join(number.to_string());
@@ -91,13 +91,13 @@ impl Workbench {
             other => other,
         };
         if let (Ok(outcome), Some(keep)) = (&mut outcome, &self.options.keep)
-            && keeping == Keeping::AsAsked
+            && keep_folder == KeepFolder::AsAsked
         {
-            outcome.kept = Some(keep_folder(&folder, keep, case)?);
-        } else if outcome.is_err() || case.tensor_bytes() > BULKY_BYTES {
+            outcome.kept = Some(move_to_kept_jobs(&folder, keep, case)?);
+        } else if outcome.is_err() || case.tensor_bytes() > REMOVE_AT_ONCE_BYTES {
             remove_tree(&folder);
         } else {
-            self.janitor.remove(folder);
+            self.folder_remover.remove(folder);
         }
         outcome
     }
@@ -108,7 +108,7 @@ impl Workbench {
         case: &TestCase,
         folder: &Path,
     ) -> Result<Outcome, RunError> {
-        let job = self.assignment(case, folder);
+        let job = self.job_call(case, folder);
         // Not with their parents: after an interrupt, the scratch folder must stay gone.
         for path in [folder, &job.output] {
             fs::create_dir(path).map_err(SystemError::io("make the folder", path))?;
@@ -133,13 +133,13 @@ impl Workbench {
         if may_be_the_disk && failed_job.is_due_to_full_disk() {
             return Err(self.disk_full(case));
         }
-        self.scrub(&mut outcome, folder);
+        self.replace_scratch_paths(&mut outcome, folder);
         Ok(outcome)
     }
 
-    fn assignment<'a>(&self, case: &'a TestCase, folder: &Path) -> Assignment<'a> {
+    fn job_call<'a>(&self, case: &'a TestCase, folder: &Path) -> JobCall<'a> {
         let by_size = Duration::from_secs(60 + (case.tensor_bytes() >> 23));
-        Assignment {
+        JobCall {
             case: case.id(),
             source: folder.join("source"),
             output: folder.join("output"),
@@ -159,24 +159,24 @@ impl Workbench {
         &self,
         backend: &mut RunningBackend,
         case: &TestCase,
-        job: &Assignment,
+        job: &JobCall,
         outcome: &mut Outcome,
     ) -> Result<(), RunError> {
-        let reach = case.stage_action().map_or(u64::MAX, |_| WATCHED_BYTES);
-        let snapshot = Snapshot::take(&job.source, reach)?;
+        let watched_bytes = case.stage_action().map_or(u64::MAX, |_| WATCHED_BYTES);
+        let snapshot = Snapshot::take(&job.source, watched_bytes)?;
         let answer = backend.call(job)?;
         if answer == Answer::Done && !case.is_damaged() {
             let judgement = self.options.judge.judge(case, &job.source, &job.output);
-            outcome.take(judgement.map_err(RunError::unusable(case.id()))?);
+            outcome.record_judgement(judgement.map_err(RunError::unusable(case.id()))?);
         }
-        outcome.hear(case, answer);
+        outcome.record_answer(case, answer);
         if let Some(change) = snapshot.change() {
-            outcome.blame_for(&change);
+            outcome.record_source_change(&change);
         }
         if outcome.verdict().fails() {
             outcome.stderr = backend.stderr();
             outcome.earlier_jobs = backend.earlier_jobs().to_vec();
-            outcome.has_shown_life = outcome.verdict() == Verdict::Wrong && job.has_output();
+            outcome.wrote_output = outcome.verdict() == Verdict::Wrong && job.has_output();
         }
         Ok(())
     }
@@ -189,7 +189,7 @@ impl Workbench {
     }
 
     /// Equal runs must give equal reports, so scratch paths are replaced by what they stand for.
-    fn scrub(&self, outcome: &mut Outcome, folder: &Path) {
+    fn replace_scratch_paths(&self, outcome: &mut Outcome, folder: &Path) {
         if outcome.verdict() == Verdict::Pass && outcome.report.rejection.is_none() {
             return;
         }
@@ -215,7 +215,7 @@ impl Workbench {
 }
 
 /// Moves a job's folder under a name made from the case's id that is not taken.
-fn keep_folder(folder: &Path, keep: &Path, case: &TestCase) -> Result<PathBuf, SystemError> {
+fn move_to_kept_jobs(folder: &Path, keep: &Path, case: &TestCase) -> Result<PathBuf, SystemError> {
     if let Some(model) = &case.record().model {
         // A real format has no job.json to hold it.
         let path = folder.join("model.json");

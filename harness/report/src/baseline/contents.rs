@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_core::Digest;
 
+use super::comparison::{BaselineComparison, Deviation};
 use super::line::{BaselineLine, LineFault, Statement, spell_entry};
-use super::standing::{Deviation, Standing};
 use crate::Verdict;
 
 const INTRODUCTION: &str = "# Known results of a backend: a case id and its verdict on each line. Cases that are not listed must pass.";
@@ -90,12 +90,12 @@ impl Baseline {
         self.expected.get(id).copied()
     }
 
-    pub fn standing(&self, id: &str, found: Verdict) -> Standing {
+    pub fn comparison(&self, id: &str, found: Verdict) -> BaselineComparison {
         let is_known = self.seen.is_empty() || self.seen.contains(&fingerprint(id));
         match self.expected(id).or(is_known.then_some(Verdict::Pass)) {
-            Some(expected) if expected == found => Standing::AsExpected,
-            None if !found.fails() => Standing::New,
-            expected => Standing::Deviates(Deviation { expected, found }),
+            Some(expected) if expected == found => BaselineComparison::AsExpected,
+            None if !found.fails() => BaselineComparison::New,
+            expected => BaselineComparison::Deviates(Deviation { expected, found }),
         }
     }
 
@@ -178,16 +178,16 @@ mod tests {
         text.extend(b"mistyped wrong\n");
         let baseline = Baseline::parse(text).unwrap();
         assert_eq!(
-            baseline.standing("old", Verdict::Pass),
-            Standing::AsExpected
+            baseline.comparison("old", Verdict::Pass),
+            BaselineComparison::AsExpected
         );
         assert_eq!(
-            baseline.standing("new", Verdict::Unsupported),
-            Standing::New
+            baseline.comparison("new", Verdict::Unsupported),
+            BaselineComparison::New
         );
         assert!(matches!(
-            baseline.standing("old", Verdict::Unsupported),
-            Standing::Deviates(_)
+            baseline.comparison("old", Verdict::Unsupported),
+            BaselineComparison::Deviates(_)
         ));
         assert_eq!(baseline.unknown_ids(|_| false), ["mistyped"]);
     }

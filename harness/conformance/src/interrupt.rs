@@ -27,7 +27,7 @@ pub fn install() -> io::Result<()> {
         use signal_hook::consts::{SIGCHLD, SIGHUP};
         // A parent may have left SIGCHLD ignored, which discards exit statuses. Any handler undoes that.
         flag::register(SIGCHLD, Arc::default())?;
-        if is_heeded(SIGHUP) {
+        if is_not_ignored(SIGHUP) {
             flag::register(SIGHUP, Arc::clone(&PENDING))?;
         }
     }
@@ -39,7 +39,7 @@ pub fn install() -> io::Result<()> {
 
 /// Whether the signal is known not to be ignored, as `nohup` has SIGHUP. Only Linux tells safe code.
 #[cfg(unix)]
-fn is_heeded(signal: i32) -> bool {
+fn is_not_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let ignored = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
@@ -67,14 +67,14 @@ pub fn is_pending() -> bool {
 
 /// While it lives, an interrupt only makes [`unless_interrupted`] return. The exit follows when it is dropped.
 #[must_use]
-pub struct Deferral(());
+pub struct DeferredInterrupt(());
 
-pub fn defer() -> Deferral {
+pub fn defer() -> DeferredInterrupt {
     DEFERRED.store(true, Ordering::SeqCst);
-    Deferral(())
+    DeferredInterrupt(())
 }
 
-impl Drop for Deferral {
+impl Drop for DeferredInterrupt {
     fn drop(&mut self) {
         DEFERRED.store(false, Ordering::SeqCst);
         if is_pending() {

@@ -6,8 +6,8 @@
 mod channel;
 mod driver;
 mod items;
-mod lookahead;
-mod service;
+mod prefetch;
+mod server;
 
 pub use channel::PluginChannel;
-pub use service::HostPlan;
+pub use server::PytestPlan;

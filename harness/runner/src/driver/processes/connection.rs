@@ -9,34 +9,34 @@ use std::time::Duration;
 
 use reshardcheck_support::text::quoted;
 
-use super::group::{Process, describe};
-use super::tail::show;
+use super::group::{ProcessGroup, describe};
+use super::output_tail::print_trace;
 use crate::driver::stopwatch::{Stopwatch, TICK};
 use crate::error::RunError;
 use crate::protocol::{BadLine, JobRequest};
 
 const LINE_BYTES: u64 = 16 << 20;
 /// How long a worker has to exit once its input or its output has ended.
-const FAREWELL: Duration = Duration::from_secs(5);
+const EXIT_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) struct Conversation {
+pub(super) struct WorkerConnection {
     requests: Sender<String>,
     lines: Receiver<Vec<u8>>,
-    pub(super) process: Process,
+    pub(super) process: ProcessGroup,
     trace: bool,
 }
 
 /// What came when a line was due.
-pub(super) enum Heard<T> {
+pub(super) enum Received<T> {
     Line(T),
-    Silence,
+    TimedOut,
     /// How it died or broke the protocol.
-    Breakdown(String),
+    Failure(String),
 }
 
-impl Conversation {
+impl WorkerConnection {
     pub(super) fn open(argv: &[OsString], trace: bool) -> Result<Self, RunError> {
-        let process = Process::spawn(argv, Stdio::piped, trace)?;
+        let process = ProcessGroup::spawn(argv, Stdio::piped, trace)?;
         let (stdin, stdout) = process.take_pipes().expect("both were piped");
         // Both pipes have a thread, so that a worker that stops reading or writing blocks nothing else.
         let (requests, unsent) = mpsc::channel();
@@ -54,7 +54,7 @@ impl Conversation {
     pub(super) fn send(&self, request: &JobRequest) {
         let line = serde_json::json!(request).to_string();
         if self.trace {
-            show("runner", &line);
+            print_trace("runner", &line);
         }
         // If the worker has died, listening says how.
         self.requests.send(line + "\n").ok();
@@ -64,7 +64,7 @@ impl Conversation {
         &self,
         limit: Duration,
         parse: fn(&[u8]) -> Result<T, BadLine>,
-    ) -> Result<Heard<T>, RunError> {
+    ) -> Result<Received<T>, RunError> {
         let mut stopwatch = Stopwatch::start();
         let mut has_exited = false;
         loop {
@@ -74,28 +74,28 @@ impl Conversation {
                 Err(RecvTimeoutError::Timeout) if !has_exited => {
                     has_exited = self.process.exit_status(Duration::ZERO)?.is_some();
                     if !has_exited && stopwatch.elapsed() >= limit {
-                        return Ok(Heard::Silence);
+                        return Ok(Received::TimedOut);
                     }
                 }
                 Err(_) => break,
             }
         }
-        Ok(Heard::Breakdown(
-            match self.process.exit_status(FAREWELL)? {
+        Ok(Received::Failure(
+            match self.process.exit_status(EXIT_WAIT)? {
                 Some(status) => describe(status),
                 None => "it closed its standard output".to_owned(),
             },
         ))
     }
 
-    fn understand<T>(&self, line: &[u8], parse: fn(&[u8]) -> Result<T, BadLine>) -> Heard<T> {
+    fn understand<T>(&self, line: &[u8], parse: fn(&[u8]) -> Result<T, BadLine>) -> Received<T> {
         let text = String::from_utf8_lossy(&line[..line.len().min(4000)]);
         if self.trace {
-            show("worker", &text);
+            print_trace("worker", &text);
         }
         match parse(line) {
-            Ok(parsed) => Heard::Line(parsed),
-            Err(why) => Heard::Breakdown(format!(
+            Ok(parsed) => Received::Line(parsed),
+            Err(why) => Received::Failure(format!(
                 "it broke the protocol with the line {} ({why}); other output belongs on standard error",
                 quoted(text.trim_end())
             )),
@@ -105,7 +105,7 @@ impl Conversation {
     /// Ends the worker's input, and lets it exit by itself.
     pub(super) fn close(self) {
         drop(self.requests);
-        self.process.exit_status(FAREWELL).ok();
+        self.process.exit_status(EXIT_WAIT).ok();
     }
 }
 

@@ -6,58 +6,62 @@ use std::thread::{self, JoinHandle};
 use reshardcheck_case::Suite;
 use reshardcheck_runner::RunError;
 
-use crate::selection::{Chosen, Prepared};
+use crate::selection::{PreparedCase, SelectedCase};
 
 /// It holds at most one case, and guesses only while the cases are asked for in order.
-pub(super) struct Lookahead<'a> {
-    cases: &'a [Chosen],
-    last_place: Option<usize>,
-    ahead: Option<CaseAhead>,
+pub(super) struct CasePrefetcher<'a> {
+    cases: &'a [SelectedCase],
+    last_position: Option<usize>,
+    ahead: Option<PrefetchedCase>,
 }
 
-struct CaseAhead {
-    place: usize,
-    maker: JoinHandle<Result<Prepared, RunError>>,
+struct PrefetchedCase {
+    position: usize,
+    maker: JoinHandle<Result<PreparedCase, RunError>>,
 }
 
-impl<'a> Lookahead<'a> {
-    pub(super) fn new(cases: &'a [Chosen]) -> Self {
+impl<'a> CasePrefetcher<'a> {
+    pub(super) fn new(cases: &'a [SelectedCase]) -> Self {
         Self {
             cases,
-            last_place: None,
+            last_position: None,
             ahead: None,
         }
     }
 
-    /// The case at this place in the list, ready to run.
-    pub(super) fn prepare(&mut self, place: usize, scratch: &Path) -> Result<Prepared, RunError> {
-        let prepared = match self.ahead.take_if(|ahead| ahead.place == place) {
+    /// The case at this position in the list, ready to run.
+    pub(super) fn prepare(
+        &mut self,
+        position: usize,
+        scratch: &Path,
+    ) -> Result<PreparedCase, RunError> {
+        let prepared = match self.ahead.take_if(|ahead| ahead.position == position) {
             Some(ahead) => ahead.maker.join().expect("making a case does not panic"),
-            None => self.cases[place].prepare(scratch),
+            None => self.cases[position].prepare(scratch),
         };
-        let is_in_order = self.last_place.is_some_and(|last| last + 1 == place);
-        self.last_place = Some(place);
+        let is_in_order = self.last_position.is_some_and(|last| last + 1 == position);
+        self.last_position = Some(position);
         if is_in_order {
-            self.look_past(place, scratch);
+            self.look_past(position, scratch);
         }
         prepared
     }
 
-    fn look_past(&mut self, place: usize, scratch: &Path) {
+    fn look_past(&mut self, position: usize, scratch: &Path) {
         // The `large` suite is made on disk, where only one case has room.
-        let is_worth_it = |case: &Chosen| case.is_heavy() && case.suite != Suite::Large;
-        let Some(next) = (place + 1..self.cases.len()).find(|&at| is_worth_it(&self.cases[at]))
+        let is_worth_it = |case: &SelectedCase| case.is_heavy() && case.suite != Suite::Large;
+        let Some(next) = (position + 1..self.cases.len()).find(|&at| is_worth_it(&self.cases[at]))
         else {
             return;
         };
-        let is_busy = |ahead: &CaseAhead| ahead.place == next || !ahead.maker.is_finished();
+        let is_busy = |ahead: &PrefetchedCase| ahead.position == next || !ahead.maker.is_finished();
         if self.ahead.as_ref().is_some_and(is_busy) {
             return;
         }
         let case = self.cases[next].clone();
         let scratch = scratch.to_owned();
-        self.ahead = Some(CaseAhead {
-            place: next,
+        self.ahead = Some(PrefetchedCase {
+            position: next,
             maker: thread::spawn(move || case.prepare(&scratch)),
         });
     }
@@ -71,7 +75,7 @@ mod tests {
     use crate::selection::Criteria;
 
     /// Two light cases, and then two heavy ones.
-    fn cases() -> Vec<Chosen> {
+    fn cases() -> Vec<SelectedCase> {
         let ids = Glob::new("{chunk-even,ranks-1030}-*").unwrap();
         let criteria = Criteria {
             filters: vec![ids.compile_matcher()],
@@ -88,13 +92,13 @@ mod tests {
         light
     }
 
-    /// The place of the case that is being made ahead, after each request.
-    fn guesses(cases: &[Chosen], order: &[usize]) -> Vec<Option<usize>> {
-        let mut lookahead = Lookahead::new(cases);
-        let ask = |&place: &usize| {
-            let prepared = lookahead.prepare(place, Path::new("unused")).unwrap();
-            assert_eq!(prepared.case.id(), cases[place].id);
-            lookahead.ahead.as_ref().map(|ahead| ahead.place)
+    /// The position of the case that is being made ahead, after each request.
+    fn guesses(cases: &[SelectedCase], order: &[usize]) -> Vec<Option<usize>> {
+        let mut prefetcher = CasePrefetcher::new(cases);
+        let ask = |&position: &usize| {
+            let prepared = prefetcher.prepare(position, Path::new("unused")).unwrap();
+            assert_eq!(prepared.case.id(), cases[position].id);
+            prefetcher.ahead.as_ref().map(|ahead| ahead.position)
         };
         order.iter().map(ask).collect()
     }

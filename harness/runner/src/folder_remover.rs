@@ -7,12 +7,12 @@ use std::thread::{self, JoinHandle};
 use reshardcheck_support::remove_tree;
 
 /// Dropping it waits for what it was given.
-pub(crate) struct Janitor {
+pub(crate) struct FolderRemover {
     folders: Option<SyncSender<PathBuf>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Janitor {
+impl FolderRemover {
     pub(crate) fn start() -> Self {
         let (sender, folders) = mpsc::sync_channel::<PathBuf>(16);
         let thread = thread::spawn(move || {
@@ -34,7 +34,7 @@ impl Janitor {
     }
 }
 
-impl Drop for Janitor {
+impl Drop for FolderRemover {
     fn drop(&mut self) {
         self.folders = None;
         if let Some(thread) = self.thread.take() {

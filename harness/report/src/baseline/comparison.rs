@@ -7,7 +7,7 @@ use reshardcheck_support::text::printable;
 use crate::{CaseReport, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum BaselineComparison {
     AsExpected,
     /// The case is newer than the baseline, and does not fail.
     New,
@@ -54,10 +54,10 @@ impl TestResult {
     /// The failure of an id that the baseline has and the corpus has not.
     pub const UNKNOWN_ID: &str = "unknown id: the baseline names a case that does not exist";
 
-    /// `standing` is `None` without a baseline.
-    pub fn of(verdict: Verdict, standing: Option<Standing>) -> Self {
-        match (standing, verdict) {
-            (Some(Standing::Deviates(how)), _) => Self::Deviates(how),
+    /// `comparison` is `None` without a baseline.
+    pub fn of(verdict: Verdict, comparison: Option<BaselineComparison>) -> Self {
+        match (comparison, verdict) {
+            (Some(BaselineComparison::Deviates(how)), _) => Self::Deviates(how),
             (_, Verdict::Pass) => Self::Passed,
             (_, Verdict::Unsupported) => Self::Unsupported,
             (Some(_), _) => Self::KnownFailure(verdict),

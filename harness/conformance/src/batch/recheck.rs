@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use reshardcheck_report::{CaseReport, Report, group_failures};
-use reshardcheck_runner::{Outcome, Reproduction, Runner, TestCase, reproduce};
+use reshardcheck_runner::{Outcome, Reproduction, TestCase, reproduce};
 
-use super::interrupt;
 use super::pool::work_through;
+use crate::interrupt;
+use crate::run::ConformanceRun;
 use crate::selection::Selection;
 
 /// This many failures are always tried. Each starts the backend anew, so the rest are only while time lasts.
@@ -21,16 +22,16 @@ const LEAST_TIME: Duration = Duration::from_secs(15);
 /// By case id.
 type Reproductions = BTreeMap<String, Reproduction>;
 
-pub struct Recheck {
-    pub runner: Arc<Runner>,
-    pub selection: Arc<Selection>,
-    pub jobs: usize,
-    pub run_took: Duration,
+pub(super) struct Recheck {
+    pub(super) run: Arc<ConformanceRun>,
+    pub(super) selection: Arc<Selection>,
+    pub(super) jobs: usize,
+    pub(super) run_took: Duration,
     /// Whether every failure is shown with its rerun line, and not only the smallest of each group.
-    pub is_thorough: bool,
+    pub(super) is_thorough: bool,
 }
 
-struct Suspect {
+struct FailureToRecheck {
     id: String,
     earlier_jobs: Vec<String>,
     /// Whether it is tried however late it is.
@@ -39,7 +40,7 @@ struct Suspect {
 
 impl Recheck {
     /// The smallest failure of each group is tried, and if any of those depends on state, all the others.
-    pub fn run(self, failures: &[&Outcome], report: &Report) -> Reproductions {
+    pub(super) fn run(self, failures: &[&Outcome], report: &Report) -> Reproductions {
         let by_id: BTreeMap<&str, &Outcome> = failures
             .iter()
             .map(|&outcome| (&*outcome.report.id, outcome))
@@ -49,12 +50,13 @@ impl Recheck {
         let smallest = groups.iter().map(|group| group.cases[0]);
         let others = groups.iter().flat_map(|group| &group.cases[1..]).copied();
 
-        let suspect = |(position, case): (usize, &CaseReport)| Suspect {
+        let failure = |(position, case): (usize, &CaseReport)| FailureToRecheck {
             id: case.id.clone(),
             earlier_jobs: by_id[&*case.id].earlier_jobs.clone(),
             is_urgent: position < ALWAYS,
         };
-        let mut first: Vec<Suspect> = smallest.chain(others).enumerate().map(suspect).collect();
+        let mut first: Vec<FailureToRecheck> =
+            smallest.chain(others).enumerate().map(failure).collect();
         let rest = first.split_off(groups.len().max(ALWAYS).min(first.len()));
 
         let found = Arc::new(Mutex::new(Reproductions::new()));
@@ -63,14 +65,19 @@ impl Recheck {
         std::mem::take(&mut *found.lock())
     }
 
-    fn try_in_turn(&self, first: &[Suspect], rest: &[Suspect], found: &Mutex<Reproductions>) {
+    fn try_in_turn(
+        &self,
+        first: &[FailureToRecheck],
+        rest: &[FailureToRecheck],
+        found: &Mutex<Reproductions>,
+    ) {
         let deadline = Instant::now() + self.run_took.max(LEAST_TIME);
-        let try_one = |suspect: &Suspect| {
-            if !suspect.is_urgent && Instant::now() > deadline {
+        let try_one = |failure: &FailureToRecheck| {
+            if !failure.is_urgent && Instant::now() > deadline {
                 return ControlFlow::Break(());
             }
-            if let Some(reproduction) = self.reproduce(suspect, deadline) {
-                found.lock().insert(suspect.id.clone(), reproduction);
+            if let Some(reproduction) = self.reproduce(failure, deadline) {
+                found.lock().insert(failure.id.clone(), reproduction);
             }
             ControlFlow::Continue(())
         };
@@ -86,27 +93,27 @@ impl Recheck {
         }
     }
 
-    fn reproduce(&self, suspect: &Suspect, deadline: Instant) -> Option<Reproduction> {
-        if suspect.earlier_jobs.is_empty() {
+    fn reproduce(&self, failure: &FailureToRecheck, deadline: Instant) -> Option<Reproduction> {
+        if failure.earlier_jobs.is_empty() {
             return Some(Reproduction::Alone);
         }
-        let case = self.selection.case(&suspect.id).ok()?;
-        let prepared = case.prepare(self.runner.scratch()).ok()?;
+        let case = self.selection.case(&failure.id).ok()?;
+        let prepared = self.run.prepare(&case).ok()?;
         let history = || {
-            suspect
+            failure
                 .earlier_jobs
                 .iter()
                 .filter_map(|id| self.job(id))
                 .collect()
         };
-        reproduce(&self.runner, &prepared.case, history, deadline).ok()
+        reproduce(self.run.runner(), &prepared.case, history, deadline).ok()
     }
 
     fn job(&self, id: &str) -> Option<Arc<TestCase>> {
-        let chosen = self.selection.case(id).ok()?;
-        if chosen.scratch_bytes() > 0 {
+        let case = self.selection.case(id).ok()?;
+        if case.scratch_bytes() > 0 {
             return None;
         }
-        Some(chosen.prepare(self.runner.scratch()).ok()?.case)
+        Some(self.run.prepare(&case).ok()?.case)
     }
 }

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ._binary import HostError, find_binary, unusable
+from ._binary import CommandError, find_binary, unusable
 from ._job import Job, requested_job
+from ._pipes import Message
 from ._version import __version__
-from ._wire import Message
 
-_PROTOCOL = 1
-_running: set[Host] = set()
+_PROTOCOL = 2
+_running: set[JudgeClient] = set()
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class CaseResult:
     text: str
 
 
-class Host:
+class JudgeClient:
     """It starts when it is first needed, and again after a job was abandoned."""
 
     def __init__(self, arguments: list[str]) -> None:
@@ -85,15 +85,15 @@ class Host:
         try:
             yield
         except BaseException:
-            with suppress(HostError):
+            with suppress(CommandError):
                 self.stop()
             raise
 
 
 @atexit.register
-def stop_hosts() -> None:
-    for host in list(_running):
-        host.stop()
+def stop_clients() -> None:
+    for client in list(_running):
+        client.stop()
 
 
 class _Connection:
@@ -139,11 +139,11 @@ class _Connection:
             if self._process.returncode != 0:
                 raise self._failure()
 
-    def _failure(self) -> HostError:
+    def _failure(self) -> CommandError:
         status = self._process.wait()
         self._errors.seek(0)
         said = self._errors.read().decode(errors="replace").strip()
-        return HostError(f"reshardcheck: {said or f'it ended with status {status}'}")
+        return CommandError(f"reshardcheck: {said or f'it ended with status {status}'}")
 
 
 def _mismatch(first_line: bytes) -> str | None:

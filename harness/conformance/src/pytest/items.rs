@@ -5,7 +5,7 @@ use reshardcheck_runner::Outcome;
 use reshardcheck_support::text::{one_line, printable};
 use serde::Serialize;
 
-use crate::selection::Chosen;
+use crate::selection::SelectedCase;
 
 #[derive(Serialize)]
 pub(super) struct TestItem {
@@ -38,7 +38,7 @@ enum ItemStatus {
 }
 
 impl TestItem {
-    pub(super) fn of(case: &Chosen, baseline: Option<&Baseline>) -> Self {
+    pub(super) fn of(case: &SelectedCase, baseline: Option<&Baseline>) -> Self {
         let expected = baseline.and_then(|baseline| baseline.expected(&case.id));
         let mut labels = vec![case.suite.to_string()];
         labels.extend(case.features.iter().cloned());
@@ -60,10 +60,8 @@ impl TestItem {
 }
 
 impl ItemResult {
-    pub(super) fn of(outcome: &Outcome, baseline: Option<&Baseline>) -> Self {
+    pub(super) fn of(outcome: &Outcome, result: TestResult) -> Self {
         let case = &outcome.report;
-        let standing = baseline.map(|baseline| baseline.standing(&case.id, case.verdict));
-        let result = TestResult::of(case.verdict, standing);
         let status = match (result, case.verdict) {
             (TestResult::Passed, _) => ItemStatus::Passed,
             (TestResult::Unsupported, _) => ItemStatus::Unsupported,
@@ -87,7 +85,7 @@ impl ItemResult {
     /// While the baseline is being updated, no verdict fails its item.
     pub(super) fn recorded(outcome: &Outcome) -> Self {
         if !outcome.verdict().fails() {
-            return Self::of(outcome, None);
+            return Self::of(outcome, TestResult::of(outcome.verdict(), None));
         }
         Self {
             status: ItemStatus::Recorded,

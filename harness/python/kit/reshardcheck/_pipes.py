@@ -11,7 +11,7 @@ from typing import Any
 Message = dict[str, Any]
 
 
-class Wire:
+class RunnerPipes:
     """Takes over descriptors 0 and 1, leaving an empty input and standard error in their places."""
 
     def __init__(self) -> None:
