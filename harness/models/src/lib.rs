@@ -19,6 +19,7 @@ mod error;
 mod fields;
 mod fit;
 mod module;
+pub mod name_guesses;
 mod packing;
 mod pieces;
 mod rank_file;

@@ -1,48 +1,19 @@
 //! Restates causes in a transformer's terms, using the names that frameworks give its modules.
 
+use reshardcheck_models::name_guesses::{
+    GuessedModule, guess_module, is_attention, is_expert_list, is_layer_list, module_of_word,
+};
+
 use super::cause::{Cause, Displacement, ModelMistake};
 use super::tensor_part::TensorPart;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ModuleRole {
-    QueryKeyOrValue,
-    FusedQkv,
-    GateOrUp,
-    FusedGateUp,
-    Vocabulary,
-}
-
-fn role_of_word(word: &str) -> Option<ModuleRole> {
-    match word {
-        "q_proj" | "k_proj" | "v_proj" | "wq" | "wk" | "wv" | "query" | "key" | "value" => {
-            Some(ModuleRole::QueryKeyOrValue)
-        }
-        "qkv_proj" | "linear_qkv" | "wqkv" | "query_key_value" | "c_attn" => {
-            Some(ModuleRole::FusedQkv)
-        }
-        "gate_proj" | "up_proj" | "w1" | "w3" => Some(ModuleRole::GateOrUp),
-        "gate_up_proj" | "linear_fc1" | "w13" | "w13_weight" => Some(ModuleRole::FusedGateUp),
-        "embed_tokens" | "lm_head" | "word_embeddings" | "output_layer" | "tok_embeddings"
-        | "wte" | "embed_in" | "embed_out" => Some(ModuleRole::Vocabulary),
-        _ => None,
-    }
-}
-
-fn role_of(name: &str) -> Option<ModuleRole> {
-    // Transformer Engine keeps a norm under the linear layer that follows it.
-    if name.contains("layer_norm") {
-        return None;
-    }
-    name.rsplit('.').take(2).find_map(role_of_word)
-}
 
 /// Returns whether halves that are interleaved in `groups` groups of tensor `name` are best
 /// described as the rotary order.
 pub(super) fn may_be_rotary(name: &str, groups: u64) -> bool {
-    match role_of(name) {
-        Some(ModuleRole::QueryKeyOrValue | ModuleRole::FusedQkv) => true,
+    match guess_module(name) {
+        Some(GuessedModule::QueryKeyOrValue | GuessedModule::FusedQkv) => true,
         Some(_) => false,
-        None => groups > 1 || name.contains("attn") || name.contains("attention"),
+        None => groups > 1 || is_attention(name),
     }
 }
 
@@ -54,7 +25,7 @@ pub(super) fn in_model_terms(name: &str, causes: Vec<Cause>, is_mutual: bool) ->
 }
 
 fn interpret(name: &str, causes: &[Cause], is_mutual: bool) -> Option<ModelMistake> {
-    let role = role_of(name);
+    let role = guess_module(name);
     causes.iter().find_map(|cause| match cause {
         Cause::Twin(other) => of_copy(name, other, is_mutual),
         Cause::Moved(moved) => of_move(name, moved),
@@ -63,24 +34,24 @@ fn interpret(name: &str, causes: &[Cause], is_mutual: bool) -> Option<ModelMista
             is_permutation,
             ..
         } => of_move(name, &first[0]).or(of_reordering(role).filter(|_| *is_permutation)),
-        Cause::Swapped(moved) if role == Some(ModuleRole::FusedGateUp) && are_halves(moved) => {
+        Cause::Swapped(moved) if role == Some(GuessedModule::FusedGateUp) && are_halves(moved) => {
             Some(ModelMistake::GateAndUpSwapped)
         }
         Cause::Swapped(_)
         | Cause::Interleaved {
             is_rotary: false, ..
         } => of_reordering(role),
-        Cause::ExtraPart(TensorPart::Rows(_)) if role == Some(ModuleRole::Vocabulary) => {
+        Cause::ExtraPart(TensorPart::Rows(_)) if role == Some(GuessedModule::Vocabulary) => {
             Some(ModelMistake::VocabularyPaddingKept)
         }
         _ => None,
     })
 }
 
-fn of_reordering(role: Option<ModuleRole>) -> Option<ModelMistake> {
+fn of_reordering(role: Option<GuessedModule>) -> Option<ModelMistake> {
     match role? {
-        ModuleRole::FusedQkv => Some(ModelMistake::QkvRegrouped),
-        ModuleRole::FusedGateUp => Some(ModelMistake::GateAndUpMixed),
+        GuessedModule::FusedQkv => Some(ModelMistake::QkvRegrouped),
+        GuessedModule::FusedGateUp => Some(ModelMistake::GateAndUpMixed),
         _ => None,
     }
 }
@@ -118,15 +89,17 @@ fn word_change<'a>(name: &'a str, other: &'a str) -> Option<WordChange<'a>> {
 }
 
 impl WordChange<'_> {
-    fn is_between(&self, role: ModuleRole) -> bool {
-        role_of_word(self.own) == Some(role) && role_of_word(self.held) == Some(role)
+    fn is_between(&self, role: GuessedModule) -> bool {
+        module_of_word(self.own) == Some(role) && module_of_word(self.held) == Some(role)
     }
 
     fn renumbering(&self) -> Option<ModelMistake> {
-        let unit = match self.parent {
-            "layers" | "layer" | "h" | "blocks" => "layer",
-            "experts" | "local_experts" => "expert",
-            _ => return None,
+        let unit = if is_layer_list(self.parent) {
+            "layer"
+        } else if is_expert_list(self.parent) {
+            "expert"
+        } else {
+            return None;
         };
         Some(ModelMistake::Renumbered {
             unit,
@@ -144,7 +117,7 @@ impl WordChange<'_> {
 }
 
 fn of_copy(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
-    if [name, other].map(role_of) == [Some(ModuleRole::Vocabulary); 2] && !is_mutual {
+    if [name, other].map(guess_module) == [Some(GuessedModule::Vocabulary); 2] && !is_mutual {
         return Some(ModelMistake::HeadTied);
     }
     let change = word_change(name, other)?;
@@ -152,9 +125,9 @@ fn of_copy(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
         Some(renumbering)
     } else if !is_mutual {
         None
-    } else if change.is_between(ModuleRole::GateOrUp) {
+    } else if change.is_between(GuessedModule::GateOrUp) {
         Some(ModelMistake::GateAndUpSwapped)
-    } else if change.is_between(ModuleRole::QueryKeyOrValue) {
+    } else if change.is_between(GuessedModule::QueryKeyOrValue) {
         Some(ModelMistake::ModulesSwapped {
             own: change.own.to_owned(),
             held: change.held.to_owned(),
@@ -166,9 +139,9 @@ fn of_copy(name: &str, other: &str, is_mutual: bool) -> Option<ModelMistake> {
 
 fn of_move(name: &str, moved: &Displacement) -> Option<ModelMistake> {
     let change = word_change(name, moved.origin.as_ref()?)?;
-    if change.is_between(ModuleRole::QueryKeyOrValue) {
+    if change.is_between(GuessedModule::QueryKeyOrValue) {
         Some(change.not_ungrouped())
-    } else if change.is_between(ModuleRole::GateOrUp) {
+    } else if change.is_between(GuessedModule::GateOrUp) {
         Some(ModelMistake::GateAndUpMixed)
     } else {
         change.renumbering().filter(|_| moved.here == moved.there)

@@ -1,0 +1,1 @@
+"""Reads a model's tensors, ties, saved names and config defaults from transformers."""

@@ -1,0 +1,153 @@
+"""Writes the tensors of one config as a listing, the TOML that docs/descriptions.md defines."""
+
+from __future__ import annotations
+
+import json
+import re
+import string
+from typing import Any
+
+from . import names
+from .models import VERSION, ModelSource
+from .tracing import Block
+
+# A number that is a whole component of a dotted name.
+NUMBER = re.compile(r"(?<![^.])(0|[1-9]\d{0,8})(?![^.])")
+VARIABLES = string.ascii_lowercase[8:]
+
+Numbers = tuple[int, ...]
+
+
+def listing_of(source: ModelSource) -> str:
+    model = source.build()
+    config = source.config()
+    lines = [
+        f"# The tensors of {type(model).__name__} at the sizes of one config, read from {VERSION}.",
+        "[listing]",
+        f"model_type = {toml(source.fields['model_type'])}",
+        f"base_prefix = {toml(model.base_model_prefix + '.' if model.base_model_prefix else '')}",
+        f"ignored = {toml(sorted(model._keys_to_ignore_on_load_unexpected or ()))}",
+        f"defaults = {toml(json.dumps(defaults_of(config), sort_keys=True))}",
+        f"config = {toml(json.dumps(fields_of(config), sort_keys=True))}",
+    ]
+    for entry, members in tensor_entries(model).items():
+        for numbers in as_products(members):
+            ranges = ", ".join(f'{name} = "{as_ranges(values)}"' for name, values in zip(VARIABLES, numbers))
+            lines += ["", "[[listing.tensors]]", entry[0], *[f"for = {{ {ranges} }}"] * bool(numbers), *entry[1:]]
+    return "\n".join(lines) + "\n"
+
+
+def fields_of(config: Any) -> Any:
+    """Returns every field of a config, with the special floats spelled as in a saved file."""
+    fields = json.loads(config.to_json_string(use_diff=False), parse_constant=lambda name: {"__float__": name})
+    fields.pop("_name_or_path", None)
+    return fields
+
+
+def defaults_of(config: Any) -> Any:
+    """Returns what a config's class gives the fields that a file leaves out, and the same for its parts."""
+    try:
+        defaults = fields_of(type(config)())
+    except Exception:
+        # A class that only joins other configs has no defaults of its own.
+        defaults = {}
+    for name in getattr(config, "sub_configs", {}):
+        part = getattr(config, name, None)
+        default_type = (defaults.get(name) or {}).get("model_type")
+        if hasattr(part, "to_json_string") and default_type != part.model_type:
+            defaults[name] = defaults_of(part)
+    return defaults
+
+
+def tensor_entries(model: Any) -> dict[tuple[str, ...], list[Numbers]]:
+    """Returns the lines of each kind of saved tensor, and the numbers in the names of its members."""
+    shapes = names.shapes_in_memory(model)
+    ties = {group[0]: group[1:] for group in names.tie_groups(model)}
+    followers = {name: shapes[name] for group in ties.values() for name in group}
+    saved_followers = names.saved_tensors(model, followers).items()
+    saved_name = {blocks[0].source: name for name, (_, blocks) in saved_followers if len(blocks) == 1}
+    buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
+    may_be_missing = [re.compile(pattern) for pattern in model._keys_to_ignore_on_load_missing or ()]
+    unsaved = set(model._keys_to_ignore_on_save or ())
+    optional = {name for name in ties if name in unsaved or any(it.search(name) for it in may_be_missing)}
+
+    entries: dict[tuple[str, ...], list[Numbers]] = {}
+    for name, (shape, blocks) in names.saved_tensors(model, {name: shapes[name] for name in ties}).items():
+        numbers = tuple(int(number) for number in NUMBER.findall(name))
+        sources = list(dict.fromkeys(block.source for block in blocks))
+        lines = [f"name = {toml(with_variables(name, numbers))}", f"shape = {list(shape)}"]
+        if sources and sources[0] in buffers:
+            lines.append("buffer = true")
+        if sources and sources[0] in optional:
+            lines.append("optional = true")
+        if len(blocks) == 1 and ties[sources[0]]:
+            tied = [with_variables(saved_name.get(other, other), numbers) for other in ties[sources[0]]]
+            lines.append(f"tied = {toml(tied)}")
+        copies = [block._replace(source=other) for block in blocks for other in ties[block.source]]
+        places = [place_in_memory(block, shape, shapes[block.source], numbers) for block in blocks + copies]
+        lines.append(f"in_memory = [{', '.join(places)}]")
+        entries.setdefault(tuple(lines), []).append(numbers)
+    return entries
+
+
+def place_in_memory(block: Block, saved: Numbers, in_memory: Numbers, numbers: Numbers) -> str:
+    """Returns a block as an inline table, without the fields that have their default."""
+    fields: dict[str, Any] = {"name": with_variables(block.source, numbers)}
+    if in_memory != saved:
+        fields["shape"] = in_memory
+    if block.extent != saved:
+        fields.update(offset=block.offset, extent=block.extent)
+    at: list[Any] = list(block.at)
+    # The number of an expert is its index in the stack of all experts.
+    if len(in_memory) > len(saved) and numbers and at[0] == numbers[-1]:
+        at[0] = VARIABLES[len(numbers) - 1]
+    if any(at):
+        fields["at"] = at
+    if block.axes != tuple(range(len(saved))):
+        fields["axes"] = block.axes
+    if any(step != 1 for step in block.steps):
+        fields["steps"] = block.steps
+    return "{ " + ", ".join(f"{name} = {toml(value)}" for name, value in fields.items()) + " }"
+
+
+def with_variables(name: str, numbers: Numbers) -> str:
+    """Replaces the first number in a name by `{i}` if it is the first of `numbers`, the second by `{j}`."""
+    pending = list(zip(VARIABLES, numbers))
+
+    def replacement(match: re.Match[str]) -> str:
+        variable, number = pending.pop(0) if pending else ("", -1)
+        return f"{{{variable}}}" if int(match[0]) == number else match[0]
+
+    return NUMBER.sub(replacement, name)
+
+
+def as_products(members: list[Numbers]) -> list[tuple[Numbers, ...]]:
+    """Splits tuples of numbers into groups that each hold every combination of some values."""
+    if not members[0]:
+        return [()]
+    rests: dict[int, list[Numbers]] = {}
+    for first, *rest in sorted(members):
+        rests.setdefault(first, []).append(tuple(rest))
+    firsts: dict[tuple[Numbers, ...], list[int]] = {}
+    for first, own in rests.items():
+        for product in as_products(own):
+            firsts.setdefault(product, []).append(first)
+    return [(tuple(values), *product) for product, values in firsts.items()]
+
+
+def as_ranges(values: Numbers) -> str:
+    """Spells ascending numbers with their runs joined, as in `0,2-5`."""
+    runs: list[list[int]] = []
+    for value in values:
+        if runs and runs[-1][1] + 1 == value:
+            runs[-1][1] = value
+        else:
+            runs.append([value, value])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def toml(value: Any) -> str:
+    """Spells a string or a list, for which JSON is TOML too. A literal string spares JSON text its escapes."""
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    return json.dumps(value, ensure_ascii=False)
