@@ -3,6 +3,7 @@
 //! This crate is internal to `reshardcheck`, and its items may change in any release.
 
 pub mod diagnose;
+pub mod quantised;
 
 mod cast;
 mod conversion;

@@ -6,6 +6,7 @@
 mod checkpoint;
 mod digest;
 mod dtype;
+mod ggml_type;
 pub mod json_structure;
 mod limits;
 mod piece;
@@ -16,6 +17,7 @@ pub mod tensor_file;
 pub use checkpoint::{Checkpoint, Checksum, Chunk, LogicalTensor, PendingOperations, Role};
 pub use digest::{Digest, Hasher};
 pub use dtype::Dtype;
+pub use ggml_type::GgmlType;
 pub use limits::Limits;
 pub use piece::{
     Padding, PaddingSemantic, Piece, Row, View, element_count, row_major_strides, unravel,

@@ -7,6 +7,7 @@ use reshardcheck_support::text::{counted, quoted};
 use super::arithmetic::ArithmeticMistake;
 use super::fills::Filler;
 use super::grid::Direction;
+use super::quantisation_mistake::QuantisationMistake;
 use super::tensor_part::TensorPart;
 
 /// The reason why a tensor, or a part of it, is wrong.
@@ -51,6 +52,7 @@ pub enum Cause {
     PaddingCopied,
     PaddingHoldsData,
     InModel(ModelMistake),
+    Quantisation(QuantisationMistake),
 }
 
 /// Says that the part `here` holds the values that belong at `there`.
@@ -166,6 +168,7 @@ impl fmt::Display for Cause {
             Self::PaddingCopied => "source padding leaked into the target's padding".to_owned(),
             Self::PaddingHoldsData => "the padding holds tensor data".to_owned(),
             Self::InModel(mistake) => mistake.to_string(),
+            Self::Quantisation(mistake) => mistake.to_string(),
         };
         formatter.write_str(&text)
     }

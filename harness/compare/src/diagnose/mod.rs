@@ -19,6 +19,7 @@ mod model_terms;
 mod moves;
 mod orders;
 mod origins;
+mod quantisation_mistake;
 mod shapes;
 mod tensor_part;
 #[cfg(test)]
@@ -28,3 +29,4 @@ pub use cause::Cause;
 pub use cause_finder::{CaseClues, CauseFinder};
 pub use differences::{ElementDifferences, WrongElement};
 pub use fills::POISON;
+pub use quantisation_mistake::QuantisationMistake;
