@@ -8,7 +8,7 @@ use reshardcheck_case::{Case, Model};
 use reshardcheck_core::{Checkpoint, Digest, Hasher, Limits};
 use reshardcheck_formats::model_view::{ModelView, wrong_sizes};
 use reshardcheck_formats::{
-    self as formats, FlawKind, OpenError, Opened, Part, PartKind, ReadOptions, StoredFormat, Survey,
+    self as formats, FlawKind, OpenError, Opened, Part, PartKind, ReadOptions, Survey,
 };
 use reshardcheck_models::{Convention, ModelConfig};
 use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, TiedHead, WEIGHT_EXTENSIONS};
@@ -140,10 +140,7 @@ fn is_merged(part: &Part) -> bool {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("model") || name.starts_with("pytorch_model")
     };
-    matches!(
-        part.format,
-        StoredFormat::Safetensors | StoredFormat::TorchSave
-    ) && part.files.iter().all(is_named_so)
+    part.is_weight_files() && part.files.iter().all(is_named_so)
 }
 
 /// Whether the source has a file of the same name and bytes for each of the checkpoint's.

@@ -229,8 +229,7 @@ impl Builder {
         let unchecked: Vec<&String> = unchecked.collect();
         if !unchecked.is_empty() {
             let names = some_of(&unchecked);
-            let caveat =
-                format!("CRCs were switched off for {names}, so altered bytes would not show.");
+            let caveat = format!("No CRCs are stored in {names}, so altered bytes would not show.");
             self.caveats.push(caveat);
         }
         let mut opened = self.opened;

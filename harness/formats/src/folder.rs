@@ -63,6 +63,11 @@ impl Folder {
         self.files.iter().map(String::as_str)
     }
 
+    /// Whether the folder has so few files that each can be opened to see what it is.
+    pub(crate) fn is_small(&self) -> bool {
+        self.files.len() <= 1000
+    }
+
     pub(crate) fn has(&self, name: &str) -> bool {
         self.files.contains(name)
     }
@@ -96,6 +101,11 @@ impl NamedFile {
                 .to_string_lossy()
                 .into(),
         }
+    }
+
+    /// Whether the folder has an entry of this name, even if that is a link that leads nowhere.
+    pub(crate) fn is_present(&self) -> bool {
+        self.path.symlink_metadata().is_ok()
     }
 
     /// A fault whose message is this file's name and then `predicate`.

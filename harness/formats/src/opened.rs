@@ -36,6 +36,8 @@ pub struct Opened {
     pub convention: Option<Convention>,
     /// The parallel sizes, where each rank has files of its own.
     pub sizes: Option<Arrangement>,
+    /// Whether the format records where each chunk lies, so that it loads at any parallel sizes.
+    pub loads_at_any_sizes: bool,
     /// Megatron's `args`, or Meta's `params.json`.
     pub args: Map<String, Value>,
 }

@@ -1,171 +1,110 @@
-//! One part of a folder, and the reader that opens it.
+//! One part of a folder, such as its model or its optimizer.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use reshardcheck_core::{Detail, Refusal};
-use serde::Serialize;
-use strum::Display;
+use reshardcheck_core::Detail;
 
-use crate::builder::Builder;
 use crate::error::{OpenError, some_of};
 use crate::folder::{Folder, NamedFile};
-use crate::model_view::join_ranks;
+use crate::format::{Detected, Format, PartInput, Precedence};
 use crate::opened::{Opened, ReadOptions};
-use crate::per_rank::PerRankFiles;
-use crate::ranks::RankSet;
-use crate::weights::WeightSet;
-use crate::{dcp, megatron, meta, per_rank, vllm, weights, zero};
+use crate::part_kind::PartKind;
 
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// Relative to the folder that was surveyed, which is itself ".".
+    /// The part's name relative to the folder that was surveyed, which is itself ".".
     pub name: String,
-    /// Give this to read the part alone. For a set of files without an index it is the name that
-    /// they share, and no file has it.
+    /// The path that reads this part alone. For a set of files without an index it ends in the name
+    /// that they share, which no file has.
     pub path: PathBuf,
     pub kind: PartKind,
-    pub format: StoredFormat,
-    /// The step folder that it is in, relative to the folder that was surveyed.
+    /// The format's name, for display only. [`Opened::format`] is more exact.
+    pub format: &'static str,
+    /// The step folder that the part is in, relative to the folder that was surveyed.
     pub step: Option<String>,
-    /// Those that are present.
+    /// The part's files that are present.
     pub files: Vec<PathBuf>,
-    /// Its `config.json`.
+    /// The `config.json` of a model.
     pub config: Option<PathBuf>,
+    pub(crate) precedence: Option<Precedence>,
+    /// Whether the user named one file of a set, which is then read alone.
+    pub(crate) is_one_of_a_set: bool,
     pub(crate) folder: Arc<Folder>,
-    pub(crate) layout: PartLayout,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PartKind {
-    #[strum(to_string = "model")]
-    Model,
-    #[strum(to_string = "optimizer")]
-    Optimizer,
-    #[strum(to_string = "trainer state")]
-    TrainerState,
-}
-
-/// As far as names and first bytes show it. [`Opened::format`] is more exact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-pub enum StoredFormat {
-    #[strum(to_string = "safetensors")]
-    Safetensors,
-    #[strum(to_string = "torch.save")]
-    TorchSave,
-    #[strum(to_string = "torch.save for each rank")]
-    PerRank,
-    #[strum(to_string = "PyTorch DCP")]
-    Dcp,
-    #[strum(to_string = "DeepSpeed ZeRO")]
-    Zero,
-    #[strum(to_string = "DeepSpeed universal")]
-    Universal,
-    #[strum(to_string = "Megatron rank files")]
-    Megatron,
-    #[strum(to_string = "Meta consolidated")]
-    Meta,
-    #[strum(to_string = "vLLM sharded state")]
-    Vllm,
-    #[strum(to_string = "GGUF")]
-    Gguf,
-    #[strum(to_string = "Orbax")]
-    Orbax,
-}
-
-/// What a reader needs beside the folder.
-#[derive(Clone, Debug)]
-pub(crate) enum PartLayout {
-    /// A file that the user named.
-    Alone {
-        file: NamedFile,
-        is_one_of_a_set: bool,
-    },
-    Weights(WeightSet),
-    PerRank(PerRankFiles),
-    Dcp,
-    Zero,
-    Universal,
-    /// The names of the ranks' folders, in order.
-    Megatron(Vec<String>),
-    Meta,
-    Vllm,
-    Declined(Refusal),
+    reader: Arc<dyn Format>,
 }
 
 impl Part {
+    /// Places what a format found. The name is relative to `folder`, and there is no step or config.
+    pub(crate) fn new(detected: Detected, folder: &Arc<Folder>) -> Self {
+        let path = if detected.name.is_empty() {
+            folder.path.clone()
+        } else {
+            folder.path.join(&detected.name)
+        };
+        Self {
+            name: detected.name,
+            path,
+            kind: detected.kind,
+            format: detected.format.name(),
+            step: None,
+            files: detected
+                .files
+                .iter()
+                .map(|name| folder.path.join(name))
+                .collect(),
+            config: None,
+            precedence: detected.precedence,
+            is_one_of_a_set: false,
+            folder: Arc::clone(folder),
+            reader: detected.format,
+        }
+    }
+
+    /// Whether the part is plain safetensors or `torch.save` files, as transformers saves a model.
+    pub fn is_weight_files(&self) -> bool {
+        self.reader.is_weight_files()
+    }
+
+    /// Whether the config's `transformers_weights` names the part, so that `from_pretrained` loads it
+    /// under any name.
+    pub fn is_named_by_config(&self) -> bool {
+        self.precedence == Some(Precedence::NamedByConfig)
+    }
+
+    /// Whether both values describe one part of one survey.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.reader, &other.reader)
+    }
+
     /// Reads the part's metadata. Only a part that is no model may turn out to have no tensors.
     pub fn open(&self, options: &ReadOptions) -> Result<Opened, OpenError> {
-        let mut opened = self.read(options)?;
+        let input = PartInput {
+            folder: &self.folder,
+            kind: self.kind,
+            config: options.config.as_deref().or(self.config.as_deref()),
+        };
+        let mut opened = self.reader.open(&input, options)?;
+        if self.is_one_of_a_set {
+            let file = NamedFile::at(&self.path);
+            let caveat =
+                format!("{file} is named as one of a set; give the folder to read it all.");
+            opened.caveats.push(caveat);
+        }
         if self.kind == PartKind::Model && opened.checkpoint.tensors.is_empty() {
-            if !opened.unreadable.is_empty() {
-                return Err(OpenError::Unsupported(
-                    opened.unreadable.swap_remove(0).refusal,
-                ));
-            }
-            let names: Vec<String> = self.files.iter().map(|it| NamedFile::at(it).name).collect();
-            let mut fault =
-                Detail::FragmentSetEmpty.because(format!("no tensor is in {}", some_of(&names)));
-            fault.files.clone_from(&self.files);
-            return Err(fault.into());
+            return Err(self.without_tensors(opened));
         }
         Ok(opened)
     }
 
-    fn read(&self, options: &ReadOptions) -> Result<Opened, OpenError> {
-        let folder = &self.folder;
-        let limits = options.limits;
-        match &self.layout {
-            PartLayout::Alone {
-                file,
-                is_one_of_a_set,
-            } => {
-                let mut opened = weights::read_alone(file, limits)?;
-                if *is_one_of_a_set {
-                    let caveat =
-                        format!("{file} is named as one of a set; give the folder to read it all.");
-                    opened.caveats.push(caveat);
-                }
-                Ok(opened)
-            }
-            PartLayout::Weights(set) => weights::read(folder, set, limits),
-            PartLayout::PerRank(set) => {
-                per_rank::read(folder, set, self.kind == PartKind::Model, limits)
-            }
-            PartLayout::Dcp => dcp::read(folder, limits),
-            PartLayout::Zero => zero::read(folder, options),
-            PartLayout::Universal => zero::read_universal(folder, options),
-            PartLayout::Megatron(names) => self.join(options, "Megatron rank files", |builder| {
-                megatron::read(folder, names, builder)
-            }),
-            PartLayout::Meta => self.join(options, "Meta consolidated", |builder| {
-                meta::read(folder, builder)
-            }),
-            PartLayout::Vllm => self.join(options, "vLLM sharded state", |builder| {
-                vllm::read(folder, builder)
-            }),
-            PartLayout::Declined(why) => Err(OpenError::Unsupported(why.clone())),
+    fn without_tensors(&self, opened: Opened) -> OpenError {
+        if let Some(first) = opened.unreadable.into_iter().next() {
+            return OpenError::Unsupported(first.refusal);
         }
-    }
-
-    /// These files record no axes and no offsets, so their convention must say how they join.
-    fn join(
-        &self,
-        options: &ReadOptions,
-        format: &'static str,
-        read: impl FnOnce(&mut Builder) -> Result<RankSet, OpenError>,
-    ) -> Result<Opened, OpenError> {
-        let mut builder = Builder::new(options.limits);
-        let mut set = read(&mut builder)?;
-        let config = options.config.as_ref().or(self.config.as_ref());
-        set.config = config
-            .map(|path| NamedFile::at(path).json(options.limits))
-            .transpose()?;
-        join_ranks(&set, &mut builder)?;
-        builder.opened.convention = Some(set.convention);
-
-        builder.opened.args = set.args;
-        builder.finish(format)
+        let names: Vec<String> = self.files.iter().map(|it| NamedFile::at(it).name).collect();
+        let why = format!("no tensor is in {}", some_of(&names));
+        let mut fault = Detail::FragmentSetEmpty.because(why);
+        fault.files.clone_from(&self.files);
+        fault.into()
     }
 }

@@ -113,7 +113,7 @@ pub fn wrong_sizes(opened: &Opened, target: &Arrangement) -> Vec<WrongSize> {
         (Some(sizes), _) => sizes,
         // transformers cuts as it loads, and a DCP such as torch_dist loads at any sizes.
         (None, Convention::Hf | Convention::Torchtitan) => return Vec::new(),
-        (None, Convention::Megatron) if opened.format.contains("DCP") => return Vec::new(),
+        (None, Convention::Megatron) if opened.loads_at_any_sizes => return Vec::new(),
         (None, _) => &whole,
     };
     let mut sizes = vec![

@@ -37,7 +37,7 @@ pub(crate) fn unpickle(
     loop {
         let position = machine.input.position;
         match machine.step() {
-            Ok(Some(root)) => return Ok(Pickle::new(machine.heap, root, len)),
+            Ok(Some(root)) => return Ok(Pickle::new(machine.heap, root, machine.input.position)),
             Ok(None) => {}
             Err(fault) => return Err(fault.at(position, path, malformed)),
         }

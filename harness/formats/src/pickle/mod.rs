@@ -10,5 +10,5 @@ mod write;
 
 pub(crate) use machine::unpickle;
 pub(crate) use printer::ValuePrinter;
-pub(crate) use value::{Bookmark, Global, Pickled};
+pub(crate) use value::{Bookmark, Global, Pickle, Pickled};
 pub(crate) use write::Literal;

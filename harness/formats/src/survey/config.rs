@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::kinds::is_model_folder;
 use super::steps::StepName;
 use crate::folder::NamedFile;
+use crate::part_kind::is_model_folder;
 
 /// Where a folder keeps the config of its models. The second is verl's place.
 const CONFIG_FILES: [&str; 2] = ["config.json", "huggingface/config.json"];

@@ -78,8 +78,7 @@ impl Survey {
 
     /// All parts but this one.
     pub fn unread(&self, read: &Part) -> Vec<&Part> {
-        let is_other = |part: &&Part| part.name != read.name || part.format != read.format;
-        self.parts.iter().filter(is_other).collect()
+        self.parts.iter().filter(|part| !part.is(read)).collect()
     }
 }
 

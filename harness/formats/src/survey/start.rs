@@ -7,18 +7,16 @@ use reshardcheck_core::{Detail, Error, Limits};
 use reshardcheck_support::files::folder_of;
 
 use super::config::config_in;
-use super::contents::stored_format;
-use super::kinds::{kind_of_file, kind_of_folder};
 use super::listing::{ModelChoice, Survey};
 use super::steps::{POINTER_FILES, pointed_to};
+use super::verl::kind_at;
 use super::walk::walk;
 use crate::error::OpenError;
 use crate::folder::{Folder, NamedFile};
-use crate::part::{Part, PartKind, PartLayout, StoredFormat};
-use crate::per_rank::RankPattern;
-use crate::vllm::VllmName;
-use crate::weights::{self, WeightSet, WeightsFormat};
-use crate::{dcp, megatron, meta, zero};
+use crate::format::{FileRole, Precedence};
+use crate::megatron;
+use crate::part::Part;
+use crate::readers::FORMATS;
 
 /// How far below the given folder parts are looked for.
 const DEPTH: usize = 5;
@@ -72,11 +70,11 @@ fn of_folder(path: &Path, limits: Limits) -> Result<Survey, OpenError> {
         return of_rank_folder(&real, limits);
     }
     let mut survey = walk(path, DEPTH, limits)?;
-    if let Some(kind) = kind_of_folder(&real.name) {
+    if let Some(kind) = kind_at(&real.path) {
         for part in survey
             .parts
             .iter_mut()
-            .filter(|it| it.name == "." && it.format == StoredFormat::Dcp)
+            .filter(|it| it.name == "." && it.precedence == Some(Precedence::Dcp))
         {
             part.kind = kind;
         }
@@ -112,60 +110,28 @@ fn of_rank_folder(real: &NamedFile, limits: Limits) -> Result<Survey, OpenError>
 fn of_file(file: &NamedFile, limits: Limits) -> Result<Survey, OpenError> {
     let root = folder_of(&file.path);
     let name = file.name.as_str();
-    if dcp::is_dcp_file(name) {
-        let dcp = only(of_folder(root, limits)?, |it| {
-            it.name == "." && it.format == StoredFormat::Dcp
-        });
-        return Ok(dcp.unwrap_or_else(|| Survey::of(root)));
+    let role = FORMATS.iter().find_map(|format| (format.role_of)(file));
+    if role == Some(FileRole::StandsForPart) {
+        let path = root.join(name);
+        let whole = only(of_folder(root, limits)?, |part| part.files.contains(&path));
+        return Ok(whole.unwrap_or_else(|| Survey::of(root)));
     }
     if POINTER_FILES.contains(&name) {
         let step = pointed_to(file, &Folder::list(root)?)?;
         return of_folder(&root.join(step), limits);
     }
-    let mut folder = Folder::unlisted(root);
-    let mut kind = kind_of_file(name.rsplit_once('.').map_or(name, |(stem, _)| stem));
-    let mut files = vec![file.path.clone()];
-    let (format, layout) = if weights::is_index(&folder, name, limits) {
-        folder = Folder::list(root)?;
-        let set = WeightSet::of_index(&folder, name, limits);
-        files.extend(set.files.iter().map(|name| root.join(name)));
-        kind = None;
-        (
-            stored_format(set.file_kind(&folder)),
-            PartLayout::Weights(set),
-        )
-    } else if let Some(file_kind) = WeightsFormat::of(file)? {
-        let is_one_of_a_set = is_one_of_a_set(file, root);
-        (
-            stored_format(Some(file_kind)),
-            PartLayout::Alone {
-                file: file.clone(),
-                is_one_of_a_set,
-            },
-        )
-    } else {
-        return Ok(Survey::of(root));
-    };
-    let part = Part {
-        name: name.to_owned(),
-        path: file.path.clone(),
-        kind: kind.unwrap_or(PartKind::Model),
-        format,
-        step: None,
-        files,
-        config: config_in(root).filter(|_| !is_one_of_a_set(file, root)),
-        folder: folder.into(),
-        layout,
-    };
-    Ok(of_part(root, part))
-}
-
-fn is_one_of_a_set(file: &NamedFile, folder: &Path) -> bool {
-    let name = file.name.as_str();
-    weights::is_numbered(name)
-        || RankPattern::parse(name).is_some()
-        || VllmName::parse(name).is_some()
-        || meta::rank_of(name).is_some()
-        || zero::is_state_file(name)
-        || real_name(folder).is_ok_and(|folder| megatron::is_rank_folder(&folder.name))
+    for format in FORMATS {
+        let Some(detected) = (format.detect_file)(file, limits)? else {
+            continue;
+        };
+        let is_alone = detected.files == [name];
+        let mut part = Part::new(detected, &Folder::unlisted(root).into());
+        part.path.clone_from(&file.path);
+        part.is_one_of_a_set = is_alone && role == Some(FileRole::OneOfSet);
+        if !part.is_one_of_a_set {
+            part.config = config_in(root);
+        }
+        return Ok(of_part(root, part));
+    }
+    Ok(Survey::of(root))
 }

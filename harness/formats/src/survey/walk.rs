@@ -8,14 +8,17 @@ use std::sync::Arc;
 use reshardcheck_core::{Detail, Error, Limits};
 use reshardcheck_support::text::quoted;
 
-use super::claims::{FolderClaims, PartClaim, Precedence};
 use super::config::{config_above, config_in, shares_config};
-use super::kinds::{is_model_folder, kind_of_folder};
 use super::listing::{ModelChoice, Survey};
 use super::steps::{POINTER_FILES, StepName, hub_revision, pointed_to};
+use super::trainer::{unfinished_last_step, unfinished_save};
+use super::verl::{VerlContents, kind_at};
 use crate::error::OpenError;
 use crate::folder::{Folder, NamedFile};
-use crate::part::{Part, PartKind};
+use crate::format::{Detected, Precedence, Unclaimed};
+use crate::part::Part;
+use crate::part_kind::{DATA_LOADER_STEM, PartKind, is_model_folder};
+use crate::readers::FORMATS;
 
 /// Parts are looked for in no more folders than this.
 const MOST_FOLDERS: usize = 10_000;
@@ -81,10 +84,16 @@ impl FolderWalk {
         }
         self.visited.insert(real.clone(), ModelChoice::Nothing);
         context.config = config_in(&folder.path).or(context.config);
-        let choice = match hub_revision(&folder) {
+        self.survey.faults.extend(unfinished_save(&folder, &real));
+        let folder = Arc::new(folder);
+        let mut choice = match hub_revision(&folder) {
             Some(revision) => self.visit_snapshot(&folder, &revision, &context)?,
-            None => self.visit_ordinary(&Arc::new(folder), &context)?,
+            None => self.visit_ordinary(&folder, &context)?,
         };
+        // The parts that verl lists are two folders down.
+        if context.depth_left >= 2 {
+            choice = self.listed_by_verl(&folder)?.unwrap_or(choice);
+        }
         self.visited.insert(real, choice.clone());
         Ok(choice)
     }
@@ -113,26 +122,31 @@ impl FolderWalk {
         folder: &Arc<Folder>,
         context: &FolderContext,
     ) -> Result<ModelChoice, OpenError> {
-        let claims = FolderClaims::of(folder, context.kind, self.limits);
-        let left = claims.files_left.iter().map(|name| folder.path.join(name));
-        self.survey.others.extend(left);
+        let mut unclaimed = Unclaimed::all_of(folder, context.kind, self.limits);
         let mut own: BTreeMap<Option<Precedence>, Vec<ModelChoice>> = BTreeMap::new();
-        for claim in claims.parts {
-            if claim.kind == PartKind::Model {
-                own.entry(claim.precedence)
-                    .or_default()
-                    .push(ModelChoice::One(self.survey.parts.len()));
+        for part in FORMATS
+            .iter()
+            .flat_map(|format| (format.detect)(&mut unclaimed))
+        {
+            if part.kind == PartKind::Model {
+                let choice = ModelChoice::One(self.survey.parts.len());
+                own.entry(part.precedence).or_default().push(choice);
             }
-            self.add_part(claim, folder, context);
+            self.add_part(part, folder, context);
         }
+        let left = unclaimed.files.iter().map(|name| folder.path.join(name));
+        self.survey.others.extend(left);
         let mut candidates = own.remove(&None).unwrap_or_default();
-        let known = own
+        let mut known = own
             .pop_first()
             .map(|(_, equals)| ModelChoice::among(equals));
+        for fault in unclaimed.faults {
+            known = Some(self.survey.note(fault));
+        }
         let pointed = self.follow_pointers(folder, context)?;
 
         // Real folders come first, so that parts get their names and not those of links.
-        let mut names: Vec<&str> = claims.folders_left.into_iter().collect();
+        let mut names: Vec<&str> = unclaimed.folders.into_iter().collect();
         names.retain(|name| {
             !name.starts_with('.') && (*name != "blobs" || !folder.folders.contains("snapshots"))
         });
@@ -164,29 +178,35 @@ impl FolderWalk {
             .unwrap_or_else(|| ModelChoice::among(candidates)))
     }
 
-    fn add_part(&mut self, claim: PartClaim, folder: &Arc<Folder>, context: &FolderContext) {
-        self.survey.parts.push(Part {
-            name: joined(&context.name, &claim.name),
-            path: if claim.name.is_empty() {
-                folder.path.clone()
-            } else {
-                folder.path.join(&claim.name)
-            },
-            kind: claim.kind,
-            format: claim.format,
-            step: context.step.clone(),
-            files: claim
-                .files
-                .iter()
-                .map(|name| folder.path.join(name))
-                .collect(),
-            config: context
-                .config
-                .clone()
-                .filter(|_| claim.kind == PartKind::Model),
-            folder: Arc::clone(folder),
-            layout: claim.layout,
-        });
+    fn add_part(&mut self, detected: Detected, folder: &Arc<Folder>, context: &FolderContext) {
+        let mut part = Part::new(detected, folder);
+        part.name = joined(&context.name, &part.name);
+        part.step.clone_from(&context.step);
+        if part.kind == PartKind::Model {
+            part.config.clone_from(&context.config);
+        }
+        self.survey.parts.push(part);
+    }
+
+    /// Holds a folder that has been visited to verl's list of its contents, and returns the model that
+    /// the list names.
+    fn listed_by_verl(&mut self, folder: &Folder) -> Result<Option<ModelChoice>, OpenError> {
+        let contents = match VerlContents::read(folder, self.limits) {
+            Ok(Some(contents)) => contents,
+            Ok(None) => return Ok(None),
+            Err(error) => return self.survey.broken(error).map(|_| None),
+        };
+        let model_folder = contents
+            .model_folder()
+            .and_then(|path| path.canonicalize().ok());
+        let mut choice = model_folder.and_then(|real| self.visited.get(&real).cloned());
+        for (item, fault) in contents.lost_items(&self.survey.parts) {
+            let broken = self.survey.note(fault);
+            if item == "model" {
+                choice = Some(broken);
+            }
+        }
+        Ok(choice)
     }
 
     fn enter(
@@ -207,7 +227,7 @@ impl FolderWalk {
             step: context.step.clone().or(is_step.then(|| inner_name.clone())),
             name: inner_name,
             depth_left: context.depth_left - 1,
-            kind: kind_of_folder(name).unwrap_or(context.kind),
+            kind: kind_at(&path).unwrap_or(context.kind),
             config: context
                 .config
                 .clone()
@@ -262,11 +282,7 @@ impl FolderWalk {
             let mut last = ModelChoice::Nothing;
             for (_, (name, choice)) in series {
                 let path = folder.path.join(name);
-                let has_state = self
-                    .survey
-                    .parts
-                    .iter()
-                    .any(|part| part.path.starts_with(&path));
+                let has_state = context.kind == PartKind::Model && self.has_training_state(&path);
                 last = match choice {
                     ModelChoice::Nothing
                         if has_weights || has_state || config_in(&path).is_some() =>
@@ -276,9 +292,25 @@ impl FolderWalk {
                     choice => choice.clone(),
                 };
             }
+            if let [.., (_, (previous, _)), (_, (name, choice))] = series
+                && !choice.is_nothing()
+            {
+                let fault =
+                    unfinished_last_step(&folder.path.join(previous), &folder.path.join(name));
+                self.survey.faults.extend(fault);
+            }
             latest.push(last);
         }
         latest
+    }
+
+    /// Whether a step has state that is saved together with weights. Megatron keeps a data loader's
+    /// state in steps of its own.
+    fn has_training_state(&self, step: &Path) -> bool {
+        self.survey.parts.iter().any(|part| {
+            let is_data_loader = NamedFile::at(&part.path).name.starts_with(DATA_LOADER_STEM);
+            part.path.starts_with(step) && !is_data_loader
+        })
     }
 
     fn step_without_weights(

@@ -1,12 +1,15 @@
 //! What PyTorch keeps in its zip, and the CRCs of it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::Range;
 
 use reshardcheck_core::{Checksum, Detail, Error, Limits, Refusal};
 use reshardcheck_support::text::quoted;
 
 use super::directory::{self, LOCAL_HEADER, ZipEntry};
+use super::legacy;
+use super::storage_class::storage_dtype;
 use crate::excess::check_bytes;
 use crate::folder::NamedFile;
 use crate::pickle::{Pickled, unpickle};
@@ -63,7 +66,39 @@ pub(crate) fn load_file<T>(
 ) -> Result<Unpickled<T>, Error> {
     let (handle, len) = file.open()?;
     let mut window = Window::new(&handle, &file.path, 0, len);
-    load(&mut window, limits, inspect).map_err(|error| file.blame_error(error))
+    let loaded = if is_legacy(window.read(0, len.min(32))?) {
+        load_legacy(&handle, file, len, limits, inspect)
+    } else {
+        load(&mut window, limits, inspect)
+    };
+    loaded.map_err(|error| file.blame_error(error))
+}
+
+/// Reads a file in the format from before PyTorch 1.6 as if it were a zip without CRCs.
+fn load_legacy<T>(
+    handle: &File,
+    file: &NamedFile,
+    len: u64,
+    limits: Limits,
+    inspect: impl FnOnce(Pickled, &Archive) -> Result<T, Refusal>,
+) -> Result<Unpickled<T>, Error> {
+    let width_of = |class: Pickled| Some(storage_dtype(class.global()?).ok()?.width() as u64);
+    let contents = legacy::read(handle, &file.path, len, limits, width_of)?;
+    let mut archive = Archive::default();
+    for (key, bytes) in contents.storages {
+        let entry = ZipEntry {
+            name: format!("{STORAGES}{key}"),
+            at: bytes.start,
+            len: bytes.end - bytes.start,
+            crc32: 0,
+            is_plain: true,
+        };
+        archive.entries.insert(entry.name.clone(), entry);
+    }
+    Ok(Unpickled {
+        found: inspect(contents.pickle.root(), &archive)?,
+        checksums: None,
+    })
 }
 
 /// Whether a file that starts so is one of `torch.save`.
@@ -179,11 +214,6 @@ fn inner_name(entry: &ZipEntry) -> &str {
 
 fn refuse_other_formats(head: &[u8]) -> Result<(), Error> {
     let malformed = |why| Err(Detail::ShardMalformed.because(why).into());
-    if is_legacy(head) {
-        return Err(unsupported(
-            "the legacy torch.save format from before PyTorch 1.6 is not read; load it and save it again",
-        ));
-    }
     if matches!(head, [PROTOCOL, 2..=5, ..]) {
         return Err(unsupported(
             "a bare pickle is not read; load it and save it with torch.save",

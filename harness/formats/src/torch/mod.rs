@@ -5,10 +5,12 @@ mod directory;
 mod distributed;
 mod entry;
 mod holders;
+mod legacy;
 mod numpy;
 mod placement;
 mod scalar;
 mod state_dict;
+mod storage_class;
 mod tensor;
 mod write;
 

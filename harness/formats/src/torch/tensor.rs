@@ -6,23 +6,9 @@ use reshardcheck_core::{
 use reshardcheck_support::text::{one_line, shortened};
 
 use super::archive::Archive;
+use super::storage_class::storage_dtype;
 use crate::pickle::{Global, Pickled};
 use crate::stored::StoredTensor;
-
-/// The dtypes that have a storage class. The others are saved as untyped storage with the dtype beside it.
-pub(super) const STORAGE_CLASSES: &[(&str, Dtype)] = &[
-    ("BoolStorage", Dtype::Bool),
-    ("ByteStorage", Dtype::Uint8),
-    ("CharStorage", Dtype::Int8),
-    ("ShortStorage", Dtype::Int16),
-    ("IntStorage", Dtype::Int32),
-    ("LongStorage", Dtype::Int64),
-    ("HalfStorage", Dtype::Float16),
-    ("BFloat16Storage", Dtype::Bfloat16),
-    ("FloatStorage", Dtype::Float32),
-    ("DoubleStorage", Dtype::Float64),
-    ("ComplexFloatStorage", Dtype::Complex64),
-];
 
 /// A parameter with attributes takes three wrappers; more is a cycle.
 const WRAPPERS: usize = 8;
@@ -154,17 +140,6 @@ pub(crate) fn sizes_of(value: Option<Pickled>, what: &str) -> Result<Dims, Refus
         return Err(Detail::MaxDimensions.because(why));
     }
     items.map(|item| item.count().ok_or_else(invalid)).collect()
-}
-
-fn storage_dtype(class: Global) -> Result<Dtype, Refusal> {
-    match class.name {
-        "UntypedStorage" => Ok(Dtype::Uint8),
-        "ComplexDoubleStorage" => Err(unsupported("the dtype complex128")),
-        name => match STORAGE_CLASSES.iter().find(|(class, _)| *class == name) {
-            Some(&(_, dtype)) => Ok(dtype),
-            None => Err(unsupported(&format!("the storage class {name}"))),
-        },
-    }
 }
 
 /// A storage, as a vector. Its id has a word, the class, the key, the device and the length.

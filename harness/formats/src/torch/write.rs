@@ -6,7 +6,7 @@ use reshardcheck_core::{Dtype, element_count};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
-use super::tensor::STORAGE_CLASSES;
+use super::storage_class::STORAGE_CLASSES;
 use crate::pickle::Literal;
 
 /// As PyTorch aligns storages, so that a memory-mapped load works.

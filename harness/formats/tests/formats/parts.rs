@@ -68,7 +68,7 @@ fn a_trainers_folder_lists_each_part_with_its_kind() {
 
 #[test]
 fn trainer_state_is_never_taken_for_the_model() {
-    let folder = folder_with(&["optimizer.pt", "rng_state.pth", "training_args.bin"]);
+    let folder = folder_with(&["optimizer.pt", "rng_state.pth", "scheduler.pt"]);
     let survey = surveyed(folder.path());
     assert!(matches!(survey.model(), Err(OpenError::NoModel { .. })));
     assert_eq!(survey.faults.len(), 1);

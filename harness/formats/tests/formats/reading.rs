@@ -79,7 +79,7 @@ fn megatron_gives_its_args_in_both_formats() {
 
 #[test]
 fn what_cannot_be_shown_is_said() {
-    assert_caveat(&fixture("torch-no-crc"), "CRCs were switched off");
+    assert_caveat(&fixture("torch-no-crc"), "No CRCs are stored");
     assert_caveat(&fixture("dcp-mesh"), "another save");
     assert_caveat(&fixture("moments-zero2"), "--optimizer");
     assert_caveat(&fixture("dcp-safetensors"), "missing last shard");
@@ -110,7 +110,7 @@ fn variants_are_refused_by_name() {
         .unwrap()
         .map(|it| it.unwrap().path())
         .collect();
-    assert_eq!(paths.len(), 7);
+    assert_eq!(paths.len(), 6);
     for path in paths {
         // The message also names the file, so the copy has a name that gives nothing away.
         let copy = scratch();

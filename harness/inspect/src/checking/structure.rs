@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 use reshardcheck_formats::model_view::{ModelView, UnaccountedReason};
-use reshardcheck_formats::{Opened, Part, StoredFormat};
+use reshardcheck_formats::{Opened, Part};
 use reshardcheck_models::{Convention, ModelConfig, ModelError};
 use reshardcheck_support::text::counted;
 use serde_json::{Map, Value};
@@ -86,10 +86,7 @@ fn loader_of(part: &Part) -> LoadedBy {
 fn is_addition(part: &Part, parts: &[Part]) -> bool {
     let is_the_model =
         |it: &Part| it.config == part.config && loader_of(it) == LoadedBy::FromPretrained;
-    matches!(
-        part.format,
-        StoredFormat::Safetensors | StoredFormat::TorchSave
-    ) && parts.iter().any(is_the_model)
+    part.is_weight_files() && parts.iter().any(is_the_model)
 }
 
 /// `None` if the part's names are not all those of the config's architecture, in any convention.

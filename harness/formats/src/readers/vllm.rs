@@ -1,26 +1,57 @@
-//! vLLM's sharded state: safetensors files for each tensor-parallel rank and pipeline stage.
+//! The sharded state of vLLM and SGLang: safetensors files for each tensor-parallel rank and pipeline stage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_core::{Detail, Refusal};
 use reshardcheck_models::{Arrangement, Convention};
+use reshardcheck_support::text::counted;
 
+use super::joined::open_joined;
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError, some_of};
 use crate::folder::{Folder, NamedFile, absent, number};
+use crate::format::{Detected, FileRole, Format, PartInput, Unclaimed};
+use crate::opened::{Opened, ReadOptions};
 use crate::ranks::{RankSet, RankState};
 use crate::weights::read_safetensors;
 
-/// `model-rank-R-part-P.safetensors`, or with stages `model-pp-S-tp-R-part-P.safetensors`.
+#[derive(Debug)]
+pub(super) struct ShardedState;
+
+impl Format for ShardedState {
+    fn name(&self) -> &'static str {
+        "vLLM sharded state"
+    }
+
+    fn detect(unclaimed: &mut Unclaimed) -> Vec<Detected> {
+        let files = unclaimed.take_files(|name| VllmName::parse(name).is_some());
+        if files.is_empty() {
+            return Vec::new();
+        }
+        vec![Detected::model("model-rank", files, Self)]
+    }
+
+    fn role_of(file: &NamedFile) -> Option<FileRole> {
+        VllmName::parse(&file.name).map(|_| FileRole::OneOfSet)
+    }
+
+    fn open(&self, part: &PartInput, options: &ReadOptions) -> Result<Opened, OpenError> {
+        open_joined(self.name(), part, options, |builder| {
+            read(part.folder, builder)
+        })
+    }
+}
+
+/// The parts of a file's name: `model-rank-R-part-P.safetensors`, or with stages `model-pp-S-tp-R-part-P.safetensors`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct VllmName {
+struct VllmName {
     pp: Option<u64>,
     tp: u64,
     part: u64,
 }
 
 impl VllmName {
-    pub(crate) fn parse(name: &str) -> Option<Self> {
+    fn parse(name: &str) -> Option<Self> {
         let words: Vec<&str> = name
             .strip_prefix("model-")?
             .strip_suffix(".safetensors")?
@@ -48,7 +79,7 @@ impl VllmName {
 }
 
 /// The files go to the builder; the tensors are left to join.
-pub(crate) fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
+fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     let names: BTreeSet<VllmName> = folder.names().filter_map(VllmName::parse).collect();
     let last_stage = names.iter().filter_map(|name| name.pp).max();
     let tp = names.iter().map(|name| name.tp + 1).max().unwrap_or(1);
@@ -91,10 +122,20 @@ pub(crate) fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, Op
         let state = ranks.entry((empty.pp, empty.tp)).or_insert(empty);
         state.take(entries, builder.add_file(file), builder)?;
     }
-    let ranks: Vec<RankState> = ranks.into_values().collect();
+    let mut ranks: Vec<RankState> = ranks.into_values().collect();
     let mut faults = Faults::default();
-    for stage in ranks.chunk_by(|a, b| a.pp == b.pp) {
-        faults.extend(lost_parts(stage, &names, folder));
+    let mut first_of_stage = 0;
+    let stage_sizes = stage_sizes(&ranks, last_stage.is_some());
+    for &size in &stage_sizes {
+        faults.extend(lost_parts(&ranks[first_of_stage..][..size], &names, folder));
+        first_of_stage += size;
+    }
+    let (tp, pp) = (stage_sizes[0] as u64, stage_sizes.len() as u64);
+    if last_stage.is_none() {
+        faults.extend(uneven_stages(&stage_sizes, folder));
+        for rank in &mut ranks {
+            (rank.pp, rank.tp) = (rank.tp / tp, rank.tp % tp);
+        }
     }
     faults.settle()?;
     let sizes = Arrangement {
@@ -109,6 +150,51 @@ pub(crate) fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, Op
         config: None,
         ranks,
     })
+}
+
+/// Counts the ranks of each pipeline stage. SGLang numbers its files through all stages, so there a
+/// stage ends where the next rank has other layers.
+fn stage_sizes(ranks: &[RankState], names_have_stages: bool) -> Vec<usize> {
+    let layers_of = |rank: &RankState| -> BTreeSet<u64> {
+        let layer_of = |key: &String| number(key.split_once("layers.")?.1.split('.').next()?);
+        rank.tensors.keys().filter_map(layer_of).collect()
+    };
+    let is_same_stage = |a: &RankState, b: &RankState| {
+        if names_have_stages {
+            return a.pp == b.pp;
+        }
+        // A rank that has lost a file may lack layers, but it has none that its neighbours lack.
+        let (a, b) = (layers_of(a), layers_of(b));
+        a.is_subset(&b) || !a.is_disjoint(&b) || b.is_empty()
+    };
+    ranks.chunk_by(is_same_stage).map(<[_]>::len).collect()
+}
+
+/// Every stage has as many ranks as the first. If only the last has fewer, its files are lost.
+fn uneven_stages(sizes: &[usize], folder: &Folder) -> Vec<Refusal> {
+    let file_of = |rank: usize| {
+        let name = VllmName {
+            pp: None,
+            tp: rank as u64,
+            part: 0,
+        };
+        name.file(folder)
+    };
+    let tp = sizes[0];
+    let Some(stage) = sizes.iter().position(|&size| size != tp) else {
+        return Vec::new();
+    };
+    let claim = format!("the first pipeline stage has {}", counted(tp, "rank"));
+    if stage + 1 < sizes.len() || sizes[stage] > tp {
+        let why = format!(
+            "starts a stage of {}, but {claim}",
+            counted(sizes[stage], "rank")
+        );
+        return vec![file_of(stage * tp).fault(Detail::ExtraShard, why)];
+    }
+    let lost = stage * tp + sizes[stage]..(stage + 1) * tp;
+    lost.map(|rank| file_of(rank).fault(Detail::MissingShard, format!("is missing; {claim}")))
+        .collect()
 }
 
 /// All ranks of a stage have the same names, so one that has fewer has lost its last file.

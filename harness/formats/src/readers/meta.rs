@@ -7,9 +7,12 @@ use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_support::text::counted;
 use serde_json::{Map, Value};
 
+use super::joined::open_joined;
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError};
-use crate::folder::{Folder, absent, number};
+use crate::folder::{Folder, NamedFile, absent, number};
+use crate::format::{Detected, FileRole, Format, PartInput, Unclaimed};
+use crate::opened::{Opened, ReadOptions};
 use crate::ranks::{RankSet, RankState};
 use crate::torch::{self, StateEntry};
 
@@ -18,12 +21,40 @@ pub(crate) const PARAMS_FILE: &str = "params.json";
 pub(crate) const CHECKLIST_FILE: &str = "checklist.chk";
 const CHECKLIST_BYTES: u64 = 1 << 20;
 
-pub(crate) fn rank_of(name: &str) -> Option<u64> {
+#[derive(Debug)]
+pub(super) struct Meta;
+
+impl Format for Meta {
+    fn name(&self) -> &'static str {
+        "Meta consolidated"
+    }
+
+    fn detect(unclaimed: &mut Unclaimed) -> Vec<Detected> {
+        let mut files = unclaimed.take_files(|name| rank_of(name).is_some());
+        if files.is_empty() {
+            return Vec::new();
+        }
+        files.extend(unclaimed.take_files(|name| [PARAMS_FILE, CHECKLIST_FILE].contains(&name)));
+        vec![Detected::model("consolidated", files, Self)]
+    }
+
+    fn role_of(file: &NamedFile) -> Option<FileRole> {
+        rank_of(&file.name).map(|_| FileRole::OneOfSet)
+    }
+
+    fn open(&self, part: &PartInput, options: &ReadOptions) -> Result<Opened, OpenError> {
+        open_joined(self.name(), part, options, |builder| {
+            read(part.folder, builder)
+        })
+    }
+}
+
+fn rank_of(name: &str) -> Option<u64> {
     number(name.strip_prefix("consolidated.")?.strip_suffix(".pth")?)
 }
 
 /// The files go to the builder; the tensors are left to join.
-pub(crate) fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
+fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     let limits = builder.limits;
     let mut faults = Faults::default();
     let mut args = Map::new();

@@ -18,6 +18,7 @@ use crate::per_rank::is_own_to_a_rank;
 use crate::pickle::unpickle;
 use crate::weights::is_empty_safetensors;
 
+pub(super) const NAME: &str = "PyTorch DCP";
 pub(crate) const METADATA_FILE: &str = ".metadata";
 pub(crate) const DATA_SUFFIX: &str = ".distcp";
 /// Records read for each opening of a file: few enough that one big file keeps all cores busy.
@@ -25,7 +26,7 @@ const BATCH: usize = 256;
 /// Batches that are read before their contents go to the builder, which keeps them more compactly.
 const WAVE: usize = 64;
 
-pub(crate) fn is_dcp_file(name: &str) -> bool {
+pub(super) fn is_dcp_file(name: &str) -> bool {
     name == METADATA_FILE || metadata_rank(name).is_some() || name.ends_with(DATA_SUFFIX)
 }
 
@@ -54,7 +55,7 @@ struct DcpReader<'a> {
     megatron: Option<DcpCompanions<'a>>,
 }
 
-pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError> {
+pub(super) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError> {
     let mut reader = DcpReader {
         folder,
         builder: Builder::new(limits),
@@ -97,7 +98,8 @@ pub(crate) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
                       statistics and entries that are no tensors are the first rank's.";
         builder.caveats.push(caveat.to_owned());
     }
-    builder.finish("PyTorch DCP")
+    builder.opened.loads_at_any_sizes = true;
+    builder.finish(NAME)
 }
 
 /// The one metadata file, or those that the ranks must have, present or not.

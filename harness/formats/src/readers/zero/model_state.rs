@@ -19,6 +19,8 @@ const DESCRIPTIVE_KEYS: &[&str] = &[
     "shared_params",
 ];
 
+pub(super) const TENSOR_PARALLELISM: &str = "tensor parallelism";
+
 const TABLE_BYTES_PER_PICKLE_BYTE: u64 = 8;
 const LEAST_TABLE_BYTES: u64 = 64 << 10;
 /// What a name takes in memory beside its text.
@@ -103,7 +105,7 @@ fn shapes_of(dict: Pickled, key: &str) -> Result<Vec<ParameterShape>, Refusal> {
     Ok(shapes)
 }
 
-fn variant_of(root: Pickled) -> Option<&'static str> {
+pub(super) fn variant_of(root: Pickled) -> Option<&'static str> {
     let exceeds = |path: &[&str], most| root.get_path(path).and_then(Pickled::int) > Some(most);
     let is_filled = |key| root.get(key).and_then(|layers| layers.item(0)).is_some();
     if exceeds(&["checkpoint_parallel_dimensions", "pp_degree"], 1) {
@@ -111,7 +113,7 @@ fn variant_of(root: Pickled) -> Option<&'static str> {
     } else if exceeds(&["mp_world_size"], 1)
         || exceeds(&["checkpoint_parallel_dimensions", "tp_degree"], 1)
     {
-        Some("tensor parallelism")
+        Some(TENSOR_PARALLELISM)
     } else if is_filled("ds_autoep_layers")
         || is_filled("autoep_layers")
         || root.get("num_experts").is_some()
@@ -119,8 +121,6 @@ fn variant_of(root: Pickled) -> Option<&'static str> {
         Some("mixture-of-experts layers")
     } else if exceeds(&["ds_config", "zero_optimization", "mics_shard_size"], 0) {
         Some("MiCS")
-    } else if root.get("module").is_some() && root.get("param_shapes").is_none() {
-        Some("no list of ZeRO's parameters (give the path of the file itself)")
     } else {
         None
     }
@@ -138,8 +138,10 @@ fn groups_of(shapes: Pickled) -> Result<Vec<Vec<ParameterShape>>, Refusal> {
 impl ModelState {
     pub(super) fn read(root: Pickled, archive: &Archive) -> Result<Self, Refusal> {
         let mut flattener = Flattener::new(root, archive);
+        let lacks_list = root.get("module").is_some() && root.get("param_shapes").is_none();
+        let unlisted = "no list of ZeRO's parameters (give the path of the file itself)";
         let mut state = Self {
-            variant: variant_of(root),
+            variant: variant_of(root).or(lacks_list.then_some(unlisted)),
             module: BTreeMap::new(),
             buffer_names: Vec::new(),
             groups: table(root, "param_shapes")?

@@ -34,7 +34,7 @@ pub(crate) fn is_rank_folder(name: &str) -> bool {
     numbers_in(name).is_some()
 }
 
-pub(crate) fn model_file_in(step: &Folder, rank_folder: &str) -> NamedFile {
+pub(super) fn model_file_in(step: &Folder, rank_folder: &str) -> NamedFile {
     let older = step.file(&format!("{rank_folder}/{OLDER_MODEL_FILE}"));
     if older.path.exists() {
         older
@@ -44,7 +44,7 @@ pub(crate) fn model_file_in(step: &Folder, rank_folder: &str) -> NamedFile {
 }
 
 /// The names of the other `torch.save` files in the ranks' folders, such as `distrib_optim.pt`.
-pub(crate) fn other_files_in(step: &Folder, rank_folders: &[String]) -> BTreeSet<String> {
+pub(super) fn other_files_in(step: &Folder, rank_folders: &[String]) -> BTreeSet<String> {
     let folders = rank_folders
         .iter()
         .filter_map(|name| Folder::list(&step.path.join(name)).ok());

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_core::Limits;
 
-use super::file::{WeightsFormat, header_of};
+use super::file::{FileEncoding, header_of};
 use super::index::HubIndex;
 use super::names::{FileFamily, NumberedName};
 use super::regions::SHARDING_KEY;
 use crate::folder::Folder;
+use crate::format::LoaderOrder;
 
 /// The stems and extensions that loaders look for, in their order of preference.
 const LOADED_NAMES: &[(&str, &str)] = &[
@@ -23,22 +24,13 @@ const LOADED_NAMES: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) struct WeightSet {
+pub(super) struct WeightSet {
     pub(super) family: FileFamily,
     /// The files that are present.
-    pub(crate) files: Vec<String>,
-    pub(crate) index: Option<String>,
+    pub(super) files: Vec<String>,
+    pub(super) index: Option<String>,
     /// Indexes beside the set that a loader would not use for it.
     pub(super) bypassed_indexes: Vec<String>,
-}
-
-/// Orders the sets that loaders know by name. The least is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LoaderOrder {
-    is_variant: bool,
-    name: usize,
-    /// `from_pretrained` prefers a whole file to an index.
-    is_split: bool,
 }
 
 impl WeightSet {
@@ -51,8 +43,13 @@ impl WeightSet {
         }
     }
 
+    /// The set of one whole file.
+    pub(super) fn of_file(name: &str) -> Self {
+        Self::new(FileFamily::of(name), vec![name.to_owned()], None)
+    }
+
     /// The files that an index lists, and the numbered ones that it ought to.
-    pub(crate) fn of_index(folder: &Folder, name: &str, limits: Limits) -> Self {
+    pub(super) fn of_index(folder: &Folder, name: &str, limits: Limits) -> Self {
         let family = FileFamily::of_index(name).unwrap_or_else(|| FileFamily::of(name));
         let is_member =
             |name: &&str| NumberedName::parse(name).is_some() && FileFamily::of(name) == family;
@@ -63,32 +60,29 @@ impl WeightSet {
             .collect();
         // An index that cannot be read is reported when its set is.
         if let Ok(index) = HubIndex::read(folder, name, limits) {
-            let present = index
-                .files
-                .into_iter()
-                .filter(|file| file.path.symlink_metadata().is_ok());
+            let present = index.files.into_iter().filter(|file| file.is_present());
             files.extend(present.map(|file| file.name));
         }
         Self::new(family, Vec::from_iter(files), Some(name.to_owned()))
     }
 
-    pub(crate) fn file_kind(&self, folder: &Folder) -> Option<WeightsFormat> {
-        WeightsFormat::of(&folder.file(self.files.first()?)).ok()?
+    pub(super) fn file_kind(&self, folder: &Folder) -> Option<FileEncoding> {
+        FileEncoding::of(&folder.file(self.files.first()?)).ok()?
     }
 
     /// Its index, its one file, or the name that its files share.
-    pub(crate) fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         match (&self.index, self.files.as_slice()) {
             (Some(name), _) | (None, [name]) => name,
             _ => &self.family.stem,
         }
     }
 
-    pub(crate) fn stem(&self) -> &str {
+    pub(super) fn stem(&self) -> &str {
         &self.family.stem
     }
 
-    pub(crate) fn loader_order(&self) -> Option<LoaderOrder> {
+    pub(super) fn loader_order(&self) -> Option<LoaderOrder> {
         let base = self.family.stem.split('.').next().unwrap_or_default();
         let known = (base, self.family.extension.as_str());
         Some(LoaderOrder {
@@ -104,7 +98,7 @@ impl WeightSet {
 }
 
 /// Groups files of weights by the indexes that list them, and else by their names.
-pub(crate) fn find_sets(
+pub(super) fn find_sets(
     folder: &Folder,
     indexes: &[&str],
     weights: &[&str],
@@ -164,7 +158,7 @@ fn add_bare_indexes(sets: &mut Vec<WeightSet>, bare: Vec<WeightSet>) {
 }
 
 /// Servers load every safetensors file of a folder as one model. That works if no name repeats.
-pub(crate) fn join_unnamed_sets(folder: &Folder, sets: &[WeightSet]) -> Option<WeightSet> {
+pub(super) fn join_unnamed_sets(folder: &Folder, sets: &[WeightSet]) -> Option<WeightSet> {
     if sets.len() < 2
         || sets
             .iter()

@@ -56,7 +56,7 @@ impl RankContents {
 }
 
 /// Reads these rank folders of a step. The files go to the builder; the tensors are left to join.
-pub(crate) fn read(
+pub(super) fn read(
     step: &Folder,
     names: &[String],
     builder: &mut Builder,

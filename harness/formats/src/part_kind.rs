@@ -1,6 +1,21 @@
-//! What the name of a file or a folder says that it holds.
+//! Whether a part is a model, an optimizer or other state, as the name of its file or folder tells.
 
-use crate::part::PartKind;
+use serde::Serialize;
+use strum::Display;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartKind {
+    #[strum(to_string = "model")]
+    Model,
+    #[strum(to_string = "optimizer")]
+    Optimizer,
+    #[strum(to_string = "trainer state")]
+    TrainerState,
+}
+
+/// The start of the names of the files in which Megatron and Bridge keep a data loader's state.
+pub(crate) const DATA_LOADER_STEM: &str = "train_dataloader";
 
 const OPTIMIZER_WORDS: [&str; 4] = ["optim", "optimizer", "optimizers", "optimiser"];
 /// Of transformers, accelerate, verl, Megatron Bridge, torchtune and OLMo, without their numbers.
@@ -18,6 +33,7 @@ const TRAINER_STATE: &[&str] = &[
     "sampler",
     "scaler",
     "scheduler",
+    DATA_LOADER_STEM,
     "train_state",
     "trainer_state",
     "training_args",
@@ -30,12 +46,12 @@ fn words(stem: &str) -> Vec<String> {
         .split(|c: char| !c.is_ascii_alphabetic())
         .map(str::to_ascii_lowercase);
     words
-        .filter(|word| !matches!(word.as_str(), "" | "world" | "size" | "rank"))
+        .filter(|word| !matches!(word.as_str(), "" | "world" | "size" | "rank" | "dprank"))
         .collect()
 }
 
 /// `None` if the name of the file, without its extension, says nothing.
-pub(super) fn kind_of_file(stem: &str) -> Option<PartKind> {
+pub(crate) fn kind_of_file(stem: &str) -> Option<PartKind> {
     let words = words(stem);
     if words.iter().any(|word| word == "model") {
         return Some(PartKind::Model);
@@ -57,7 +73,7 @@ pub(super) fn kind_of_file(stem: &str) -> Option<PartKind> {
 }
 
 /// Users name folders freely, so only a whole name counts: `optimizer_0`, but not `no-optimizer`.
-pub(super) fn kind_of_folder(name: &str) -> Option<PartKind> {
+pub(crate) fn kind_of_folder(name: &str) -> Option<PartKind> {
     let name = words(name).join("_");
     if OPTIMIZER_WORDS.contains(&name.as_str()) {
         return Some(PartKind::Optimizer);
@@ -68,7 +84,7 @@ pub(super) fn kind_of_folder(name: &str) -> Option<PartKind> {
 }
 
 /// The folders that stacks keep their first model in.
-pub(super) fn is_model_folder(name: &str) -> bool {
+pub(crate) fn is_model_folder(name: &str) -> bool {
     matches!(name, "model" | "model_and_optim" | "pytorch_model_fsdp_0")
 }
 

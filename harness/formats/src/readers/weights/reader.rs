@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use reshardcheck_core::{Detail, Limits};
 use reshardcheck_support::text::quoted;
 
-use super::file::{FileContents, WeightsFormat, is_empty_safetensors};
+use super::file::{FileContents, FileEncoding, is_empty_safetensors};
 use super::index::HubIndex;
 use super::names::{FileFamily, NumberedName, series_faults};
 use super::sets::WeightSet;
@@ -17,7 +17,7 @@ use crate::opened::{FlawKind, Opened};
 use crate::torch::{EntryContent, StateEntry};
 
 /// Reads a file that the user named, as it is: of a distributed tensor, the part that it holds.
-pub(crate) fn read_alone(file: &NamedFile, limits: Limits) -> Result<Opened, OpenError> {
+pub(super) fn read_alone(file: &NamedFile, limits: Limits) -> Result<Opened, OpenError> {
     let mut builder = Builder::new(limits);
     let mut contents = FileContents::read(file, limits)?;
     if contents
@@ -41,7 +41,7 @@ pub(crate) fn read_alone(file: &NamedFile, limits: Limits) -> Result<Opened, Ope
     assemble(builder, std::slice::from_ref(file), vec![contents], false)
 }
 
-pub(crate) fn read(folder: &Folder, set: &WeightSet, limits: Limits) -> Result<Opened, OpenError> {
+pub(super) fn read(folder: &Folder, set: &WeightSet, limits: Limits) -> Result<Opened, OpenError> {
     let mut builder = Builder::new(limits);
     let mut faults = Faults::default();
     let index = set
@@ -155,7 +155,7 @@ fn assemble(
     for (file, found) in files.iter().zip(&mut contents) {
         let index = builder.add_file(file);
         builder.add_checksums(index, found.checksums.take());
-        if WeightsFormat::by_extension(&file.name).is_some_and(|claimed| claimed != found.kind) {
+        if FileEncoding::by_extension(&file.name).is_some_and(|claimed| claimed != found.kind) {
             let message = format!(
                 "{file} is a {} file under another format's extension",
                 found.kind
@@ -169,8 +169,8 @@ fn assemble(
         offsets.any(|offsets| !has_index || offsets.iter().flatten().any(|&at| at > 0));
     let format = match (contents[0].kind, files.len() > 1 || has_index) {
         _ if is_sharded => "DCP sharded safetensors",
-        (WeightsFormat::TorchSave, false) => "torch.save",
-        (WeightsFormat::TorchSave, true) => "Hugging Face torch.save",
+        (FileEncoding::TorchSave, false) => "torch.save",
+        (FileEncoding::TorchSave, true) => "Hugging Face torch.save",
         (_, false) => "safetensors",
         (_, true) => "Hugging Face safetensors",
     };

@@ -1,8 +1,8 @@
 //! One file of weights: telling its kind, and listing what it holds.
 
 use reshardcheck_core::tensor_file::Header;
-use reshardcheck_core::{Checksum, Detail, Error, Limits};
-use strum::Display;
+use reshardcheck_core::{Checksum, Error, Limits};
+use strum::{Display, IntoStaticStr};
 
 use super::regions::SafetensorsRegions;
 use crate::folder::NamedFile;
@@ -11,18 +11,16 @@ use crate::torch::{self, StateEntry};
 /// Bytes 4 to 8 of a safetensors file: the high half of the header's length, and its brace.
 pub(crate) const SAFETENSORS_SIGN: &[u8] = b"\0\0\0\0{";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-pub(crate) enum WeightsFormat {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr)]
+pub(crate) enum FileEncoding {
     #[strum(to_string = "safetensors")]
     Safetensors,
     #[strum(to_string = "torch.save")]
     TorchSave,
-    #[strum(to_string = "GGUF")]
-    Gguf,
 }
 
 pub(super) struct FileContents {
-    pub(super) kind: WeightsFormat,
+    pub(super) kind: FileEncoding,
     pub(super) entries: Vec<StateEntry>,
     /// Where each entry starts in its whole, if DCP wrote the file.
     pub(super) offsets: Option<Vec<Vec<u64>>>,
@@ -30,21 +28,18 @@ pub(super) struct FileContents {
     pub(super) checksums: Option<Vec<Checksum>>,
 }
 
-impl WeightsFormat {
+impl FileEncoding {
     pub(crate) fn by_extension(name: &str) -> Option<Self> {
         match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
             "safetensors" => Some(Self::Safetensors),
             "bin" | "ckpt" | "pt" | "pth" => Some(Self::TorchSave),
-            "gguf" => Some(Self::Gguf),
             _ => None,
         }
     }
 
     pub(crate) fn by_content(file: &NamedFile) -> Result<Option<Self>, Error> {
         let head = file.head(512)?;
-        Ok(if head.starts_with(b"GGUF") {
-            Some(Self::Gguf)
-        } else if head.get(4..9) == Some(SAFETENSORS_SIGN) {
+        Ok(if head.get(4..9) == Some(SAFETENSORS_SIGN) {
             Some(Self::Safetensors)
         } else {
             torch::starts_as_torch_save(&head).then_some(Self::TorchSave)
@@ -59,12 +54,9 @@ impl WeightsFormat {
 
 impl FileContents {
     pub(super) fn read(file: &NamedFile, limits: Limits) -> Result<Self, Error> {
-        let kind = WeightsFormat::of(file)?.unwrap_or(WeightsFormat::Safetensors);
+        let kind = FileEncoding::of(file)?.unwrap_or(FileEncoding::Safetensors);
         match kind {
-            WeightsFormat::Gguf => Err(file
-                .blame(Detail::FormatUnsupported.because("GGUF is not supported"))
-                .into()),
-            WeightsFormat::TorchSave => {
+            FileEncoding::TorchSave => {
                 let loaded = torch::load_file(file, limits, torch::read_state)?;
                 Ok(Self {
                     kind,
@@ -73,7 +65,7 @@ impl FileContents {
                     checksums: loaded.checksums,
                 })
             }
-            WeightsFormat::Safetensors => {
+            FileEncoding::Safetensors => {
                 let SafetensorsRegions { entries, offsets } = regions_in(file)?;
                 Ok(Self {
                     kind,

@@ -1,13 +1,14 @@
-//! One `torch.save` file for each rank, as verl and accelerate write FSDP's sharded state.
+//! Reads the ranks' files, and checks that they are all there and from one step.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use reshardcheck_core::{Detail, Error, Limits, Refusal};
 use reshardcheck_support::text::{counted, quoted};
 
+use super::files::{NAME, PerRankFiles, RankPattern};
 use crate::builder::Builder;
 use crate::error::{Faults, OpenError, some_of};
-use crate::folder::{Folder, NamedFile, absent, number};
+use crate::folder::{Folder, NamedFile, absent};
 use crate::opened::{FlawKind, Opened};
 use crate::torch::{self, EntryContent, StateEntry, Unpickled, read_counter};
 
@@ -16,66 +17,10 @@ const COUNTERS: [&str; 4] = ["step", "global_step", "last_epoch", "_step_count"]
 /// The last words of the buffers that each rank updates from its own batches.
 const OWN_STATISTICS: [&str; 3] = ["running_mean", "running_var", "num_batches_tracked"];
 
-/// The name of a rank's file, around its number.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RankPattern {
-    before: String,
-    after: String,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct PerRankFiles {
-    pub(crate) files: BTreeMap<u64, NamedFile>,
-    /// `None` if the files are not told apart by a rank in their names.
-    pub(crate) pattern: Option<RankPattern>,
-}
-
 type RankEntries = Unpickled<Vec<StateEntry>>;
 
-impl RankPattern {
-    /// Of `model_world_size_2_rank_0.pt`, `optimizer_0_rank1.bin` or `rng_state_3.pth`, with the rank.
-    pub(crate) fn parse(name: &str) -> Option<(Self, u64)> {
-        let (stem, extension) = name.rsplit_once('.')?;
-        let before = stem.trim_end_matches(|c: char| c.is_ascii_digit());
-        let word = before.trim_end_matches(['_', '-']);
-        let has_rank = word
-            .strip_suffix("rank")
-            .is_some_and(|rest| !rest.ends_with(char::is_alphabetic));
-        let is_torchs = matches!(extension, "pt" | "pth" | "bin" | "pkl" | "ckpt");
-        if !is_torchs || !has_rank && !matches!(word, "rng_state" | "random_states") {
-            return None;
-        }
-        let pattern = Self {
-            before: before.to_owned(),
-            after: format!(".{extension}"),
-        };
-        Some((pattern, number(&stem[before.len()..])?))
-    }
-
-    /// What the files' names share, such as `model_world_size_2`.
-    pub(crate) fn stem(&self) -> &str {
-        let word = self.before.trim_end_matches(['_', '-']);
-        match word
-            .strip_suffix("rank")
-            .unwrap_or(word)
-            .trim_end_matches(['_', '-', '.'])
-        {
-            "" => "ranks",
-            stem => stem,
-        }
-    }
-
-    fn world_size(&self) -> Option<u64> {
-        number(self.stem().rsplit_once("world_size_")?.1)
-    }
-
-    fn file(&self, folder: &Folder, rank: u64) -> NamedFile {
-        folder.file(&format!("{}{rank}{}", self.before, self.after))
-    }
-}
-
 /// `is_model`: whether the tensors must join into whole ones. Other state may stay by rank.
-pub(crate) fn read(
+pub(super) fn read(
     folder: &Folder,
     set: &PerRankFiles,
     is_model: bool,
@@ -96,7 +41,7 @@ pub(crate) fn read(
     let is_distributed = states
         .iter()
         .any(|state| state.found.iter().any(|it| it.distributed().is_some()));
-    let world_size = set.pattern.as_ref().and_then(RankPattern::world_size);
+    let world_size = set.pattern.as_ref().and_then(|pattern| pattern.world_size);
     if is_model && !is_distributed {
         refuse_unmarked_slices(&files, &states, world_size.is_some(), limits)?;
     }
@@ -132,7 +77,7 @@ pub(crate) fn read(
                       ranks may rightly differ and are not compared.";
         builder.caveats.push(caveat.to_owned());
     }
-    builder.finish("torch.save for each rank")
+    builder.finish(NAME)
 }
 
 fn last_word(name: &str) -> &str {
@@ -193,9 +138,9 @@ fn check_ranks(
             ranks = ranks.max(tensor.ranks);
             saved_by = saved_by.or(tensor.rank);
         }
-        faults.extend(misplacement(file, rank, saved_by, pattern.world_size()));
+        faults.extend(misplacement(file, rank, saved_by, pattern.world_size));
     }
-    let ranks = pattern.world_size().unwrap_or(ranks);
+    let ranks = pattern.world_size.unwrap_or(ranks);
     for rank in absent(0..ranks, |rank| set.files.contains_key(rank)) {
         let why = format!("is missing; the save is of {}", counted(ranks, "rank"));
         faults.add(pattern.file(folder, rank).fault(Detail::MissingShard, why));
@@ -245,31 +190,4 @@ fn check_steps(
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_give_the_stem_the_rank_and_the_world_size() {
-        let (verl, rank) = RankPattern::parse("model_world_size_16_rank_12.pt").unwrap();
-        assert_eq!(
-            (verl.stem(), rank, verl.world_size()),
-            ("model_world_size_16", 12, Some(16))
-        );
-        let (accelerate, rank) = RankPattern::parse("optimizer_0_rank1.bin").unwrap();
-        assert_eq!(
-            (accelerate.stem(), rank, accelerate.world_size()),
-            ("optimizer_0", 1, None)
-        );
-        for name in [
-            "frank1.pt",
-            "rank-00000.safetensors",
-            "model_rank.pt",
-            "epoch_3.pt",
-        ] {
-            assert!(RankPattern::parse(name).is_none(), "{name}");
-        }
-    }
 }
