@@ -38,12 +38,22 @@ impl<'a> TensorPair<'a> {
     }
 
     pub fn is_equal(&self, progress: ProgressCallback) -> Result<bool, SystemError> {
+        self.is_equal_visiting(&|_, block| progress(block.len() as u64))
+    }
+
+    /// Works like [`Self::is_equal`], and shows each block that is equal to `visit`, with its dtype.
+    pub fn is_equal_visiting(
+        &self,
+        visit: &(dyn Fn(Dtype, &[u8]) + Sync),
+    ) -> Result<bool, SystemError> {
+        let agree =
+            |a: &TensorValues<'a>, b| a.has_bytes_of_visiting(b, &|block| visit(a.dtype(), block));
         if self.a.shape() != self.b.shape() {
             return Ok(false);
         }
-        let mut is_equal = self.a.has_bytes_of(&self.b, progress)?;
+        let mut is_equal = agree(&self.a, &self.b)?;
         for [a, b] in &self.alternatives {
-            is_equal = is_equal || a.equals(b)?;
+            is_equal = is_equal || agree(a, b)?;
         }
         Ok(is_equal)
     }

@@ -116,6 +116,8 @@ pub(crate) fn write(
         let destination = if is_new { staging } else { folder };
         for (file, path) in files.iter().zip(&partial) {
             let finished = destination.join(file.name);
+            // A companion, such as a chat template, may lie in a subfolder.
+            fs::create_dir_all(folder_of(&finished)).map_err(Error::io("write", &finished))?;
             fs::rename(path, &finished).map_err(Error::io("write", &finished))?;
         }
         if is_new {

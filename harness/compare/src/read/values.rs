@@ -21,6 +21,9 @@ const BLOCKS_PER_TASK: u64 = 32;
 /// A progress callback, which is given the number of bytes done since its last call.
 pub type ProgressCallback<'a> = &'a (dyn Fn(u64) + Sync);
 
+/// A callback that is shown blocks of a tensor's bytes, in any order and from several threads.
+pub(crate) type BlockVisitor<'a> = &'a (dyn Fn(&[u8]) + Sync);
+
 /// A tensor that is read on demand. Making, cropping, rounding or cloning one reads nothing.
 #[derive(Clone)]
 pub struct TensorValues<'a> {
@@ -272,6 +275,15 @@ impl<'a> TensorValues<'a> {
         other: &Self,
         progress: ProgressCallback,
     ) -> Result<bool, SystemError> {
+        self.has_bytes_of_visiting(other, &|block| progress(block.len() as u64))
+    }
+
+    /// Works like [`Self::has_bytes_of`], and shows each block that is equal to `visit`.
+    pub fn has_bytes_of_visiting(
+        &self,
+        other: &Self,
+        visit: BlockVisitor,
+    ) -> Result<bool, SystemError> {
         if self.dtype != other.dtype || self.elements() != other.elements() {
             return Ok(false);
         }
@@ -279,7 +291,7 @@ impl<'a> TensorValues<'a> {
         let tasks: Vec<_> = split_range(0..self.elements(), block * BLOCKS_PER_TASK).collect();
         let outcomes = tasks
             .into_par_iter()
-            .map(|task| self.agrees_in(other, task, block, progress));
+            .map(|task| self.agrees_in(other, task, block, visit));
         let failure = outcomes.find_any(|outcome| !matches!(outcome, Ok(true)));
         failure.unwrap_or(Ok(true))
     }
@@ -289,7 +301,7 @@ impl<'a> TensorValues<'a> {
         other: &Self,
         range: Range<u64>,
         block: u64,
-        progress: ProgressCallback,
+        visit: BlockVisitor,
     ) -> Result<bool, SystemError> {
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
@@ -299,7 +311,7 @@ impl<'a> TensorValues<'a> {
             if ours != theirs {
                 return Ok(false);
             }
-            progress(ours.len() as u64);
+            visit(&ours);
         }
         Ok(true)
     }

@@ -14,10 +14,10 @@ use super::error::WeightsError;
 #[derive(Clone, Default)]
 pub struct Reading {
     pub limits: Limits,
-    /// Whether to add the moments of ZeRO and universal checkpoints.
+    /// Whether to add the optimizer's moments.
     pub optimizer: bool,
     pub names: NameChoice,
-    /// To use in place of the checkpoint's own.
+    /// The config to use in place of the checkpoint's own.
     pub config: Option<PathBuf>,
     pub model: Option<AsModel>,
 }
@@ -31,7 +31,7 @@ pub struct AsModel {
 pub struct NameChoice {
     pub strip_prefixes: Vec<String>,
     pub renames: Vec<Rename>,
-    /// Empty for all.
+    /// The names to keep. An empty set keeps all.
     pub filter: GlobSet,
     pub exclude: GlobSet,
 }

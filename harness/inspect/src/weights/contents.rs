@@ -4,27 +4,29 @@ use std::collections::BTreeMap;
 
 use reshardcheck_formats::model_view::ModelView;
 use reshardcheck_formats::{Opened, Part};
-use reshardcheck_models::{Convention, ModelConfig};
+use reshardcheck_models::Convention;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::choice::NameChoice;
+use super::model_config::FoundConfig;
 
-/// All but the tensors. A digest that was saved before a field existed lacks it.
+/// Everything that was found at a path, except the tensors.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Contents {
-    /// Such as "PyTorch DCP".
+    /// The name of the format, such as "PyTorch DCP".
     pub format: Option<String>,
     /// The part that was read, relative to the folder; "." for the folder itself.
     pub part: Option<String>,
     pub unread: Vec<UnreadPart>,
-    /// Entries that are not tensors.
+    /// The names of the entries that are not tensors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
-    /// Those of `skipped` that can be compared.
+    /// The text of each skipped entry that can be compared.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, String>,
-    /// Where the format cannot show that it is complete.
+    /// Sentences that say where the format cannot show that it is complete.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -36,7 +38,7 @@ pub struct Contents {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UnreadPart {
     pub name: String,
-    /// "model", "optimizer" or "trainer state".
+    /// The kind of the part: "model", "optimizer" or "trainer state".
     pub kind: String,
     pub format: String,
 }
@@ -50,10 +52,23 @@ pub struct ModelContents {
     pub unaccounted: BTreeMap<String, String>,
     /// Tensors of another shape than the config implies, each with the two shapes.
     pub misshapen: BTreeMap<String, String>,
-    /// Implied by the config, and not stored.
+    /// The tensors that the config implies and the checkpoint lacks.
     pub missing: Vec<String>,
-    /// Optimizer state, and buffers that loaders ignore.
+    /// The tensors that are no weights: optimizer state, and buffers that loaders ignore.
     pub left_out: Vec<String>,
+    /// `None` if the checkpoint has neither a config nor settings, or if the digest was saved without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<OwnConfig>,
+}
+
+/// What a checkpoint's own config and settings say of its model.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OwnConfig {
+    pub fields: Map<String, Value>,
+    /// The paths of the fields about which the checkpoint says nothing, whatever `fields` has for them.
+    pub unstated: Vec<String>,
+    /// The settings that no field can hold, with their values.
+    pub inexpressible: BTreeMap<String, Value>,
 }
 
 impl UnreadPart {
@@ -67,7 +82,15 @@ impl UnreadPart {
 }
 
 impl ModelContents {
-    pub(super) fn of(view: &ModelView, config: &ModelConfig, names: &NameChoice) -> Self {
+    pub(super) fn of(view: &ModelView, found: &FoundConfig, names: &NameChoice) -> Self {
+        let inexpressible = found.inexpressible.iter();
+        let config = OwnConfig {
+            fields: found.config.json().clone(),
+            unstated: found.unstated.clone(),
+            inexpressible: inexpressible
+                .map(|it| (it.argument.to_owned(), it.value.clone()))
+                .collect(),
+        };
         let unaccounted = view
             .unaccounted
             .iter()
@@ -77,7 +100,8 @@ impl ModelContents {
             .iter()
             .filter(|tensor| names.selects(&tensor.name));
         Self {
-            model_type: config.model_type().to_owned(),
+            model_type: found.config.model_type().to_owned(),
+            config: (!found.is_only_borrowed()).then_some(config),
             convention: view.convention,
             unaccounted: unaccounted
                 .map(|tensor| (tensor.name.clone(), tensor.to_string()))

@@ -14,13 +14,13 @@ use super::error::WeightsError;
 use super::meter::Meter;
 use super::open::Weights;
 
-/// Enough for a million tensors.
+/// The largest saved digest, which has room for a million tensors.
 const SAVED_BYTES: u64 = 256 << 20;
 
 /// What `digest --json` prints.
 #[derive(Serialize)]
 pub struct CheckpointDigests {
-    /// Of `tensors` alone.
+    /// The digest of `tensors` alone.
     pub digest: Digest,
     pub tensors: BTreeMap<String, TensorSummary>,
     #[serde(flatten)]
@@ -28,6 +28,17 @@ pub struct CheckpointDigests {
     /// The tensors that are in Megatron's `common.pt`.
     #[serde(skip)]
     in_common_file: HashSet<String>,
+    #[serde(skip)]
+    unseen: UnseenTensors,
+}
+
+/// The tensors that the release which saved a digest did not read.
+#[derive(Default)]
+struct UnseenTensors {
+    /// The entries that it skipped although they may hold tensors.
+    inside_entries: Vec<String>,
+    /// Whether it left out Megatron's `common.pt`.
+    in_common_file: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -37,7 +48,8 @@ pub struct TensorSummary {
     pub sha256: Digest,
 }
 
-/// Read apart from [`Contents`], since serde would buffer all of a flattened struct.
+/// The tensors of a saved digest. They are read apart from [`Contents`], since serde would buffer all of a
+/// flattened struct.
 #[derive(Deserialize)]
 struct SavedTensors {
     digest: Digest,
@@ -76,10 +88,11 @@ impl CheckpointDigests {
             in_common_file: common
                 .map(|chunk| checkpoint.tensors[chunk.tensor].name.clone())
                 .collect(),
+            unseen: UnseenTensors::default(),
         })
     }
 
-    /// A saved one, with its entries renamed and selected.
+    /// Reads a saved digest, with its entries renamed and selected.
     pub(super) fn read(path: &Path, names: &NameChoice) -> Result<Self, WeightsError> {
         let text = read_text(path, SAVED_BYTES, "a saved digest")?;
         let not_saved = |reason| WeightsError::NotSaved {
@@ -95,23 +108,36 @@ impl CheckpointDigests {
             .filter_map(|name| names.chosen(name))
             .collect();
         contents.values = names.choose_among(contents.values);
-        Ok(Self {
+        let mut digests = Self {
             digest: saved.digest,
             tensors: names.choose_among(saved.tensors),
             contents,
             in_common_file: HashSet::new(),
-        })
+            unseen: UnseenTensors::default(),
+        };
+        digests.upgrade();
+        Ok(digests)
     }
 
-    /// Whether the version that saved it would not have seen this tensor of `other`. The first release,
-    /// whose digests have no `format`, did not look into tuples, arrays, objects or `common.pt`.
+    /// Brings a digest that an earlier release saved up to date. The first release, whose digests have no
+    /// `format`, did not look into tuples, arrays, objects or `common.pt`.
+    fn upgrade(&mut self) {
+        if self.contents.format.is_none() {
+            self.unseen = UnseenTensors {
+                inside_entries: self.contents.skipped.clone(),
+                in_common_file: true,
+            };
+        }
+    }
+
+    /// Whether this tensor of `other` lies where this digest has not looked.
     pub(super) fn passed_over(&self, tensor: &str, other: &Self) -> bool {
         let lies_in = |entry: &String| {
             tensor
                 .strip_prefix(entry)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
-        self.contents.format.is_none()
-            && (other.in_common_file.contains(tensor) || self.contents.skipped.iter().any(lies_in))
+        self.unseen.in_common_file && other.in_common_file.contains(tensor)
+            || self.unseen.inside_entries.iter().any(lies_in)
     }
 }

@@ -6,12 +6,13 @@ use reshardcheck_core::{Error, Refusal};
 use reshardcheck_formats::OpenError;
 use reshardcheck_formats::model_view::ViewError;
 use reshardcheck_models::ModelError;
+use reshardcheck_models::settings::{Contradiction, Inexpressible};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WeightsError {
-    /// Faults of the checkpoint, or a variant that is not read. There is at least one.
+    /// The checkpoint has these faults, or is of a variant that is not read. The list is not empty.
     #[error("{}", .0[0])]
     Refused(Vec<Refusal>),
     #[error(transparent)]
@@ -35,14 +36,58 @@ pub enum WeightsError {
     NothingSelected,
     #[error("--model needs a config.json, and {} has none; give one with --config FILE", .0.display())]
     NoConfig(PathBuf),
+    #[error(
+        "{} has {}, which Hugging Face's {model_type} cannot express{}",
+        path.display(),
+        listed(settings, ", "),
+        if *has_config { "" } else { "; if it is another architecture, give its config with --config FILE" }
+    )]
+    Inexpressible {
+        path: PathBuf,
+        model_type: String,
+        settings: Vec<Inexpressible>,
+        has_config: bool,
+    },
+    #[error(
+        "{} contradicts {settings}: {}. Correct the config, or do without it",
+        file.display(),
+        listed(contradictions, "; ")
+    )]
+    Contradicted {
+        file: PathBuf,
+        settings: &'static str,
+        contradictions: Vec<Contradiction>,
+    },
+    #[error("the settings in {} do not give {}; give a config with --config FILE", path.display(), fields.join(", "))]
+    Unstated { path: PathBuf, fields: Vec<String> },
+    #[error("{} holds another model, in {}; empty the folder or choose another", output.display(), quoted(file))]
+    OtherModelInOutput { output: PathBuf, file: String },
+    #[error("--optimizer finds no moments that it can read in {} ({format})", path.display())]
+    NoMoments { path: PathBuf, format: &'static str },
     #[error(transparent)]
     Config(#[from] ModelError),
     #[error("{}: {reason}", path.display())]
     View { path: PathBuf, reason: ViewError },
 }
 
+fn listed(items: &[impl ToString], separator: &str) -> String {
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(separator)
+}
+
 impl WeightsError {
-    /// For `map_err`: says which checkpoint a refusal is about.
+    /// Whether the checkpoint alone does not say which model it holds.
+    pub(super) fn is_want_of_config(&self) -> bool {
+        matches!(
+            self,
+            Self::NoConfig(_) | Self::Unstated { .. } | Self::Inexpressible { .. }
+        )
+    }
+
+    /// Returns a function for `map_err` that makes a refusal name the checkpoint at `path`.
     pub(super) fn at<E: Into<Self>>(path: &Path) -> impl Fn(E) -> Self {
         move |error| match error.into() {
             // A file's own faults name it already.

@@ -1,51 +1,95 @@
-//! Writes weights as their target, or merged into one file.
+//! Writes weights as their target, merged into one file, or as a folder that transformers loads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use reshardcheck_case::to_canonical_json;
+use reshardcheck_models::configs::{compare_configs, read_config, read_config_text};
 use reshardcheck_support::SystemError;
-use reshardcheck_support::files::{folder_of, read_limited, shards_in};
+use reshardcheck_support::files::{folder_of, shards_in};
 use serde::Serialize;
 
+use super::choice::{AsModel, Reading};
+use super::companions::{files_in, read_companions};
 use super::contents::Contents;
+use super::diff::has_same_tensors;
 use super::error::WeightsError;
 use super::meter::Meter;
-use super::open::{FoundConfig, Weights};
+use super::model_config::FoundConfig;
+use super::open::Weights;
 
-/// What transformers reads beside `config.json`.
-const COMPANIONS: [&str; 9] = [
-    "added_tokens.json",
-    "chat_template.jinja",
-    "generation_config.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "vocab.json",
+const CONFIG_FILE: &str = "config.json";
+/// Meta's files do not give the context length, and no logit depends on it.
+const OPTIONAL_FIELD: &str = "max_position_embeddings";
+const WEIGHT_SUFFIXES: &[&str] = &[
+    ".safetensors",
+    ".bin",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".distcp",
+    ".gguf",
+    ".h5",
+    ".msgpack",
+    ".index.json",
 ];
-const COMPANION_BYTES: u64 = 256 << 20;
 
 /// What `reshard --json` prints.
 #[derive(Serialize)]
 pub struct ExportReport {
     pub written: BTreeSet<String>,
-    /// Other safetensors files in the output folder.
+    /// The other safetensors files in the output folder.
     pub stale: BTreeSet<String>,
+    /// The fields that the written config lacks because the source does not give them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields_left_out: Vec<String>,
     #[serde(flatten)]
     pub contents: Contents,
 }
 
 impl Weights {
+    /// Fails if these weights were read as a model, and no config would describe them truly.
+    pub fn require_true_config(&self) -> Result<(), WeightsError> {
+        let Some(found) = &self.config else {
+            return Ok(());
+        };
+        let path = self.path.clone();
+        if !found.inexpressible.is_empty() {
+            return Err(WeightsError::Inexpressible {
+                path,
+                model_type: found.config.model_type().to_owned(),
+                settings: found.inexpressible.clone(),
+                has_config: found.file().is_some(),
+            });
+        }
+        if let (Some(file), Some(settings), [_, ..]) =
+            (found.file(), found.settings, &*found.contradictions)
+        {
+            return Err(WeightsError::Contradicted {
+                file: file.to_owned(),
+                settings,
+                contradictions: found.contradictions.clone(),
+            });
+        }
+        if found.unstated.iter().any(|field| field != OPTIONAL_FIELD) {
+            return Err(WeightsError::Unstated {
+                path,
+                fields: found.unstated.clone(),
+            });
+        }
+        Ok(())
+    }
+
     pub fn export(
         mut self,
         output: &Path,
         checks_digests: bool,
         meter: &dyn Meter,
     ) -> Result<ExportReport, WeightsError> {
+        self.require_true_config()?;
         if let Some(found) = &self.config {
-            self.source.companions = companions(found)?;
+            self.refuse_other_model_in(output, found, meter)?;
+            self.source.companions = self.small_files(found)?;
         }
         meter.begin(&self.path.to_string_lossy(), self.source.bytes());
         let written = self
@@ -56,28 +100,64 @@ impl Weights {
         Ok(ExportReport {
             written,
             stale,
+            fields_left_out: self.config.map(|found| found.unstated).unwrap_or_default(),
             contents: self.contents,
         })
     }
-}
 
-/// The config, and the tokenizer that lies beside it.
-fn companions(found: &FoundConfig) -> Result<BTreeMap<String, Vec<u8>>, SystemError> {
-    let mut files = BTreeMap::from([(
-        "config.json".to_owned(),
-        to_canonical_json(found.config.json()),
-    )]);
-    let Some(config) = &found.file else {
-        return Ok(files);
-    };
-    for name in COMPANIONS {
-        let path = folder_of(config).join(name);
-        if path.is_file() {
-            files.insert(
-                name.to_owned(),
-                read_limited(&path, COMPANION_BYTES, "a tokenizer")?,
-            );
-        }
+    /// The config, and the companions that lie with the source or else beside the config.
+    fn small_files(&self, found: &FoundConfig) -> Result<BTreeMap<String, Vec<u8>>, SystemError> {
+        let mut folders = self.own_folders.clone();
+        folders.extend(found.file().map(|file| folder_of(file).to_owned()));
+        let mut files = read_companions(&folders)?;
+        // A file's text is kept, so that it loads in the release of transformers that wrote it.
+        let config = match found.file().filter(|file| file.is_file()) {
+            Some(file) => read_config_text(file)?.into_bytes(),
+            None => to_canonical_json(found.config.json()),
+        };
+        files.insert(CONFIG_FILE.to_owned(), config);
+        Ok(files)
     }
-    Ok(files)
+
+    /// An earlier export of this very model may be replaced, so that a command can be run again.
+    fn refuse_other_model_in(
+        &self,
+        output: &Path,
+        found: &FoundConfig,
+        meter: &dyn Meter,
+    ) -> Result<(), WeightsError> {
+        let occupied = |file: &str| WeightsError::OtherModelInOutput {
+            output: output.to_owned(),
+            file: file.to_owned(),
+        };
+        let is_weights = |name: &String| {
+            name != "training_args.bin"
+                && WEIGHT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        };
+        if let Some(file) = files_in(output).filter(is_weights).min() {
+            let reading = Reading {
+                model: Some(AsModel::default()),
+                ..Reading::default()
+            };
+            let earlier = Weights::open(output, &reading).ok();
+            let holds_one_model = |earlier: &Weights| earlier.contents.unread.is_empty();
+            match earlier.filter(holds_one_model) {
+                Some(earlier) if has_same_tensors(self, &earlier, meter)? => {}
+                _ => return Err(occupied(&file)),
+            }
+        }
+        let config_file = output.join(CONFIG_FILE);
+        if config_file.exists() {
+            let own = found.config.standard();
+            let is_same = |json| {
+                compare_configs(&own, &own.with_json(&json), &[])
+                    .different
+                    .is_empty()
+            };
+            if !read_config(&config_file).is_ok_and(is_same) {
+                return Err(occupied(CONFIG_FILE));
+            }
+        }
+        Ok(())
+    }
 }

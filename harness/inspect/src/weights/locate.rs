@@ -22,7 +22,7 @@ pub(super) enum Location {
     },
 }
 
-/// Fields that every job and case has, and a user's own file of that name would not.
+/// The fields by which a job's or a case's manifest differs from a user's own file of that name.
 #[derive(Deserialize)]
 struct ManifestMarks {
     fragments: Option<IgnoredAny>,
@@ -54,6 +54,26 @@ impl Location {
         })
     }
 
+    /// The folders that belong to the checkpoint at `path`, the one nearest to its weights first.
+    pub(super) fn own_folders(&self, path: &Path) -> Vec<PathBuf> {
+        let Self::Part { part, .. } = self else {
+            return Vec::new();
+        };
+        let as_folder = |path: &Path| {
+            if path.is_dir() {
+                path.to_owned()
+            } else {
+                folder_of(path).to_owned()
+            }
+        };
+        let own = as_folder(&part.path);
+        // Megatron Bridge and verl save the tokenizer in these subfolders.
+        let mut folders = vec![own.clone(), own.join("tokenizer"), own.join("huggingface")];
+        folders.extend(part.config.as_deref().map(as_folder));
+        folders.push(as_folder(path));
+        folders
+    }
+
     pub(super) fn config_file(&self) -> Option<&Path> {
         match self {
             Self::Part { part, .. } => part.config.as_deref(),
@@ -62,8 +82,8 @@ impl Location {
     }
 }
 
-/// Schedulers leave a `job.json` of their own beside the weights. One of ours that is too damaged to
-/// parse still lies beside our rank files.
+/// Whether the file is our manifest. Schedulers leave a `job.json` of their own beside the weights, and one of
+/// ours that is too damaged to parse is known by the rank files beside it.
 fn is_manifest(file: &Path, limits: Limits) -> bool {
     if file.symlink_metadata().is_err() {
         return false;

@@ -1,5 +1,6 @@
-//! Progress of long work.
+//! Reports the progress of long work.
 
+/// Receives the progress of a command, in bytes.
 pub trait Meter: Sync {
     /// Starts a stage of so many bytes.
     fn begin(&self, stage: &str, bytes: u64);

@@ -1,6 +1,7 @@
-//! The weights at a path that a user gives: finding them, and `digest`, `diff` and `reshard` on them.
+//! Finds the weights at a path that a user gives, and digests, compares or exports them.
 
 mod choice;
+mod companions;
 mod contents;
 mod diff;
 mod digests;
@@ -8,11 +9,12 @@ mod error;
 mod export;
 mod locate;
 mod meter;
+mod model_config;
 mod open;
 
 pub use choice::{AsModel, NameChoice, Reading};
 pub use contents::Contents;
-pub use diff::{DiffReport, DiffRequest, DiffSide};
+pub use diff::{DiffOptions, DiffReport, DiffRequest, DiffSide};
 pub use digests::CheckpointDigests;
 pub use error::WeightsError;
 pub use meter::Meter;

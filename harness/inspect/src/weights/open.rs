@@ -4,33 +4,29 @@ use std::path::{Path, PathBuf};
 
 use reshardcheck_core::{Checkpoint, Error};
 use reshardcheck_engine::Source;
-use reshardcheck_formats::model_view::{ModelView, implied_config};
+use reshardcheck_formats::model_view::ModelView;
 use reshardcheck_formats::{Opened, ReadOptions};
-use reshardcheck_models::ModelConfig;
 use reshardcheck_support::text::quoted;
+use serde_json::{Map, Value};
 
 use super::choice::Reading;
 use super::contents::{Contents, ModelContents};
 use super::error::WeightsError;
 use super::locate::Location;
 use super::meter::Meter;
+use super::model_config::{ConfigCandidates, FoundConfig};
 
-/// Tensors whose metadata has been read.
+/// The tensors at a path. Their metadata has been read, and their bytes have not.
 pub struct Weights {
     pub path: PathBuf,
     pub source: Source<'static>,
     pub contents: Contents,
-    /// Under `--model`.
+    /// The config by which the tensors were read, under `--model`.
     pub(super) config: Option<FoundConfig>,
+    /// The folders in which the checkpoint may keep its tokenizer.
+    pub(super) own_folders: Vec<PathBuf>,
     /// Whether `source` is a case or a job, which has digests of its own to check.
     has_manifest: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct FoundConfig {
-    pub(super) config: ModelConfig,
-    /// `None` if a case or a framework's own settings gave it.
-    pub(super) file: Option<PathBuf>,
 }
 
 /// A path that has been located, and how to read it.
@@ -38,8 +34,8 @@ pub(super) struct Opener<'a> {
     pub(super) path: &'a Path,
     pub(super) location: &'a Location,
     pub(super) reading: &'a Reading,
-    /// The config to use if neither the user nor the checkpoint has one.
-    pub(super) spare: Option<&'a FoundConfig>,
+    /// The config of the other side of a `diff`, for a checkpoint that has none.
+    pub(super) lent: Option<&'a FoundConfig>,
 }
 
 impl Weights {
@@ -49,7 +45,7 @@ impl Weights {
             path,
             location,
             reading,
-            spare: None,
+            lent: None,
         }
         .open()?;
         if !reading.names.changes_nothing() && weights.source.checkpoint().tensors.is_empty() {
@@ -85,11 +81,11 @@ impl Opener<'_> {
             }
             Location::Part { part, unread } => (part, unread),
         };
-        let spare_file = self.spare.and_then(|spare| spare.file.as_deref());
+        let lent_file = self.lent.and_then(FoundConfig::file);
         let options = ReadOptions {
             limits,
             optimizer: self.reading.optimizer,
-            config: self.config_file().or(spare_file).map(Path::to_owned),
+            config: self.config_file().or(lent_file).map(Path::to_owned),
         };
         let opened = part.open(&options).map_err(WeightsError::at(self.path))?;
         let contents = Contents {
@@ -112,25 +108,21 @@ impl Opener<'_> {
             ..Contents::default()
         };
         if self.reading.model.is_none() && self.reading.names.changes_nothing() {
+            self.require_moments(source.checkpoint(), format)?;
             return Ok(Weights {
                 path: self.path.to_owned(),
                 source,
                 contents,
                 config: None,
+                own_folders: Vec::new(),
                 has_manifest: true,
             });
         }
-        // Its records do not survive a change of names, so they are checked now.
+        // The manifest's records do not survive a change of names, so they are checked now.
         source
             .check_stored(&|_| ())
             .map_err(WeightsError::at(self.path))?;
-        let model = source
-            .model
-            .as_ref()
-            .filter(|_| self.reading.model.is_some());
-        let own_config = model
-            .map(|model| ModelConfig::parse(&model.config))
-            .transpose()?;
+        let own_config = source.model.as_ref().map(|model| model.config.clone());
         let opened = Opened {
             format,
             checkpoint: source.into_checkpoint(),
@@ -143,7 +135,7 @@ impl Opener<'_> {
         &self,
         mut opened: Opened,
         mut contents: Contents,
-        own_config: Option<ModelConfig>,
+        own_config: Option<Map<String, Value>>,
     ) -> Result<Weights, WeightsError> {
         let names = &self.reading.names;
         self.refuse_unreadable(&opened)
@@ -152,9 +144,15 @@ impl Opener<'_> {
         names.rename_tensors(self.path, &mut opened.checkpoint)?;
         let mut config = None;
         if self.reading.model.is_some() {
-            let found = config.insert(self.find_config(&opened, own_config)?);
-            opened.checkpoint = self.view(&opened, &found.config, &mut contents)?;
+            let candidates = ConfigCandidates {
+                file: self.config_file(),
+                in_manifest: own_config,
+                of_other_side: self.lent,
+            };
+            let found = config.insert(FoundConfig::find(self.path, &opened, candidates)?);
+            opened.checkpoint = self.view(&opened, found, &mut contents)?;
         }
+        self.require_moments(&opened.checkpoint, opened.format)?;
         names.select_tensors(&mut opened.checkpoint);
         let source = Source::of_checkpoint(self.path, opened.checkpoint, self.reading.limits);
         Ok(Weights {
@@ -162,11 +160,12 @@ impl Opener<'_> {
             source: source.map_err(WeightsError::at(self.path))?,
             contents,
             config,
+            own_folders: self.location.own_folders(self.path),
             has_manifest: false,
         })
     }
 
-    /// A tensor that cannot be read blocks nothing unless it is wanted.
+    /// Fails on a tensor that cannot be read, unless the user leaves it out.
     fn refuse_unreadable(&self, opened: &Opened) -> Result<(), WeightsError> {
         for entry in &opened.unreadable {
             let Some(name) = self.reading.names.chosen(&entry.name) else {
@@ -191,28 +190,31 @@ impl Opener<'_> {
             .or(self.location.config_file())
     }
 
-    fn find_config(
+    /// Fails if `--optimizer` was given and there is nothing for it to add.
+    fn require_moments(
         &self,
-        opened: &Opened,
-        own: Option<ModelConfig>,
-    ) -> Result<FoundConfig, WeightsError> {
-        if let Some(file) = self.config_file() {
-            let config = ModelConfig::read(file)?;
-            return Ok(FoundConfig {
-                config,
-                file: Some(file.to_owned()),
+        checkpoint: &Checkpoint,
+        format: &'static str,
+    ) -> Result<(), WeightsError> {
+        let has_moments = || {
+            checkpoint
+                .tensors
+                .iter()
+                .any(|tensor| tensor.name.contains(".exp_avg"))
+        };
+        if self.reading.optimizer && !has_moments() {
+            return Err(WeightsError::NoMoments {
+                path: self.path.to_owned(),
+                format,
             });
         }
-        let unfiled = |config| FoundConfig { config, file: None };
-        let found = own.map(unfiled).or(self.spare.cloned());
-        let found = found.or_else(|| implied_config(opened).map(unfiled));
-        found.ok_or_else(|| WeightsError::NoConfig(self.path.to_owned()))
+        Ok(())
     }
 
     fn view(
         &self,
         opened: &Opened,
-        config: &ModelConfig,
+        found: &FoundConfig,
         contents: &mut Contents,
     ) -> Result<Checkpoint, WeightsError> {
         let convention = self
@@ -220,12 +222,18 @@ impl Opener<'_> {
             .model
             .as_ref()
             .and_then(|model| model.convention);
-        let view = ModelView::of(opened, config, convention);
+        let view = ModelView::of(opened, &found.config, convention);
         let view = view.map_err(|reason| WeightsError::View {
             path: self.path.to_owned(),
             reason,
         })?;
-        contents.model = Some(ModelContents::of(&view, config, &self.reading.names));
+        contents.model = Some(ModelContents::of(&view, found, &self.reading.names));
+        if let Some(settings) = found.settings {
+            let warnings = found.contradictions.iter().map(|contradiction| {
+                format!("the config contradicts {settings}, by which the tensors are read: {contradiction}")
+            });
+            contents.warnings.extend(warnings);
+        }
         Ok(view.checkpoint)
     }
 }

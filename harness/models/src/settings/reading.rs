@@ -76,12 +76,17 @@ impl Settings {
                 })
             })
             .collect();
+        let mut json = if contradictions.is_empty() {
+            config.written.clone()
+        } else {
+            merged
+        };
+        // Meta's files have a head of their own even where it is a copy of the embedding.
+        if self.is_meta && origin == ConfigOrigin::Borrowed {
+            json.insert(TIE.to_owned(), false.into());
+        }
         SettledConfig {
-            json: if contradictions.is_empty() {
-                config.written.clone()
-            } else {
-                merged
-            },
+            json,
             contradictions,
             inexpressible: overlay.inexpressible,
             unstated: settled
@@ -231,10 +236,7 @@ fn read_table(overlay: &mut Overlay) {
     }
     let untie = "untie_embeddings_and_output_weights";
     if settings.is_meta {
-        // Meta's files have a head of their own even where it is a copy of the embedding.
-        if overlay.origin != ConfigOrigin::Own {
-            overlay.fields.insert(TIE.to_owned(), false.into());
-        }
+        overlay.suggest(&[TIE], false, "output.weight");
     } else if settings.has(untie) {
         overlay.state(&[TIE], !settings.is_set(untie), untie);
     }

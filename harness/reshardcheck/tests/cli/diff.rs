@@ -1,5 +1,7 @@
 //! `diff`'s flags and hints, and what `diff`, `digest` and `reshard` say of a folder's parts.
 
+mod configs;
+
 use reshardcheck_core::Dtype;
 use reshardcheck_core::tensor_file::Header;
 use serde_json::json;
@@ -72,6 +74,39 @@ fn a_cast_is_named_then_allowed_and_hides_no_fault() {
     );
     let saved = work.sh("rc digest wrong.safetensors --json").json();
     assert_eq!(difference["b"], saved["tensors"]["v"]);
+}
+
+#[test]
+fn a_finite_value_that_a_cast_made_infinite_is_a_difference() {
+    let work = TestFolder::new();
+    for (value, status) in [(f32::MAX, 1), (f32::INFINITY, 0)] {
+        let mut values = weights(0);
+        values[9] = value;
+        save(
+            &work,
+            "wide.safetensors",
+            Dtype::Float32,
+            &[("w", values.clone())],
+        );
+        save(
+            &work,
+            "narrow.safetensors",
+            Dtype::Bfloat16,
+            &[("w", values)],
+        );
+        for sides in [
+            "wide.safetensors narrow.safetensors",
+            "narrow.safetensors wide.safetensors",
+        ] {
+            let ran = work
+                .sh(&format!("rc diff --allow-cast {sides}"))
+                .exits(status);
+            assert_eq!(
+                ran.stdout.contains("1 finite element overflowed"),
+                status == 1
+            );
+        }
+    }
 }
 
 #[test]

@@ -1,28 +1,28 @@
 //! Compares two checkpoints element by element, and explains what differs.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
-use reshardcheck_compare::diagnose::{CaseClues, Cause, CauseFinder, ElementDifferences};
+use reshardcheck_compare::diagnose::ElementDifferences;
 use reshardcheck_compare::{CheckpointReader, TensorPair, TensorValues};
 use reshardcheck_support::SystemError;
 
+use super::explain::explain;
 use super::hints;
-use super::report::{
-    DiffReport, DiffSide, Difference, DifferenceKind, TensorHeading, TracedTensor,
-};
+use super::options::DiffOptions;
+use super::overflow::{Overflow, has_non_finite};
+use super::report::{DiffReport, Difference, DifferenceKind};
+use super::unjudged::{ByName, Unjudged};
+use crate::weights::error::WeightsError;
 use crate::weights::meter::Meter;
 use crate::weights::open::Weights;
 
-type ByName<'a> = BTreeMap<&'a str, &'a TensorValues<'a>>;
-
-/// The sides are A and B, and have been checked.
+/// Compares the tensors of A and B, which have been checked.
 pub(super) fn compare(
     sides: [&Weights; 2],
-    allows_cast: bool,
-    wants_digests: bool,
+    options: &DiffOptions,
     meter: &dyn Meter,
-) -> Result<DiffReport, SystemError> {
+) -> Result<DiffReport, WeightsError> {
     let readers = sides.map(|side| CheckpointReader::new(side.source.checkpoint()));
     let mut tensors = readers.each_ref().map(CheckpointReader::all_values);
     for (own, other) in [(0, 1), (1, 0)] {
@@ -32,38 +32,30 @@ pub(super) fn compare(
     let [a, b]: [ByName; 2] = tensors
         .each_ref()
         .map(|side| side.iter().map(|values| (values.name(), values)).collect());
-    let only_in = |ours: &ByName, theirs: &ByName| {
-        let names = ours.keys().filter(|name| !theirs.contains_key(*name));
-        names.map(ToString::to_string).collect()
+    let mut report = DiffReport::default();
+    let unjudged = Unjudged {
+        a: a.clone(),
+        b: b.clone(),
     };
-    let shared: Vec<&str> = a
-        .keys()
-        .copied()
-        .filter(|name| b.contains_key(name))
-        .collect();
+    // Each other way of comparing goes here. It takes its tensors out of `unjudged`, counts those that are
+    // right in `equal_tensors`, and reports the others as `DifferenceKind::Found`.
+    let shared = compare_bits(&unjudged, options.allows_cast, &mut report, meter)?;
+    report
+        .different
+        .sort_by(|one, other| one.name.cmp(&other.name));
 
-    meter.begin("comparing", shared.iter().map(|name| b[name].bytes()).sum());
-    let compared = shared
-        .par_iter()
-        .map(|name| difference(a[name], b[name], allows_cast, meter));
-    let different: Vec<Difference> = compared
-        .filter_map(Result::transpose)
-        .collect::<Result<_, _>>()?;
-    let mut report = DiffReport {
-        equal_tensors: shared.len() - different.len(),
-        only_in_a: only_in(&a, &b),
-        only_in_b: only_in(&b, &a),
-        different,
-        ..DiffReport::default()
-    };
-    if wants_digests {
+    if options.wants_digests {
         report.different.par_iter_mut().try_for_each(|difference| {
-            difference.a.sha256 = Some(a[&*difference.name].digest()?);
-            difference.b.sha256 = Some(b[&*difference.name].digest()?);
+            let digest_in = |side: &ByName| {
+                side.get(&*difference.name)
+                    .map(|values| values.digest())
+                    .transpose()
+            };
+            (difference.a.sha256, difference.b.sha256) = (digest_in(&a)?, digest_in(&b)?);
             Ok::<_, SystemError>(())
         })?;
     }
-    explain(&mut report, &a, &b, allows_cast, meter)?;
+    explain(&mut report, &a, &b, options.allows_cast, meter)?;
 
     report.hints.extend(hints::of_casts(&report));
     let is_pair = |ours: &str, theirs: &str| {
@@ -74,6 +66,58 @@ pub(super) fn compare(
         .hints
         .extend(hints::of_names(&report, shared, is_pair));
     Ok(report)
+}
+
+/// Compares the tensors bit for bit, and returns the names that both sides have.
+fn compare_bits<'a>(
+    Unjudged { a, b }: &Unjudged<'a>,
+    allows_cast: bool,
+    report: &mut DiffReport,
+    meter: &dyn Meter,
+) -> Result<Vec<&'a str>, SystemError> {
+    let only_in = |ours: &ByName, theirs: &ByName| -> Vec<String> {
+        let names = ours.keys().filter(|name| !theirs.contains_key(*name));
+        names.map(ToString::to_string).collect()
+    };
+    report.only_in_a.extend(only_in(a, b));
+    report.only_in_b.extend(only_in(b, a));
+    let shared: Vec<&str> = a
+        .keys()
+        .copied()
+        .filter(|name| b.contains_key(name))
+        .collect();
+    meter.begin("comparing", shared.iter().map(|name| b[name].bytes()).sum());
+    let compared = shared
+        .par_iter()
+        .map(|name| difference(a[name], b[name], allows_cast, meter));
+    let different: Vec<Difference> = compared
+        .filter_map(Result::transpose)
+        .collect::<Result<_, _>>()?;
+    report.equal_tensors += shared.len() - different.len();
+    report.different.extend(different);
+    Ok(shared)
+}
+
+/// Whether the two have the same tensors, bit for bit.
+pub(in crate::weights) fn has_same_tensors(
+    a: &Weights,
+    b: &Weights,
+    meter: &dyn Meter,
+) -> Result<bool, SystemError> {
+    let readers = [a, b].map(|side| CheckpointReader::new(side.source.checkpoint()));
+    let [ours, theirs] = readers.each_ref().map(CheckpointReader::all_values);
+    let by_name: ByName = theirs
+        .iter()
+        .map(|values| (values.name(), values))
+        .collect();
+    meter.begin("comparing", b.source.bytes());
+    for values in &ours {
+        match by_name.get(values.name()) {
+            Some(twin) if values.equals(twin)? => meter.advance(twin.bytes()),
+            _ => return Ok(false),
+        }
+    }
+    Ok(ours.len() == theirs.len())
 }
 
 /// The embedding under the head's name, if a model ties the two and the other side has a head of its own.
@@ -99,93 +143,30 @@ fn difference(
     allows_cast: bool,
     meter: &dyn Meter,
 ) -> Result<Option<Difference>, SystemError> {
-    let is_allowed = allows_cast || a.dtype() == b.dtype();
+    let is_cast = a.dtype() != b.dtype();
+    let is_allowed = allows_cast || !is_cast;
+    let may_overflow = AtomicBool::new(false);
+    let visit = |dtype, block: &[u8]| {
+        meter.advance(block.len() as u64);
+        may_overflow.fetch_or(is_cast && has_non_finite(dtype, block), Ordering::Relaxed);
+    };
     let kind = match TensorPair::in_one_dtype(a, b).filter(|_| a.shape() == b.shape()) {
-        Some(pair) if pair.is_equal(&|bytes| meter.advance(bytes))? => match is_allowed {
-            true => return Ok(None),
-            false => DifferenceKind::OnlyDtype,
-        },
+        Some(pair) if pair.is_equal_visiting(&visit)? => {
+            let overflow = if may_overflow.load(Ordering::Relaxed) {
+                Overflow::between(a, b)?
+            } else {
+                None
+            };
+            match overflow {
+                Some(overflow) => DifferenceKind::Found(Box::new(overflow)),
+                None if is_allowed => return Ok(None),
+                None => DifferenceKind::OnlyDtype,
+            }
+        }
         Some(pair) if is_allowed => {
             DifferenceKind::Elements(Box::new(ElementDifferences::of(&pair.a, &pair.b)?))
         }
         _ => DifferenceKind::DtypeOrShape,
     };
-    let [a_heading, b_heading] = [a, b].map(|values| TensorHeading {
-        dtype: values.dtype(),
-        shape: values.shape().to_vec(),
-        sha256: None,
-    });
-    Ok(Some(Difference {
-        name: a.name().to_owned(),
-        a: a_heading,
-        b: b_heading,
-        kind,
-        causes: Vec::new(),
-    }))
-}
-
-fn explain<'a>(
-    report: &mut DiffReport,
-    a: &ByName<'a>,
-    b: &ByName<'a>,
-    allows_cast: bool,
-    meter: &dyn Meter,
-) -> Result<(), SystemError> {
-    if report.different.is_empty() && report.only_in_a.is_empty() && report.only_in_b.is_empty() {
-        return Ok(());
-    }
-    let all = |side: &ByName<'a>| side.values().copied().cloned().collect();
-    let names = report
-        .different
-        .iter()
-        .map(|difference| &difference.name)
-        .chain(&report.only_in_b);
-    meter.begin(
-        "tracing values",
-        names.map(|name| b[name.as_str()].bytes()).sum(),
-    );
-    let mut tracer = CauseFinder::new(all(a), all(b), allows_cast);
-    for difference in &mut report.different {
-        let name = difference.name.as_str();
-        let pair = TensorPair::in_one_dtype(a[name], b[name])
-            .filter(|_| allows_cast || a[name].dtype() == b[name].dtype());
-        difference.causes = match (pair, &difference.kind) {
-            (Some(pair), DifferenceKind::Elements(tally)) => {
-                tracer.explain(&pair.a, &pair.b, tally, &CaseClues::default())?
-            }
-            (Some(pair), _) => tracer.explain_misshapen(&pair.a, &pair.b, &CaseClues::default())?,
-            (None, _) => Vec::new(),
-        };
-        meter.advance(b[name].bytes());
-    }
-    let mut note = |side, name: &String, diagnosis: Vec<Cause>| {
-        if !diagnosis.is_empty() {
-            report.traced.push(TracedTensor {
-                name: name.clone(),
-                side,
-                diagnosis,
-            });
-        }
-    };
-    let mut in_b = CauseFinder::new(all(b), Vec::new(), allows_cast);
-    for name in &report.only_in_a {
-        let twin = in_b.twin_of(a[name.as_str()])?;
-        note(
-            DiffSide::A,
-            name,
-            twin.map(|twin| Cause::Twin(twin.name().to_owned()))
-                .into_iter()
-                .collect(),
-        );
-    }
-    for name in &report.only_in_b {
-        let values = b[name.as_str()];
-        let diagnosis = match tracer.twin_of(values)? {
-            Some(twin) => vec![Cause::Twin(twin.name().to_owned())],
-            None => tracer.explain_unexpected(values)?,
-        };
-        note(DiffSide::B, name, diagnosis);
-        meter.advance(values.bytes());
-    }
-    Ok(())
+    Ok(Some(Difference::new(a, b, kind)))
 }

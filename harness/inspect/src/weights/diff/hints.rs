@@ -1,4 +1,4 @@
-//! The flags that would explain a difference.
+//! Finds the flags that would explain a difference.
 
 use std::collections::HashSet;
 
@@ -42,7 +42,7 @@ pub(super) fn may_be_one_model(report: &DiffReport) -> bool {
     is_reshaped || !report.only_in_a.is_empty() || !report.only_in_b.is_empty()
 }
 
-/// Given both sides as models.
+/// Suggests `--model` if the two sides, read as models, have the same names and shapes.
 pub(super) fn of_models(a: &Weights, b: &Weights) -> Option<Hint> {
     let [ours, theirs] = [a, b].map(|weights| {
         let tensors = weights.source.checkpoint().tensors.iter();

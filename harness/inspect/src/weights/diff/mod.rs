@@ -2,9 +2,16 @@
 
 mod by_digest;
 mod by_values;
+mod configs;
+mod explain;
 mod hints;
+mod options;
+mod overflow;
 mod report;
 mod request;
+mod unjudged;
 
+pub(super) use by_values::has_same_tensors;
+pub use options::DiffOptions;
 pub use report::{DiffReport, DiffSide};
 pub use request::DiffRequest;

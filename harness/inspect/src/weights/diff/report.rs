@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use reshardcheck_compare::Rename;
 use reshardcheck_compare::diagnose::{Cause, ElementDifferences};
+use reshardcheck_compare::{Rename, TensorValues};
 use reshardcheck_core::{Digest, Dtype};
+use reshardcheck_models::configs::ConfigComparison;
 use reshardcheck_support::text::{counted, quoted};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -25,6 +26,8 @@ pub struct DiffReport {
     /// Entries that are no tensors and are on one side only or cannot be compared, and tensors that
     /// a saved digest passed over.
     pub not_compared: BTreeSet<String>,
+    /// `None` without `--model`, and if a side has no config or settings of its own.
+    pub config: Option<ConfigComparison>,
     pub hints: Vec<Hint>,
     pub a: Contents,
     pub b: Contents,
@@ -49,16 +52,26 @@ pub struct Difference {
 pub(super) struct TensorHeading {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<u64>,
-    /// Worked out only on request.
+    /// The tensor's digest, which is worked out only on request.
     pub(super) sha256: Option<Digest>,
 }
 
 pub(super) enum DifferenceKind {
     DtypeOrShape,
-    /// The wider rounds to the narrower.
+    /// The dtypes differ, and the wider tensor rounds to the narrower.
     OnlyDtype,
     Digests,
     Elements(Box<ElementDifferences>),
+    /// A comparison other than that of the bits found this.
+    Found(Box<dyn TensorFinding>),
+}
+
+/// What a comparison other than that of the bits found wrong with a tensor. It prints as the message.
+pub(super) trait TensorFinding: fmt::Display + Send + Sync {
+    /// The causes that the numbers show, as sentences.
+    fn diagnosis(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 #[derive(Serialize)]
@@ -108,13 +121,37 @@ impl DiffReport {
             is_matched && self.different.is_empty() && !a.has_unaccounted() && !b.has_unaccounted();
         Self { a, b, ..self }
     }
+
+    /// Adds the comparison of the configs to a report that has been concluded.
+    pub(super) fn add_config(&mut self, comparison: Option<ConfigComparison>) {
+        self.equal &= comparison
+            .as_ref()
+            .is_none_or(|config| config.different.is_empty());
+        self.config = comparison;
+    }
 }
 
 impl Difference {
+    pub(super) fn new(a: &TensorValues, b: &TensorValues, kind: DifferenceKind) -> Self {
+        let heading = |values: &TensorValues| TensorHeading {
+            dtype: values.dtype(),
+            shape: values.shape().to_vec(),
+            sha256: None,
+        };
+        Self {
+            name: a.name().to_owned(),
+            a: heading(a),
+            b: heading(b),
+            kind,
+            causes: Vec::new(),
+        }
+    }
+
     pub fn message(&self) -> String {
         let headings = format!("A is {}, B is {}", self.a, self.b);
         match &self.kind {
             DifferenceKind::DtypeOrShape => headings,
+            DifferenceKind::Found(finding) => finding.to_string(),
             DifferenceKind::OnlyDtype => headings + ", and the wider rounds to the narrower",
             DifferenceKind::Digests => {
                 "the digests differ; a saved digest cannot say where".to_owned()
@@ -135,6 +172,9 @@ impl Difference {
     }
 
     pub fn diagnosis(&self) -> Vec<String> {
+        if let DifferenceKind::Found(finding) = &self.kind {
+            return finding.diagnosis();
+        }
         let text = |cause: &Cause| match cause {
             Cause::Twin(other) => format!(
                 "{} holds the values of {}",

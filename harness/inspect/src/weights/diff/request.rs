@@ -4,48 +4,51 @@ use std::path::Path;
 
 use reshardcheck_formats::OpenError;
 
+use super::options::DiffOptions;
 use super::report::DiffReport;
-use super::{by_digest, by_values, hints};
+use super::{by_digest, by_values, configs, hints};
 use crate::weights::choice::Reading;
 use crate::weights::digests::CheckpointDigests;
 use crate::weights::error::WeightsError;
 use crate::weights::locate::Location;
 use crate::weights::meter::Meter;
-use crate::weights::open::{FoundConfig, Opener, Weights};
+use crate::weights::model_config::FoundConfig;
+use crate::weights::open::{Opener, Weights};
 
 pub struct DiffRequest<'a> {
     /// The side that is taken as right.
     pub a: &'a Path,
     pub b: &'a Path,
-    /// Its renames and its convention are for A alone.
+    /// How to read both sides. The renames and the convention are for A alone. So is the config, unless only B
+    /// lacks one.
     pub reading: Reading,
-    pub allows_cast: bool,
-    /// Whether to hash the tensors that differ.
-    pub wants_digests: bool,
+    pub options: DiffOptions,
 }
 
-/// One side, before it is opened.
-struct Operand<'a> {
+/// One side of the comparison, which has been located.
+struct UnopenedSide<'a> {
     path: &'a Path,
     reading: Reading,
     /// `None` for a file that is no checkpoint, and so should be a saved digest.
     location: Option<Location>,
 }
 
-enum Comparand {
+enum OpenSide {
     Live(Box<Weights>),
     Saved(Box<CheckpointDigests>),
 }
 
 impl DiffRequest<'_> {
     pub fn run(&self, meter: &dyn Meter) -> Result<DiffReport, WeightsError> {
-        let report = match open_both(self, &self.reading)? {
-            [Comparand::Live(a), Comparand::Live(b)] => self.compare_live(*a, *b, meter)?,
+        let mut report = match open_both(self, &self.reading)? {
+            [OpenSide::Live(a), OpenSide::Live(b)] => self.compare_live(*a, *b, meter)?,
 
             [a, b] => {
                 let report = by_digest::compare(a.digests(meter)?, b.digests(meter)?);
                 let mut different = report.different.iter();
-                if self.allows_cast && different.any(|tensor| tensor.a.dtype != tensor.b.dtype) {
+                if self.options.allows_cast
+                    && different.any(|tensor| tensor.a.dtype != tensor.b.dtype)
+                {
                     return Err(WeightsError::CastOfDigest);
                 }
                 report
@@ -54,6 +57,10 @@ impl DiffRequest<'_> {
         if report.equal && report.equal_tensors == 0 {
             return Err(WeightsError::NothingSelected);
         }
+        report.add_config(configs::compare(
+            [&report.a, &report.b],
+            self.options.allows_cast,
+        )?);
         Ok(report)
     }
 
@@ -66,13 +73,13 @@ impl DiffRequest<'_> {
         a.check(meter)?;
         b.check(meter)?;
 
-        let mut report = by_values::compare([&a, &b], self.allows_cast, self.wants_digests, meter)?;
+        let mut report = by_values::compare([&a, &b], &self.options, meter)?;
         if self.reading.model.is_none() && hints::may_be_one_model(&report) {
             let as_models = Reading {
                 model: Some(Default::default()),
                 ..self.reading.clone()
             };
-            if let Ok([Comparand::Live(a), Comparand::Live(b)]) = open_both(self, &as_models) {
+            if let Ok([OpenSide::Live(a), OpenSide::Live(b)]) = open_both(self, &as_models) {
                 report.hints.extend(hints::of_models(&a, &b));
             }
         }
@@ -80,19 +87,25 @@ impl DiffRequest<'_> {
     }
 }
 
-/// Both are opened before either is read, so that a mistyped path costs no time.
-fn open_both(request: &DiffRequest, reading: &Reading) -> Result<[Comparand; 2], WeightsError> {
+/// Opens both sides before reading either, so that a mistyped path costs no time.
+fn open_both(request: &DiffRequest, reading: &Reading) -> Result<[OpenSide; 2], WeightsError> {
     let mut of_b = reading.clone();
     of_b.names.renames.clear();
     if let Some(model) = &mut of_b.model {
         model.convention = None;
     }
-    let a = Operand::locate(request.a, reading.clone())?;
-    let b = Operand::locate(request.b, of_b)?;
+    let mut a = UnopenedSide::locate(request.a, reading.clone())?;
+    let mut b = UnopenedSide::locate(request.b, of_b)?;
+    // One config for both sides would hide that their own differ.
+    if reading.model.is_some() {
+        let is_for_b = a.location.is_none()
+            || a.has_own_config() && !b.has_own_config() && b.location.is_some();
+        if is_for_b { &mut a } else { &mut b }.reading.config = None;
+    }
     // The side with a config goes first, and lends it to the other.
     if a.has_config() || !b.has_config() {
         match a.open(None) {
-            Err(WeightsError::NoConfig(_)) => {}
+            Err(error) if error.is_want_of_config() => {}
             opened => {
                 let a = opened?;
                 let b = b.open(a.config())?;
@@ -104,7 +117,7 @@ fn open_both(request: &DiffRequest, reading: &Reading) -> Result<[Comparand; 2],
     Ok([a.open(b.config())?, b])
 }
 
-impl<'a> Operand<'a> {
+impl<'a> UnopenedSide<'a> {
     fn locate(path: &'a Path, reading: Reading) -> Result<Self, WeightsError> {
         let location = match Location::of(path, reading.limits) {
             Err(WeightsError::NoPart(OpenError::NotACheckpoint { .. })) if path.is_file() => None,
@@ -118,23 +131,27 @@ impl<'a> Operand<'a> {
     }
 
     fn has_config(&self) -> bool {
+        self.reading.config.is_some() || self.has_own_config()
+    }
+
+    fn has_own_config(&self) -> bool {
         self.location
             .as_ref()
             .is_some_and(|location| location.config_file().is_some())
     }
 
-    fn open(&self, spare: Option<&FoundConfig>) -> Result<Comparand, WeightsError> {
+    fn open(&self, lent: Option<&FoundConfig>) -> Result<OpenSide, WeightsError> {
         Ok(match &self.location {
-            Some(location) => Comparand::Live(Box::new(
+            Some(location) => OpenSide::Live(Box::new(
                 Opener {
                     path: self.path,
                     location,
                     reading: &self.reading,
-                    spare,
+                    lent,
                 }
                 .open()?,
             )),
-            None => Comparand::Saved(Box::new(CheckpointDigests::read(
+            None => OpenSide::Saved(Box::new(CheckpointDigests::read(
                 self.path,
                 &self.reading.names,
             )?)),
@@ -142,7 +159,7 @@ impl<'a> Operand<'a> {
     }
 }
 
-impl Comparand {
+impl OpenSide {
     fn config(&self) -> Option<&FoundConfig> {
         match self {
             Self::Live(weights) => weights.config.as_ref(),

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use reshardcheck_inspect::weights::DiffRequest;
+use reshardcheck_inspect::weights::{DiffOptions, DiffRequest};
 
-use super::weight_flags::{WeightFlags, print_notes, to_failure};
-use super::{LimitFlags, Status, console, difference};
+use super::{LimitFlags, Status, console};
+use crate::cli::flags::weights::WeightFlags;
+use crate::cli::print::checkpoint_notes::{print_notes, to_failure};
+use crate::cli::print::difference;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,13 +17,13 @@ Examples:
   reshardcheck diff megatron/iter_0001000 exported/ --model --allow-cast
   reshardcheck diff step-1000.digest.json exported/ --strip-prefix model. --exclude 'optim*'";
 
-/// Compare two checkpoints bit for bit, in any formats and layouts
+/// Compare two checkpoints bit for bit, in any formats and layouts, and with --model their configs too
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Diff {
     /// The checkpoint, case or saved `digest --json` that is taken as right
     a: PathBuf,
-    /// The one that is compared with it
+    /// The checkpoint, case or saved digest that is compared with A
     b: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -41,8 +43,10 @@ impl Diff {
             a: &self.a,
             b: &self.b,
             reading: self.weights.reading(self.limits.limits())?,
-            allows_cast: self.allow_cast,
-            wants_digests: self.json,
+            options: DiffOptions {
+                allows_cast: self.allow_cast,
+                wants_digests: self.json,
+            },
         };
         let report = request.run(&console::stage_bar()).map_err(to_failure)?;
         print_notes(&self.a, &report.a);

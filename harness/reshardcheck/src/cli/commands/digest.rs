@@ -7,8 +7,9 @@ use clap::Args;
 use reshardcheck_inspect::weights::{CheckpointDigests, Weights};
 use reshardcheck_support::text::{counted, one_line};
 
-use super::weight_flags::{WeightFlags, print_notes, to_failure};
 use super::{LimitFlags, Status, console};
+use crate::cli::flags::weights::WeightFlags;
+use crate::cli::print::checkpoint_notes::{print_notes, to_failure};
 
 /// Check that a checkpoint is complete, and print digests that do not depend on its format or sharding
 #[derive(Args)]

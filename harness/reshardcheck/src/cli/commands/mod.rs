@@ -5,7 +5,6 @@
 mod check;
 mod completions;
 mod diff;
-mod difference;
 mod digest;
 mod fill;
 mod fuzz;
@@ -17,7 +16,6 @@ mod report;
 mod reshard;
 mod run;
 mod validate;
-mod weight_flags;
 
 use anyhow::Result;
 use clap::Subcommand;

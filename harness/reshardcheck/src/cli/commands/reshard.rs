@@ -1,4 +1,4 @@
-//! `reshard`: the reference backend as a command.
+//! `reshard`: merges, reshards or exports a checkpoint with the reference backend.
 
 use std::path::PathBuf;
 
@@ -7,8 +7,9 @@ use clap::Args;
 use reshardcheck_inspect::weights::Weights;
 use reshardcheck_support::text::{counted, one_line};
 
-use super::weight_flags::{WeightFlags, print_notes, some_names, to_failure};
 use super::{LimitFlags, Status, console};
+use crate::cli::flags::weights::WeightFlags;
+use crate::cli::print::checkpoint_notes::{print_notes, some_names, to_failure};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +40,7 @@ impl Reshard {
     pub(super) fn run(self) -> Result<Status> {
         let reading = self.weights.reading(self.limits.limits())?;
         let weights = Weights::open(&self.source, &reading).map_err(to_failure)?;
+        weights.require_true_config()?;
         let contents = &weights.contents;
         print_notes(&self.source, contents);
         if !contents.skipped.is_empty() {
@@ -59,6 +61,12 @@ impl Reshard {
             warn!(
                 "{} also holds {stale}, which is not part of this output",
                 self.output.display()
+            );
+        }
+        if !export.fields_left_out.is_empty() {
+            warn!(
+                "the source does not give {}, so the config leaves that to transformers' default",
+                export.fields_left_out.join(", ")
             );
         }
         if self.json {

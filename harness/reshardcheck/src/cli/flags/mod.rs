@@ -5,3 +5,4 @@ pub(crate) mod converter;
 pub(crate) mod limits;
 pub(crate) mod schedule;
 pub(crate) mod selection;
+pub(crate) mod weights;

@@ -13,10 +13,11 @@ use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
 use crate::cli::Status;
-use crate::cli::commands::weight_flags::{NameFlags, print_notes, to_failure};
 use crate::cli::console;
 use crate::cli::flags::limits::LimitFlags;
 use crate::cli::flags::selection::glob;
+use crate::cli::flags::weights::NameFlags;
+use crate::cli::print::checkpoint_notes::{print_notes, to_failure};
 
 #[derive(Args)]
 #[command(next_help_heading = "With --from")]

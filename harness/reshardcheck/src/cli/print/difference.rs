@@ -1,14 +1,15 @@
-//! What `diff` found, for a person at a terminal.
+//! Prints what `diff` found, for a person at a terminal.
 
 use std::collections::HashMap;
 
 use reshardcheck_inspect::weights::{DiffReport, DiffSide};
+use reshardcheck_models::configs::{ConfigComparison, ConfigDifference};
 use reshardcheck_support::text::{counted, one_line, shortened};
 
-use super::console::{BAD, GOOD, NOTICE};
-use super::weight_flags::some_names;
+use super::checkpoint_notes::some_names;
+use crate::cli::console::{BAD, GOOD, NOTICE};
 
-pub(super) fn print(report: &DiffReport) {
+pub(crate) fn print(report: &DiffReport) {
     print_unmatched(report, DiffSide::A, &report.only_in_a);
     print_unmatched(report, DiffSide::B, &report.only_in_b);
     for difference in &report.different {
@@ -34,10 +35,48 @@ pub(super) fn print(report: &DiffReport) {
             some_names(report.not_compared.iter())
         );
     }
+    if let Some(config) = &report.config {
+        print_config(config);
+    }
     for hint in &report.hints {
         say!("{NOTICE}hint:{NOTICE:#} {}", one_line(&hint.to_string()));
     }
     print_summary(report);
+}
+
+fn print_config(config: &ConfigComparison) {
+    let describe =
+        |it: &ConfigDifference| one_line(&format!("{}: A has {}, B has {}", it.field, it.a, it.b));
+    for difference in &config.different {
+        say!("{BAD}config differs{BAD:#} {}", describe(difference));
+    }
+    for difference in &config.harmless {
+        say!(
+            "{NOTICE}config differs without changing the logits{NOTICE:#} {}",
+            describe(difference)
+        );
+    }
+    if !config.not_compared.is_empty() {
+        say!(
+            "{NOTICE}config fields that only one side gives{NOTICE:#} {}",
+            some_names(config.not_compared.iter())
+        );
+    }
+}
+
+/// The clause of the last line that says what became of the configs.
+fn config_summary(config: Option<&ConfigComparison>) -> String {
+    let Some(config) = config else {
+        return "the configs were not compared".to_owned();
+    };
+    match (config.different.len(), config.not_compared.len()) {
+        (0, 0) => "the configs agree".to_owned(),
+        (0, left) => format!(
+            "the configs agree, but for {} not compared",
+            counted(left, "field")
+        ),
+        (different, _) => format!("the configs differ in {}", counted(different, "field")),
+    }
 }
 
 fn print_unmatched(report: &DiffReport, side: DiffSide, names: &[String]) {
@@ -64,6 +103,9 @@ fn print_summary(report: &DiffReport) {
     );
     if report.a.has_unaccounted() || report.b.has_unaccounted() {
         summary += "; some tensors are no part of the model";
+    }
+    if report.a.model.is_some() || report.b.model.is_some() {
+        summary += &format!("; {}", config_summary(report.config.as_ref()));
     }
     let unread = report.a.unread.len() + report.b.unread.len();
     if unread > 0 {

@@ -1,0 +1,9 @@
+//! The choices that say how a `diff` compares.
+
+#[derive(Clone, Default)]
+pub struct DiffOptions {
+    /// Whether floats of two dtypes are equal if the wider rounds to the narrower.
+    pub allows_cast: bool,
+    /// Whether to hash the tensors that differ.
+    pub wants_digests: bool,
+}
