@@ -1,7 +1,9 @@
 //! Makes a real model tiny, keeping which of its sizes are equal and which the ranks divide.
 
 use reshardcheck_models::Size::{self, *};
-use reshardcheck_models::{Arrangement, Convention, ModelError, Sizes, vocabulary_step};
+use reshardcheck_models::{
+    Arrangement, Convention, ModelError, Module, Sizes, arrange, vocabulary_step,
+};
 
 use super::conversion::ModelConversion;
 
@@ -80,11 +82,24 @@ impl ModelConversion {
         };
         search.divisors.extend(divisors(&self.target, &target));
         let start = Sizes::default().with(DenseLayers, real[DenseLayers].min(1));
-        match search.choose(start, 0) {
-            Some(tiny) => Self::new(self.config.resized(&tiny)?, source, target),
-            None if self.is_small() => Ok(self.clone()),
-            None => Err(ModelError::CannotShrink),
+        let is_listed = self.config.size(Layers) == 0;
+        let ranks = (1..)
+            .map(|times| times * source.tp)
+            .find(|it| it.is_multiple_of(target.tp));
+        let resized = |sizes: &Sizes| self.config.resized(sizes, ranks.unwrap_or(1));
+        let tiny = match search.choose(start, 0).filter(|_| !is_listed) {
+            Some(tiny) => Self::new(resized(&tiny)?, source, target)?,
+            None if !self.is_small() => return Err(ModelError::CannotShrink),
+            None if self.config.prediction_layers() == 0 => self.clone(),
+            None => Self::new(resized(&real)?, self.source.clone(), self.target.clone())?,
+        };
+        // A convention may have no name for a module of a user's description.
+        for side in [&tiny.source, &tiny.target] {
+            if side.convention != Convention::Hf {
+                arrange(&tiny.config, side)?;
+            }
         }
+        Ok(tiny)
     }
 
     fn is_small(&self) -> bool {
@@ -99,9 +114,17 @@ impl ModelConversion {
         let has = |convention| sides.iter().any(|side| side.convention == convention);
         // In a head of under 6 rows, the rotary order is its own inverse.
         let is_rotary = has(Convention::Meta) || has(Convention::Torchtitan);
+        // A quarter of a head must still be a pair of rows, and so must each section of a position in an image.
+        let standard = self.config.standard();
+        let rotary = standard.text_fields().get("rope_parameters");
+        let fraction = rotary.and_then(|it| it["partial_rotary_factor"].as_f64());
+        let rotates_a_part =
+            fraction.is_some_and(|it| it < 1.0) || self.config.dimension("merge") > 0;
         let first_sparse = (0..real[Layers]).find(|&layer| self.config.is_sparse(layer));
         let layers = match first_sparse {
             _ if sides.iter().any(|side| !side.layers.is_empty()) => real[Layers],
+            // Four layers are enough to have one of each kind of a hybrid's.
+            _ if self.config.has_module(Module::with_role("mamba.z")) => 4,
             Some(layer) if real[DenseLayers] == 0 => layer + 2,
             _ => 2,
         };
@@ -110,6 +133,7 @@ impl ModelConversion {
         for size in ORDER {
             least[size] = match size {
                 Layers => stages.clone().fold(layers, u64::max),
+                HeadDim if rotates_a_part => 8,
                 HeadDim if is_rotary => 6,
                 Vocabulary if has(Convention::Vllm) => 56,
                 Vocabulary => 16,

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use half::{bf16, f16};
 use reshardcheck_support::Scratch;
 use serde::Serialize;
 
@@ -133,11 +134,13 @@ impl Checkpoint {
     }
 }
 
-/// Operations that PyTorch records beside a tensor instead of applying them to its bytes.
+/// Operations that a framework records beside a tensor instead of applying them to its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PendingOperations {
     pub negate: bool,
     pub conjugate: bool,
+    /// A number to add to each float, for a norm that Megatron stores minus one.
+    pub shift: i8,
 }
 
 /// The CRC-32 that a file declares for a range of its own bytes.
@@ -158,7 +161,9 @@ impl PendingOperations {
         }
         let width = dtype.width();
         for element in elements.chunks_exact_mut(width) {
-            if dtype == Dtype::Complex64 {
+            if self.shift != 0 {
+                add_to_float(dtype, element, self.shift);
+            } else if dtype == Dtype::Complex64 {
                 element[3] ^= u8::from(self.negate) << 7;
                 element[7] ^= u8::from(self.negate != self.conjugate) << 7;
             } else if self.negate && dtype.is_float() {
@@ -168,5 +173,17 @@ impl PendingOperations {
                     .copy_from_slice(&Dtype::bits(element).wrapping_neg().to_le_bytes()[..width]);
             }
         }
+    }
+}
+
+/// Adds in the float's own precision, as PyTorch does. No norm is stored in any other dtype than these.
+fn add_to_float(dtype: Dtype, element: &mut [u8], shift: i8) {
+    let sum = dtype.number(Dtype::bits(element)) + f64::from(shift);
+    match dtype {
+        Dtype::Float64 => element.copy_from_slice(&sum.to_le_bytes()),
+        Dtype::Float32 => element.copy_from_slice(&(sum as f32).to_le_bytes()),
+        Dtype::Float16 => element.copy_from_slice(&f16::from_f32(sum as f32).to_le_bytes()),
+        Dtype::Bfloat16 => element.copy_from_slice(&bf16::from_f32(sum as f32).to_le_bytes()),
+        _ => {}
     }
 }

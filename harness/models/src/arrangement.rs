@@ -69,6 +69,10 @@ pub enum Variant {
     Llama2,
     /// `torchtitan`: the names of release 0.2, which fuses nothing.
     Unfused,
+    /// `megatron`: the rotary pairs of a head lie side by side.
+    RotaryInterleaved,
+    /// `megatron`: the names of `HybridModel`, in which attention and the MLP each take a layer number.
+    Hybrid,
 }
 
 /// A convention at its parallel sizes.
@@ -111,7 +115,9 @@ fn one() -> u64 {
 impl Variant {
     pub fn convention(self) -> Convention {
         match self {
-            Self::Te | Self::LegacyGrouped => Convention::Megatron,
+            Self::Te | Self::Hybrid | Self::LegacyGrouped | Self::RotaryInterleaved => {
+                Convention::Megatron
+            }
             Self::Stacked | Self::Zero2 | Self::Zero3 => Convention::Hf,
             Self::Llama2 => Convention::Meta,
             Self::Unfused => Convention::Torchtitan,

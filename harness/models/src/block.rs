@@ -4,13 +4,14 @@ use reshardcheck_core::{Dims, Region};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// An index into the config's weights.
+    /// The weight, as an index into the config's weights.
     pub weight: usize,
     pub region: Region,
     /// The index, in the stored tensor, of the region's first element.
     pub at: Dims,
-    /// One for each axis of the weight.
-    pub axes: Vec<Along>,
+    /// How each axis of the weight lies in the stored tensor. It is `None` for the axis of a stack of
+    /// experts, of which the block has one.
+    pub axes: Vec<Option<Along>>,
 }
 
 /// One step along an axis of a weight is `step` steps along this axis of the stored tensor.
@@ -21,16 +22,32 @@ pub struct Along {
 }
 
 impl Block {
+    /// A weight that is stored just as it is.
+    pub(crate) fn whole(weight: usize, shape: &[u64]) -> Self {
+        let region = Region::whole(shape);
+        Self {
+            weight,
+            at: region.offset.clone(),
+            region,
+            axes: (0..shape.len())
+                .map(|axis| Some(Along { axis, step: 1 }))
+                .collect(),
+        }
+    }
+
     /// What lies in a region of the stored tensor, with `at` counted from that region's corner.
     pub fn within(&self, stored: &Region) -> Option<Self> {
-        let follows = |axis: usize| self.axes.iter().any(|along| along.axis == axis);
+        let follows = |axis: usize| self.axes.iter().flatten().any(|along| along.axis == axis);
         let is_inside =
             |axis: usize| (stored.offset[axis]..stored.end(axis)).contains(&self.at[axis]);
         if !(0..stored.axes()).all(|axis| follows(axis) || is_inside(axis)) {
             return None;
         }
         let mut part = self.clone();
-        for (own, &Along { axis, step }) in self.axes.iter().enumerate() {
+        for (own, along) in self.axes.iter().enumerate() {
+            let Some(Along { axis, step }) = *along else {
+                continue;
+            };
             let steps_to = |edge: u64| edge.saturating_sub(self.at[axis]).div_ceil(step);
             let first = steps_to(stored.offset[axis]);
             let end = steps_to(stored.end(axis)).min(self.region.extent[own]);
@@ -55,17 +72,20 @@ impl Block {
 
     /// Its own strides in a stored tensor with these.
     pub fn strides(&self, stored_strides: &[u64]) -> Dims {
-        let stride = |along: &Along| along.step * stored_strides[along.axis];
-        self.axes.iter().map(stride).collect()
+        let stride = |along: Along| along.step * stored_strides[along.axis];
+        self.axes.iter().map(|it| it.map_or(1, stride)).collect()
     }
 
-    /// Takes in `next` if that carries on along `own`, both in the weight and as stored.
+    /// Grows the block by `next` if that continues it along the axis `own`, both in the weight and as stored.
     pub(crate) fn absorb(&mut self, next: &Self, own: usize) -> bool {
+        let Some(along) = self.axes[own].filter(|_| self.weight == next.weight) else {
+            return false;
+        };
         let len = self.region.extent[own];
         let mut expected = self.clone();
         expected.region.offset[own] += len;
         expected.region.extent[own] = next.region.extent[own];
-        expected.at[self.axes[own].axis] += len * self.axes[own].step;
+        expected.at[along.axis] += len * along.step;
         let carries_on = expected == *next;
         if carries_on {
             self.region.extent[own] += next.region.extent[own];
@@ -84,7 +104,10 @@ mod tests {
             weight: 0,
             region: Region::new(&[4, 0], &[4, 3]),
             at: Dims::from_slice(&[2, 1, 0]),
-            axes: vec![Along { axis: 1, step: 2 }, Along { axis: 2, step: 1 }],
+            axes: vec![
+                Some(Along { axis: 1, step: 2 }),
+                Some(Along { axis: 2, step: 1 }),
+            ],
         }
     }
 

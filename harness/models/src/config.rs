@@ -1,55 +1,41 @@
-//! A `config.json`, and the tensors that it implies.
+//! A `config.json` read by the description of its architecture.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::sync::Arc;
 
+use reshardcheck_support::text::shortened;
 use serde_json::{Map, Value};
 
-use crate::architecture::Architecture;
+use crate::Convention;
 use crate::configs::read_config;
+use crate::description::{Description, model_types};
+use crate::dimensions::Dimensions;
 use crate::error::ModelError;
-use crate::module::{Module, Parameter, Scope};
-use crate::packing::packed_shape;
-use crate::rule::{KeyAddress, KeyRule};
+use crate::key_pattern::KeyAddress;
+use crate::key_rules::hf_rules;
+use crate::limits::{check_modules, check_sizes};
+use crate::module::{Module, Parameter, SizedModule, interned};
+use crate::rule::KeyRule;
 use crate::size::{Size, Sizes};
-use crate::{Convention, fields};
+use crate::spelling::Speller;
+use crate::weights::{Weight, WeightList};
 
-/// Layers times experts. The largest open models have under 25,000.
-const MOST_EXPERTS: u64 = 1 << 18;
-const MOST_HEAD_ROWS: u64 = 1 << 24;
-const MOST_HEADS: u64 = 1 << 10;
-const MOST_LAYERS: u64 = 1 << 14;
-
+/// A model at its sizes: its modules, and the tensors in which transformers saves them.
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
-    pub(crate) architecture: &'static Architecture,
+    description: Arc<Description>,
     json: Map<String, Value>,
+    dimensions: Dimensions,
     sizes: Sizes,
-    is_tied: bool,
-    biased: Vec<Module>,
-    sparse: Vec<bool>,
-    /// The rule by which transformers saves each module of this model.
-    saved_by: HashMap<Module, KeyRule>,
-    weights: Vec<Weight>,
-    weight_of: HashMap<(Module, KeyAddress), usize>,
-}
-
-/// One tensor that transformers saves. A tied model has none for its head.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Weight {
-    pub name: String,
-    pub shape: Vec<u64>,
-    pub layer: Option<u64>,
-    pub expert: Option<u64>,
-    pub modules: &'static [Module],
-    pub parameter: Parameter,
-}
-
-impl Weight {
-    /// Whether it is no parameter, so that FSDP leaves a copy on every rank.
-    pub fn is_buffer(&self) -> bool {
-        self.modules == [Module::RouterBias]
-    }
+    /// For each kind of layer, whether each layer is of that kind. The prediction layers come last.
+    layer_kinds: BTreeMap<String, Vec<bool>>,
+    modules: HashMap<Module, SizedModule>,
+    /// Every rule of the `hf` convention.
+    saved_rules: Vec<KeyRule>,
+    /// For each module, the position in `saved_rules` of the rule by which transformers saves it.
+    saved_by: HashMap<Module, usize>,
+    weights: WeightList,
 }
 
 impl ModelConfig {
@@ -57,46 +43,126 @@ impl ModelConfig {
         Self::parse(&read_config(path)?)
     }
 
+    /// Reads a config by the built-in description of its `model_type`.
     pub fn parse(json: &Map<String, Value>) -> Result<Self, ModelError> {
-        let architecture = fields::architecture_of(json)?;
-        let sizes = fields::read_sizes(architecture, json)?;
-        check_sizes(&sizes)?;
-        let mut biased = Vec::new();
-        for biases in architecture.biases {
-            let is_on = match biases.flag {
-                Some(name) => fields::flag(json, name, biases.by_default)?,
-                None => biases.by_default,
-            };
-            if is_on {
-                biased.extend(biases.modules);
+        match json.get("model_type").filter(|value| !value.is_null()) {
+            Some(Value::String(model_type)) => {
+                Self::described(json, Description::built_in(model_type)?)
             }
+            Some(other) => Err(ModelError::BadField {
+                field: "model_type".to_owned(),
+                value: shortened(&other.to_string(), 40),
+                expected: "a string",
+            }),
+            None => Err(ModelError::NoModelType {
+                supported: model_types(),
+            }),
         }
-        let mut config = Self {
-            architecture,
-            json: json.clone(),
-            sizes,
-            is_tied: fields::flag(json, "tie_word_embeddings", architecture.is_tied)?,
-            biased,
-            sparse: fields::sparse_layers(json, &sizes)?,
-            saved_by: HashMap::new(),
-            weights: Vec::new(),
-            weight_of: HashMap::new(),
-        };
-        config.list_weights();
+    }
+
+    pub fn described(
+        json: &Map<String, Value>,
+        description: Arc<Description>,
+    ) -> Result<Self, ModelError> {
+        let dimensions = Dimensions::read(&description, json)?;
+        let mut config = Self::without_modules(json, description, dimensions);
+        check_sizes(&config)?;
+        config.find_layer_kinds()?;
+        config.find_modules()?;
+        check_modules(&config)?;
+        config.weights = WeightList::of(&config);
         Ok(config)
     }
 
+    /// A model that is known only as its tensors, each a name, a shape and whether it is a buffer.
+    pub fn of_plain_tensors(
+        json: &Map<String, Value>,
+        tensors: Vec<(String, Vec<u64>, bool)>,
+    ) -> Self {
+        let model_type = json.get("model_type").and_then(Value::as_str);
+        let description = Description::empty(interned(model_type.unwrap_or("model")));
+        let mut config = Self::without_modules(json, Arc::new(description), Dimensions::default());
+        config.weights = WeightList::plain(tensors);
+        config
+    }
+
+    fn without_modules(
+        json: &Map<String, Value>,
+        description: Arc<Description>,
+        dimensions: Dimensions,
+    ) -> Self {
+        Self {
+            description,
+            json: json.clone(),
+            sizes: Sizes::from_fn(|size| dimensions.get(size.name())),
+            dimensions,
+            layer_kinds: BTreeMap::new(),
+            modules: HashMap::new(),
+            saved_rules: Vec::new(),
+            saved_by: HashMap::new(),
+            weights: WeightList::default(),
+        }
+    }
+
+    fn find_layer_kinds(&mut self) -> Result<(), ModelError> {
+        let conditions = &self.description.layer_kinds;
+        let mut variables = self.dimensions.variables.clone();
+        for layer in 0..self.size(Size::Layers) + self.prediction_layers() {
+            variables.set("layer", layer);
+            // The other kinds may depend on this one, as `dense` does.
+            if let Some(condition) = conditions.get("sparse") {
+                variables.set("sparse", condition.holds(&variables)?.into());
+            }
+            for (kind, condition) in conditions {
+                let layers = self.layer_kinds.entry(kind.clone()).or_default();
+                layers.push(condition.holds(&variables)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn find_modules(&mut self) -> Result<(), ModelError> {
+        self.saved_rules = hf_rules(&self.description, &self.speller());
+        for (position, rule) in self.saved_rules.iter().enumerate() {
+            for &module in rule.modules.iter().filter(|_| rule.variant.is_none()) {
+                if self.saved_by.contains_key(&module) {
+                    continue;
+                }
+                let entry = &self.description.modules[module.role()];
+                if let Some(sized) = SizedModule::of(entry, &self.dimensions.variables)? {
+                    self.modules.insert(module, sized);
+                    self.saved_by.insert(module, position);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn description(&self) -> &Arc<Description> {
+        &self.description
+    }
+
     pub fn model_type(&self) -> &'static str {
-        self.architecture.model_type
+        self.description.model_type
     }
 
     /// The conventions that have its architecture.
-    pub fn conventions(&self) -> &'static [Convention] {
-        self.architecture.conventions
+    pub fn conventions(&self) -> &[Convention] {
+        &self.description.conventions
     }
 
     pub fn json(&self) -> &Map<String, Value> {
         &self.json
+    }
+
+    /// The language model's settings: the whole config, or the `text_config` of a vision-language model.
+    pub fn text_json(&self) -> &Map<String, Value> {
+        self.description.text_of(&self.json)
+    }
+
+    /// What transformers gives each field that a config leaves out.
+    pub fn defaults(&self) -> &Map<String, Value> {
+        &self.description.defaults
     }
 
     pub fn sizes(&self) -> &Sizes {
@@ -107,168 +173,146 @@ impl ModelConfig {
         self.sizes[size]
     }
 
+    /// Any dimension of the description, by its name. One that the description lacks is 0.
+    pub fn dimension(&self, name: &str) -> u64 {
+        self.dimensions.get(name)
+    }
+
     /// What the config calls a size.
-    pub fn field_name(&self, size: Size) -> &'static str {
-        let field = self.architecture.fields().find(|field| field.size == size);
-        match field.and_then(|field| field.names.first()) {
+    pub fn field_name(&self, size: Size) -> &str {
+        let dimension = self.description.dimensions.get(size.name());
+        match dimension.and_then(|dimension| dimension.field.as_deref()) {
             Some(name) => name,
             None if size == Size::ExpertWidth => self.field_name(Size::Intermediate),
             None if size == Size::KvHeads => self.field_name(Size::Heads),
-            None => "head_dim",
+            None => size.name(),
         }
     }
 
     pub fn is_tied(&self) -> bool {
-        self.is_tied
+        self.dimension("tied") > 0
+    }
+
+    /// The number of layers for multi-token prediction, which are numbered after the others.
+    pub fn prediction_layers(&self) -> u64 {
+        self.dimension("prediction_layers")
+    }
+
+    /// Whether a layer is of a kind in the description's `layer_kinds`.
+    pub fn is_of_kind(&self, layer: u64, kind: &str) -> bool {
+        let layers = self.layer_kinds.get(kind);
+        layers.and_then(|layers| layers.get(layer as usize)) == Some(&true)
     }
 
     /// Whether a layer has experts.
     pub fn is_sparse(&self, layer: u64) -> bool {
-        self.sparse.get(layer as usize) == Some(&true)
+        self.is_of_kind(layer, "sparse")
     }
 
-    /// In the order of the model: embeddings, layers, the rest.
+    /// Whether the layers differ in the modules that they have.
+    pub fn has_mixed_layers(&self) -> bool {
+        let count = self.size(Size::Layers) as usize;
+        let mut kinds = self.layer_kinds.values();
+        kinds.any(|layers| layers[..count].windows(2).any(|pair| pair[0] != pair[1]))
+    }
+
+    /// Whether a stored tensor is one that the model's loader passes over, such as a copy of the embedding.
+    pub fn is_extra(&self, name: &str) -> bool {
+        let mut patterns = self.description.extras.iter();
+        patterns.any(|pattern| pattern.is_match(name))
+    }
+
+    /// Whether some norm multiplies by one plus its weight, as Gemma's do.
+    pub fn has_zero_centered_norms(&self) -> bool {
+        self.modules.values().any(|module| module.is_zero_centered)
+    }
+
+    /// The tensors that transformers saves, in the order of the model: embeddings, layers, the rest.
     pub fn weights(&self) -> &[Weight] {
-        &self.weights
+        &self.weights.all
     }
 
+    /// The name of the token embedding. It is empty if the description has no such module.
     pub fn embedding_name(&self) -> String {
-        self.saved_by[&Module::Embedding].key_at(KeyAddress::TOP)
+        self.name_of(Module::Embedding)
     }
 
-    /// The name that the head has, or would have if it were not tied.
+    /// The name that the head has, or would have if it were not tied. It is empty if there is no head.
     pub fn head_name(&self) -> String {
-        self.saved_by[&Module::Head].key_at(KeyAddress::TOP)
+        self.name_of(Module::Head)
+    }
+
+    fn name_of(&self, module: Module) -> String {
+        match self.has_module(module) {
+            true => self.saved_by(module).key_at(KeyAddress::TOP),
+            false => String::new(),
+        }
     }
 
     /// Whether any layer of the model can have the module.
     pub fn has_module(&self, module: Module) -> bool {
-        self.saved_by.contains_key(&module)
+        self.modules.contains_key(&module)
     }
 
     pub fn has_bias(&self, module: Module) -> bool {
-        self.has_module(module) && self.biased.contains(&module)
+        self.modules.get(&module).is_some_and(|it| it.has_bias)
+    }
+
+    pub(crate) fn has_parameter(&self, module: Module, parameter: Parameter) -> bool {
+        match parameter {
+            Parameter::Weight => self.has_module(module),
+            Parameter::Bias => self.has_bias(module),
+        }
+    }
+
+    /// The rows of a module's weight, or 0 if the model lacks the module.
+    pub fn rows(&self, module: Module) -> u64 {
+        self.modules.get(&module).map_or(0, SizedModule::rows)
+    }
+
+    /// A module that the model has.
+    pub(crate) fn module(&self, module: Module) -> &SizedModule {
+        &self.modules[&module]
+    }
+
+    /// Those of a rule's modules that the model has.
+    pub(crate) fn modules_in(&self, rule: &KeyRule) -> Vec<Module> {
+        let mut modules = rule.modules.clone();
+        modules.retain(|&module| self.has_module(module));
+        modules
     }
 
     /// The index of the weight that holds a module. That of a tied head is the embedding's.
     pub(crate) fn weight_of(&self, module: Module, address: KeyAddress) -> Option<usize> {
         let module = match module {
-            Module::Head if self.is_tied => Module::Embedding,
+            Module::Head if self.is_tied() => Module::Embedding,
             other => other,
         };
-        self.weight_of.get(&(module, address)).copied()
+        self.weights.position_of(module, address)
+    }
+
+    pub(crate) fn saved_rules(&self) -> &[KeyRule] {
+        &self.saved_rules
     }
 
     pub(crate) fn saved_by(&self, module: Module) -> &KeyRule {
-        &self.saved_by[&module]
+        &self.saved_rules[self.saved_by[&module]]
     }
 
-    fn list_weights(&mut self) {
-        let mut rules = Vec::new();
-        for rule in self.architecture.rules() {
-            let first = rule.modules[0];
-            if rule.variant.is_none() && first.occurs(&self.sizes) && !self.has_module(first) {
-                let entries = rule.modules.iter().map(|&module| (module, rule.clone()));
-                self.saved_by.extend(entries);
-                rules.push(rule);
-            }
-        }
-        rules.retain(|rule| !(self.is_tied && rule.modules == [Module::Head]));
-        self.add_weights(&rules, Scope::BeforeLayers, None, None);
-        for layer in 0..self.sizes[Size::Layers] {
-            self.add_weights(&rules, Scope::EveryLayer, Some(layer), None);
-            if !self.is_sparse(layer) {
-                self.add_weights(&rules, Scope::DenseLayer, Some(layer), None);
-                continue;
-            }
-            self.add_weights(&rules, Scope::SparseLayer, Some(layer), None);
-            for expert in 0..self.sizes[Size::Experts] {
-                self.add_weights(&rules, Scope::Expert, Some(layer), Some(expert));
-            }
-        }
-        self.add_weights(&rules, Scope::AfterLayers, None, None);
+    /// The rule by which transformers saves each module, in the order of the description.
+    pub(crate) fn written_rules(&self) -> Vec<&KeyRule> {
+        let mut positions: Vec<usize> = self.saved_by.values().copied().collect();
+        positions.sort_unstable();
+        positions.dedup();
+        (positions.into_iter().map(|it| &self.saved_rules[it])).collect()
     }
 
-    fn add_weights(
-        &mut self,
-        rules: &[KeyRule],
-        scope: Scope,
-        layer: Option<u64>,
-        expert: Option<u64>,
-    ) {
-        for rule in rules.iter().filter(|rule| rule.modules[0].scope() == scope) {
-            for parameter in Parameter::BOTH {
-                if parameter == Parameter::Bias && !self.has_bias(rule.modules[0]) {
-                    continue;
-                }
-                let address = KeyAddress {
-                    layer,
-                    expert,
-                    parameter,
-                };
-                for &module in rule.modules {
-                    self.weight_of.insert((module, address), self.weights.len());
-                }
-                self.weights.push(Weight {
-                    name: rule.key_at(address),
-                    shape: packed_shape(rule, rule.modules, parameter, &self.sizes),
-                    layer,
-                    expert,
-                    modules: rule.modules,
-                    parameter,
-                });
-            }
+    pub(crate) fn speller(&self) -> Speller<'_> {
+        Speller {
+            modules: &self.description.modules,
+            variables: &self.dimensions.variables,
+            layers: self.size(Size::Layers),
+            prediction_layers: self.prediction_layers(),
         }
     }
-}
-
-fn check_sizes(sizes: &Sizes) -> Result<(), ModelError> {
-    let heads = sizes[Size::Heads];
-    let head_rows = sizes[Size::HeadDim] + sizes[Size::RopeDim] + sizes[Size::ValueDim];
-    let layers = sizes[Size::Layers];
-    for (what, count, limit) in [
-        ("the number of layers", layers, MOST_LAYERS),
-        ("the number of heads", heads, MOST_HEADS),
-        (
-            "layers times experts",
-            layers * sizes[Size::Experts],
-            MOST_EXPERTS,
-        ),
-        ("heads times their width", heads * head_rows, MOST_HEAD_ROWS),
-    ] {
-        if count > limit {
-            return Err(ModelError::TooLarge { what, count, limit });
-        }
-    }
-    if sizes[Size::HeadDim] == 0 {
-        return divides(
-            "the number of heads",
-            heads,
-            "the hidden size",
-            sizes[Size::Hidden],
-        );
-    }
-    divides(
-        "num_key_value_heads",
-        sizes[Size::KvHeads],
-        "num_attention_heads",
-        heads,
-    )
-}
-
-pub(crate) fn divides(
-    divisor_name: &'static str,
-    divisor: u64,
-    name: &str,
-    size: u64,
-) -> Result<(), ModelError> {
-    if size.is_multiple_of(divisor) {
-        return Ok(());
-    }
-    Err(ModelError::NotDivisible {
-        name: name.to_owned(),
-        size,
-        divisor_name,
-        divisor,
-    })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 
-use crate::{Convention, Variant};
+use crate::{Convention, Module, Variant};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -26,18 +26,31 @@ pub enum ModelError {
     #[error("the config lacks {field:?}; one of {model_type} needs {}", needed.join(", "))]
     MissingField {
         model_type: &'static str,
-        field: &'static str,
-        needed: Vec<&'static str>,
+        field: String,
+        needed: Vec<String>,
     },
     #[error("the config's {field:?} is {value}, but must be {expected}")]
     BadField {
-        field: &'static str,
+        field: String,
         value: String,
         expected: &'static str,
     },
+    #[error("{origin}, line {line}: {message}")]
+    BadDescription {
+        origin: String,
+        line: usize,
+        message: String,
+    },
+    #[error(
+        "the description's formula {} fails on this config: {cause}",
+        quoted(formula)
+    )]
+    BadFormula { formula: String, cause: String },
+    #[error("the description interleaves or stacks {} and {}, which differ in their rows", .0[0], .0[1])]
+    UnequalRows([Module; 2]),
     #[error("{what} comes to {count}; at most {limit} are supported")]
     TooLarge {
-        what: &'static str,
+        what: String,
         count: u64,
         limit: u64,
     },
@@ -55,7 +68,7 @@ pub enum ModelError {
     NoSuchConvention {
         model_type: &'static str,
         convention: Convention,
-        supported: &'static [Convention],
+        supported: Vec<Convention>,
     },
     #[error("{convention} is not cut by {name}; supported are {}", supported.join(", "))]
     NoSuchParallelism {
@@ -80,6 +93,24 @@ pub enum ModelError {
         convention: Convention,
         weight: String,
     },
+}
+
+/// Fails, naming both numbers, unless `divisor` divides `size`.
+pub(crate) fn divides(
+    divisor_name: &'static str,
+    divisor: u64,
+    name: &str,
+    size: u64,
+) -> Result<(), ModelError> {
+    if size.is_multiple_of(divisor) {
+        return Ok(());
+    }
+    Err(ModelError::NotDivisible {
+        name: name.to_owned(),
+        size,
+        divisor_name,
+        divisor,
+    })
 }
 
 fn listed<T: ToString>(items: &[T]) -> String {

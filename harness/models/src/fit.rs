@@ -1,8 +1,13 @@
 //! Whether a model can be stored in a convention at given sizes, and what follows from those sizes.
 
-use crate::config::{ModelConfig, divides};
-use crate::error::ModelError;
-use crate::module::Module;
+use std::collections::HashSet;
+
+use crate::config::ModelConfig;
+use crate::dimensions::within_limit;
+use crate::error::{ModelError, divides};
+use crate::key_rules::KeyRules;
+use crate::module::{Division, Module};
+use crate::rule::Packing;
 use crate::size::Size;
 use crate::{Arrangement, Convention, Variant};
 
@@ -20,14 +25,14 @@ fn parallelisms(convention: Convention) -> &'static [&'static str] {
     }
 }
 
-/// Megatron's `make_vocab_size_divisible_by`.
+/// The number that Megatron calls `make_vocab_size_divisible_by`.
 pub(crate) fn vocabulary_multiple(arrangement: &Arrangement) -> u64 {
     arrangement
         .vocab_multiple
         .unwrap_or(MEGATRON_VOCABULARY_MULTIPLE)
 }
 
-/// The stored vocabulary is a multiple of this.
+/// The number of which the stored vocabulary is a multiple.
 pub fn vocabulary_step(arrangement: &Arrangement) -> u64 {
     match arrangement.convention {
         Convention::Megatron => vocabulary_multiple(arrangement) * arrangement.tp,
@@ -51,7 +56,7 @@ pub fn stage_layers(config: &ModelConfig, arrangement: &Arrangement) -> Vec<u64>
     spread_layers(config.size(Size::Layers), arrangement.pp)
 }
 
-/// Only vLLM allows spare layers. They go to the stages before the last, backwards.
+/// The layers of each stage. Only vLLM allows spare layers, which go to the stages before the last, backwards.
 pub fn spread_layers(layers: u64, stages: u64) -> Vec<u64> {
     let mut counts = vec![layers / stages; stages as usize];
     let spare = (layers % stages) as usize;
@@ -68,7 +73,13 @@ pub fn check_fit(config: &ModelConfig, arrangement: &Arrangement) -> Result<(), 
         arrangement,
     };
     fit.convention()?;
+    if config.saved_rules().is_empty() {
+        let is_plain =
+            arrangement.tp == 1 && arrangement.ep == 1 && !arrangement.has(Variant::Stacked);
+        return fit.require(is_plain, "a description with modules for tp, ep or stacked");
+    }
     fit.tensor_ranks()?;
+    fit.module_cuts()?;
     fit.expert_ranks()?;
     fit.stages()
 }
@@ -79,7 +90,7 @@ pub fn check_convention(config: &ModelConfig, convention: Convention) -> Result<
         return Err(ModelError::NoSuchConvention {
             model_type: config.model_type(),
             convention,
-            supported: config.conventions(),
+            supported: config.conventions().to_vec(),
         });
     }
     if matches!(convention, Convention::Meta | Convention::Torchtitan) {
@@ -137,18 +148,8 @@ impl Fit<'_> {
             ranks = ranks.saturating_mul(if name == "etp" { 1 } else { size });
         }
         let padding = vocabulary_multiple(arrangement);
-        for (what, count) in [
-            ("the product of the parallel sizes", ranks),
-            ("vocab_multiple", padding),
-        ] {
-            if count > MOST_RANKS {
-                return Err(ModelError::TooLarge {
-                    what,
-                    count,
-                    limit: MOST_RANKS,
-                });
-            }
-        }
+        within_limit("the product of the parallel sizes", ranks, MOST_RANKS)?;
+        within_limit("vocab_multiple", padding, MOST_RANKS)?;
         let mut variants = arrangement.variants.iter();
         if let Some(&variant) = variants.find(|variant| variant.convention() != convention) {
             return Err(ModelError::ForeignVariant {
@@ -174,6 +175,13 @@ impl Fit<'_> {
             !(arrangement.has(Variant::Llama2) && config.is_tied()),
             "a head that is not tied under llama2",
         )?;
+        let rotates_keys = config.has_module(Module::Key)
+            && !config.has_module(Module::Positions)
+            && config.size(Size::HeadDim).is_multiple_of(2);
+        self.require(
+            rotates_keys || !arrangement.has(Variant::RotaryInterleaved),
+            "attention with rotated keys for rotary_interleaved",
+        )?;
         let width = config.size(Size::Heads) * config.size(Size::HeadDim);
         let is_square = width == config.size(Size::Hidden);
         self.require(
@@ -197,10 +205,10 @@ impl Fit<'_> {
         if convention == Convention::Hf {
             return Ok(());
         }
-        if (0..config.size(Size::Layers)).any(|layer| !config.is_sparse(layer)) {
+        if (0..config.size(Size::Layers)).any(|layer| config.is_of_kind(layer, "dense")) {
             self.divides("tp", tp, Size::Intermediate)?;
         }
-        let rows = |module: Module| module.rows(config.sizes());
+        let rows = |module: Module| config.rows(module);
         divides(
             "tp",
             tp,
@@ -225,6 +233,39 @@ impl Fit<'_> {
             "the stored vocabulary",
             padded_vocabulary(config, arrangement),
         )
+    }
+
+    /// Checks the modules that the sizes above say nothing of, such as those of Mamba or a vision tower.
+    fn module_cuts(&self) -> Result<(), ModelError> {
+        let Self {
+            config,
+            arrangement,
+        } = *self;
+        let tp = arrangement.tp;
+        if tp == 1 || arrangement.convention == Convention::Hf {
+            return Ok(());
+        }
+        let mut unchecked: HashSet<Module> = HashSet::new();
+        unchecked.extend(config.weights().iter().flat_map(|weight| &weight.modules));
+        for rule in &KeyRules::of(config, arrangement.convention).rules {
+            if !rule.variant.is_none_or(|variant| arrangement.has(variant)) || rule.is_expert() {
+                continue;
+            }
+            for &module in rule.modules.iter().filter(|it| unchecked.remove(it)) {
+                let sized = config.module(module);
+                let length = match rule.division {
+                    Division::Copied => continue,
+                    Division::Rows => sized.heads.unwrap_or(sized.rows()),
+                    Division::Columns => sized.shape.get(1).copied().unwrap_or(0),
+                };
+                let is_shared = sized.copies_heads && tp.is_multiple_of(length);
+                let is_one_run = rule.packing == Packing::JoinedAsOne;
+                if !(module.is_vocabulary() || is_shared || is_one_run) {
+                    divides("tp", tp, &format!("what ranks share of {module}"), length)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn expert_ranks(&self) -> Result<(), ModelError> {
@@ -252,6 +293,9 @@ impl Fit<'_> {
             config,
             arrangement,
         } = *self;
+        if arrangement.pp == 1 && arrangement.vpp == 1 && arrangement.layers.is_empty() {
+            return Ok(());
+        }
         let is_megatron = arrangement.convention == Convention::Megatron;
         if is_megatron && arrangement.layers.is_empty() {
             self.divides("pp", arrangement.pp, Size::Layers)?;

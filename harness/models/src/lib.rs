@@ -1,23 +1,25 @@
 //! Architectures, and how each framework stores them.
 //!
-//! A model is made of *modules* (the query projection, an expert's gate). A *rule* says which modules one
-//! stored tensor holds, and how. An architecture is the table of rules by which transformers saves it, and
-//! a convention is another table over the same modules. Joining the two gives *blocks*: where each region
-//! of a Hugging Face tensor lies in the convention's.
+//! A model is made of *modules*, such as the query projection or an expert's gate, each known by its *role*.
+//! A *rule* says which modules one stored tensor holds, and how. An architecture's *description* gives the
+//! shapes of its modules and the rules by which transformers saves them. A *convention* is another table of
+//! rules over the same roles. Joining the two gives *blocks*: where each region of a Hugging Face tensor lies
+//! in the convention's. Descriptions and conventions are TOML files, and the built-in ones are in `data/`.
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
-mod architecture;
-mod architectures;
 mod arrangement;
 mod block;
 mod config;
 pub mod configs;
-mod conventions;
 mod cut;
+mod description;
+mod dimensions;
 mod error;
-mod fields;
 mod fit;
+mod key_pattern;
+mod key_rules;
+mod limits;
 mod module;
 pub mod name_guesses;
 mod packing;
@@ -27,23 +29,27 @@ mod ranks;
 mod rule;
 pub mod settings;
 mod size;
-mod template;
+mod spelling;
+mod tiny_config;
+mod weights;
 mod whole;
 
 pub use arrangement::{Arrangement, ArrangementError, Convention, Variant};
 pub use block::{Along, Block};
-pub use config::{ModelConfig, Weight};
-pub use conventions::KeyRules;
+pub use config::ModelConfig;
 pub use cut::{AxisCut, Share, Slice, Slices};
+pub use description::{Description, model_types};
 pub use error::ModelError;
-pub use fields::model_types;
 pub use fit::{
     check_convention, check_fit, padded_vocabulary, spread_layers, stage_layers, vocabulary_step,
 };
+pub use key_pattern::KeyAddress;
+pub use key_rules::KeyRules;
 pub use module::{Module, Parameter};
 pub use pieces::pieces;
 pub use rank_file::{RankFile, RankPlace, RankTensor, world_size};
 pub use ranks::arrange;
-pub use rule::{KeyAddress, KeyRule};
+pub use rule::KeyRule;
 pub use size::{Size, Sizes};
+pub use weights::Weight;
 pub use whole::{WholeTensor, tensor_parallel_cut};

@@ -4,8 +4,9 @@ use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View, row_major_strides};
 
 use crate::Arrangement;
 use crate::block::Block;
-use crate::config::{ModelConfig, Weight};
+use crate::config::ModelConfig;
 use crate::rank_file::{RankFile, RankTensor};
+use crate::weights::Weight;
 
 /// The pieces of every rank, whose file is `rank-NNNNN.safetensors`.
 pub fn pieces(
@@ -100,11 +101,14 @@ fn empty_piece(whole: Piece, tensor: &RankTensor) -> Piece {
 }
 
 fn has_rows_of(piece: &Piece, tensor: &RankTensor) -> bool {
-    piece.element_extent[1..] == tensor.shape[1..]
+    piece.element_extent.get(1..) == tensor.shape.get(1..)
 }
 
 /// The piece, with the tensor's further rows declared as padding.
 fn padded(mut piece: Piece, tensor: &RankTensor) -> Piece {
+    if tensor.shape.is_empty() {
+        return piece;
+    }
     piece.padding.after[0] = tensor.shape[0] - piece.element_extent[0];
     piece.local_shape.clone_from(&tensor.shape);
     if !piece.padding.is_zero() {

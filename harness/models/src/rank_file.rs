@@ -29,15 +29,17 @@ pub struct RankTensor {
     pub key: String,
     pub virtual_stage: u64,
     pub shape: Vec<u64>,
-    /// Of the tensor that all ranks' parts make together.
+    /// The shape of the tensor that all ranks' parts make together.
     pub whole_shape: Vec<u64>,
     pub slices: Vec<Slice>,
     /// The shape that `slices` and `blocks` index. It is `shape`, unless the convention reshapes.
     pub indexed_shape: Vec<u64>,
-    /// None if it is empty, or all padding.
+    /// The parts of weights that it holds. It has none if it is empty or all padding.
     pub blocks: Vec<Block>,
     /// The first weight in the whole tensor.
     pub weight: usize,
+    /// What Megatron's own files have less than these values, because it stores some norms minus one.
+    pub value_shift: i8,
 }
 
 pub fn world_size(config: &ModelConfig, arrangement: &Arrangement) -> u64 {

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use crate::block::Block;
 use crate::config::ModelConfig;
-use crate::conventions::KeyRules;
 use crate::cut::{AxisCut, Share, Slice, Slices};
 use crate::error::ModelError;
 use crate::fit::{check_fit, padded_vocabulary, stage_layers};
+use crate::key_pattern::KeyAddress;
+use crate::key_rules::KeyRules;
 use crate::module::{Division, Module, Parameter, Scope};
 use crate::rank_file::{RankFile, RankPlace, RankTensor, places};
-use crate::rule::{KeyAddress, KeyRule, Packing};
+use crate::rule::{KeyRule, Packing};
 use crate::size::Size;
 use crate::whole::{WholeTensor, tensor_parallel_cut};
 use crate::{Arrangement, Convention, Variant};
@@ -30,7 +31,19 @@ pub fn arrange(
             requirement,
         });
     }
-    let rules = KeyRules::of(config, convention);
+    let predicts = matches!(convention, Convention::Hf | Convention::Megatron);
+    if config.prediction_layers() > 0 && !predicts {
+        let requirement = "a model without prediction layers";
+        return Err(ModelError::Unmet {
+            convention,
+            requirement,
+        });
+    }
+    let mut rules = match arrangement.has(Variant::Hybrid) {
+        true => KeyRules::hybrid_megatron(config),
+        false => KeyRules::of(config, convention),
+    };
+    rules.pairs_rotary_rows |= arrangement.has(Variant::RotaryInterleaved);
     let mut files = Vec::new();
     for (rank, place) in (0..).zip(places(config, arrangement)) {
         let writer = RankWriter {
@@ -39,7 +52,7 @@ pub fn arrange(
             rules: &rules,
             place,
         };
-        let mut tensors = Vec::new();
+        let mut tensors = writer.plain_tensors();
         for virtual_stage in 0..arrangement.vpp {
             tensors.extend(writer.stage(virtual_stage));
         }
@@ -99,62 +112,78 @@ impl RankWriter<'_> {
         }
     }
 
-    /// The rules that write one layer, or with no layer the tensors of one end of the model.
-    fn rules_for(&self, layer: Option<u64>, is_wanted: impl Fn(Module) -> bool) -> Vec<&KeyRule> {
-        let is_there = |module: Module| {
-            let expert = module.is_expert().then_some(0);
+    /// The tensors of a model that is known only as a list of them. FSDP cuts the rows of each parameter.
+    fn plain_tensors(&self) -> Vec<RankTensor> {
+        let share = Share {
+            index: self.place.dp,
+            of: self.arrangement.dp,
+        };
+        let mut tensors = Vec::new();
+        for (index, weight) in self.config.weights().iter().enumerate() {
+            if !weight.modules.is_empty() {
+                continue;
+            }
+            let rows = weight.shape.first().filter(|_| !weight.is_buffer());
+            let cut = rows.map(|&rows| AxisCut::chunk(0, rows, share));
+            let whole = WholeTensor::of_weight(index, &weight.shape);
+            tensors.push(rank_tensor(weight.name.clone(), whole, cut.as_slice()));
+        }
+        tensors
+    }
+
+    /// The rules that write the modules which `is_wanted` accepts, at one layer or outside the layers.
+    fn rules_for(&self, layer: Option<u64>, is_wanted: impl Fn(&KeyRule) -> bool) -> Vec<&KeyRule> {
+        let mut written = HashSet::new();
+        let mut chosen = Vec::new();
+        for rule in self.rules.rules.iter().filter(|rule| is_wanted(rule)) {
             let address = KeyAddress {
-                layer,
-                expert,
+                layer: layer.or(rule.is_numbered.then_some(0)),
+                expert: rule.is_expert().then_some(0),
                 ..KeyAddress::TOP
             };
-            self.config.weight_of(module, address).is_some()
-        };
-        let mut written = Vec::new();
-        let mut chosen = Vec::new();
-        for rule in &self.rules.rules {
-            let is_open = |&module: &Module| {
-                is_wanted(module) && is_there(module) && !written.contains(&module)
-            };
-            if rule
-                .variant
-                .is_none_or(|variant| self.arrangement.has(variant))
-                && rule.beside.is_none_or(is_there)
+            let is_there = |module: Module| self.config.weight_of(module, address).is_some();
+            let is_open = |&module: &Module| is_there(module) && !written.contains(&module);
+            let layers = &rule.weight_key.numbering.layers;
+            if layer.is_none_or(|layer| layers.contains(&layer))
+                && rule.variant.is_none_or(|it| self.arrangement.has(it))
                 && rule.modules.iter().any(is_open)
+                && rule.beside.is_none_or(is_there)
             {
-                written.extend(rule.modules);
+                written.extend(rule.modules.iter().copied());
                 chosen.push(rule);
             }
         }
         chosen
     }
 
+    /// The rules of one end of the model, each with every number that it has in a vision tower.
+    fn entries_at(&self, end: Scope) -> Vec<(&KeyRule, Option<u64>)> {
+        let is_wanted = |rule: &KeyRule| rule.scope == end && self.keeps(rule.modules[0]);
+        let mut entries = Vec::new();
+        for rule in self.rules_for(None, is_wanted) {
+            let blocks = self.config.blocks_of(rule).into_iter();
+            entries.extend(blocks.map(|block| (rule, block)));
+        }
+        entries
+    }
+
     fn stage(&self, virtual_stage: u64) -> Vec<RankTensor> {
-        let layers = self.layers(virtual_stage);
-        let at_end = |scope: Scope| {
-            self.rules_for(None, |module| module.scope() == scope && self.keeps(module))
-        };
-        let mut entries: Vec<(&KeyRule, Option<u64>)> = Vec::new();
+        let mut layers = self.layers(virtual_stage);
+        let is_last = layers.end == self.config.size(Size::Layers);
+        let mut entries = Vec::new();
         if layers.start == 0 {
-            entries.extend(
-                at_end(Scope::BeforeLayers)
-                    .into_iter()
-                    .map(|rule| (rule, None)),
-            );
+            entries.extend(self.entries_at(Scope::Start));
         }
-        for layer in layers.clone().map(Some) {
-            entries.extend(
-                self.rules_for(layer, |_| true)
-                    .into_iter()
-                    .map(|rule| (rule, layer)),
-            );
+        if is_last {
+            layers.end += self.config.prediction_layers();
         }
-        if layers.end == self.config.size(Size::Layers) {
-            entries.extend(
-                at_end(Scope::AfterLayers)
-                    .into_iter()
-                    .map(|rule| (rule, None)),
-            );
+        let is_in_layer = |rule: &KeyRule| !matches!(rule.scope, Scope::Start | Scope::End);
+        for layer in layers.map(Some) {
+            let rules = self.rules_for(layer, is_in_layer).into_iter();
+            entries.extend(rules.map(|rule| (rule, layer)));
+        }
+        if is_last {
+            entries.extend(self.entries_at(Scope::End));
         }
         let mut tensors = Vec::new();
         for (rule, layer) in entries {
@@ -166,7 +195,7 @@ impl RankWriter<'_> {
     }
 
     fn addresses(&self, rule: &KeyRule, layer: Option<u64>) -> Vec<KeyAddress> {
-        let experts = match rule.modules[0].is_expert() && !rule.has_expert_axis() {
+        let experts = match rule.is_expert() && !rule.has_expert_axis() {
             true => self.experts().map(Some).collect(),
             false => vec![None],
         };
@@ -174,7 +203,7 @@ impl RankWriter<'_> {
         for expert in experts {
             let parameters = Parameter::BOTH
                 .into_iter()
-                .filter(|&parameter| rule.can_hold(parameter));
+                .filter(|&parameter| rule.pattern(parameter).is_some());
             addresses.extend(parameters.map(|parameter| KeyAddress {
                 layer,
                 expert,
@@ -186,9 +215,14 @@ impl RankWriter<'_> {
 
     fn key(&self, rule: &KeyRule, mut address: KeyAddress, virtual_stage: u64) -> String {
         if self.arrangement.convention == Convention::Megatron {
-            address.layer = address
-                .layer
-                .map(|layer| layer - self.layers(virtual_stage).start);
+            // Megatron numbers the decoder's layers from 0 in each stage, but not a tower's or a prediction's.
+            let layers = self.layers(virtual_stage);
+            if let Some(layer) = &mut address.layer
+                && rule.scope.has_layer_prefix()
+                && layers.contains(layer)
+            {
+                *layer -= layers.start;
+            }
             address.expert = address.expert.map(|expert| expert - self.experts().start);
         }
         match self.arrangement.vpp {
@@ -197,7 +231,7 @@ impl RankWriter<'_> {
         }
     }
 
-    /// The first, but torchtitan cuts the rows of gate and up, and those of experts that the ranks outnumber.
+    /// The axis that FSDP cuts. It is the first, but torchtitan cuts the rows of gate and up, and those of experts that the ranks outnumber.
     fn fsdp_axis(&self, rule: &KeyRule, shape: &[u64]) -> usize {
         let Arrangement { convention, dp, .. } = *self.arrangement;
         match rule.has_expert_axis() {
@@ -212,7 +246,9 @@ impl RankWriter<'_> {
             arrangement, place, ..
         } = *self;
         let share = |index, of| Share { index, of };
-        if arrangement.dp > 1 && rule.modules != [Module::RouterBias] {
+        let mut modules = self.config.modules_in(rule).into_iter();
+        let is_buffer = modules.any(|module| self.config.module(module).is_buffer);
+        if arrangement.dp > 1 && !is_buffer {
             let axis = self.fsdp_axis(rule, shape);
             return vec![AxisCut::chunk(
                 axis,
@@ -224,7 +260,7 @@ impl RankWriter<'_> {
         if rule.has_expert_axis() {
             cuts.push(AxisCut::chunk(0, shape[0], share(place.ep, arrangement.ep)));
         }
-        let share = match rule.modules[0].is_expert() {
+        let share = match rule.is_expert() {
             true => share(place.etp, arrangement.etp),
             false => share(place.tp, arrangement.tp),
         };
@@ -237,7 +273,7 @@ impl RankWriter<'_> {
         cuts
     }
 
-    /// `None` for a bias that the model lacks.
+    /// The rank's part of a rule's tensor, or `None` for a bias that the model lacks.
     fn tensor(
         &self,
         rule: &KeyRule,
@@ -254,20 +290,30 @@ impl RankWriter<'_> {
             whole.shape[0] = padded_vocabulary(config, arrangement);
         }
         let key = self.key(rule, address, virtual_stage);
-        let Slices { shape, slices } = Slices::of(
-            &whole.shape,
-            &self.cuts(rule, address.parameter, &whole.shape),
-        );
+        let cuts = self.cuts(rule, address.parameter, &whole.shape);
+        let value_shift = whole.value_shift(config.has_zero_centered_norms());
+        let tensor = rank_tensor(key, whole, &cuts);
         Some(RankTensor {
-            key,
             virtual_stage,
-            shape: stored_shape(rule, &shape),
-            indexed_shape: shape,
-            blocks: blocks_in(&whole, &slices),
-            weight: whole.blocks[0].weight,
-            whole_shape: whole.shape,
-            slices,
+            shape: stored_shape(rule, &tensor.indexed_shape),
+            value_shift,
+            ..tensor
         })
+    }
+}
+
+fn rank_tensor(key: String, whole: WholeTensor, cuts: &[AxisCut]) -> RankTensor {
+    let Slices { shape, slices } = Slices::of(&whole.shape, cuts);
+    RankTensor {
+        key,
+        virtual_stage: 0,
+        shape: shape.clone(),
+        indexed_shape: shape,
+        blocks: blocks_in(&whole, &slices),
+        weight: whole.blocks[0].weight,
+        whole_shape: whole.shape,
+        slices,
+        value_shift: 0,
     }
 }
 

@@ -5,20 +5,23 @@ use reshardcheck_core::{Dims, Region};
 use crate::block::{Along, Block};
 use crate::config::ModelConfig;
 use crate::cut::{AxisCut, Share};
+use crate::key_pattern::KeyAddress;
 use crate::module::{Module, Parameter};
 use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
-use crate::rule::{KeyAddress, KeyRule, Packing};
+use crate::rule::{KeyRule, Packing};
 use crate::size::Size;
 
 #[derive(Clone, Debug)]
 pub struct WholeTensor {
-    /// Without vocabulary padding.
+    /// Its shape without vocabulary padding.
     pub shape: Vec<u64>,
-    /// Those of the rule that the model has.
+    /// The modules of its rule that the model has.
     pub modules: Vec<Module>,
     pub blocks: Vec<Block>,
-    /// Whether its first axis is of layers or experts, by which the blocks are then sorted.
+    /// Whether each block lies at one index of the first axis, by which the blocks are then sorted.
     is_stack: bool,
+    /// For the weight of a norm that Megatron can store minus one, whether transformers does so too.
+    is_zero_centered: Option<bool>,
 }
 
 /// One layer's or one expert's place along the leading axes of a tensor.
@@ -28,47 +31,66 @@ struct Slab {
 }
 
 impl WholeTensor {
-    /// `None` if the model has nothing for the rule to hold at that address.
+    /// Returns `None` if the model has nothing for the rule to hold at that address.
     pub fn new(
         config: &ModelConfig,
         rule: &KeyRule,
         address: KeyAddress,
         pairs_rotary_rows: bool,
     ) -> Option<Self> {
-        let mut modules = rule.modules.to_vec();
-        modules.retain(|&module| config.has_module(module));
-        if modules.is_empty() {
+        let modules = config.modules_in(rule);
+        let first = *modules.first()?;
+        let served_layers = &rule.weight_key.numbering.layers;
+        if address.layer.is_some_and(|it| !served_layers.contains(&it))
+            || address.expert >= Some(config.size(Size::Experts))
+        {
             return None;
         }
-        let mut runs = row_runs(rule.packing, &modules, config.sizes());
-        if pairs_rotary_rows {
-            runs = with_rotary_pairs(runs, config.size(Size::HeadDim));
-        }
-        let mut shape = Vec::new();
-        if rule.has_layer_axis() {
-            shape.push(config.size(Size::Layers));
-        }
-        if rule.has_expert_axis() {
-            shape.push(config.size(Size::Experts));
-        }
-        shape.extend(packed_shape(
-            rule,
-            &modules,
-            address.parameter,
-            config.sizes(),
-        ));
+        let mut shape = leading_axes(config, rule, first);
+        let is_stack = !shape.is_empty();
+        shape.extend(packed_shape(config, rule, &modules, address.parameter));
+        let is_norm_weight = rule.is_norm && address.parameter == Parameter::Weight;
         let mut whole = Self {
             shape,
             modules,
             blocks: Vec::new(),
-            is_stack: rule.has_layer_axis() || rule.has_expert_axis(),
+            is_stack,
+            is_zero_centered: is_norm_weight.then(|| config.module(first).is_zero_centered),
         };
-        for slab in slabs(config, rule, address) {
-            for run in &runs {
-                whole.add_run(config, rule, &slab, run)?;
+        let saved_by = config.saved_by(first);
+        let has_same_rows = !pairs_rotary_rows && whole.has_rows_of(config, rule, saved_by);
+        if has_same_rows && !rule.has_layer_axis() && has_same_axes(rule, saved_by) {
+            let weight = config.weight_of(first, address)?;
+            whole.blocks.push(Block::whole(weight, &whole.shape));
+            whole.is_stack = false;
+            return Some(whole);
+        }
+        let runs = whole.run_pairs(config, rule, has_same_rows, pairs_rotary_rows);
+        for slab in slabs(config, rule, first, address) {
+            for (stored, saved) in &runs {
+                whole.add_run(config, rule, &slab, stored, saved)?;
             }
         }
-        Some(whole)
+        (!whole.blocks.is_empty()).then_some(whole)
+    }
+
+    /// A tensor that is one weight as it stands, and belongs to no module.
+    pub(crate) fn of_weight(weight: usize, shape: &[u64]) -> Self {
+        Self {
+            shape: shape.to_vec(),
+            modules: Vec::new(),
+            blocks: vec![Block::whole(weight, shape)],
+            is_stack: false,
+            is_zero_centered: None,
+        }
+    }
+
+    /// What must be added to the stored values to give those that transformers saves.
+    ///
+    /// `is_zero_centered` is Megatron's `layernorm_zero_centered_gamma`.
+    pub fn value_shift(&self, is_zero_centered: bool) -> i8 {
+        let shift = |is_saved_so: bool| i8::from(is_zero_centered) - i8::from(is_saved_so);
+        self.is_zero_centered.map_or(0, shift)
     }
 
     /// What lies in a region of it, with `at` counted from that region's corner.
@@ -81,105 +103,152 @@ impl WholeTensor {
         blocks.iter().filter_map(|block| block.within(stored))
     }
 
-    /// Adds the blocks of a run, which transformers may itself keep in several runs.
+    /// Whether two rules have the same rows in the same order.
+    fn has_rows_of(&self, config: &ModelConfig, rule: &KeyRule, other: &KeyRule) -> bool {
+        let order = |rule: &KeyRule| match rule.packing {
+            Packing::JoinedAsOne => (Packing::Joined, 1),
+            packing => (packing, rule.groups),
+        };
+        rule.packing != Packing::Stacked
+            && order(rule) == order(other)
+            && self.modules == config.modules_in(other)
+    }
+
+    /// Each run of rows that lies in one piece both in this tensor and in the one that transformers saves.
+    fn run_pairs(
+        &self,
+        config: &ModelConfig,
+        rule: &KeyRule,
+        has_same_rows: bool,
+        pairs_rotary_rows: bool,
+    ) -> Vec<(RowRun, RowRun)> {
+        if has_same_rows {
+            let all = RowRun {
+                module: self.modules[0],
+                first: 0,
+                len: self.modules.iter().map(|&it| config.rows(it)).sum(),
+                at: 0,
+                step: 1,
+            };
+            return vec![(all, all)];
+        }
+        let mut stored_runs = row_runs(config, rule, &self.modules);
+        if pairs_rotary_rows {
+            stored_runs = with_rotary_pairs(stored_runs, config.size(Size::HeadDim));
+        }
+        let mut saved_runs = Vec::new();
+        for &module in &self.modules {
+            let saved_by = config.saved_by(module);
+            let runs = row_runs(config, saved_by, &config.modules_in(saved_by));
+            saved_runs.extend(runs.into_iter().filter(|run| run.module == module));
+        }
+        let mut pairs = Vec::new();
+        for stored in stored_runs {
+            for saved in saved_runs.iter().filter(|it| it.module == stored.module) {
+                let first = stored.first.max(saved.first);
+                let end = (stored.first + stored.len).min(saved.first + saved.len);
+                // A block is one region of the weight, so rows that the weight interleaves are taken singly.
+                let len = if saved.step == 1 {
+                    end.saturating_sub(first).max(1)
+                } else {
+                    1
+                };
+                for first in (first..end).step_by(len as usize) {
+                    let part_of = |run: &RowRun| RowRun {
+                        first,
+                        len,
+                        at: run.at + (first - run.first) * run.step,
+                        ..*run
+                    };
+                    pairs.push((part_of(&stored), part_of(saved)));
+                }
+            }
+        }
+        pairs
+    }
+
+    /// Adds the block for one run of rows, of which `saved` says where the weight has them.
     fn add_run(
         &mut self,
         config: &ModelConfig,
         rule: &KeyRule,
         slab: &Slab,
-        run: &RowRun,
+        stored: &RowRun,
+        saved: &RowRun,
     ) -> Option<()> {
-        let weight = config.weight_of(run.module, slab.address)?;
-        let weight_shape = &config.weights()[weight].shape;
-        let saved_by = config.saved_by(run.module);
-        let is_matrix = weight_shape.len() == 2;
-        let own_rows = usize::from(is_matrix && saved_by.is_transposed);
-
-        let mut corner = Dims::from_slice(&slab.index);
+        let weight = config.weight_of(stored.module, slab.address)?;
+        let saved_by = config.saved_by(stored.module);
+        let mut region = Region::whole(&config.weights()[weight].shape);
+        let mut at = Dims::from_slice(&slab.index);
         if rule.packing == Packing::Stacked {
-            let position = self
-                .modules
-                .iter()
-                .position(|&module| module == run.module)?;
-            corner.push(position as u64);
+            let position = self.modules.iter().position(|&it| it == stored.module)?;
+            at.push(position as u64);
         }
-        let is_transposed = is_matrix && rule.is_transposed;
-        let stored_rows = corner.len() + usize::from(is_transposed);
-        let mut axes = vec![Along {
-            axis: stored_rows,
-            step: run.step,
-        }];
-        if is_matrix {
-            let axis = corner.len() + usize::from(!is_transposed);
-            axes.insert(1 - own_rows, Along { axis, step: 1 });
+        let module_axes = self.shape.len() - at.len();
+        let along = |axis: usize| Along {
+            axis: at.len()
+                + if rule.is_transposed {
+                    module_axes - 1 - axis
+                } else {
+                    axis
+                },
+            step: if axis == 0 { stored.step } else { 1 },
+        };
+        let stored_rows = along(0).axis;
+        let mut axes: Vec<Option<Along>> = (0..module_axes).map(along).map(Some).collect();
+        let mut own_rows = 0;
+        if saved_by.is_transposed {
+            axes.reverse();
+            own_rows = module_axes - 1;
         }
-        corner.resize(self.shape.len(), 0);
-
-        for saved in row_runs(saved_by.packing, saved_by.modules, config.sizes()) {
-            let first = run.first.max(saved.first);
-            let end = (run.first + run.len).min(saved.first + saved.len);
-            if saved.module != run.module || first >= end {
-                continue;
-            }
-            let mut block = Block {
-                weight,
-                region: Region::whole(weight_shape),
-                at: corner.clone(),
-                axes: axes.clone(),
-            };
-            block.region.offset[own_rows] = saved.at + first - saved.first;
-            block.region.extent[own_rows] = end - first;
-            block.at[stored_rows] = run.at + (first - run.first) * run.step;
-            if !(self.blocks.last_mut()).is_some_and(|last| last.absorb(&block, own_rows)) {
-                self.blocks.push(block);
-            }
+        if saved_by.has_expert_axis() {
+            axes.insert(0, None);
+            own_rows += 1;
+            region.offset[0] = slab.address.expert?;
+            region.extent[0] = 1;
+        }
+        region.offset[own_rows] = saved.at;
+        region.extent[own_rows] = saved.len;
+        at.resize(self.shape.len(), 0);
+        at[stored_rows] = stored.at;
+        let block = Block {
+            weight,
+            region,
+            at,
+            axes,
+        };
+        if !(self.blocks.last_mut()).is_some_and(|last| last.absorb(&block, own_rows)) {
+            self.blocks.push(block);
         }
         Some(())
     }
 }
 
-/// A tensor-parallel rank's cut of a whole tensor of this shape. `None` if it holds a copy.
-pub fn tensor_parallel_cut(
-    config: &ModelConfig,
-    rule: &KeyRule,
-    parameter: Parameter,
-    shape: &[u64],
-    share: Share,
-) -> Option<AxisCut> {
-    let axis = rule.cut_axis(parameter, shape.len())?;
-    if !rule.is_cut_by_module() || rule.modules.len() == 1 {
-        return Some(AxisCut::chunk(axis, shape[axis], share));
-    }
-    let mut cut = AxisCut::new(axis);
-    let mut start = 0;
-    for &module in rule
-        .modules
-        .iter()
-        .filter(|&&module| config.has_module(module))
-    {
-        // Ranks that outnumber the KV heads hold copies of whole heads.
-        let of = match module {
-            Module::Key | Module::Value => share.of.min(config.size(Size::KvHeads)),
-            _ => share.of,
-        };
-        let index = share.index * of / share.of;
-        let rows = module.rows(config.sizes());
-        cut = cut.and(start, rows, Share { index, of });
-        start += rows;
-    }
-    Some(cut)
+fn has_same_axes(rule: &KeyRule, other: &KeyRule) -> bool {
+    rule.is_transposed == other.is_transposed && rule.has_expert_axis() == other.has_expert_axis()
 }
 
-fn slabs(config: &ModelConfig, rule: &KeyRule, address: KeyAddress) -> Vec<Slab> {
-    let along = |has_axis: bool, size: Size| -> Vec<Option<u64>> {
+/// The lengths of the axes of layers and of experts, for those that the rule's tensor has.
+fn leading_axes(config: &ModelConfig, rule: &KeyRule, module: Module) -> Vec<u64> {
+    let layers = rule.has_layer_axis().then(|| layer_count(config, module));
+    let experts = rule.has_expert_axis().then(|| config.size(Size::Experts));
+    layers.into_iter().chain(experts).collect()
+}
+
+fn layer_count(config: &ModelConfig, module: Module) -> u64 {
+    (config.module(module).count).unwrap_or(config.size(Size::Layers))
+}
+
+fn slabs(config: &ModelConfig, rule: &KeyRule, module: Module, address: KeyAddress) -> Vec<Slab> {
+    let along = |has_axis: bool, count: u64| -> Vec<Option<u64>> {
         match has_axis {
-            true => (0..config.size(size)).map(Some).collect(),
+            true => (0..count).map(Some).collect(),
             false => vec![None],
         }
     };
     let mut slabs = Vec::new();
-    for layer in along(rule.has_layer_axis(), Size::Layers) {
-        for expert in along(rule.has_expert_axis(), Size::Experts) {
+    for layer in along(rule.has_layer_axis(), layer_count(config, module)) {
+        for expert in along(rule.has_expert_axis(), config.size(Size::Experts)) {
             slabs.push(Slab {
                 index: layer.into_iter().chain(expert).collect(),
                 address: KeyAddress {
@@ -191,4 +260,32 @@ fn slabs(config: &ModelConfig, rule: &KeyRule, address: KeyAddress) -> Vec<Slab>
         }
     }
     slabs
+}
+
+/// A tensor-parallel rank's cut of a whole tensor of this shape. `None` if it holds a copy.
+pub fn tensor_parallel_cut(
+    config: &ModelConfig,
+    rule: &KeyRule,
+    parameter: Parameter,
+    shape: &[u64],
+    share: Share,
+) -> Option<AxisCut> {
+    let axis = rule.cut_axis(parameter, shape.len())?;
+    if !rule.is_cut_by_module() || rule.modules[0].is_vocabulary() {
+        return Some(AxisCut::chunk(axis, shape[axis], share));
+    }
+    let mut cut = AxisCut::new(axis);
+    let mut start = 0;
+    for module in config.modules_in(rule) {
+        let module = config.module(module);
+        // Ranks that outnumber the KV heads hold copies of whole heads.
+        let of = match module.heads {
+            Some(heads) if module.copies_heads => share.of.min(heads.max(1)),
+            _ => share.of,
+        };
+        let index = share.index * of / share.of;
+        cut = cut.and(start, module.rows(), Share { index, of });
+        start += module.rows();
+    }
+    Some(cut)
 }

@@ -49,10 +49,6 @@ pub(super) fn megatron_pairs_rotary_rows(
     config: &ModelConfig,
 ) -> Result<bool, ViewError> {
     let is_set = |flag: &str| opened.args.get(flag) == Some(&Value::Bool(true));
-    let mut shifted_norms = ["apply_layernorm_1p", "layernorm_zero_centered_gamma"].into_iter();
-    if let Some(flag) = shifted_norms.find(|flag| is_set(flag)) {
-        return Err(ViewError::OtherMeaning { flag });
-    }
     // Nothing in a save says whether the gate's rows are interleaved with the others' under these.
     let is_given = |flag: &str| opened.args.get(flag).is_some_and(|value| !value.is_null());
     for (flag, is_in_use) in [
@@ -79,4 +75,13 @@ pub(super) fn megatron_pairs_rotary_rows(
         return Err(ViewError::OtherMeaning { flag });
     }
     Ok(is_set(flag))
+}
+
+/// Whether Megatron's norms multiply by one plus their weight. A save without `args` follows the architecture.
+pub(super) fn megatron_centers_norms(opened: &Opened, config: &ModelConfig) -> bool {
+    let flags = ["apply_layernorm_1p", "layernorm_zero_centered_gamma"];
+    let stated = flags
+        .iter()
+        .filter_map(|&it| opened.args.get(it)?.as_bool());
+    stated.max().unwrap_or(config.has_zero_centered_norms())
 }

@@ -46,12 +46,16 @@ pub(crate) fn join_ranks(set: &RankSet, builder: &mut Builder) -> Result<(), Ref
     Ok(())
 }
 
-/// How many layers each pipeline rank holds, if there are several. A key's first number is its layer.
+/// How many layers each pipeline rank holds, if there are several. A key's first number is its layer,
+/// unless the key is of a vision tower or a prediction layer.
 fn layers_by_stage(set: &RankSet) -> Vec<u64> {
     let mut stages: BTreeMap<u64, BTreeSet<[u64; 2]>> = BTreeMap::new();
     for rank in set.ranks.iter().filter(|_| set.sizes.pp > 1) {
-        let layer =
-            |key: &String| Some([rank.vp, key.split('.').find_map(|part| part.parse().ok())?]);
+        let layer = |key: &String| {
+            let is_decoder = !key.starts_with("vis") && !key.contains("mtp.");
+            let number = key.split('.').find_map(|part| part.parse().ok());
+            Some([rank.vp, number.filter(|_| is_decoder)?])
+        };
         stages
             .entry(rank.pp)
             .or_default()
@@ -105,7 +109,7 @@ fn join_meta(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
             let shape = &held.stored.shape;
             let origin = rules.matching(key).last().map(|(rule, address)| {
                 // Llama 2 cuts the embedding by columns, and later releases by rows.
-                let axis = match rule.modules {
+                let axis = match rule.modules[..] {
                     [Module::Embedding]
                         if shape.len() == 2 && hidden.is_some_and(|all| all != shape[1]) =>
                     {
@@ -113,7 +117,7 @@ fn join_meta(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
                     }
                     _ => rule.cut_axis(address.parameter, shape.len()),
                 };
-                evenly_cut(Origin::copy_of(held), axis, 1, share)
+                evenly_cut(Origin::copy_of(held), axis, &[1], share)
             });
             joiner.add(key, rank, held, origin)?;
         }
@@ -162,8 +166,10 @@ fn vllm_origin(
     held: &Held,
     share: Share,
 ) -> Option<VllmOrigin> {
-    let (rule, address) = rules.matching(key).next()?;
-    let mut shape = WholeTensor::new(config, rule, address, false)?.shape;
+    let (rule, address, mut shape) = rules.matching(key).find_map(|(rule, address)| {
+        let whole = WholeTensor::new(config, rule, address, false)?;
+        Some((rule, address, whole.shape))
+    })?;
     let &rows = held.stored.shape.first()?;
     if rule.modules[0].is_vocabulary() {
         shape[0] = rows.checked_mul(share.of)?;

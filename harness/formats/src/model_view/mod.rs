@@ -12,6 +12,7 @@ mod rank_tensor;
 #[cfg(test)]
 mod tests;
 mod tied_head;
+mod unused_bias;
 mod view;
 
 pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError, WrongSize, wrong_sizes};

@@ -3,48 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use reshardcheck_models::name_guesses::{is_ignored_buffer, is_training_state};
 use reshardcheck_models::{Convention, KeyRules, ModelConfig};
 
-/// Modules that `torch.compile`, FSDP and activation checkpointing put anywhere in a name.
-const WRAPPERS: [&str; 3] = [
-    "_orig_mod",
-    "_fsdp_wrapped_module",
-    "_checkpoint_wrapped_module",
-];
+/// torchtitan saves its moving averages of the weights under this prefix.
+const MOVING_AVERAGES: &str = "ema.state.";
 
-/// Entries of training state, which may lie beside the model in one checkpoint.
-const TRAINING_STATE: [&str; 12] = [
-    "optimizer",
-    "optimizers",
-    "optim",
-    "optimizer_states",
-    "optimizer_state_dict",
-    "exp_avg",
-    "exp_avg_sq",
-    "lr_scheduler",
-    "dataloader",
-    "train_state",
-    "rng_state",
-    "rerun_state_machine_state",
-];
-
-/// How the names of buffers end that a framework saves and none loads as weights.
-const BUFFERS: [&str; 14] = [
-    "rotary_emb.inv_freq",
-    "rope.freqs",
-    "freqs_cis",
-    "tokens_per_expert",
-    "tokens_per_expert_E",
-    "_extra_state",
-    ".attn.bias",
-    ".attn.masked_bias",
-    ".attention.bias",
-    ".attention.masked_bias",
-    "._q_scale",
-    "._k_scale",
-    "._v_scale",
-    "._prob_scale",
-];
+/// Only Megatron's `HybridModel` has this name for its last norm.
+const HYBRID_FINAL_NORM: &str = "decoder.final_norm.weight";
 
 /// Prefixes are sought among so many leading parts of a name.
 const DEEPEST_PREFIX: usize = 5;
@@ -52,27 +18,28 @@ const DEEPEST_PREFIX: usize = 5;
 /// So many names, evenly spread, are enough to tell the convention and the prefix.
 const SAMPLE: usize = 1000;
 
-pub(super) fn is_buffer(name: &str) -> bool {
-    BUFFERS.iter().any(|ending| name.ends_with(ending))
-}
-
 pub(super) fn is_no_weight(name: &str) -> bool {
-    is_buffer(name) || name.split('.').any(|part| TRAINING_STATE.contains(&part))
+    is_ignored_buffer(name) || is_training_state(name) || name.starts_with(MOVING_AVERAGES)
 }
 
-pub(super) fn unwrapped(name: &str) -> String {
-    let parts: Vec<&str> = name
-        .split('.')
-        .filter(|part| !WRAPPERS.contains(part))
-        .collect();
-    parts.join(".")
+/// The rules of a convention, in the form that these names show.
+pub(super) fn rules_for(
+    config: &ModelConfig,
+    convention: Convention,
+    names: &[String],
+) -> KeyRules {
+    let is_hybrid = || names.iter().any(|name| name.ends_with(HYBRID_FINAL_NORM));
+    match convention == Convention::Megatron && is_hybrid() {
+        true => KeyRules::hybrid_megatron(config),
+        false => KeyRules::of(config, convention),
+    }
 }
 
 /// How the names of a checkpoint become a convention's keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Naming {
     pub(super) convention: Convention,
-    /// Such as `module.`. One serves all names, so that a second model is not taken for the first.
+    /// What wraps the model, such as `module.`. One prefix serves all names, so that a second model is not taken for the first.
     pub(super) prefix: String,
     /// What a model that was saved without its head's class lacks, such as `transformer.`.
     base: String,
@@ -87,7 +54,7 @@ impl Naming {
     ) -> Self {
         let mut scores: BTreeMap<Self, usize> = BTreeMap::new();
         for &convention in conventions {
-            let rules = KeyRules::of(config, convention);
+            let rules = rules_for(config, convention, names);
             for name in names.iter().step_by(names.len() / SAMPLE + 1) {
                 for naming in Self::that_explain(name, config, convention, &rules) {
                     *scores.entry(naming).or_default() += 1;
@@ -153,6 +120,7 @@ impl Naming {
 
 #[cfg(test)]
 mod tests {
+    use reshardcheck_models::name_guesses::unwrapped;
     use serde_json::json;
 
     use super::*;

@@ -1,9 +1,9 @@
 //! Adds one rank's part of a tensor to the whole.
 
 use reshardcheck_core::Refusal;
+use reshardcheck_models::name_guesses::is_ignored_buffer;
 use reshardcheck_models::{AxisCut, Slices};
 
-use super::names::is_buffer;
 use crate::builder::Builder;
 use crate::ranks::{Held, RankSet, RankState};
 
@@ -63,7 +63,7 @@ impl Joiner<'_> {
         let sizes = &self.set.sizes;
         let mut apart = name.to_owned();
         for (axis, index, size) in [("tp", rank.tp, sizes.tp), ("ep", rank.ep, sizes.ep)] {
-            if size > 1 && !is_buffer(name) {
+            if size > 1 && !is_ignored_buffer(name) {
                 apart.push_str(&format!("@{axis}{index}"));
                 self.left_apart.get_or_insert_with(|| name.to_owned());
             }

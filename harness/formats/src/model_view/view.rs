@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
+use reshardcheck_models::name_guesses::unwrapped;
 use reshardcheck_models::{
     Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention,
     padded_vocabulary,
 };
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
-use super::implied::megatron_pairs_rotary_rows;
-use super::names::{Naming, is_no_weight, unwrapped};
+use super::implied::{megatron_centers_norms, megatron_pairs_rotary_rows};
+use super::names::{Naming, is_no_weight, rules_for};
 use super::tied_head::add_tied_head;
+use super::unused_bias::is_unused_router_bias;
 use crate::builder::mark_replicas;
 use crate::opened::Opened;
 
@@ -22,11 +24,15 @@ pub struct ModelView {
     pub convention: Convention,
     /// One stored name from which a prefix or a wrapper was removed, if any was.
     pub wrapped: Option<String>,
-    /// These stay in the checkpoint, under their own names.
+    /// The prefix that was taken off every name, such as `module.`.
+    pub prefix: String,
+    /// The tensors that the model's loader passes over. They stay in the checkpoint, and are no fault.
+    pub extras: Vec<String>,
+    /// The tensors that are no part of the model. They stay in the checkpoint, under their own names.
     pub unaccounted: Vec<Unaccounted>,
-    /// These are in the checkpoint under the model's names, in the shapes that they are stored in.
+    /// The weights of a wrong shape. They are in the checkpoint under the model's names, in the shapes that they are stored in.
     pub misshapen: Vec<Misshapen>,
-    /// What the config implies, and no tensor holds.
+    /// The weights that the config implies and no tensor holds. Prediction layers may be absent as a whole.
     pub missing: Vec<String>,
     /// Training state, and buffers that are no weights.
     pub left_out: Vec<String>,
@@ -58,7 +64,7 @@ impl ModelView {
         };
         let naming = Naming::guess(config, &weight_names, conventions);
 
-        let mut viewer = Viewer::new(opened, config, naming)?;
+        let mut viewer = Viewer::new(opened, config, naming, &weight_names)?;
         for ((tensor, name), chunks) in stored
             .tensors
             .iter()
@@ -81,6 +87,8 @@ struct Viewer<'a> {
     naming: Naming,
     /// Whether it was joined from the files of ranks.
     has_ranks: bool,
+    /// Whether Megatron's norms multiply by one plus their weight.
+    centers_norms: bool,
     view: ModelView,
     /// For each weight of the config, its index in the view once a tensor holds it.
     tensor_of: Vec<Option<usize>>,
@@ -89,8 +97,13 @@ struct Viewer<'a> {
 }
 
 impl<'a> Viewer<'a> {
-    fn new(opened: &Opened, config: &'a ModelConfig, naming: Naming) -> Result<Self, ViewError> {
-        let mut rules = KeyRules::of(config, naming.convention);
+    fn new(
+        opened: &Opened,
+        config: &'a ModelConfig,
+        naming: Naming,
+        names: &[String],
+    ) -> Result<Self, ViewError> {
+        let mut rules = rules_for(config, naming.convention, names);
         if naming.convention == Convention::Megatron {
             rules.pairs_rotary_rows = megatron_pairs_rotary_rows(opened, config)?;
         }
@@ -104,6 +117,8 @@ impl<'a> Viewer<'a> {
             checkpoint,
             convention: naming.convention,
             wrapped: None,
+            prefix: naming.prefix.clone(),
+            extras: Vec::new(),
             unaccounted: Vec::new(),
             misshapen: Vec::new(),
             missing: Vec::new(),
@@ -114,6 +129,7 @@ impl<'a> Viewer<'a> {
             config,
             rules,
             naming,
+            centers_norms: megatron_centers_norms(opened, config),
             has_ranks: opened.sizes.is_some(),
             view,
             tensor_of,
@@ -129,7 +145,18 @@ impl<'a> Viewer<'a> {
         match self.place(tensor, unwrapped, chunks) {
             Ok(()) if unwrapped == tensor.name && self.naming.prefix.is_empty() => {}
             Ok(()) => self.view.wrapped = Some(tensor.name.clone()),
+            Err(UnaccountedReason::NotInConfig)
+                if is_unused_router_bias(&self.view.checkpoint, tensor, chunks) =>
+            {
+                self.view.left_out.push(tensor.name.clone());
+            }
             Err(reason) => {
+                let mut keys = self.naming.keys(unwrapped).into_iter();
+                if let Some(key) = keys.find(|key| self.config.is_extra(key)) {
+                    self.pass_through(&key, tensor, chunks);
+                    self.view.extras.push(key);
+                    return;
+                }
                 let name = tensor.name.clone();
                 self.pass_through(&name, tensor, chunks);
                 self.view.unaccounted.push(Unaccounted { name, reason });
@@ -143,10 +170,7 @@ impl<'a> Viewer<'a> {
         unwrapped: &str,
         chunks: &[&Chunk],
     ) -> Result<(), UnaccountedReason> {
-        let mut whole = self.whole_tensor(unwrapped)?;
-        if whole.modules[0].is_vocabulary() {
-            whole.shape[0] = self.stored_vocabulary(&tensor.shape);
-        }
+        let whole = self.whole_tensor(unwrapped, &tensor.shape)?;
         if whole.shape != tensor.shape {
             return self.place_misshapen(&whole, tensor, chunks);
         }
@@ -170,13 +194,17 @@ impl<'a> Viewer<'a> {
         } else {
             &mut self.view.checkpoint.chunks
         };
+        let shift = whole.value_shift(self.centers_norms);
         for &chunk in chunks {
+            let mut pending = chunk.lazy;
+            pending.shift = shift;
             for block in whole.blocks_within(&chunk.region) {
                 placed.extend(self.tensor_of[block.weight].map(|index| Chunk {
                     tensor: index,
                     start: chunk.start + block.start(&chunk.strides) * tensor.dtype.width() as u64,
                     strides: block.strides(&chunk.strides),
                     region: block.region,
+                    lazy: pending,
                     ..chunk.clone()
                 }));
             }
@@ -205,17 +233,31 @@ impl<'a> Viewer<'a> {
         Ok(())
     }
 
-    fn whole_tensor(&self, unwrapped: &str) -> Result<WholeTensor, UnaccountedReason> {
-        let mut reason = UnaccountedReason::NoRule(self.naming.convention);
+    /// The tensor that a name stands for. Of several rules with that name, one that gives the shape wins.
+    fn whole_tensor(
+        &self,
+        unwrapped: &str,
+        shape: &[u64],
+    ) -> Result<WholeTensor, UnaccountedReason> {
+        let mut found = Err(UnaccountedReason::NoRule(self.naming.convention));
+        let is_paired = self.rules.pairs_rotary_rows;
         for key in self.naming.keys(unwrapped) {
             for (rule, address) in self.rules.matching(&key) {
-                match WholeTensor::new(self.config, rule, address, self.rules.pairs_rotary_rows) {
-                    Some(whole) => return Ok(whole),
-                    None => reason = UnaccountedReason::NotInConfig,
+                let Some(mut whole) = WholeTensor::new(self.config, rule, address, is_paired)
+                else {
+                    found = found.or(Err(UnaccountedReason::NotInConfig));
+                    continue;
+                };
+                if whole.modules[0].is_vocabulary() {
+                    whole.shape[0] = self.stored_vocabulary(shape);
                 }
+                if whole.shape == shape {
+                    return Ok(whole);
+                }
+                found = found.or(Ok(whole));
             }
         }
-        Err(reason)
+        found
     }
 
     /// The rows that an embedding must have. vLLM's ranks always pad alike; Megatron pads as it is told.
@@ -270,7 +312,10 @@ impl<'a> Viewer<'a> {
 
     fn finish(mut self) -> ModelView {
         let weights = self.config.weights().iter().zip(&self.tensor_of);
-        let absent = weights.filter(|(_, tensor)| tensor.is_none());
+        let predicts =
+            (weights.clone()).any(|(weight, tensor)| weight.is_prediction && tensor.is_some());
+        let absent = weights
+            .filter(|(weight, tensor)| tensor.is_none() && (predicts || !weight.is_prediction));
         self.view.missing = absent.map(|(weight, _)| weight.name.clone()).collect();
         add_tied_head(&mut self.view.checkpoint, self.head_chunks);
         keep_names_apart(&mut self.view.checkpoint.tensors, &self.tensor_of);

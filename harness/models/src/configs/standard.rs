@@ -54,7 +54,7 @@ pub struct StandardConfig {
 impl ModelConfig {
     /// The config in the form in which it is compared.
     pub fn standard(&self) -> StandardConfig {
-        StandardConfig::new(self.json(), &Map::new())
+        StandardConfig::new(self.json(), self.defaults())
     }
 }
 

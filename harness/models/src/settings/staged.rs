@@ -58,7 +58,7 @@ fn structure_args(config: &ModelConfig) -> Object {
         "kv_channels": config.size(Size::HeadDim),
         "multi_latent_attention": is_latent,
         "normalization": if config.has_bias(Module::FinalNorm) { "LayerNorm" } else { "RMSNorm" },
-        "apply_layernorm_1p": false,
+        "apply_layernorm_1p": config.has_zero_centered_norms(),
         "position_embedding_type": if learns_positions { "learned_absolute" } else { "rope" },
         "rotary_base": 10_000,
         "rotary_percent": 1.0,
