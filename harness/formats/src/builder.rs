@@ -22,13 +22,13 @@ const DECODED_FILE: &str = "decoded-arrays";
 pub(crate) struct Builder {
     pub(crate) limits: Limits,
     pub(crate) caveats: Vec<String>,
-    /// All but its caveats and its format.
+    /// The result so far. [`Self::finish`] adds its caveats and its format.
     pub(crate) opened: Opened,
     files: Vec<NamedFile>,
     tensors_by_name: HashMap<String, usize>,
     files_without_crcs: Vec<usize>,
     decoded_file: Option<usize>,
-    /// How far the tensors outgrow what is stored, by strides of zero.
+    /// The number of bytes that strides of zero have added to the tensors beyond what is stored.
     repeated_bytes: u64,
 }
 
@@ -55,7 +55,7 @@ impl Builder {
         &self.files[file]
     }
 
-    /// The CRCs of a zip in this file, or `None` if it was saved without.
+    /// Records the CRCs of a zip in this file. `None` means that the zip was saved without CRCs.
     pub(crate) fn add_checksums(&mut self, file: usize, checksums: Option<Vec<Checksum>>) {
         match checksums {
             Some(checksums) => {
@@ -67,7 +67,7 @@ impl Builder {
         }
     }
 
-    /// An entry that is not read as a tensor, with its value if that can be compared.
+    /// Records an entry that is not read as a tensor, with its value if that can be compared.
     pub(crate) fn add_plain(&mut self, name: String, value: Option<String>) {
         if let Some(value) = value {
             self.opened.values.entry(name.clone()).or_insert(value);
@@ -100,7 +100,8 @@ impl Builder {
         check_fragments(chunks.saturating_add(more), self.limits)
     }
 
-    /// A tensor's index. If it has elements and gets no region, it has a gap.
+    /// Adds a tensor unless it is known, and returns its index. A tensor that has elements and gets
+    /// no region has a gap.
     pub(crate) fn declare(
         &mut self,
         name: &str,
@@ -190,7 +191,7 @@ impl Builder {
         Ok(())
     }
 
-    /// A path for a file that a reader decodes, which lasts as long as the checkpoint.
+    /// Returns a path for a file that a reader decodes, which lasts as long as the checkpoint.
     pub(crate) fn scratch_path(&mut self, name: &str) -> Result<PathBuf, Error> {
         let scratch = match &mut self.opened.checkpoint.scratch {
             Some(scratch) => scratch,
@@ -220,7 +221,7 @@ impl Builder {
         Ok(self.add_whole(name, file, &StoredTensor { start, ..layout })?)
     }
 
-    /// The part, which may have no tensors.
+    /// Returns the part that was read, which may have no tensors.
     pub(crate) fn finish(mut self, format: &'static str) -> Result<Opened, OpenError> {
         let unchecked = self
             .files_without_crcs

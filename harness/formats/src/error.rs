@@ -19,10 +19,10 @@ pub enum OpenError {
     NoModel { path: PathBuf, parts: Vec<String> },
     #[error("{} holds several checkpoints ({}); give one of them", path.display(), first_of(parts, 20))]
     SeveralModels { path: PathBuf, parts: Vec<String> },
-    /// A variant that is not read. It says nothing against the checkpoint.
+    /// The part is in a variant that is not read. This says nothing against the checkpoint.
     #[error(transparent)]
     Unsupported(Refusal),
-    /// Every fault that was found, and at least one.
+    /// The part is damaged. The list holds every fault that was found, and is never empty.
     #[error("{}", .0.iter().map(Refusal::to_string).collect::<Vec<_>>().join("\n"))]
     Damaged(Vec<Refusal>),
     #[error(transparent)]
@@ -88,19 +88,19 @@ impl Faults {
             .collect()
     }
 
-    /// [`Self::read_each`], and then [`Self::settle`].
+    /// Reads every item on all cores, and fails if there is any fault, earlier ones included.
     pub(crate) fn read_all<T: Sync, U: Send>(
         mut self,
         items: &[T],
         read: impl Fn(&T) -> Result<U, Error> + Sync + Send,
     ) -> Result<Vec<U>, OpenError> {
         let found = self.read_each(items, read)?;
-        self.settle()?;
+        self.into_result()?;
         Ok(found.into_iter().flatten().collect())
     }
 
     /// Fails if there is any fault. Damage counts for more than a variant that is not read.
-    pub(crate) fn settle(self) -> Result<(), OpenError> {
+    pub(crate) fn into_result(self) -> Result<(), OpenError> {
         let is_damage = |fault: &Refusal| fault.detail != Detail::FormatUnsupported;
         let (damage, unsupported): (Vec<_>, Vec<_>) = self.0.into_iter().partition(is_damage);
         if !damage.is_empty() {
@@ -113,7 +113,7 @@ impl Faults {
     }
 }
 
-/// Quoted names for a message: the first few, and how many more there are.
+/// Quotes the first few names for a message, and says how many more there are.
 pub(crate) fn some_of<S: AsRef<str>>(names: &[S]) -> String {
     first_of(names, 4)
 }

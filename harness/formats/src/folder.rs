@@ -16,7 +16,7 @@ use crate::excess::check_bytes;
 #[derive(Clone, Debug)]
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
-    /// Everything that is not a folder, broken links included.
+    /// The names of all entries that are not folders, broken links included.
     pub(crate) files: BTreeSet<String>,
     pub(crate) folders: BTreeSet<String>,
 }
@@ -25,12 +25,12 @@ pub(crate) struct Folder {
 #[derive(Clone, Debug)]
 pub(crate) struct NamedFile {
     pub(crate) path: PathBuf,
-    /// Relative to the checkpoint.
+    /// The file's name relative to the checkpoint.
     pub(crate) name: String,
 }
 
 impl Folder {
-    /// A folder whose files are only reached by name.
+    /// Makes a folder without listing it, so that its files can only be reached by name.
     pub(crate) fn unlisted(path: &Path) -> Self {
         Self {
             path: path.to_owned(),
@@ -72,7 +72,7 @@ impl Folder {
         self.files.contains(name)
     }
 
-    /// A file that the listing or our own code names.
+    /// Returns a file whose name comes from the listing or from our own code.
     pub(crate) fn file(&self, name: &str) -> NamedFile {
         NamedFile {
             path: self.path.join(name),
@@ -80,7 +80,8 @@ impl Folder {
         }
     }
 
-    /// A file that the checkpoint's metadata names, which may not lead out of the folder.
+    /// Returns a file that the checkpoint's metadata names. The name may not lead out of the
+    /// folder.
     pub(crate) fn listed_file(&self, name: &str) -> Result<NamedFile, Refusal> {
         let inside = name.strip_prefix("./").unwrap_or(name);
         if inside.split('/').all(is_plain_name) {
@@ -108,7 +109,7 @@ impl NamedFile {
         self.path.symlink_metadata().is_ok()
     }
 
-    /// A fault whose message is this file's name and then `predicate`.
+    /// Makes a fault whose message is this file's name followed by `predicate`.
     pub(crate) fn fault(&self, detail: Detail, predicate: impl fmt::Display) -> Refusal {
         detail
             .because(format!("{self} {predicate}"))
@@ -120,7 +121,7 @@ impl NamedFile {
         fault.within(self).in_file(&self.path)
     }
 
-    /// [`Self::blame`], if the error is a fault and not a failure of the machine.
+    /// Says that an error lies in this file, unless it is a failure of the machine.
     pub(crate) fn blame_error(&self, error: Error) -> Error {
         match error {
             Error::Refused(fault) => self.blame(fault).into(),
@@ -128,7 +129,8 @@ impl NamedFile {
         }
     }
 
-    /// The file's length. Refuses what is missing, and what would block when opened.
+    /// Returns the file's length. A missing file is refused, and so is one that would block when
+    /// opened.
     pub(crate) fn len(&self) -> Result<u64, Error> {
         use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
         let fault = match fs::metadata(&self.path) {
@@ -145,14 +147,14 @@ impl NamedFile {
         Err(fault.into())
     }
 
-    /// The open file and its length.
+    /// Opens the file, and returns it with its length.
     pub(crate) fn open(&self) -> Result<(File, u64), Error> {
         let len = self.len()?;
         let file = File::open(&self.path).map_err(Error::io("open", &self.path))?;
         Ok((file, len))
     }
 
-    /// At most the first `len` bytes.
+    /// Reads at most the first `len` bytes.
     pub(crate) fn head(&self, len: u64) -> Result<Vec<u8>, Error> {
         let (file, file_len) = self.open()?;
         let mut bytes = Vec::with_capacity(len.min(file_len) as usize);
@@ -161,7 +163,7 @@ impl NamedFile {
         Ok(bytes)
     }
 
-    /// The whole of a text file of metadata.
+    /// Reads the whole of a text file of metadata.
     pub(crate) fn text(&self, limit: u64) -> Result<String, Error> {
         let len = self.len()?;
         check_bytes(self, len, limit).map_err(|fault| fault.in_file(&self.path))?;
@@ -184,7 +186,7 @@ impl fmt::Display for NamedFile {
     }
 }
 
-/// A number in a file name: digits and nothing else.
+/// Parses a number in a file name, which must be digits and nothing else.
 pub(crate) fn number(text: &str) -> Option<u64> {
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
@@ -192,7 +194,8 @@ pub(crate) fn number(text: &str) -> Option<u64> {
     text.parse::<u32>().ok().map(u64::from)
 }
 
-/// The first of `expected` that are not present. A huge claim of ranks names only so many.
+/// Lists the first 64 items of `expected` that are not present, so that a huge claim of ranks is
+/// refused quickly.
 pub(crate) fn absent<T>(
     expected: impl Iterator<Item = T>,
     is_present: impl Fn(&T) -> bool,

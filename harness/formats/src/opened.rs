@@ -21,24 +21,26 @@ pub struct ReadOptions {
 /// listed checksums are left to whoever reads them.
 #[derive(Clone, Debug, Default)]
 pub struct Opened {
-    /// Such as "PyTorch DCP".
+    /// The exact name of the format, such as "PyTorch DCP". It is for display only.
     pub format: &'static str,
     pub checkpoint: Checkpoint,
     /// The entries that are not read as tensors, by name.
     pub skipped: Vec<String>,
-    /// Those of `skipped` that can be compared, much as Python prints them. A long one ends in a hash.
+    /// The values of the skipped entries that can be compared, much as Python prints them. A long
+    /// value ends in a hash.
     pub values: BTreeMap<String, String>,
     pub unreadable: Vec<Unreadable>,
-    /// Sentences: where the format cannot show that it is complete, and what was left out.
+    /// Sentences that say where the format cannot show that it is complete, and what was left out.
     pub caveats: Vec<String>,
     pub flaws: Vec<Flaw>,
-    /// Where the files show it.
+    /// The convention of the tensors' names, if the files show it.
     pub convention: Option<Convention>,
     /// The parallel sizes, where each rank has files of its own.
     pub sizes: Option<Arrangement>,
     /// Whether the format records where each chunk lies, so that it loads at any parallel sizes.
     pub loads_at_any_sizes: bool,
-    /// Megatron's `args`, or Meta's `params.json`.
+    /// Megatron's settings under the names that its `args` has, or the content of Meta's
+    /// `params.json`.
     pub args: Map<String, Value>,
 }
 
@@ -49,11 +51,11 @@ pub struct Unreadable {
     pub refusal: Refusal,
 }
 
-/// Something amiss that does not stop the tensors from being read.
+/// A defect that does not stop the tensors from being read.
 #[derive(Clone, Debug)]
 pub struct Flaw {
     pub kind: FlawKind,
-    /// Names, relative to the part's folder.
+    /// The names of the files concerned, relative to the part's folder.
     pub files: Vec<String>,
     pub message: String,
 }

@@ -18,7 +18,8 @@ pub enum PartKind {
 pub(crate) const DATA_LOADER_STEM: &str = "train_dataloader";
 
 const OPTIMIZER_WORDS: [&str; 4] = ["optim", "optimizer", "optimizers", "optimiser"];
-/// Of transformers, accelerate, verl, Megatron Bridge, torchtune and OLMo, without their numbers.
+/// The names, without their numbers, under which transformers, accelerate, verl, Megatron,
+/// torchtune and OLMo save other state.
 const TRAINER_STATE: &[&str] = &[
     "custom_checkpoint",
     "dataloader",
@@ -40,7 +41,8 @@ const TRAINER_STATE: &[&str] = &[
     "training_state",
 ];
 
-/// The words of a name, without numbers and without what only says how many ranks there were.
+/// Splits a name into words, and drops the numbers and the words that only say how many ranks there
+/// were.
 fn words(stem: &str) -> Vec<String> {
     let words = stem
         .split(|c: char| !c.is_ascii_alphabetic())
@@ -50,7 +52,8 @@ fn words(stem: &str) -> Vec<String> {
         .collect()
 }
 
-/// `None` if the name of the file, without its extension, says nothing.
+/// Returns the kind that a file's name without its extension gives, or `None` if the name says
+/// nothing.
 pub(crate) fn kind_of_file(stem: &str) -> Option<PartKind> {
     let words = words(stem);
     if words.iter().any(|word| word == "model") {
@@ -72,7 +75,8 @@ pub(crate) fn kind_of_file(stem: &str) -> Option<PartKind> {
         .then_some(PartKind::TrainerState)
 }
 
-/// Users name folders freely, so only a whole name counts: `optimizer_0`, but not `no-optimizer`.
+/// Returns the kind that a folder's name gives. Users name folders freely, so only a whole name
+/// counts: `optimizer_0`, but not `no-optimizer`.
 pub(crate) fn kind_of_folder(name: &str) -> Option<PartKind> {
     let name = words(name).join("_");
     if OPTIMIZER_WORDS.contains(&name.as_str()) {
@@ -83,7 +87,7 @@ pub(crate) fn kind_of_folder(name: &str) -> Option<PartKind> {
         .then_some(PartKind::TrainerState)
 }
 
-/// The folders that stacks keep their first model in.
+/// Whether stacks keep their first model in a folder of this name.
 pub(crate) fn is_model_folder(name: &str) -> bool {
     matches!(name, "model" | "model_and_optim" | "pytorch_model_fsdp_0")
 }

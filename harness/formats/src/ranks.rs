@@ -13,7 +13,7 @@ use crate::torch::{EntryContent, StateEntry};
 /// All ranks of one save. None is missing, as far as the files show.
 pub(crate) struct RankSet {
     pub(crate) convention: Convention,
-    /// From `args`, or else from the names of the files.
+    /// The parallel sizes, from `args` or else from the names of the files.
     pub(crate) sizes: Arrangement,
     /// Megatron's `args`, or Meta's `params.json`.
     pub(crate) args: Map<String, Value>,

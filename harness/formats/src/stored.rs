@@ -2,14 +2,15 @@
 
 use reshardcheck_core::{Dims, Dtype, PendingOperations, element_count, row_major_strides};
 
-/// Whoever builds one has checked that every element lies inside the file.
+/// Where a tensor's elements are in a file. Whoever builds one has checked that every element lies
+/// inside the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct StoredTensor {
-    /// Of the first element, in bytes from the start of the file.
+    /// The position of the first element, in bytes from the start of the file.
     pub(crate) start: u64,
     pub(crate) dtype: Dtype,
     pub(crate) shape: Vec<u64>,
-    /// In elements.
+    /// The stride of each axis, in elements.
     pub(crate) strides: Dims,
     pub(crate) lazy: PendingOperations,
 }
@@ -29,7 +30,7 @@ impl StoredTensor {
         element_count(&self.shape).unwrap_or(u64::MAX)
     }
 
-    /// The `len` indices from `first` on of one axis. They must be there.
+    /// Keeps `len` indices of one axis, from `first` on. They must exist.
     pub(crate) fn narrow(&self, axis: usize, first: u64, len: u64) -> Self {
         let mut narrowed = self.clone();
         narrowed.shape[axis] = len;
@@ -39,7 +40,7 @@ impl StoredTensor {
         narrowed
     }
 
-    /// The elements of this vector from `first` on, in another shape. They must be there.
+    /// Gives the elements of this vector from `first` on in another shape. They must exist.
     pub(crate) fn reshaped_run(&self, first: u64, shape: &[u64]) -> Self {
         // The stride of an axis of one element is arbitrary, and may be huge.
         let step = if self.elements() > 1 {

@@ -7,9 +7,11 @@ use reshardcheck_core::{Detail, Error};
 
 use super::heap::HeapFull;
 
-/// Python's own recursion limit stops it from writing a nest anywhere near this deep.
+/// The most marks that may be open. Python's recursion limit stops it from writing anywhere near so
+/// many.
 pub(super) const OPEN_MARKS: usize = 10_000;
-/// Python writes lists and dicts in batches of 1,000, so only a giant tuple comes close.
+/// The most values on the stack. Python writes lists and dicts in batches of 1,000, so only a giant
+/// tuple comes close.
 pub(super) const STACK_VALUES: usize = 1 << 20;
 /// The objects may take this many times the limit on the pickle's own size.
 pub(super) const MEMORY_FACTOR: u64 = 4;
@@ -56,7 +58,8 @@ impl From<HeapFull> for PickleFault {
 }
 
 impl PickleFault {
-    /// `malformed` is the detail for faults of form, which depends on what the pickle is for.
+    /// Turns the fault into an error at this byte. `malformed` is the detail for faults of form,
+    /// which depends on what the pickle is for.
     pub(super) fn at(self, position: u64, path: &Path, malformed: Detail) -> Error {
         let detail = match self {
             Self::Io(cause) => return Error::io("read", path)(cause),

@@ -7,17 +7,19 @@ use strum::FromRepr;
 
 const PLACE_BITS: u32 = 28;
 const PLACE_MASK: u32 = (1 << PLACE_BITS) - 1;
-/// Set in a container's length once its items have room to grow to the next power of two.
+/// The bit that is set in a container's length once its items have room to grow to the next power
+/// of two.
 const HAS_ROOM: u32 = 1 << 31;
 
-/// A [`Tag`] in the top bits. The rest is a small value, or the place of the object's words.
+/// A reference to an object. It has a [`Tag`] in the top bits, and the rest is a small value or the
+/// place of the object's words.
 pub(super) type Handle = u32;
 
 pub(super) const NONE: Handle = 0;
 pub(super) const FALSE: Handle = 1;
 pub(super) const TRUE: Handle = 2;
 pub(super) const EMPTY_TUPLE: Handle = 3;
-/// No object: an unused memo slot, or a part of a call that was never given.
+/// The handle of no object: an unused memo slot, or a part of a call that was never given.
 pub(super) const UNSET: Handle = 4;
 
 /// The kind of an object, which decides what its words mean.
@@ -26,30 +28,30 @@ pub(super) const UNSET: Handle = 4;
 pub(super) enum Tag {
     Constant,
     SmallInt,
-    /// Low and high half, as for `Float`.
+    /// The words are the low and the high half, as they are for `Float`.
     Int,
     Float,
-    /// Start and length, as for `Bytes` and `BigInt`.
+    /// The words are the start and the length, as they are for `Bytes` and `BigInt`.
     Text,
     Bytes,
     BigInt,
-    /// The items of a tuple of one or two.
+    /// The words are the items of a tuple of one or two.
     Single,
     Pair,
-    /// The length, then the items.
+    /// The words are the length and then the items.
     Tuple,
-    /// The length and the place of the items, as for `Dict` and `Set`.
+    /// The words are the length and the place of the items, as they are for `Dict` and `Set`.
     List,
     Dict,
     Set,
-    /// Module and name.
+    /// The words are the module and the name.
     Global,
-    /// Callee, arguments, state and items.
+    /// The words are the callee, the arguments, the state and the items.
     Call,
     Persistent,
 }
 
-/// An object, unpacked.
+/// An object whose words have been decoded.
 #[derive(Clone, Copy)]
 pub(super) enum HeapObject<'h> {
     None,
@@ -58,18 +60,19 @@ pub(super) enum HeapObject<'h> {
     Float(f64),
     Text(&'h str),
     Bytes(&'h [u8]),
-    /// In two's complement, little-endian.
+    /// An integer's bytes, in little-endian two's complement.
     BigInt(&'h [u8]),
     Tuple(&'h [Handle]),
     List(&'h [Handle]),
-    /// Keys and values in turn.
+    /// A dict's keys and values, in turn.
     Dict(&'h [Handle]),
     Set(&'h [Handle]),
     Global {
         module: Handle,
         name: Handle,
     },
-    /// `callee(*arguments)`, then given `state`, and filled with `items` if it is a container.
+    /// The result of `callee(*arguments)`, which was then given `state`, and filled with `items` if
+    /// it is a container.
     Call {
         callee: Handle,
         arguments: Handle,
@@ -94,7 +97,7 @@ pub(super) fn tag_of(handle: Handle) -> Tag {
     Tag::from_repr(handle >> PLACE_BITS).expect("all sixteen tags are in use")
 }
 
-/// Where an object's words start. No two objects that have words share it.
+/// Returns where an object's words start. No two objects that have words start at one place.
 pub(super) fn place_of(handle: Handle) -> usize {
     (handle & PLACE_MASK) as usize
 }
@@ -118,7 +121,7 @@ impl Heap {
         Ok(())
     }
 
-    /// Pays for `count` more words, and returns where they will start.
+    /// Counts `count` more words against the memory limit, and returns where they will start.
     fn reserve(&mut self, count: usize) -> Result<u32, HeapFull> {
         self.spend(count * size_of::<u32>())?;
         if self.words.len() + count > PLACE_MASK as usize {
@@ -144,7 +147,8 @@ impl Heap {
         self.add(tag, &[bits as u32, (bits >> 32) as u32])
     }
 
-    /// Python allows lone surrogates in a string. Such a one is no name, so it is kept as bytes.
+    /// Adds a string. One with lone surrogates, which Python allows, cannot be a name and is kept
+    /// as bytes.
     pub(super) fn add_text(&mut self, bytes: &[u8]) -> Result<Handle, HeapFull> {
         let Ok(text) = std::str::from_utf8(bytes) else {
             return self.add_bytes(Tag::Bytes, bytes);
@@ -179,12 +183,13 @@ impl Heap {
         }
     }
 
-    /// An empty list, dict or set.
+    /// Adds an empty list, dict or set.
     pub(super) fn add_container(&mut self, tag: Tag) -> Result<Handle, HeapFull> {
         self.add(tag, &[0, 0])
     }
 
-    /// Most containers are filled once, and get no spare room. Those that grow double it.
+    /// Appends items to a container. Most containers are filled once and get no spare room; one
+    /// that grows doubles its room.
     pub(super) fn extend(&mut self, container: Handle, added: &[Handle]) -> Result<(), HeapFull> {
         let place = place_of(container);
         let len = (self.words[place] & !HAS_ROOM) as usize;
@@ -212,7 +217,7 @@ impl Heap {
         self.words[place_of(call) + 2] = state;
     }
 
-    /// The container of a call's items, which is made with this tag if there is none yet.
+    /// Returns the container of a call's items, which is made with this tag if there is none yet.
     pub(super) fn items_of_call(&mut self, call: Handle, tag: Tag) -> Result<Handle, HeapFull> {
         let slot = place_of(call) + 3;
         if self.words[slot] == UNSET {
@@ -259,7 +264,7 @@ impl Heap {
         }
     }
 
-    /// The objects that this one refers to. Unset parts of a call read as `None`.
+    /// Returns the objects that this one refers to. Unset parts of a call read as `None`.
     pub(super) fn references(&self, handle: Handle) -> &[Handle] {
         match self.get(handle) {
             HeapObject::Tuple(all)

@@ -22,7 +22,8 @@ impl<R: BufRead> PickleInput<R> {
         }
     }
 
-    /// Comes before every read, so that a declared length allocates nothing.
+    /// Counts the bytes of the next read. It is called first, so that a false length allocates
+    /// nothing.
     fn advance(&mut self, count: u64) -> Result<(), PickleFault> {
         if count > self.len - self.position {
             return Err(PickleFault::EndsEarly);
@@ -31,7 +32,7 @@ impl<R: BufRead> PickleInput<R> {
         Ok(())
     }
 
-    /// An unsigned little-endian integer.
+    /// Reads an unsigned little-endian integer.
     pub(super) fn number<const WIDTH: usize>(&mut self) -> Result<u64, PickleFault> {
         self.advance(WIDTH as u64)?;
         let mut bytes = [0; 8];
@@ -39,7 +40,7 @@ impl<R: BufRead> PickleInput<R> {
         Ok(u64::from_le_bytes(bytes))
     }
 
-    /// Bytes that follow their own length.
+    /// Reads a length, and then that many bytes.
     pub(super) fn counted<const WIDTH: usize>(&mut self) -> Result<&[u8], PickleFault> {
         let len = self.number::<WIDTH>()?;
         self.advance(len)?;

@@ -18,8 +18,8 @@ struct Machine<R> {
     memo: Vec<Handle>,
 }
 
-/// Reads a pickle of `len` bytes, in time and memory that are linear in it. Faults of form get the
-/// detail `malformed`, and `path` is for failures to read.
+/// Reads a pickle of at most `len` bytes, in time and memory that are linear in its size. Faults of
+/// form get the detail `malformed`, and `path` is for failures to read.
 pub(crate) fn unpickle(
     reader: impl BufRead,
     len: u64,
@@ -167,12 +167,12 @@ impl<R: BufRead> Machine<R> {
         Ok(())
     }
 
-    /// Where the values above the innermost mark start.
+    /// Closes the innermost mark, and returns where the values above it start.
     fn close_mark(&mut self) -> Result<usize, PickleFault> {
         self.marks.pop().ok_or(PickleFault::NoMark)
     }
 
-    /// Where the last `count` values start. They must all be above the innermost mark.
+    /// Returns where the last `count` values start. They must all be above the innermost mark.
     fn start_of_last(&self, count: usize) -> Result<usize, PickleFault> {
         let floor = self.marks.last().copied().unwrap_or(0);
         match self.stack.len().checked_sub(count) {
@@ -272,7 +272,7 @@ impl<R: BufRead> Machine<R> {
     }
 }
 
-/// A little-endian two's-complement integer of any length.
+/// Adds a little-endian two's-complement integer of any length.
 fn add_long(heap: &mut Heap, bytes: &[u8]) -> Result<Handle, PickleFault> {
     if bytes.len() > 8 {
         return Ok(heap.add_bytes(Tag::BigInt, bytes)?);

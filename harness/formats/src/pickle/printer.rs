@@ -5,9 +5,10 @@ use reshardcheck_core::{Digest, Limits};
 use super::heap::{Handle, HeapObject, UNSET};
 use super::value::Pickled;
 
-/// A longer text is cut, and ends in a hash of the whole.
+/// The longest text that is shown whole. A longer one is cut, and ends in a hash of the whole.
 const SHOWN_CHARACTERS: usize = 100;
-/// Shared references let a small pickle describe a huge value. An honest one stays below this.
+/// The most text that may be printed for each byte of the pickle. Only shared references can make a
+/// value larger.
 const TEXT_PER_PICKLE_BYTE: u64 = 8;
 const LEAST_TEXT: u64 = 16 << 10;
 
@@ -25,7 +26,7 @@ impl ValuePrinter {
         }
     }
 
-    /// `None` for a value that holds a tensor or itself, or unfolds past the allowance.
+    /// Prints a value, or gives `None` if it holds a tensor or itself, or would pass the allowance.
     pub(crate) fn print(&mut self, value: Pickled) -> Option<String> {
         self.text.clear();
         self.value(value, 0)?;
@@ -118,7 +119,8 @@ impl ValuePrinter {
         self.put("}")
     }
 
-    /// Sorted, because the order in which Python pickles a set differs from run to run.
+    /// Prints a set in sorted order, because the order in which Python pickles one differs from run
+    /// to run.
     fn set(&mut self, set: Pickled, depth: usize) -> Option<()> {
         let start = self.text.len();
         let mut members = Vec::new();
@@ -137,7 +139,7 @@ fn big_int(bytes: &[u8]) -> String {
     format!("0x{}", hex::encode(high_first))
 }
 
-/// The common NumPy scalars, which metrics and learning rates often are.
+/// Prints the common NumPy scalars, which metrics and learning rates often are.
 fn numpy_scalar(value: Pickled) -> Option<String> {
     let class = value.class()?;
     if class.name != "scalar" || !class.module.starts_with("numpy.") {

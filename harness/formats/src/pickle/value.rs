@@ -6,8 +6,8 @@ use reshardcheck_support::text::shortened;
 
 use super::heap::{Handle, Heap, HeapObject, UNSET, place_of};
 
-/// An object's attributes are searched no further, so that many objects that share one huge state
-/// stay cheap.
+/// The number of an object's attributes that are searched. The bound keeps many objects that share
+/// one huge state cheap.
 const ATTRIBUTES: usize = 64;
 
 pub(crate) struct Pickle {
@@ -36,7 +36,7 @@ pub(crate) struct Pickled<'p> {
     handle: Handle,
 }
 
-/// An object without its pickle, in a quarter of the memory.
+/// A reference to an object that leaves out its pickle, and so takes a quarter of the memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Bookmark(Handle);
 
@@ -52,7 +52,7 @@ impl Global<'_> {
         self.module == module && self.name == name
     }
 
-    /// For a message.
+    /// Returns the global's dotted path, shortened for a message.
     pub(crate) fn describe(self) -> String {
         let path = format!(
             "{}.{}",
@@ -72,7 +72,8 @@ impl<'p> Pickled<'p> {
         self.pickle.heap.get(self.handle)
     }
 
-    /// The container that holds the items: itself, or those of a subclass such as `OrderedDict`.
+    /// Returns the container that holds the items, which for a subclass such as `OrderedDict` is
+    /// another object.
     fn contents(self) -> HeapObject<'p> {
         match self.object() {
             HeapObject::Call { items, .. } => self.at(items).object(),
@@ -80,22 +81,22 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// The length of the whole pickle, in bytes.
+    /// Returns the length of the whole pickle, in bytes.
     pub(crate) fn pickle_len(self) -> u64 {
         self.pickle.len
     }
 
-    /// A bound on [`Self::identity`] for all objects of the pickle.
+    /// Returns a bound on [`Self::identity`] for all objects of the pickle.
     pub(crate) fn identities(self) -> usize {
         self.pickle.heap.places()
     }
 
-    /// Python's `id`, for objects that refer to others.
+    /// Returns Python's `id`, for objects that refer to others.
     pub(crate) fn identity(self) -> Option<usize> {
         self.reference(0).map(|_| place_of(self.handle))
     }
 
-    /// Every object that this one refers to, in turn.
+    /// Returns the object that this one refers to at this position.
     pub(crate) fn reference(self, index: usize) -> Option<Self> {
         let references = self.pickle.heap.references(self.handle);
         references.get(index).map(|&handle| self.at(handle))
@@ -105,7 +106,7 @@ impl<'p> Pickled<'p> {
         Bookmark(self.handle)
     }
 
-    /// The object of the same pickle that has this bookmark.
+    /// Returns the object of the same pickle that has this bookmark.
     pub(crate) fn bookmarked(self, bookmark: Bookmark) -> Self {
         self.at(bookmark.0)
     }
@@ -128,12 +129,12 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// An integer that is not negative.
+    /// Returns an integer that is not negative.
     pub(crate) fn count(self) -> Option<u64> {
         self.int()?.try_into().ok()
     }
 
-    /// A float or an integer.
+    /// Returns a float or an integer.
     pub(crate) fn number(self) -> Option<f64> {
         match self.object() {
             HeapObject::Float(value) => Some(value),
@@ -149,7 +150,8 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// Protocol 2 has no bytes, and writes a call that would encode a string as Latin-1.
+    /// Returns a value of bytes. Protocol 2 has none, and writes a call that would encode a string
+    /// as Latin-1.
     pub(crate) fn bytes(self) -> Option<Cow<'p, [u8]>> {
         if let HeapObject::Bytes(bytes) = self.object() {
             return Some(Cow::Borrowed(bytes));
@@ -167,7 +169,7 @@ impl<'p> Pickled<'p> {
             .collect()
     }
 
-    /// The items of a list, a tuple or a set.
+    /// Returns the items of a list, a tuple or a set.
     pub(crate) fn items(self) -> Option<impl ExactSizeIterator<Item = Self> + use<'p>> {
         match self.contents() {
             HeapObject::Tuple(items) | HeapObject::List(items) | HeapObject::Set(items) => {
@@ -184,7 +186,7 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// The keys and values of a dict, in order.
+    /// Returns the keys and values of a dict, in order.
     pub(crate) fn entries(self) -> Option<impl ExactSizeIterator<Item = (Self, Self)> + use<'p>> {
         let items = match self.contents() {
             HeapObject::Dict(items) => items,
@@ -202,14 +204,14 @@ impl<'p> Pickled<'p> {
         })
     }
 
-    /// A dict's value, unless it is Python's `None`. Takes time in proportion to the dict.
+    /// Returns a dict's value, unless it is Python's `None`. Takes time in proportion to the dict.
     pub(crate) fn get(self, key: &str) -> Option<Self> {
         let matches = self.entries()?.filter(|(name, _)| name.text() == Some(key));
         let (_, value) = matches.last()?;
         (!value.is_none()).then_some(value)
     }
 
-    /// [`Self::get`] through a nest of dicts.
+    /// Follows a path of keys through nested dicts.
     pub(crate) fn get_path(self, path: &[&str]) -> Option<Self> {
         path.iter().try_fold(self, |value, key| value.get(key))
     }
@@ -224,7 +226,7 @@ impl<'p> Pickled<'p> {
         })
     }
 
-    /// The class or function that would have made this object.
+    /// Returns the class or function that would have made this object.
     pub(crate) fn class(self) -> Option<Global<'p>> {
         match self.object() {
             HeapObject::Call { callee, .. } => self.at(callee).global(),
@@ -250,7 +252,8 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// Of an object's state: the value of an attribute, unless it is Python's `None`.
+    /// Looks up an attribute in this object, which is another object's state. Python's `None`
+    /// counts as absent.
     pub(crate) fn field(self, name: &str) -> Option<Self> {
         let find = |dict: Self| {
             let mut entries = dict.entries()?.take(ATTRIBUTES);
@@ -261,7 +264,7 @@ impl<'p> Pickled<'p> {
         (!value.is_none()).then_some(value)
     }
 
-    /// An object's attribute, unless it is Python's `None`.
+    /// Returns an object's attribute, unless it is Python's `None`.
     pub(crate) fn attribute(self, name: &str) -> Option<Self> {
         self.state()?.field(name)
     }
@@ -273,7 +276,7 @@ impl<'p> Pickled<'p> {
         }
     }
 
-    /// What kind of thing this is, for a message.
+    /// Says what kind of object this is, for a message.
     pub(crate) fn describe(self) -> String {
         self.class()
             .map_or_else(|| "plain value".to_owned(), Global::describe)

@@ -15,18 +15,19 @@ pub(crate) enum Literal {
     Dict(Vec<(Literal, Literal)>),
     OrderedDict(Vec<(Literal, Literal)>),
     Global(&'static str, &'static str),
-    /// A module, a function or class in it, and the arguments to call it with.
+    /// A call, given as a module, a function or class in it, and the arguments.
     Call(&'static str, &'static str, Vec<Literal>),
-    /// A module, a class in it, and the state of an instance.
+    /// An instance, given as a module, a class in it, and the state.
     Object(&'static str, &'static str, Box<Literal>),
-    /// A module, a named tuple's class in it, and the fields.
+    /// A named tuple, given as a module, a class in it, and the fields.
     NamedTuple(&'static str, &'static str, Vec<Literal>),
     Persistent(Box<Literal>),
     /// One object that several places refer to, and its slot in the memo.
     Shared(u8, Rc<Literal>),
 }
 
-/// Items per opcode, as Python writes them, so that no reader's stack grows with a container.
+/// The number of items for each opcode. Python writes them so, which keeps a reader's stack from
+/// growing with a container.
 const BATCH: usize = 1000;
 /// The opcode that makes an instance without calling its constructor.
 const NEW: u8 = 0x81;
@@ -40,7 +41,7 @@ impl Literal {
         Self::Tuple(counts.iter().copied().map(Self::Int).collect())
     }
 
-    /// A dict whose keys are names.
+    /// Makes a dict whose keys are names.
     pub(crate) fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         Self::Dict(
             fields
@@ -58,7 +59,7 @@ impl Literal {
         Self::Object(module, class, Box::new(Self::record(attributes)))
     }
 
-    /// `torch.strided`.
+    /// Makes the constant `torch.strided`.
     pub(crate) fn strided_layout() -> Self {
         let name = vec![Self::text("torch.strided")];
         Self::Call("torch.serialization", "_get_layout", name)

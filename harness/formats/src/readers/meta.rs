@@ -17,7 +17,7 @@ use crate::ranks::{RankSet, RankState};
 use crate::torch::{self, StateEntry};
 
 pub(crate) const PARAMS_FILE: &str = "params.json";
-/// Lists the files with their MD5, as `md5sum` prints them.
+/// The file that lists the others with their MD5, as `md5sum` prints them.
 pub(crate) const CHECKLIST_FILE: &str = "checklist.chk";
 const CHECKLIST_BYTES: u64 = 1 << 20;
 
@@ -53,7 +53,7 @@ fn rank_of(name: &str) -> Option<u64> {
     number(name.strip_prefix("consolidated.")?.strip_suffix(".pth")?)
 }
 
-/// The files go to the builder; the tensors are left to join.
+/// Reads every rank's file. The files go to the builder, and the tensors are returned to be joined.
 fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     let limits = builder.limits;
     let mut faults = Faults::default();
@@ -95,7 +95,7 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
             format!("is left by another save; {claim}"),
         ));
     }
-    faults.settle()?;
+    faults.into_result()?;
 
     let mut ranks = Vec::new();
     for ((file, loaded), tp) in files.iter().zip(loaded.into_iter().flatten()).zip(0..) {
@@ -127,7 +127,8 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     })
 }
 
-/// `wq` is cut by rows, of which the whole has as many as columns unless `head_dim` is given.
+/// Works out the number of ranks from `wq`, which is cut by rows. The whole has as many rows as
+/// columns unless `head_dim` is given.
 fn ranks_by_shape(entries: &[StateEntry], params: &Map<String, Value>) -> Option<u64> {
     let query = entries
         .iter()

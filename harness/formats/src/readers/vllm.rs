@@ -78,7 +78,8 @@ impl VllmName {
     }
 }
 
-/// The files go to the builder; the tensors are left to join.
+/// Reads every rank's files. The files go to the builder, and the tensors are returned to be
+/// joined.
 fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     let names: BTreeSet<VllmName> = folder.names().filter_map(VllmName::parse).collect();
     let last_stage = names.iter().filter_map(|name| name.pp).max();
@@ -137,7 +138,7 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
             (rank.pp, rank.tp) = (rank.tp / tp, rank.tp % tp);
         }
     }
-    faults.settle()?;
+    faults.into_result()?;
     let sizes = Arrangement {
         tp,
         pp,
@@ -170,7 +171,8 @@ fn stage_sizes(ranks: &[RankState], names_have_stages: bool) -> Vec<usize> {
     ranks.chunk_by(is_same_stage).map(<[_]>::len).collect()
 }
 
-/// Every stage has as many ranks as the first. If only the last has fewer, its files are lost.
+/// Reports stages that have another number of ranks than the first. If only the last has fewer, its
+/// files are lost.
 fn uneven_stages(sizes: &[usize], folder: &Folder) -> Vec<Refusal> {
     let file_of = |rank: usize| {
         let name = VllmName {
@@ -197,7 +199,8 @@ fn uneven_stages(sizes: &[usize], folder: &Folder) -> Vec<Refusal> {
         .collect()
 }
 
-/// All ranks of a stage have the same names, so one that has fewer has lost its last file.
+/// Reports the ranks that have lost their last file. All ranks of a stage have the same tensors, so
+/// such a rank has fewer.
 fn lost_parts(stage: &[RankState], names: &BTreeSet<VllmName>, folder: &Folder) -> Vec<Refusal> {
     let all: BTreeSet<&String> = stage.iter().flat_map(|rank| rank.tensors.keys()).collect();
     let mut faults = Vec::new();

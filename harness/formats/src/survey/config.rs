@@ -16,7 +16,8 @@ pub(super) fn config_in(folder: &Path) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// A step and a stack's model folder share the config of the folder that they are in.
+/// Whether a folder of this name uses the config of the folder above it, as a step and a stack's
+/// model folder do.
 pub(super) fn shares_config(name: &str) -> bool {
     StepName::parse(name).is_some()
         || is_model_folder(name)

@@ -14,7 +14,8 @@ pub struct Survey {
     pub parts: Vec<Part>,
     /// The files that are in no part, such as configs and logs, and the folders that were not entered.
     pub others: Vec<PathBuf>,
-    /// Those of the folder and of no one part: a step without weights, or a pointer to nothing.
+    /// The faults that belong to no one part, such as a step without weights or a pointer to
+    /// nothing.
     pub faults: Vec<Refusal>,
     pub(super) choice: ModelChoice,
 }
@@ -40,7 +41,7 @@ impl Survey {
         }
     }
 
-    /// [`Self::note`], unless the machine failed.
+    /// Lists a fault as [`Self::note`] does, and passes a failure of the machine on.
     pub(super) fn broken(&mut self, error: Error) -> Result<ModelChoice, OpenError> {
         match error {
             Error::Refused(fault) => Ok(self.note(fault)),
@@ -56,7 +57,8 @@ impl Survey {
         ModelChoice::Broken(fault)
     }
 
-    /// The part that the path names, or else the model as the stack's own loader would choose it.
+    /// Returns the part that the path names, or else the model as the stack's own loader would
+    /// choose it.
     pub fn model(&self) -> Result<&Part, OpenError> {
         let path = self.root.clone();
         match &self.choice {
@@ -76,14 +78,14 @@ impl Survey {
         }
     }
 
-    /// All parts but this one.
+    /// Lists all parts but the one that was read.
     pub fn unread(&self, read: &Part) -> Vec<&Part> {
         self.parts.iter().filter(|part| !part.is(read)).collect()
     }
 }
 
 impl ModelChoice {
-    /// The choice among equals.
+    /// Combines choices of which none takes precedence.
     pub(super) fn among(choices: Vec<Self>) -> Self {
         let mut indices = Vec::new();
         let mut broken = Self::Nothing;

@@ -88,7 +88,8 @@ fn of_folder(path: &Path, limits: Limits) -> Result<Survey, OpenError> {
     Ok(survey)
 }
 
-/// The folder of one of Megatron's ranks is the model only if there are no others.
+/// Surveys the folder of one of Megatron's ranks, which is the model only if there are no other
+/// ranks.
 fn of_rank_folder(real: &NamedFile, limits: Limits) -> Result<Survey, OpenError> {
     let step = folder_of(&real.path);
     let ranks = Folder::list(step)?.folders;

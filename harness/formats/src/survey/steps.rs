@@ -7,9 +7,9 @@ use reshardcheck_support::text::quoted;
 use crate::folder::{Folder, NamedFile, number};
 use crate::zero::LATEST_FILE;
 
-/// Megatron's and verl's, which holds a number and not a name.
+/// The pointer file of Megatron and verl, which holds a number and not a name.
 const TRACKER_FILE: &str = "latest_checkpointed_iteration.txt";
-/// In the order that they count.
+/// The files that point to a step, in the order in which they count.
 pub(super) const POINTER_FILES: [&str; 3] = [LATEST_FILE, "latest_universal", TRACKER_FILE];
 const POINTER_BYTES: u64 = 4096;
 const STEP_WORDS: [&str; 7] = [
@@ -38,7 +38,7 @@ impl<'a> StepName<'a> {
     }
 }
 
-/// The name of the folder in `within` that a file such as `latest` points to.
+/// Returns the name of the folder in `within` that a file such as `latest` points to.
 pub(super) fn pointed_to(pointer: &NamedFile, within: &Folder) -> Result<String, Error> {
     let text = pointer.text(POINTER_BYTES)?;
     let mut name = text.trim().to_owned();
@@ -64,7 +64,7 @@ pub(super) fn pointed_to(pointer: &NamedFile, within: &Folder) -> Result<String,
         .into())
 }
 
-/// The file that names the current snapshot, if this is a model's folder in the hub cache.
+/// Returns the file that names the current snapshot, if this is a model's folder in the hub cache.
 pub(super) fn hub_revision(folder: &Folder) -> Option<NamedFile> {
     let revision = folder.file("refs/main");
     (folder.folders.contains("snapshots") && revision.path.is_file()).then_some(revision)

@@ -22,13 +22,13 @@ use crate::readers::FORMATS;
 
 /// Parts are looked for in no more folders than this.
 const MOST_FOLDERS: usize = 10_000;
-/// Marks a pipeline of diffusers, whose models are equals.
+/// The file that marks a pipeline of diffusers, in which no model takes precedence.
 const PIPELINE_FILE: &str = "model_index.json";
 
 /// What a folder gets from those above it.
 #[derive(Clone)]
 struct FolderContext {
-    /// Relative to the root, for which it is empty.
+    /// The folder's name relative to the root, whose own name is empty.
     name: String,
     depth_left: usize,
     kind: PartKind,
@@ -39,7 +39,8 @@ struct FolderContext {
 struct FolderWalk {
     survey: Survey,
     limits: Limits,
-    /// By real path, so that a link such as `last` lists nothing twice.
+    /// The choice of each folder that was visited, by its real path, so that a link such as `last`
+    /// lists nothing twice.
     visited: HashMap<PathBuf, ModelChoice>,
 }
 
@@ -98,7 +99,8 @@ impl FolderWalk {
         Ok(choice)
     }
 
-    /// The hub cache keeps the same bytes under "blobs", and its other snapshots are often partial.
+    /// Visits only the current snapshot of a hub cache folder. The cache keeps the same bytes under
+    /// `blobs`, and its other snapshots are often partial.
     fn visit_snapshot(
         &mut self,
         folder: &Folder,
@@ -188,8 +190,8 @@ impl FolderWalk {
         self.survey.parts.push(part);
     }
 
-    /// Holds a folder that has been visited to verl's list of its contents, and returns the model that
-    /// the list names.
+    /// Compares a visited folder with verl's list of its contents, and returns the model that the
+    /// list names.
     fn listed_by_verl(&mut self, folder: &Folder) -> Result<Option<ModelChoice>, OpenError> {
         let contents = match VerlContents::read(folder, self.limits) {
             Ok(Some(contents)) => contents,
@@ -236,7 +238,8 @@ impl FolderWalk {
         self.visit(inner, context)
     }
 
-    /// The step that the first of the folder's pointers names. A fault in any of them is noted.
+    /// Returns the step that the first of the folder's pointers names. A fault in any of them is
+    /// noted.
     fn follow_pointers(
         &mut self,
         folder: &Folder,
@@ -268,7 +271,8 @@ impl FolderWalk {
         }
     }
 
-    /// The last step of each series, as trainers resume. Folders that only have such names are none.
+    /// Returns the last step of each series, from which a trainer would resume. Folders that are
+    /// only named like steps do not count.
     fn latest_steps(
         &mut self,
         folder: &Folder,

@@ -24,11 +24,12 @@ const PROTOCOL: u8 = 0x80;
 
 #[derive(Default)]
 pub(crate) struct Archive {
-    /// By their names inside the zip's one folder. Entries that describe the archive are left out.
+    /// The entries by their names inside the zip's one folder. Those that describe the archive are
+    /// left out.
     entries: BTreeMap<String, ZipEntry>,
     /// Where the zip starts in its file.
     start: u64,
-    /// False after `torch.serialization.set_crc32_options(False)`, which writes zeros.
+    /// Whether the zip has CRCs. After `torch.serialization.set_crc32_options(False)` it has zeros.
     has_crcs: bool,
 }
 
@@ -58,7 +59,7 @@ pub(crate) fn load<T>(
     })
 }
 
-/// [`load`] for a whole file, which refusals then name.
+/// Hands the saved object of a whole file to `inspect`. Refusals name the file.
 pub(crate) fn load_file<T>(
     file: &NamedFile,
     limits: Limits,
@@ -101,7 +102,7 @@ fn load_legacy<T>(
     })
 }
 
-/// Whether a file that starts so is one of `torch.save`.
+/// Whether a file that starts with these bytes was written by `torch.save`.
 pub(crate) fn starts_as_torch_save(head: &[u8]) -> bool {
     // PyTorch writes its pickle first, which tells its zips from all the others.
     head.starts_with(LOCAL_HEADER) && contains(head, b"/data.pkl") || is_legacy(head)
@@ -164,7 +165,7 @@ impl Archive {
         Ok(contents)
     }
 
-    /// The CRC of each storage, which tells whether two zips hold the same values.
+    /// Returns the CRC of each storage, which tells whether two zips hold the same values.
     pub(crate) fn storage_crcs(&self) -> Vec<u32> {
         let storages = self
             .entries
@@ -173,7 +174,7 @@ impl Archive {
         storages.map(|(_, entry)| entry.crc32).collect()
     }
 
-    /// The bytes of a storage in the file.
+    /// Returns the bytes of a storage in the file.
     pub(super) fn storage(&self, key: &str) -> Result<Range<u64>, Refusal> {
         // The key is the pickle's to choose, and is looked up once for each tensor that shares it.
         if key.len() <= Limits::IDENTIFIER_BYTES
@@ -186,7 +187,8 @@ impl Archive {
         Err(Detail::PayloadKeyMissing.because(why))
     }
 
-    /// A small zip is in memory already, so its CRCs are checked at once and none is left.
+    /// Returns the CRCs that are left to check. A small zip is in memory already, so its CRCs are
+    /// checked at once.
     fn into_checksums(self, window: &mut Window) -> Result<Option<Vec<Checksum>>, Error> {
         if !self.has_crcs {
             return Ok(None);

@@ -25,7 +25,7 @@ const FILLER_FIELD: u64 = u16::from_le_bytes(*b"FB") as u64;
 
 pub(super) struct ZipEntry {
     pub(super) name: String,
-    /// Of the data, from the start of the zip.
+    /// The position of the entry's data, from the start of the zip.
     pub(super) at: u64,
     pub(super) len: u64,
     pub(super) crc32: u32,
@@ -35,7 +35,7 @@ pub(super) struct ZipEntry {
 /// An entry as the central directory has it, before its data is located.
 struct DirectoryRecord {
     name: SmallVec<[u8; 32]>,
-    /// Flags, method, time and date, which the local header repeats.
+    /// The flags, method, time and date, which the local header repeats.
     settings: [u8; 8],
     crc32: u64,
     stored_len: u64,
@@ -55,7 +55,8 @@ struct DirectoryPlace {
     len: u64,
 }
 
-/// Whether either end is a zip's, so that damage to the other does not hide it.
+/// Whether either end of the range looks like a zip's, so that damage to the other end does not
+/// hide the zip.
 pub(crate) fn looks_like_zip(window: &mut Window) -> Result<bool, Error> {
     Ok(window.len >= END_LEN
         && (window.read(0, 4)? == LOCAL_HEADER || window.read(window.len - END_LEN, 4)? == END))
@@ -87,7 +88,7 @@ fn damaged(why: &str) -> Refusal {
     Detail::ShardMalformed.because(format!("damaged zip: {why}"))
 }
 
-/// A little-endian number.
+/// Reads a little-endian number.
 #[inline]
 fn field(bytes: &[u8], at: usize, width: usize) -> u64 {
     let mut wide = [0; 8];
@@ -95,7 +96,7 @@ fn field(bytes: &[u8], at: usize, width: usize) -> u64 {
     u64::from_le_bytes(wide)
 }
 
-/// The end record is followed only by a comment, whose length it gives.
+/// Finds the end record, which is followed only by a comment whose length it gives.
 fn locate_end(window: &mut Window) -> Result<u64, Error> {
     for reach in [BLOCK, END_LEN + u64::from(u16::MAX)] {
         let tail_at = window.len.saturating_sub(reach);
@@ -150,7 +151,7 @@ fn locate_directory(window: &mut Window) -> Result<DirectoryPlace, Error> {
     Ok(DirectoryPlace { count, at, len })
 }
 
-/// A header's extra fields, or `None` if they do not fill their space.
+/// Splits a header's extra fields, or gives `None` if they do not fill their space.
 fn extra_fields(mut rest: &[u8]) -> Option<SmallVec<[ExtraField<'_>; 2]>> {
     let mut fields = SmallVec::new();
     while !rest.is_empty() {

@@ -8,7 +8,7 @@ use super::tensor::{dense_tensor, dtype_of, malformed, sizes_of, unsupported};
 use crate::pickle::Pickled;
 use crate::stored::StoredTensor;
 
-/// Strided shards cut a local tensor into no more regions than this.
+/// The most regions that strided shards may cut a local tensor into.
 const MOST_REGIONS: u64 = 1024;
 
 pub(crate) struct DistributedTensor {
@@ -17,9 +17,9 @@ pub(crate) struct DistributedTensor {
     pub(crate) regions: Vec<LocalRegion>,
     /// The rank's own tensor, if it has exactly one.
     pub(crate) local: Option<StoredTensor>,
-    /// The rank that saved it, where that is recorded.
+    /// The rank that saved the tensor, where that is recorded.
     pub(crate) rank: Option<u64>,
-    /// There were at least so many ranks.
+    /// The least number of ranks that the save can have had.
     pub(crate) ranks: u64,
 }
 
@@ -28,7 +28,8 @@ pub(crate) struct LocalRegion {
     pub(crate) stored: StoredTensor,
 }
 
-/// `arguments` are those of the wrapper: the class, the dtype and the whole shape come first.
+/// Reads a `DTensor`. `arguments` are those of its wrapper, which start with the class, the dtype
+/// and the whole shape.
 pub(super) fn dtensor(
     arguments: Pickled,
     state: Pickled,
@@ -65,7 +66,8 @@ pub(super) fn dtensor(
     })
 }
 
-/// Up to PyTorch 2.9 a mesh has a tensor of its ranks. Later it has a layout, in one of two forms.
+/// Reads the size of each axis of a mesh. Up to PyTorch 2.9 a mesh has a tensor of its ranks. Later
+/// it has a layout, in one of two forms.
 fn mesh_sizes(mesh: Pickled, archive: &Archive) -> Result<Dims, Refusal> {
     if let Some(ranks) = mesh.attribute("mesh") {
         return Ok(Dims::from_vec(dense_tensor(ranks, archive)?.shape));
@@ -91,7 +93,7 @@ fn mesh_sizes(mesh: Pickled, archive: &Archive) -> Result<Dims, Refusal> {
     Ok(sizes)
 }
 
-/// For each axis of the tensor, its cuts in the order that they apply.
+/// Returns the cuts of each axis of the tensor, in the order in which they apply.
 fn cuts_by_axis(
     spec: Pickled,
     sizes: &[u64],
@@ -196,7 +198,8 @@ fn regions_of(
     Ok(regions)
 }
 
-/// Its state has the local shards, the metadata of all ranks, and the state of the process group.
+/// Reads a `ShardedTensor`, whose state has the local shards, the metadata of all ranks, and the
+/// state of the process group.
 pub(super) fn sharded_tensor(
     state: Pickled,
     archive: &Archive,

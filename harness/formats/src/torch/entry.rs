@@ -21,7 +21,7 @@ pub(crate) enum EntryContent {
     Array(Box<NumpyArray>),
     /// A tensor of a kind that is not read.
     Unreadable(Box<Refusal>),
-    /// No tensor. It has its text if it can be compared.
+    /// A value that is no tensor, with its text if it can be compared.
     Plain(Option<String>),
 }
 

@@ -10,7 +10,8 @@ enum HolderState {
     Holds,
 }
 
-/// Looks at each object once. A reference back to an enclosing object does not count.
+/// Records which objects have a tensor inside. Each object is looked at once, and a reference back
+/// to an enclosing object does not count.
 pub(super) struct TensorHolders(Vec<HolderState>);
 
 /// An object whose references are being looked at. It is small, since each byte of a pickle can open one.

@@ -23,7 +23,7 @@ const DTYPE_CODES: &[(&str, Dtype)] = &[
 ];
 
 pub(crate) struct NumpyArray {
-    /// Relative to `bytes`.
+    /// Where the elements are, relative to `bytes`.
     pub(crate) layout: StoredTensor,
     pub(crate) bytes: Vec<u8>,
 }

@@ -7,14 +7,14 @@ use std::ops::Range;
 pub(super) struct MeshCut {
     pub(super) ranks: u64,
     pub(super) coordinate: u64,
-    /// 1 for `Shard`. A `_StridedShard` takes its piece from each of this many groups.
+    /// The number of groups from each of which a `_StridedShard` takes a piece. It is 1 for
+    /// `Shard`.
     pub(super) split_factor: u64,
 }
 
-/// The cuts in the order that they were made, if their split factors only record such an order.
-///
-/// FSDP2 over tensor parallelism cuts by the later mesh axis first, and gives the earlier one a split
-/// factor: the number of pieces that there already were.
+/// Returns the cuts in the order that they were made, if their split factors only record such an
+/// order. FSDP2 over tensor parallelism cuts by the later mesh axis first, and gives the earlier
+/// one a split factor: the number of pieces that there already were.
 pub(super) fn in_cutting_order(cuts: &[MeshCut]) -> Option<Vec<MeshCut>> {
     let mut order: Vec<MeshCut> = Vec::new();
     for cut in cuts.iter().rev() {
@@ -38,7 +38,7 @@ pub(super) fn in_cutting_order(cuts: &[MeshCut]) -> Option<Vec<MeshCut>> {
     Some(order)
 }
 
-/// The indices that the rank holds, in the order that it stores them.
+/// Returns the indices that the rank holds, in the order that it stores them.
 pub(super) fn held_ranges(size: u64, cuts: &[MeshCut]) -> Vec<Range<u64>> {
     let mut held = Vec::from_iter((size > 0).then_some(0..size));
     for cut in cuts {
@@ -57,7 +57,8 @@ pub(super) fn held_ranges(size: u64, cuts: &[MeshCut]) -> Vec<Range<u64>> {
     held
 }
 
-/// As `torch.chunk` cuts: equal pieces, the last ones short or empty.
+/// Returns a rank's piece as `torch.chunk` cuts it: the pieces are equal, but the last ones may be
+/// short or empty.
 fn torch_chunk(whole: Range<u64>, count: u64, index: u64) -> Range<u64> {
     let piece = (whole.end - whole.start).div_ceil(count);
     let edge = |index: u64| {

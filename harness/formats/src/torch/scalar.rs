@@ -6,7 +6,7 @@ use crate::folder::NamedFile;
 use crate::stored::StoredTensor;
 use crate::window::Window;
 
-/// The value of a tensor of one element, in a dtype that optimizers count steps in.
+/// Reads the value of a tensor of one element, if it has a dtype that optimizers count steps in.
 pub(crate) fn read_counter(file: &NamedFile, stored: &StoredTensor) -> Result<Option<f64>, Error> {
     if stored.elements() != 1 {
         return Ok(None);

@@ -12,13 +12,15 @@ use crate::pickle::{Pickled, ValuePrinter};
 
 /// The name of a tensor or another value that was saved by itself.
 const BARE_NAME: &str = "tensor";
-/// A larger container without tensors is one value, and not one for each item.
+/// The most items of a container without tensors that are listed one by one. A larger container is
+/// one value.
 const LISTED_VALUES: usize = 2048;
 /// The attributes of a module whose items its `state_dict` names without them.
 const MODULE_TABLES: [&str; 3] = ["_parameters", "_buffers", "_modules"];
 
-/// Shared references let a small pickle describe a huge tree. So entries are charged with about the
-/// memory that they take here and in a checkpoint, against an allowance that grows with the pickle.
+/// The memory that entries may take for each byte of the pickle. Shared references let a small
+/// pickle describe a huge tree, so each entry is charged about what it takes here and in a
+/// checkpoint.
 const BYTES_PER_PICKLE_BYTE: u64 = 44;
 const LEAST_BYTES: u64 = 64 << 10;
 const PLAIN_BYTES: usize = 320;
@@ -32,14 +34,15 @@ pub(crate) struct Flattener<'p> {
     printer: ValuePrinter,
     entries: Vec<StateEntry>,
     ancestors: Vec<usize>,
-    /// Objects other than modules refer to each other in all directions, so each is unfolded once.
+    /// The objects that have been unfolded. Objects other than modules refer to each other in all
+    /// directions, so each is unfolded once.
     unfolded: HashSet<usize>,
     bytes_left: u64,
-    /// Of the half of the allowance that may go to listing containers without tensors.
+    /// What is left of the half of the allowance that may go to listing containers without tensors.
     listing_bytes_left: u64,
 }
 
-/// Every entry of a saved object.
+/// Lists every entry of a saved object.
 pub(crate) fn read_state(root: Pickled, archive: &Archive) -> Result<Vec<StateEntry>, Refusal> {
     Flattener::new(root, archive).flatten(root, "")
 }
@@ -66,7 +69,7 @@ impl<'p> Flattener<'p> {
         }
     }
 
-    /// The entries of a value, with names that start with `prefix` unless it is empty.
+    /// Lists the entries of a value, with names that start with `prefix` unless it is empty.
     pub(crate) fn flatten(
         &mut self,
         value: Pickled<'p>,
@@ -84,8 +87,8 @@ impl<'p> Flattener<'p> {
         Ok(entries)
     }
 
-    /// The other items of a dict that a reader takes only some items of. One with tensors inside is a
-    /// single entry, which cannot be compared.
+    /// Lists the items of a dict that the reader does not take itself. An item with tensors inside
+    /// becomes a single entry, which cannot be compared.
     pub(crate) fn other_items(
         &mut self,
         dict: Pickled<'p>,
@@ -231,7 +234,8 @@ impl<'p> Flattener<'p> {
         Ok(())
     }
 
-    /// Python's `str` of a key. One that has none, such as a tensor, goes by its position.
+    /// Returns Python's `str` of a key. A key that has none, such as a tensor, is named by its
+    /// position.
     fn key_text(&mut self, key: Pickled, position: usize) -> String {
         if let Some(text) = key.text() {
             return text.to_owned();

@@ -10,7 +10,8 @@ use super::storage_class::storage_dtype;
 use crate::pickle::{Global, Pickled};
 use crate::stored::StoredTensor;
 
-/// A parameter with attributes takes three wrappers; more is a cycle.
+/// The most wrappers that a tensor may have. A parameter with attributes has three, so many more
+/// mean a cycle.
 const WRAPPERS: usize = 8;
 
 /// What is left of a pickled tensor once the wrappers of parameters and attributes are taken off.
@@ -19,7 +20,7 @@ pub(super) enum Unwrapped<'p> {
     /// A subclass that keeps its values in its state.
     Subclass {
         class: Global<'p>,
-        /// The class, the dtype, the whole shape, and more.
+        /// The wrapper's arguments, which start with the class, the dtype and the whole shape.
         arguments: Pickled<'p>,
         state: Pickled<'p>,
     },
@@ -45,7 +46,7 @@ pub(super) fn is_tensor(value: Pickled) -> bool {
     })
 }
 
-/// Where the elements of a tensor are, which must be an ordinary one.
+/// Locates the elements of a tensor, which must be an ordinary one.
 pub(crate) fn dense_tensor(value: Pickled, archive: &Archive) -> Result<StoredTensor, Refusal> {
     if !is_tensor(value) {
         let why = format!("it has a {} in place of a tensor", value.describe());
@@ -113,7 +114,7 @@ fn kind_saved_through(function: &str) -> String {
     }
 }
 
-/// The dtype that a constant such as `torch.float32` names.
+/// Returns the dtype that a constant such as `torch.float32` names.
 pub(crate) fn dtype_of(value: Option<Pickled>) -> Result<Dtype, Refusal> {
     let constant = value
         .and_then(Pickled::global)
@@ -122,7 +123,7 @@ pub(crate) fn dtype_of(value: Option<Pickled>) -> Result<Dtype, Refusal> {
     Dtype::from_name(name).ok_or_else(|| unsupported(&format!("the dtype {name}")))
 }
 
-/// A `torch.Size`, or a tuple or list of integers that are not negative.
+/// Reads a `torch.Size`, or a tuple or list of integers that are not negative.
 pub(crate) fn sizes_of(value: Option<Pickled>, what: &str) -> Result<Dims, Refusal> {
     let invalid = || Detail::ShardMalformed.because(format!("its {what} is not a list of sizes"));
     let value = value.ok_or_else(invalid)?;
@@ -142,7 +143,7 @@ pub(crate) fn sizes_of(value: Option<Pickled>, what: &str) -> Result<Dims, Refus
     items.map(|item| item.count().ok_or_else(invalid)).collect()
 }
 
-/// A storage, as a vector. Its id has a word, the class, the key, the device and the length.
+/// Reads a storage as a vector. Its id has a word, the class, the key, the device and the length.
 pub(super) fn storage_of(value: Pickled, archive: &Archive) -> Result<StoredTensor, Refusal> {
     let invalid = || malformed("storage");
     let id = value.persistent_id().ok_or_else(invalid)?;
@@ -159,7 +160,8 @@ pub(super) fn storage_of(value: Pickled, archive: &Archive) -> Result<StoredTens
     Ok(StoredTensor::row_major(bytes.start, dtype, vec![declared]))
 }
 
-/// The arguments: storage, offset, size, stride, two that do not bear on values, perhaps a dtype, flags.
+/// Reads an ordinary tensor. The arguments are the storage, offset, size and stride, two that do
+/// not bear on values, perhaps a dtype, and flags.
 fn dense(
     arguments: Pickled,
     own_dtype: Option<Dtype>,

@@ -9,7 +9,7 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 use super::storage_class::STORAGE_CLASSES;
 use crate::pickle::Literal;
 
-/// As PyTorch aligns storages, so that a memory-mapped load works.
+/// The alignment that PyTorch gives storages, so that a memory-mapped load works.
 const ALIGNMENT: u16 = 64;
 
 /// Collects the storages of the tensors in one pickle. Their bytes are fetched only as the zip is written.

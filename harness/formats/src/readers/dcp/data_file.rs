@@ -15,26 +15,27 @@ use crate::torch::LOCAL_HEADER;
 use crate::weights::{SAFETENSORS_SIGN, SafetensorsRegions};
 use crate::window::Window;
 
-/// Room for the zip around a compressed chunk.
+/// The most bytes that the zip around a compressed chunk may add.
 const ZIP_BYTES: u64 = 1 << 16;
 
 pub(super) struct DataFile {
     pub(super) file: NamedFile,
-    /// In the order that they are stored.
+    /// The file's records, in the order in which they are stored.
     pub(super) records: Vec<DcpRecord>,
 }
 
 /// What a file turned out to hold beside its records.
 #[derive(Default)]
 pub(super) struct DataLayout {
-    /// With `serialization_format=SAFETENSORS`, all chunks are in one safetensors at the file's end.
+    /// The safetensors at the file's end that holds all its chunks, under
+    /// `serialization_format=SAFETENSORS`.
     pub(super) safetensors: Option<SafetensorsRegions>,
     /// The bytes of whole zips that the metadata does not list.
     pub(super) unlisted: u64,
 }
 
 impl DataFile {
-    /// Takes the records out of the metadata.
+    /// Lists the data files, and moves each one's records out of the metadata.
     pub(super) fn list(folder: &Folder, metadata: &mut DcpMetadata) -> Result<Vec<Self>, Refusal> {
         let mut files = Vec::new();
         for name in &metadata.files {
@@ -153,7 +154,8 @@ impl DataFile {
     }
 }
 
-/// Returns the number of bytes written, which may not pass `most`.
+/// Copies a stream, decompressing it if asked, and returns the number of bytes written, which may
+/// not pass `most`.
 fn copy_decoded(
     stream: impl Read,
     is_compressed: bool,

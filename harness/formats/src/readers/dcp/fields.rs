@@ -9,7 +9,8 @@ pub(super) fn lacks(what: &str) -> Refusal {
     Detail::ManifestMalformed.because(format!("it has no valid {what}"))
 }
 
-/// The shared readers of sizes and dtypes blame a shard; here the fault is the manifest's.
+/// Says that a fault concerns this item of the metadata. The shared readers of sizes and dtypes
+/// would blame a shard.
 pub(super) fn about(name: &str, mut fault: Refusal) -> Refusal {
     if fault.detail == Detail::ShardMalformed {
         fault.detail = Detail::ManifestMalformed;
@@ -23,8 +24,8 @@ pub(super) fn name_of<'p>(value: Option<Pickled<'p>>, what: &str) -> Result<&'p 
         .ok_or_else(|| lacks(what))
 }
 
-/// Shared references could make a small file take quadratic time and memory. So each item and each
-/// chunk is charged the least that it would take in the pickle by itself.
+/// Counts an item or a chunk against the pickle's size, by the least that it would take there.
+/// Shared references could otherwise make a small file take quadratic time and memory.
 pub(super) fn spend(bytes_left: &mut u64, bytes: usize) -> Result<(), Refusal> {
     let why = "shared references unfold to more than the file could hold";
     let left = bytes_left.checked_sub(bytes as u64);

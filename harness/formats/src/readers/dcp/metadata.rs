@@ -12,16 +12,17 @@ use crate::pickle::Pickled;
 use crate::torch::{dtype_of, sizes_of};
 
 const UNPLACED: u32 = u32::MAX;
-/// An item's name and place take more than this in any pickle.
+/// A lower bound on the bytes that an item's name and place take in any pickle.
 const LEAST_ITEM_BYTES: usize = 24;
 
-/// Kept small, because it is built while the pickle is still in memory.
+/// The content of `.metadata`. It is kept small, because it is built while the pickle is still in
+/// memory.
 #[derive(Default)]
 pub(super) struct DcpMetadata {
     pub(super) items: Vec<DcpItem>,
     pub(super) files: Vec<String>,
     pub(super) records: Vec<DcpRecord>,
-    /// Whether it has fields that only Megatron adds.
+    /// Whether the metadata has fields that only Megatron adds.
     pub(super) has_megatron_fields: bool,
     /// The offset and then the extent of every chunk.
     numbers: Vec<u64>,
@@ -31,7 +32,8 @@ pub(super) struct DcpMetadata {
 pub(super) struct DcpItem {
     pub(super) name: String,
     pub(super) kind: DcpItemKind,
-    /// Its chunks with elements, by offset, or its one record of bytes.
+    /// The records of the item's chunks that have elements, ordered by offset, or its one record of
+    /// bytes.
     records: Range<usize>,
 }
 
@@ -52,7 +54,8 @@ pub(super) struct DcpRecord {
     pub(super) len: u64,
     /// Where a chunk's offset is in [`DcpMetadata::numbers`].
     numbers_at: u32,
-    /// False for an empty chunk, or one of a tensor that is not read: it only takes up its range.
+    /// Whether the record is read. An empty chunk, or one of an unreadable tensor, only takes up
+    /// its range.
     pub(super) is_used: bool,
     pub(super) is_compressed: bool,
 }
@@ -265,7 +268,7 @@ impl DcpMetadata {
         &self.numbers[record.numbers_at as usize + axes..][..axes]
     }
 
-    /// What a used record holds, for a message.
+    /// Says what a used record holds, for a message.
     pub(super) fn describe(&self, record: &DcpRecord) -> String {
         let name = quoted(&self.item(record).name);
         match self.item(record).kind {

@@ -21,16 +21,19 @@ use crate::weights::is_empty_safetensors;
 pub(super) const NAME: &str = "PyTorch DCP";
 pub(crate) const METADATA_FILE: &str = ".metadata";
 pub(crate) const DATA_SUFFIX: &str = ".distcp";
-/// Records read for each opening of a file: few enough that one big file keeps all cores busy.
+/// The number of records that are read for each opening of a file. It is low enough that one big
+/// file keeps all cores busy.
 const BATCH: usize = 256;
-/// Batches that are read before their contents go to the builder, which keeps them more compactly.
+/// The number of batches that are read before their contents go to the builder, which keeps them
+/// more compactly.
 const WAVE: usize = 64;
 
 pub(super) fn is_dcp_file(name: &str) -> bool {
     name == METADATA_FILE || metadata_rank(name).is_some() || name.ends_with(DATA_SUFFIX)
 }
 
-/// With `use_collectives=False`, each rank writes a `__RANK.metadata` for its own files.
+/// Returns the rank of a `__RANK.metadata`, which each rank writes for its own files under
+/// `use_collectives=False`.
 fn metadata_rank(name: &str) -> Option<u64> {
     number(name.strip_prefix("__")?.strip_suffix(METADATA_FILE)?)
 }
@@ -49,9 +52,10 @@ struct DcpReader<'a> {
     builder: Builder,
     faults: Faults,
     listed: HashSet<String>,
-    /// The items of the metadata so far that each rank has its own of.
+    /// The items seen so far of which each rank has its own value.
     own_items: HashSet<String>,
-    /// Set once the metadata has shown that Megatron saved the DCP.
+    /// What is known about Megatron's files beside the DCP, once the metadata has shown that
+    /// Megatron saved it.
     megatron: Option<DcpCompanions<'a>>,
 }
 
@@ -85,7 +89,7 @@ pub(super) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
     if let Some(companions) = megatron {
         has_file_hashes = companions.add_to(&mut builder, &mut faults)?;
     }
-    faults.settle()?;
+    faults.into_result()?;
     let ranks: HashSet<_> = listed.iter().filter_map(|name| data_rank(name)).collect();
     if ranks.len() > 1 && !has_file_hashes {
         let caveat = "DCP does not mark a save's files, so a rank's file from another save of the \
@@ -102,7 +106,8 @@ pub(super) fn read(folder: &Folder, limits: Limits) -> Result<Opened, OpenError>
     builder.finish(NAME)
 }
 
-/// The one metadata file, or those that the ranks must have, present or not.
+/// Lists the one metadata file, or else those that the ranks must have, whether they are present or
+/// not.
 fn manifests(folder: &Folder) -> Result<Vec<NamedFile>, Refusal> {
     let whole = folder.file(METADATA_FILE);
     if folder.has(METADATA_FILE) {
@@ -247,7 +252,8 @@ impl DcpReader<'_> {
         Ok(())
     }
 
-    /// A rank with nothing to write leaves an empty file that the metadata does not name.
+    /// Reports the data files that the metadata does not name. An empty one is harmless, since a
+    /// rank with nothing to write leaves one.
     fn find_stale_files(&mut self) {
         for name in self.folder.names() {
             if name.ends_with(DATA_SUFFIX) && !self.listed.contains(name) {

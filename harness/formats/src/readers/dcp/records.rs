@@ -169,7 +169,7 @@ fn megatron_settings(
     })
 }
 
-/// An entry that DCP stores as bytes. It is most often a zip, which may have tensors inside.
+/// Reads an entry that DCP stores as bytes. It is most often a zip, which may have tensors inside.
 fn other_entry(
     window: &mut Window,
     name: &str,

@@ -4,11 +4,12 @@ use serde_json::{Map, Value};
 
 use crate::pickle::Pickled;
 
-/// Far more than Megatron has arguments, or a model has layers.
+/// The most arguments, and the most items of a list, that are read. Megatron has far fewer.
 const MOST_ITEMS: usize = 4096;
 const TEXT_BYTES: usize = 256;
 
-/// The numbers, words, flags and lists of them. Other arguments bear on no layout.
+/// Reads the arguments that are numbers, words, flags or lists of numbers. The others do not
+/// describe the model.
 pub(crate) fn args_of(args: Option<Pickled>) -> Map<String, Value> {
     let attributes = args.and_then(|args| args.state().unwrap_or(args).entries());
     let mut map = Map::new();

@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 use crate::folder::{Folder, NamedFile, number};
 
 const MODEL_FILE: &str = "model_optim_rng.pt";
-/// Of the releases that kept the optimizer in a file of its own.
+/// The name of the model's file in the releases that kept the optimizer in a file of its own.
 const OLDER_MODEL_FILE: &str = "model_rng.pt";
-/// No parallel size comes near this.
+/// A bound that no real parallel size comes near.
 const LARGEST_SIZE: u64 = 1 << 16;
 
 /// The place of one rank's folder.
@@ -43,7 +43,8 @@ pub(super) fn model_file_in(step: &Folder, rank_folder: &str) -> NamedFile {
     }
 }
 
-/// The names of the other `torch.save` files in the ranks' folders, such as `distrib_optim.pt`.
+/// Lists the names of the other `torch.save` files in the ranks' folders, such as
+/// `distrib_optim.pt`.
 pub(super) fn other_files_in(step: &Folder, rank_folders: &[String]) -> BTreeSet<String> {
     let folders = rank_folders
         .iter()
@@ -54,7 +55,8 @@ pub(super) fn other_files_in(step: &Folder, rank_folders: &[String]) -> BTreeSet
         .collect()
 }
 
-/// From `args`. Where it is silent the names tell, but for a lone second number, which is taken for PP.
+/// Takes the parallel sizes from `args`, and from the folders' names where `args` is silent. A lone
+/// second number in a name is taken for PP.
 pub(super) fn sizes_of(args: &Map<String, Value>, names: &[String]) -> Arrangement {
     let size = |name: &str| {
         args.get(name)?
@@ -114,8 +116,9 @@ impl RankFolder {
     }
 }
 
-/// In each stage, ranks count through the TP positions, and also through the ETP and then the EP
-/// positions. Those up to the end of both counts save. With ETP below TP that is no grid.
+/// Lists the folders that a save must have. In each stage, ranks count through the TP positions,
+/// and also through the ETP and then the EP positions. The ranks up to the end of both counts save,
+/// which is no grid if ETP is below TP.
 pub(super) fn expected_folders(sizes: &Arrangement) -> impl Iterator<Item = String> {
     let savers = sizes.tp.max(sizes.etp * sizes.ep);
     let mut seen = BTreeSet::new();

@@ -18,12 +18,12 @@ use crate::torch::{self, Archive, Flattener, StateEntry};
 struct RankContents {
     args: Map<String, Value>,
     iteration: Option<i64>,
-    /// By virtual stage.
+    /// The entries of the model, by virtual stage.
     models: BTreeMap<u64, Vec<StateEntry>>,
     others: Vec<StateEntry>,
 }
 
-/// The virtual stage of the key `model`, or of `model0`, `model1` and so on.
+/// Returns the virtual stage of the key `model`, or of `model0`, `model1` and so on.
 fn virtual_stage(key: &str) -> Option<u64> {
     match key.strip_prefix("model")? {
         "" => Some(0),
@@ -113,7 +113,7 @@ pub(super) fn read(
         }
         sizes.vpp = sizes.vpp.max(first.models.len() as u64);
     }
-    faults.settle()?;
+    faults.into_result()?;
 
     if !args.contains_key("tensor_model_parallel_size") {
         let caveat =

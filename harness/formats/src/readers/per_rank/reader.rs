@@ -19,7 +19,8 @@ const OWN_STATISTICS: [&str; 3] = ["running_mean", "running_var", "num_batches_t
 
 type RankEntries = Unpickled<Vec<StateEntry>>;
 
-/// `is_model`: whether the tensors must join into whole ones. Other state may stay by rank.
+/// Reads a set of files. If `is_model`, the tensors must join into whole ones; other state may stay
+/// apart by rank.
 pub(super) fn read(
     folder: &Folder,
     set: &PerRankFiles,
@@ -34,7 +35,7 @@ pub(super) fn read(
     if let Some(pattern) = &set.pattern {
         check_ranks(folder, set, pattern, &states, is_model, &mut faults);
     }
-    faults.settle()?;
+    faults.into_result()?;
     let states: Vec<RankEntries> = states.into_iter().flatten().collect();
     let mut builder = Builder::new(limits);
     check_steps(&files, &states, &mut builder)?;
@@ -89,8 +90,8 @@ pub(crate) fn is_own_to_a_rank(name: &str) -> bool {
     name.split(['.', '_']).any(|word| word == "rng") || OWN_STATISTICS.contains(&last_word(name))
 }
 
-/// Plain tensors are read only as copies. verl's are meant to be, so there a difference is damage; under
-/// other names it may as well be a cut that nothing records.
+/// Refuses plain tensors that are not copies of each other, since nothing records how they might be
+/// cut. verl's are meant to be copies, so there other values are damage.
 fn refuse_unmarked_slices(
     files: &[&NamedFile],
     states: &[RankEntries],
@@ -120,7 +121,8 @@ fn refuse_unmarked_slices(
     Err(Detail::FormatUnsupported.because(why).into())
 }
 
-/// The names, the meshes and the highest rank each show how many files there must be.
+/// Reports missing and misplaced ranks. The names, the meshes and the highest rank each show how
+/// many files there must be.
 fn check_ranks(
     folder: &Folder,
     set: &PerRankFiles,

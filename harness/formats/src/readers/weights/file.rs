@@ -24,7 +24,7 @@ pub(super) struct FileContents {
     pub(super) entries: Vec<StateEntry>,
     /// Where each entry starts in its whole, if DCP wrote the file.
     pub(super) offsets: Option<Vec<Vec<u64>>>,
-    /// `None` for a zip that was saved without CRCs.
+    /// The file's CRCs, or `None` for a zip that was saved without them.
     pub(super) checksums: Option<Vec<Checksum>>,
 }
 
@@ -46,7 +46,8 @@ impl FileEncoding {
         })
     }
 
-    /// By content, or else by extension, so that a damaged checkpoint is a finding and not a wrong path.
+    /// Tells a file's encoding by its content, or else by its extension, so that a damaged
+    /// checkpoint is a finding and not a wrong path.
     pub(crate) fn of(file: &NamedFile) -> Result<Option<Self>, Error> {
         Ok(Self::by_content(file)?.or_else(|| Self::by_extension(&file.name)))
     }
@@ -95,7 +96,8 @@ pub(crate) fn read_safetensors(file: &NamedFile) -> Result<Vec<StateEntry>, Erro
     Ok(regions_in(file)?.entries)
 }
 
-/// DCP writes such a file for a rank or a number that it gave no tensor.
+/// Whether this is a safetensors file without tensors, which DCP writes for a rank or a number that
+/// got none.
 pub(crate) fn is_empty_safetensors(file: &NamedFile) -> bool {
     header_of(file).is_ok_and(|header| header.entries.is_empty())
 }

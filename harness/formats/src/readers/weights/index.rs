@@ -26,7 +26,7 @@ struct IndexDocument {
     weight_map: BTreeMap<String, String>,
 }
 
-/// By its name, or else because it reads as one.
+/// Whether the file is an index, by its name or else because it reads as one.
 pub(crate) fn is_index(folder: &Folder, name: &str, limits: Limits) -> bool {
     FileFamily::of_index(name).is_some()
         || name.ends_with(".json") && HubIndex::read(folder, name, limits).is_ok()
@@ -63,7 +63,7 @@ impl HubIndex {
         home.map(|file| &self.files[file])
     }
 
-    /// Holds the index to what one of its files holds, in both directions.
+    /// Compares the index with what one of its files holds, in both directions.
     pub(super) fn faults_of(&self, position: usize, entries: &[StateEntry]) -> Vec<Refusal> {
         let file = &self.files[position];
         let listed = &self.tensors[position];
@@ -106,7 +106,7 @@ fn about(fault: Refusal, tensors: &[&String]) -> Refusal {
         .fold(fault, |fault, &name| fault.of_tensor(name))
 }
 
-/// serde would let the last of two equal keys win.
+/// Deserializes the weight map and refuses a repeated key, where serde would let the last one win.
 fn without_repeats<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {

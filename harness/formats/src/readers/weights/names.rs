@@ -7,7 +7,7 @@ use reshardcheck_core::{Detail, Refusal};
 use super::file::is_empty_safetensors;
 use crate::folder::{Folder, absent, number};
 
-/// `[shard-RANK-]STEM-NUMBER-of-COUNT[.VARIANT].EXTENSION`
+/// A file name of the form `[shard-RANK-]STEM-NUMBER-of-COUNT[.VARIANT].EXTENSION`.
 #[derive(Clone, Copy)]
 pub(super) struct NumberedName<'a> {
     pub(super) rank: Option<u64>,
@@ -15,14 +15,14 @@ pub(super) struct NumberedName<'a> {
     number: u64,
     pub(super) count: u64,
     digits: usize,
-    /// From the count on.
+    /// The rest of the name, from the count on.
     ending: &'a str,
 }
 
 /// What all saves of one model share in their names, however they are split.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileFamily {
-    /// With its variant, as in `model.fp16`.
+    /// The name before the extension, with its variant, as in `model.fp16`.
     pub(crate) stem: String,
     pub(crate) extension: String,
 }
@@ -46,7 +46,8 @@ impl<'a> NumberedName<'a> {
         })
     }
 
-    /// DCP writes no shard for a number without tensors, and consolidates it to an empty file one folder up.
+    /// Whether a file of this number is rightly absent. DCP writes no shard for a number without
+    /// tensors, and consolidates it to an empty file one folder up.
     fn had_no_tensors(self, number: u64, folder: &Folder) -> bool {
         let consolidated = Self { rank: None, ..self }.sibling(number);
         self.rank.is_some() && is_empty_safetensors(&folder.file(&format!("../{consolidated}")))
@@ -84,7 +85,8 @@ impl FileFamily {
         }
     }
 
-    /// The family that an index is for. A variant goes after "index", or in older releases before.
+    /// Returns the family that an index is for. A variant goes after "index", or in older releases
+    /// before.
     pub(super) fn of_index(name: &str) -> Option<Self> {
         let mut words: Vec<&str> = name.strip_suffix(".json")?.split('.').collect();
         words.remove(words.iter().rposition(|&word| word == "index")?);
@@ -98,7 +100,8 @@ impl FileFamily {
     }
 }
 
-/// The faults that show in the names of numbered files, if they are meant to be one whole save.
+/// Returns the faults that show in the names of numbered files, if they are meant to be one whole
+/// save.
 pub(super) fn series_faults(folder: &Folder, names: &[&str]) -> Vec<Refusal> {
     let numbered: Vec<_> = names
         .iter()

@@ -16,7 +16,8 @@ use crate::folder::{Folder, NamedFile};
 use crate::opened::{FlawKind, Opened};
 use crate::torch::{EntryContent, StateEntry};
 
-/// Reads a file that the user named, as it is: of a distributed tensor, the part that it holds.
+/// Reads a file that the user named, as it is. A distributed tensor gives only the part that the
+/// file holds.
 pub(super) fn read_alone(file: &NamedFile, limits: Limits) -> Result<Opened, OpenError> {
     let mut builder = Builder::new(limits);
     let mut contents = FileContents::read(file, limits)?;
@@ -65,7 +66,7 @@ pub(super) fn read(folder: &Folder, set: &WeightSet, limits: Limits) -> Result<O
             faults.extend(index.faults_of(position, &found.entries));
         }
     }
-    faults.settle()?;
+    faults.into_result()?;
     let contents: Vec<FileContents> = contents.into_iter().flatten().collect();
     for name in &set.bypassed_indexes {
         let agrees = HubIndex::read(folder, name, limits).is_ok_and(|bypassed| {

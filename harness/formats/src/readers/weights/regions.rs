@@ -18,9 +18,9 @@ struct SavedOffsets {
 }
 
 pub(crate) struct SafetensorsRegions {
-    /// By name.
+    /// The header's tensors, sorted by name.
     pub(super) entries: Vec<StateEntry>,
-    /// One for each entry, if DCP wrote the file.
+    /// The offset of each entry in its whole tensor, if DCP wrote the file.
     pub(super) offsets: Option<Vec<Vec<u64>>>,
 }
 

@@ -43,12 +43,13 @@ impl WeightSet {
         }
     }
 
-    /// The set of one whole file.
+    /// Makes the set of one whole file.
     pub(super) fn of_file(name: &str) -> Self {
         Self::new(FileFamily::of(name), vec![name.to_owned()], None)
     }
 
-    /// The files that an index lists, and the numbered ones that it ought to.
+    /// Makes the set of the files that an index lists, and of the numbered ones that it ought to
+    /// list.
     pub(super) fn of_index(folder: &Folder, name: &str, limits: Limits) -> Self {
         let family = FileFamily::of_index(name).unwrap_or_else(|| FileFamily::of(name));
         let is_member =
@@ -70,7 +71,7 @@ impl WeightSet {
         FileEncoding::of(&folder.file(self.files.first()?)).ok()?
     }
 
-    /// Its index, its one file, or the name that its files share.
+    /// Returns the name of the set's index, or of its one file, or the name that its files share.
     pub(super) fn name(&self) -> &str {
         match (&self.index, self.files.as_slice()) {
             (Some(name), _) | (None, [name]) => name,
@@ -136,8 +137,8 @@ pub(super) fn find_sets(
     sets
 }
 
-/// Downloads often take every JSON file but only one kind of weights. So an index without any of its
-/// files stands for lost weights only if there are no others that a loader knows.
+/// Adds the indexes that have none of their files. Downloads often take every JSON file but only
+/// one kind of weights, so such an index stands for lost weights only if a loader knows no others.
 fn add_bare_indexes(sets: &mut Vec<WeightSet>, bare: Vec<WeightSet>) {
     let known = sets.iter_mut().filter(|set| set.loader_order().is_some());
     let Some(loaded) = known.min_by_key(|set| set.loader_order()) else {
@@ -157,7 +158,8 @@ fn add_bare_indexes(sets: &mut Vec<WeightSet>, bare: Vec<WeightSet>) {
     }
 }
 
-/// Servers load every safetensors file of a folder as one model. That works if no name repeats.
+/// Joins sets of unknown names into one model if no tensor repeats, because servers load every
+/// safetensors file of a folder.
 pub(super) fn join_unnamed_sets(folder: &Folder, sets: &[WeightSet]) -> Option<WeightSet> {
     if sets.len() < 2
         || sets

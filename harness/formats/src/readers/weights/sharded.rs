@@ -18,7 +18,7 @@ struct PlacedRegion<'a> {
     stored: &'a StoredTensor,
 }
 
-/// Adds the readable tensors of files that the builder has in the same order.
+/// Adds the readable tensors of these files, which the builder must have in the same order.
 pub(super) fn add(
     builder: &mut Builder,
     files: &[NamedFile],
@@ -67,7 +67,7 @@ pub(super) fn add(
     Ok(())
 }
 
-/// The smallest shape that holds every region, which is what PyTorch's reader takes.
+/// Returns the smallest shape that holds every region, which is what PyTorch's reader takes.
 fn whole_shape(regions: &[PlacedRegion]) -> Vec<u64> {
     let mut shape = vec![0; regions[0].offset.len()];
     for region in regions {
@@ -93,7 +93,7 @@ fn elements_held(regions: &[PlacedRegion]) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 
-/// The name pattern of the first rank that has no file although a later one has.
+/// Returns the name pattern of the first rank that has no file although a later one has.
 fn first_absent_rank(files: &[NamedFile]) -> Option<String> {
     let ranks = files
         .iter()

@@ -14,7 +14,7 @@ const OPTIMIZER_SUFFIX: &str = "_optim_states.pt";
 /// The state files that are present, by rank.
 #[derive(Default)]
 pub(super) struct StateFiles {
-    /// The one file of ZeRO-1 and 2, under `None`, or those of ZeRO-3.
+    /// The model states: the one file of ZeRO-1 and 2 under `None`, or each rank's file of ZeRO-3.
     pub(super) models: BTreeMap<Option<u64>, NamedFile>,
     pub(super) optimizers: BTreeMap<Option<u64>, NamedFile>,
     /// What bf16 training puts before the names of optimizer files.
@@ -25,7 +25,7 @@ pub(crate) fn is_state_file(name: &str) -> bool {
     name.contains("_rank_") && (name.ends_with(MODEL_SUFFIX) || name.ends_with(OPTIMIZER_SUFFIX))
 }
 
-/// Converters find the state files by their endings alone.
+/// Whether a converter would take this for a state file, since converters go by the ending alone.
 pub(crate) fn is_named_like_states(name: &str) -> bool {
     name.ends_with("model_states.pt") || name.ends_with(OPTIMIZER_SUFFIX)
 }

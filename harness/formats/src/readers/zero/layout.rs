@@ -30,7 +30,8 @@ pub(crate) struct ParameterRun {
 }
 
 impl Group {
-    /// From each parameter's number of elements and the padding after it. `None` if the sizes overflow.
+    /// Lays out a group from each parameter's number of elements and the padding after it. Gives
+    /// `None` if the sizes overflow.
     pub(crate) fn new(
         stage: Stage,
         ranks: u64,
@@ -56,7 +57,7 @@ impl Group {
         Some(group)
     }
 
-    /// The length of a rank's buffer with all its padding.
+    /// Returns the length of a rank's buffer with all its padding.
     pub(crate) fn partition(&self) -> u64 {
         if self.stage == Stage::Three {
             self.end
@@ -65,7 +66,8 @@ impl Group {
         }
     }
 
-    /// ZeRO-1 and 2 strip the padding at the end on saving, but the bf16 optimizer does not.
+    /// Returns the lengths that a rank's buffer may have. ZeRO-1 and 2 strip the padding at the end
+    /// on saving, but the bf16 optimizer does not.
     pub(crate) fn stored_lengths(&self, rank: u64) -> RangeInclusive<u64> {
         let full = self.partition();
         if self.stage == Stage::Three {
@@ -75,7 +77,7 @@ impl Group {
         }
     }
 
-    /// What `rank` holds, without the runs that are empty.
+    /// Lists the runs that `rank` holds, without the empty ones.
     pub(crate) fn runs(&self, rank: u64) -> impl Iterator<Item = ParameterRun> {
         let runs = (0..self.places.len()).map(move |parameter| self.run(parameter, rank));
         runs.filter(|run| !run.elements.is_empty())
@@ -101,8 +103,8 @@ impl Group {
     }
 }
 
-/// A flat range of a row-major tensor as regions, in order and at most `2 * dims - 1`. Each is itself a
-/// flat range.
+/// Splits a flat range of a row-major tensor into at most `2 * dims - 1` regions, in order. Each is
+/// itself a flat range.
 pub(super) fn regions_of(shape: &[u64], range: Range<u64>) -> Vec<Region> {
     let strides = row_major_strides(shape);
     let mut regions = Vec::new();

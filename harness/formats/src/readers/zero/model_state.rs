@@ -38,9 +38,10 @@ pub(super) struct ModelState {
     /// The module's ordinary tensors.
     pub(super) module: BTreeMap<String, StoredTensor>,
     pub(super) buffer_names: Vec<String>,
-    /// Each in the order of its flat buffer.
+    /// The trained parameters of each group, in the order of its flat buffer.
     pub(super) groups: Vec<Vec<ParameterShape>>,
-    /// `None` if they were not recorded, which differs from there being none.
+    /// The frozen parameters, or `None` if they were not recorded, which differs from there being
+    /// none.
     pub(super) frozen: Option<Vec<ParameterShape>>,
     pub(super) frozen_fragments: BTreeMap<String, StoredTensor>,
     /// For each alias, the parameter that it stands for.
@@ -60,8 +61,8 @@ pub(super) fn name_of(value: Pickled, key: &str) -> Result<String, Refusal> {
     name.map(str::to_owned).ok_or_else(|| lacks(key))
 }
 
-/// A table of names and numbers, up to two containers deep, unless shared references make it far
-/// larger than its pickle.
+/// Returns a table of names and numbers that is up to two containers deep. It is refused if shared
+/// references make it far larger than its pickle.
 pub(super) fn table<'p>(dict: Pickled<'p>, key: &str) -> Result<Option<Pickled<'p>>, Refusal> {
     let Some(table) = dict.get(key) else {
         return Ok(None);
@@ -81,7 +82,7 @@ pub(super) fn table<'p>(dict: Pickled<'p>, key: &str) -> Result<Option<Pickled<'
     Ok(Some(table))
 }
 
-/// The items of a list, or the keys and values of a dict.
+/// Returns the items of a list, or the keys and values of a dict.
 fn members(container: Pickled<'_>) -> impl Iterator<Item = Pickled<'_>> {
     let entries = container
         .entries()

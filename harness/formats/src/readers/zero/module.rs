@@ -17,9 +17,10 @@ use crate::stored::StoredTensor;
 const WRAPPERS: [&str; 2] = ["_checkpoint_wrapped_module.", "_fsdp_wrapped_module."];
 
 struct ModuleReader<'a> {
-    /// Rank 0's come first: only they list the aliases.
+    /// The model states of each rank. Rank 0's come first, and only they list the aliases.
     models: &'a [FromFile<ModelState>],
-    /// Under ZeRO-3 the module has empty placeholders for the parameters, and frozen ones are cut.
+    /// Whether this is ZeRO-3, under which the module has empty placeholders for the parameters,
+    /// and frozen ones are cut.
     is_partitioned: bool,
     weights: FoundWeights,
     aliases: BTreeMap<String, String>,
@@ -60,7 +61,8 @@ fn without_wrappers(name: &str) -> String {
 }
 
 impl ModuleReader<'_> {
-    /// ZeRO-3 partitions each as a group of its own. ZeRO-2 stores them whole.
+    /// Adds a frozen parameter. ZeRO-3 partitions each as a group of its own, and ZeRO-2 stores it
+    /// whole.
     fn add_frozen(&mut self, parameter: &ParameterShape, builder: &Builder) -> Result<(), Refusal> {
         let name = &parameter.name;
         let mut buffers = Vec::new();
@@ -103,8 +105,8 @@ impl ModuleReader<'_> {
         Ok(())
     }
 
-    /// The buffers, the aliases that only shared storage shows, and the parameters that nothing else
-    /// lists: under ZeRO-1, the frozen ones.
+    /// Adds the buffers, the aliases that only shared storage shows, and the parameters that
+    /// nothing else lists, which under ZeRO-1 are the frozen ones.
     fn add_rest_of_module(&mut self) -> Result<(), Refusal> {
         let FromFile { file, state: model } = &self.models[0];
         let by_key = self

@@ -16,15 +16,15 @@ pub(super) const MOMENTS: [&str; 2] = ["exp_avg", "exp_avg_sq"];
 pub(super) struct OptimizerState {
     pub(super) stage: Stage,
     pub(super) ranks: u64,
-    /// The rank that saved it, where that is recorded.
+    /// The rank that saved the state, where that is recorded.
     pub(super) rank: Option<u64>,
-    /// One vector for each group.
+    /// The rank's master weights, as one vector for each group.
     pub(super) buffers: Vec<StoredTensor>,
     /// For each group, each of [`MOMENTS`] if the optimizer has it.
     pub(super) moments: Vec<[Option<StoredTensor>; 2]>,
-    /// What follows each parameter of each group.
+    /// The padding that follows each parameter of each group.
     pub(super) paddings: Option<Vec<Vec<u64>>>,
-    /// From `param_slice_mappings`, sorted.
+    /// The slices that `param_slice_mappings` lists, sorted.
     pub(super) slices: Option<Vec<MappedSlice>>,
     pub(super) is_round_robin: bool,
     step: Option<StepCounter>,
@@ -39,7 +39,8 @@ pub(super) struct MappedSlice {
     pub(super) name: String,
 }
 
-/// PyTorch's optimizers keep it as a tensor, and DeepSpeed's as a number.
+/// The number of steps taken. PyTorch's optimizers keep it as a tensor, and DeepSpeed's as a
+/// number.
 enum StepCounter {
     Number(f64),
     Tensor(StoredTensor),
@@ -112,7 +113,8 @@ impl OptimizerState {
     }
 }
 
-/// The base optimizer's state for each group: by number in a dict, or in a list if it is elastic.
+/// Returns the base optimizer's state for each group. It is stored by number in a dict, or in a
+/// list if the save is elastic.
 fn group_states(base: Option<Pickled<'_>>, count: usize) -> Vec<Option<Pickled<'_>>> {
     let mut groups: Vec<_> = (0..count).map(|group| base?.item(group)).collect();
     let by_number = base.and_then(|base| base.get("state")?.entries());
@@ -140,7 +142,7 @@ fn step_of(
     }
 }
 
-/// A number, or one for each group.
+/// Reads the number of ranks, which is stored once or for each group.
 fn partition_count(state: Pickled) -> Result<u64, Refusal> {
     let value = state
         .get("partition_count")

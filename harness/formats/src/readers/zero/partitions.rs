@@ -9,7 +9,8 @@ use super::weights::{FoundWeight, FoundWeights, FromFile, WeightRegion};
 use crate::builder::Builder;
 use crate::stored::StoredTensor;
 
-/// `None` if the paddings do not fit the parameters, or the sizes overflow.
+/// Lays out one group, or gives `None` if the paddings do not fit the parameters or the sizes
+/// overflow.
 pub(super) fn layout_of(
     stage: Stage,
     ranks: u64,
@@ -29,7 +30,7 @@ pub(super) fn layout_of(
 
 /// One group, or one of its moments, on all ranks.
 pub(super) struct Partitioned<'a> {
-    /// For messages.
+    /// What the buffers hold, for messages.
     pub(super) what: String,
     pub(super) layout: &'a Group,
     pub(super) shapes: &'a [ParameterShape],

@@ -75,7 +75,7 @@ pub(crate) fn read(step: &Folder, options: &ReadOptions) -> Result<Opened, OpenE
         faults.extend(set_faults(&files.models, model_ranks, model_of, &claim));
         faults.extend(other_saves(&models, &optimizers, &builder)?);
     }
-    faults.settle()?;
+    faults.into_result()?;
     check_places(&models[0].state, &optimizers, &builder)?;
 
     let stage = optimizers[0].state.stage;
@@ -93,7 +93,7 @@ pub(crate) fn read(step: &Folder, options: &ReadOptions) -> Result<Opened, OpenE
     })
 }
 
-/// The states of the files that can be read, which go to the builder.
+/// Reads the files, adds them to the builder, and returns the states of those that could be read.
 pub(super) fn load_states<'a, T: Send>(
     files: impl Iterator<Item = &'a NamedFile>,
     read: fn(Pickled, &Archive) -> Result<T, Refusal>,
@@ -117,7 +117,8 @@ pub(super) fn load_states<'a, T: Send>(
     Ok(states)
 }
 
-/// Holds the files to those of so many ranks, or with `None` to the one file for all ranks.
+/// Reports missing and extra files, given the number of ranks. `None` stands for one file for all
+/// ranks.
 fn set_faults(
     present: &BTreeMap<Option<u64>, NamedFile>,
     ranks: Option<u64>,
@@ -215,7 +216,7 @@ fn check_places(
             faults.add(builder.file(optimizer.file).fault(Detail::ExtraShard, why));
         }
     }
-    faults.settle()
+    faults.into_result()
 }
 
 fn trained_weights(

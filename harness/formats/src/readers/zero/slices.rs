@@ -12,7 +12,8 @@ pub(super) struct ExpectedSlices {
 }
 
 impl ExpectedSlices {
-    /// `None` if the state does not fit the groups, which is found when they are read.
+    /// Works out the slices, or gives `None` if the state does not fit the groups, which is
+    /// reported when they are read.
     pub(super) fn new(groups: &[Vec<ParameterShape>], state: &OptimizerState) -> Option<Self> {
         let mut by_rank = vec![Vec::new(); state.ranks as usize];
         for (index, shapes) in groups.iter().enumerate() {
@@ -39,7 +40,8 @@ impl ExpectedSlices {
         Some(Self { by_rank })
     }
 
-    /// For each rank's state, the other rank whose slices it lists, if it does not list its own.
+    /// Returns for each rank's state the other rank whose slices it lists, if it does not list its
+    /// own.
     pub(super) fn misplaced<'a>(
         &self,
         states: impl Iterator<Item = &'a OptimizerState>,
@@ -53,7 +55,8 @@ impl ExpectedSlices {
     }
 }
 
-/// Round robin deals the parameters out to the ranks, and then joins the hands.
+/// Undoes round robin, which gives the parameters to the ranks in turn and then concatenates each
+/// rank's share.
 fn before_round_robin<T: Clone>(dealt: &[T], ranks: usize) -> Vec<T> {
     let mut positions: Vec<usize> = (0..dealt.len()).collect();
     positions.sort_by_key(|position| position % ranks);

@@ -25,7 +25,7 @@ const OPTIMIZER_FILE: &str = "optimizer_state.pt";
 struct ParameterFile {
     file: NamedFile,
     tensor: String,
-    /// As the model states list it, if that is the whole shape.
+    /// The shape that the model states list, if that is the whole shape.
     shape: Option<Vec<u64>>,
 }
 
@@ -119,7 +119,8 @@ fn parameter_files(
 }
 
 impl ParameterFile {
-    /// From ZeRO-1 and 2 it is a dict with the tensor in its shape. From ZeRO-3 it is bare and flat.
+    /// Reads the file. One from ZeRO-1 or 2 is a dict with the tensor in its shape, and one from
+    /// ZeRO-3 is a bare flat tensor.
     fn read(&self, limits: Limits) -> Result<Unpickled<StoredTensor>, Error> {
         load_file(&self.file, limits, |root, archive| {
             let stored = dense_tensor(root.get("param").unwrap_or(root), archive)?;

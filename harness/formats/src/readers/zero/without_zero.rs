@@ -47,7 +47,7 @@ pub(super) fn read(step: &Folder, options: &ReadOptions) -> Result<Option<Opened
     let modules =
         modules.filter_map(|(&(rank, file), it)| Some((rank, file, it.as_ref()?.found.as_ref()?)));
     faults.extend(set_faults(step, &files, &modules.collect::<Vec<_>>()));
-    faults.settle()?;
+    faults.into_result()?;
 
     let mut builder = Builder::new(options.limits);
     for ((rank, file), loaded) in ranked.into_iter().zip(loaded.into_iter().flatten()) {
