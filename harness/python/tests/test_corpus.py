@@ -13,11 +13,13 @@ from jobs import PYTHON, STARTER, TORCHRUN, write_backend
 
 BINARY = os.environ.get("RESHARDCHECK_BIN")
 pytestmark = pytest.mark.skipif(not BINARY, reason="RESHARDCHECK_BIN is not set")
+PART = os.environ.get("RESHARDCHECK_PART", "1/1")
 
 
 def verdicts(folder, *arguments):
     report = folder / "report.json"
-    result = subprocess.run([BINARY, "run", "--json", report, *arguments], capture_output=True, text=True)
+    command = [BINARY, "run", "--json", report, "--partition", PART, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode in (0, 1), result.stderr
     return collections.Counter(case["verdict"] for case in json.loads(report.read_text())["cases"])
 
@@ -46,7 +48,7 @@ def test_the_example_in_the_docs_passes_exact(tmp_path):
     pytest.importorskip("torch")
     page = (PYTHON.parents[1] / "docs" / "python.md").read_text()
     backend = write_backend(tmp_path, re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    assert verdicts(tmp_path, "--suite", "exact", *python(backend)).keys() == {"pass"}
+    assert verdicts(tmp_path, "--suite", "exact", "--jobs", "1", *python(backend)).keys() == {"pass"}
 
 
 def test_the_torchrun_example_passes_exact(tmp_path):

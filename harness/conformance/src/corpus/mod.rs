@@ -6,7 +6,5 @@ mod error;
 mod folders;
 
 pub use case_set::Corpus;
-pub use entry::CorpusEntry;
-#[cfg(feature = "cli")]
-pub use entry::make;
-pub use error::CorpusError;
+pub use entry::{CorpusEntry, make};
+pub use error::{CaseFault, CorpusError};
