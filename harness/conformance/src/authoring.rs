@@ -1,4 +1,4 @@
-//! What `validate` and `fill` do for someone who writes a case.
+//! Validates and completes cases that users write, for `validate` and `fill`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use reshardcheck_support::files::write_atomically;
 
 use crate::validation::{check, folder_name, read_case};
 
-/// What `validate` found of one case.
+/// The result of validating one case.
 pub struct Validated {
     pub id: String,
     pub folder: PathBuf,

@@ -1,4 +1,4 @@
-//! A backend written in Rust.
+//! Defines the trait that a backend written in Rust implements.
 
 use std::sync::Arc;
 

@@ -26,9 +26,10 @@ use crate::selection::SelectedCase;
 
 const UPDATE_VARIABLE: &str = "RESHARDCHECK_UPDATE_BASELINE";
 
-/// The corpus as tests of one backend, for the `main` of a test target with `harness = false`.
+/// Runs the corpus as tests of one backend, from the `main` of a test target with `harness = false`.
 ///
-/// A test is named `SUITE::CASE-ID`. One that is unsupported, or a known failure, shows as ignored.
+/// A test is named `SUITE::CASE-ID`. An unsupported case or a known failure shows as ignored. If every selected case is
+/// unsupported the run fails, unless its test was named with `--exact`, as nextest names each one.
 #[must_use]
 pub struct Tests {
     driver: InProcess,
@@ -62,7 +63,7 @@ enum TestsError {
 }
 
 impl Tests {
-    /// The `exact` and `refuse` suites of the built-in corpus.
+    /// Makes tests of the `exact` and `refuse` suites of the built-in corpus.
     pub fn new(backend: impl Backend) -> Self {
         Self {
             driver: in_process("test", Arc::new(backend)),
@@ -105,7 +106,7 @@ impl Tests {
         }
     }
 
-    /// The time limit for one job, in place of about a minute.
+    /// Sets the time limit for one job. The default is about a minute.
     pub fn timeout(self, limit: Duration) -> Self {
         Self {
             timeout: Some(limit),

@@ -1,4 +1,4 @@
-//! The files that results go to. They are checked before a run, and replace only their own kind.
+//! Checks the files that results go to before a run starts. A file is replaced only by another of its own kind.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -9,7 +9,7 @@ use reshardcheck_support::files::{TEMPORARY_PREFIX, folder_of, resolve, write_at
 use reshardcheck_support::{Scratch, SystemError};
 use strum::Display;
 
-/// Every page that any release writes has its mark within this many bytes.
+/// A results page of any release has its title within this many bytes.
 const HEAD_BYTES: u64 = 4096;
 const PAGE_TITLE: &str = "Resharding conformance";
 
@@ -23,7 +23,7 @@ pub enum FileKind {
     Html,
     #[strum(to_string = "a Markdown report")]
     Markdown,
-    /// Reading it shows whether it is one.
+    /// A baseline is recognised by parsing it, which its reader does.
     #[strum(to_string = "a baseline")]
     Baseline,
 }
@@ -81,7 +81,7 @@ impl Destination {
     }
 }
 
-/// That a folder, which need not exist yet, can take new entries. It leaves nothing behind.
+/// Checks that files can be made in a folder, which need not exist yet. The check leaves nothing behind.
 pub fn require_writable_folder(folder: &Path) -> Result<(), SystemError> {
     let real = resolve(folder);
     let nearest = real
@@ -95,7 +95,7 @@ pub fn require_writable_folder(folder: &Path) -> Result<(), SystemError> {
     Scratch::new_in(nearest, TEMPORARY_PREFIX).map(drop)
 }
 
-/// That no output is an input or another output.
+/// Checks that no output is also an input or another output.
 pub fn require_distinct<'a>(
     outputs: impl IntoIterator<Item = &'a PathBuf>,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
@@ -111,7 +111,7 @@ pub fn require_distinct<'a>(
     Ok(())
 }
 
-/// A descriptor is a stream even when the shell has pointed it at a file.
+/// Tells whether a path is a pipe, a device or a descriptor. A descriptor counts even when it leads to a file.
 fn is_stream(path: &Path) -> bool {
     let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
     descriptors.iter().any(|name| path.starts_with(name))

@@ -1,4 +1,4 @@
-//! How a backend written in Rust says that it did not finish.
+//! Defines how a backend written in Rust says that it did not finish.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use reshardcheck_runner::driver::Answer;
 pub struct Failure(pub(crate) Answer);
 
 impl Failure {
-    /// The source is damaged.
+    /// Says that the source is damaged.
     pub fn rejected(message: impl fmt::Display) -> Self {
         Self(Answer::Rejected {
             message: message.to_string(),
@@ -20,12 +20,12 @@ impl Failure {
         })
     }
 
-    /// The backend lacks a feature that the job needs. This is neither a pass nor a failure.
+    /// Says that the backend lacks a feature that the job needs. This is neither a pass nor a failure.
     pub fn unsupported(reason: impl fmt::Display) -> Self {
         Self(Answer::Unsupported(reason.to_string()))
     }
 
-    /// Something went wrong that is not the source's fault.
+    /// Says that something went wrong that is not the source's fault.
     pub fn error(message: impl fmt::Display) -> Self {
         Self(Answer::Crashed(format!("it returned an error: {message}")))
     }
@@ -39,12 +39,12 @@ impl Failure {
         self
     }
 
-    /// Whether the source was rejected as damaged.
+    /// Tells whether the source was rejected as damaged.
     pub fn is_rejection(&self) -> bool {
         matches!(self.0, Answer::Rejected { .. })
     }
 
-    /// The code of a rejection that has one.
+    /// Returns the code of a rejection, if it has one.
     pub fn code(&self) -> Option<&str> {
         match &self.0 {
             Answer::Rejected { code, .. } => code.as_deref(),
@@ -76,7 +76,7 @@ impl From<Failure> for Box<dyn std::error::Error> {
     }
 }
 
-/// A refusal of the source is a rejection with its code.
+/// Converts an error in reading a source. A refusal becomes a rejection with the refusal's code.
 pub fn failure_of_reading(error: Error) -> Failure {
     match error {
         Error::Refused(refusal) => Failure::rejected(&refusal).with_code(refusal.detail.code()),

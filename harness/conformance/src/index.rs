@@ -1,4 +1,4 @@
-//! `index.json`: what `generate` wrote into a folder.
+//! Reads `index.json`, which lists what `generate` wrote into a folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,9 +22,9 @@ pub struct Index {
 #[derive(Serialize, Deserialize)]
 pub struct IndexedCase {
     pub id: String,
-    /// Its folder, from the index's: `FAMILY/ID`.
+    /// The case's folder, relative to the index, as `FAMILY/ID`.
     pub path: String,
-    /// Only for the base schema, which has no field for it.
+    /// The case's description. It is here only if the case's own schema has no field for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     pub files: BTreeMap<String, IndexedFile>,
@@ -56,7 +56,7 @@ impl Index {
         }
     }
 
-    /// `None` if the folder has no index; an error if it has a file of that name that is not ours.
+    /// Reads a folder's index, if it has one. A file of that name that `generate` did not write is an error.
     pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
         let path = folder.join(INDEX_FILE);
         let Ok(found) = path.symlink_metadata() else {
@@ -79,7 +79,7 @@ impl Index {
 }
 
 impl IndexedCase {
-    /// What an index lists may be deleted, so it must not be able to name anything outside its folder.
+    /// Tells whether the case's paths stay inside the index's folder. They must, because listed files may be deleted.
     fn stays_inside(&self) -> bool {
         self.path.split('/').all(is_plain_name) && self.files.keys().all(|name| is_plain_name(name))
     }

@@ -1,4 +1,5 @@
-//! Ctrl-C and its kin: backends are ended and scratch folders removed, once the verdicts so far are safe.
+//! Handles Ctrl-C and similar signals: once the verdicts so far are written, it ends backends and removes scratch
+//! folders.
 
 use std::io;
 use std::panic::resume_unwind;
@@ -14,13 +15,13 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 const POLL: Duration = Duration::from_millis(20);
-/// How long results may take to be written. A pipe that nobody reads must not keep us alive.
+/// After an interrupt, results get this long to be written. A pipe that nobody reads must not keep the process alive.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(20);
 
 static PENDING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static DEFERRED: AtomicBool = AtomicBool::new(false);
 
-/// From now on, an interrupt cleans up and exits with status 130.
+/// Installs the signal handlers. From then on, an interrupt cleans up and exits with status 130.
 pub fn install() -> io::Result<()> {
     #[cfg(unix)]
     {
@@ -37,7 +38,7 @@ pub fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// Whether the signal is known not to be ignored, as `nohup` has SIGHUP. Only Linux tells safe code.
+/// Tells whether a signal is known not to be ignored, as SIGHUP is under `nohup`. Only Linux lets safe code ask.
 #[cfg(unix)]
 fn is_not_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -65,7 +66,7 @@ pub fn is_pending() -> bool {
     PENDING.load(Ordering::SeqCst)
 }
 
-/// While it lives, an interrupt only makes [`unless_interrupted`] return. The exit follows when it is dropped.
+/// While this guard lives, an interrupt only makes [`unless_interrupted`] return. The process exits when it is dropped.
 #[must_use]
 pub struct DeferredInterrupt(());
 
@@ -83,7 +84,7 @@ impl Drop for DeferredInterrupt {
     }
 }
 
-/// Waits for the work, or for an interrupt. The work is then left running until the exit.
+/// Waits for the work or for an interrupt. After an interrupt, the work is left running until the process exits.
 pub fn unless_interrupted<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {

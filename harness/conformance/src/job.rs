@@ -1,4 +1,4 @@
-//! A job, as a backend written in Rust sees it.
+//! Presents a job to a backend that is written in Rust.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// A job in these folders, for calling a backend yourself.
+    /// Makes a job from two folders, so that you can call a backend yourself.
     pub fn new(source: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
         Self {
             source: source.into(),
@@ -24,12 +24,12 @@ impl Job {
         }
     }
 
-    /// The folder with `job.json` and the shards. It must be left as it is.
+    /// Returns the folder with `job.json` and the shards. The backend must leave it as it is.
     pub fn source(&self) -> &Path {
         &self.source
     }
 
-    /// The empty folder that the target's files go in.
+    /// Returns the empty folder that the target's files go in.
     pub fn output(&self) -> &Path {
         &self.output
     }
@@ -64,19 +64,20 @@ impl Job {
 pub struct Manifest {
     /// The number of source ranks.
     pub world_size: u64,
-    /// What the shards in [`Job::source`] hold.
+    /// The regions that the shards in [`Job::source`] hold.
     pub fragments: Vec<SourceFragment>,
     /// The recipe that the source was cut by, if it has one.
     pub layout: Option<Value>,
     /// The number of target ranks.
     pub target_world_size: u64,
-    /// What to write in [`Job::output`]. Stored elements outside all of them must be zero.
+    /// The regions to write in [`Job::output`]. Stored elements outside all of them must be zero.
     pub targets: Vec<StoredRegion>,
     /// The recipe that the target was cut by, if it has one.
     pub target_layout: Option<Value>,
     /// Whether the target is every tensor whole, under its own name, in `model.safetensors`.
     pub plain_merge: bool,
-    /// In the `models` suite: the `config`, and the convention and sizes of `source` and `target`.
+    /// The model of a case in the `models` suite: its `config`, and the convention and sizes of its `source` and
+    /// `target`.
     pub model: Option<Value>,
 }
 
@@ -84,17 +85,18 @@ pub struct Manifest {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SourceFragment {
-    /// Unique within the job.
+    /// The fragment's id, which is unique within the job.
     pub fragment_id: String,
-    /// Which region it is, and where.
+    /// The region that the fragment holds, and where it is stored.
     pub region: StoredRegion,
-    /// Tensors with the same id must have the same bits.
+    /// The id of the tensor's tie group. Tensors of one group must have the same bits.
     pub tie_group_id: Option<String>,
-    /// Fragments with the same id, tensor and region are copies, which must have the same bits.
+    /// The id of the fragment's replica group. Fragments with the same group, tensor and region must have the same
+    /// bits.
     pub replica_group_id: Option<String>,
-    /// Which of the copies this is.
+    /// The position of this fragment among its replicas.
     pub replica_index: u64,
-    /// How many copies there should be.
+    /// The number of replicas that there should be.
     pub replica_count: u64,
 }
 
@@ -107,31 +109,31 @@ pub struct SourceFragment {
 pub struct StoredRegion {
     /// The tensor's name.
     pub logical_tensor_id: String,
-    /// As PyTorch names it, such as `bfloat16`.
+    /// The dtype as PyTorch names it, such as `bfloat16`.
     pub dtype: &'static str,
-    /// The size of one element.
+    /// The size of one element, in bytes.
     pub element_bytes: usize,
     /// The shape of the whole tensor.
     pub global_shape: Vec<u64>,
-    /// Where the region starts.
+    /// The index in the whole tensor at which the region starts.
     pub element_offset: Vec<u64>,
-    /// How large the region is.
+    /// The length of the region on each axis.
     pub element_extent: Vec<u64>,
-    /// Meaningless elements that are stored before the region, on each axis.
+    /// The number of meaningless elements that are stored before the region, on each axis.
     pub padding_before: Vec<u64>,
-    /// The same, after it.
+    /// The number of meaningless elements that are stored after the region, on each axis.
     pub padding_after: Vec<u64>,
-    /// The safetensors file.
+    /// The name of the safetensors file that holds the payload.
     pub payload_file: String,
-    /// The payload's key in it. Regions may share a payload.
+    /// The payload's key in that file. Several regions may share a payload.
     pub payload_key: String,
     /// The payload's shape.
     pub payload_shape: Vec<u64>,
-    /// In elements.
+    /// The flat position in the payload at which the padded region starts, in elements.
     pub payload_offset: u64,
-    /// In elements.
+    /// The strides of the padded region in the payload, in elements.
     pub payload_strides: Vec<u64>,
-    /// Names and indices, such as `("rank", 3)`. They describe, and never place data.
+    /// The region's coordinates, such as `("rank", 3)`. They only describe it, and never decide where data goes.
     pub topology_coordinates: Vec<(String, u64)>,
 }
 

@@ -28,6 +28,8 @@ mod job;
 pub mod pytest;
 pub mod run;
 pub mod selection;
+#[cfg(feature = "cli")]
+pub mod starters;
 pub mod validation;
 
 pub use backend::Backend;

@@ -1,4 +1,4 @@
-//! Whether a case in a folder is sound: valid, or damaged exactly as it says.
+//! Checks that a case in a folder is valid, or is damaged exactly as it says.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use reshardcheck_runner::{TestCase, stage_job};
 use reshardcheck_support::{Scratch, SystemError};
 use walkdir::WalkDir;
 
-/// The case folders at or below `path`, sorted. Hidden folders below it are passed over.
+/// Returns the case folders at or below `path`, sorted. Hidden folders below it are skipped.
 pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
     path.metadata().map_err(Error::io("read", path))?;
     let walk = WalkDir::new(manifest_folder(path))
@@ -51,7 +51,7 @@ pub fn read_case(folder: &Path, limits: Limits) -> Result<CaseFile, Error> {
     )?)
 }
 
-/// The id of a case whose file cannot be read.
+/// Returns a folder's name, which serves as the id of a case whose file cannot be read.
 pub fn folder_name(folder: &Path) -> String {
     let real = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     folder
@@ -62,7 +62,7 @@ pub fn folder_name(folder: &Path) -> String {
         .into_owned()
 }
 
-/// The digests of a valid case's tensors, and none for a damaged case that is refused as it expects.
+/// Checks a case, and returns the digests of its tensors. A damaged case that is refused as it expects has none.
 pub fn check(
     folder: &Path,
     file: &CaseFile,
@@ -115,7 +115,7 @@ fn validate_damaged(
         .map(drop)
 }
 
-/// Makes sure that no fault of a case's own will be laid on a backend.
+/// Checks a case before loading it, so that a backend is never blamed for a fault in the case.
 pub fn load_parsed(
     folder: &Path,
     mut file: CaseFile,

@@ -1,4 +1,4 @@
-//! One case's entry in a report.
+//! Defines one case's entry in a report.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use super::picture::Picture;
 pub struct CaseReport {
     pub id: String,
     pub suite: Suite,
-    /// Whether the right answer is a rejection. Older reports tell that only by the suite.
+    /// Whether the case is damaged, so that the right answer is a rejection.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub damaged: bool,
     pub features: Vec<String>,
@@ -22,7 +22,7 @@ pub struct CaseReport {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
-    /// In all the case's logical tensors.
+    /// The number of elements in all the case's logical tensors.
     #[serde(default)]
     pub elements: u64,
     #[serde(default)]
@@ -33,19 +33,19 @@ pub struct CaseReport {
     /// The causes that the wrong bytes show. They are in `message` too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diagnosis: Vec<String>,
-    /// How the case's most cut tensor is laid out.
+    /// The layout of the case's tensor that is cut into the most regions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Picture>,
-    /// Of a wrong output: one tensor's layout, and where it is wrong.
+    /// The layout of one tensor that was wrong, and where it was wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub picture: Option<Picture>,
-    /// Present whenever the backend rejected the case, rightly or not.
+    /// What the backend said if it rejected the case, whether rightly or not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejection: Option<Rejection>,
-    /// Of an unsupported case. The reason is in `message`.
+    /// What kept an unsupported case from being judged. The reason is in `message`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skipped_by: Option<SkippedBy>,
-    /// Of a case that is no pass: a command, for a POSIX shell, that runs it again.
+    /// A command for a POSIX shell that runs the case again. A case that passed has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,
 }
@@ -54,7 +54,7 @@ pub struct CaseReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Rejection {
-    /// For a command, its exit status and its last words on standard error.
+    /// The backend's reason. For a command, this is its exit status and the last line that it printed.
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,

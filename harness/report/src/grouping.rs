@@ -8,12 +8,12 @@ use reshardcheck_support::text::counted;
 
 use super::entry::{CaseReport, Verdict};
 
-/// Of the cases with a feature, at least this share must fail for it to explain them.
+/// A feature explains failures only if at least this share of the cases that have it fail.
 const LEAST_PRECISION: f64 = 0.25;
 
 pub struct FailureGroup<'a> {
     pub verdict: Verdict,
-    /// The smallest first.
+    /// The failed cases, with the smallest first.
     pub cases: Vec<&'a CaseReport>,
     shared: Option<SharedFeature<'a>>,
 }
@@ -26,7 +26,7 @@ struct SharedFeature<'a> {
 }
 
 impl FailureGroup<'_> {
-    /// "all 41 have an integer dtype; no passing case does".
+    /// Describes the group, as in "all 41 have an integer dtype; no passing case does".
     pub fn heading(&self) -> String {
         let Some(feature) = self.shared else {
             return counted(self.cases.len(), "case");
@@ -61,13 +61,13 @@ impl SharedFeature<'_> {
         self.failing as f64 / (self.failing + self.passing) as f64
     }
 
-    /// A feature that few passing cases have beats one that more failures have.
+    /// Scores a feature. One that few passing cases have beats one that more failures have.
     fn score(&self) -> f64 {
         self.failing as f64 * self.precision().powi(3)
     }
 }
 
-/// `all` is the whole run.
+/// Groups failures by verdict and by shared feature. `all` is every case of the run.
 pub fn group_failures<'a>(
     failures: &[&'a CaseReport],
     all: &'a [CaseReport],
@@ -93,7 +93,7 @@ pub fn group_failures<'a>(
     groups
 }
 
-/// Of features that tell as much, the first by name.
+/// Returns the feature that best sets the failures apart from the passes. A tie goes to the first by name.
 fn most_distinctive_feature<'a>(
     failures: &[&'a CaseReport],
     passing: &BTreeMap<&str, usize>,

@@ -1,4 +1,4 @@
-//! A run as JUnit XML, for CI.
+//! Writes a run as JUnit XML, for CI systems.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use reshardcheck_support::text::{one_line, printable};
 use crate::baseline::{Baseline, TestResult};
 use crate::{CaseReport, Report};
 
-/// With a baseline, a known failure is skipped and any deviation fails.
+/// The input of a JUnit report. With a baseline, a known failure is a skipped test and any deviation is a failed one.
 pub struct Junit<'a> {
     pub report: &'a Report,
     /// The backend's last lines on standard error, by case id.
     pub stderr: BTreeMap<&'a str, &'a str>,
     pub baseline: Option<&'a Baseline>,
-    /// The baseline's ids of no case.
+    /// The ids in the baseline that name no case.
     pub unknown_ids: &'a [String],
 }
 

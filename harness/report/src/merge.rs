@@ -11,7 +11,7 @@ use super::record::{Identity, Partition, Report};
 const NAMED_PARTS: usize = 8;
 
 pub struct NamedReport {
-    /// That of its file.
+    /// The name of the report's file.
     pub name: String,
     pub report: Report,
 }
@@ -81,7 +81,7 @@ fn listed(indexes: &[u64], count: u64) -> String {
     parts.join(", ")
 }
 
-/// Whole reports stay as they are; the parts of each run become one.
+/// Joins the parts of each split run into one report. Reports of whole runs stay as they are.
 pub fn merge_parts(reports: Vec<NamedReport>) -> Result<Vec<Report>, MergeError> {
     let mut runs: Vec<Vec<NamedReport>> = Vec::new();
     for named in reports {
@@ -147,7 +147,7 @@ fn check_parts(
     })
 }
 
-/// Which part it is, if it is a finished part of the same run as `first`.
+/// Checks that a report is a finished part of the same run as `first`, and returns which part it is.
 fn check_belongs(
     named: &NamedReport,
     first: &NamedReport,

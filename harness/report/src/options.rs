@@ -1,4 +1,4 @@
-//! The options that change what a verdict means, as a report records them.
+//! Records the options that change what a verdict means.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ pub struct RunOptions {
     pub source_format: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nest: Option<String>,
-    /// Always present with a source format.
+    /// The format that the output was read as. It is always present with a source format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_format: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +45,7 @@ impl RunOptions {
         *self == Self::default()
     }
 
-    /// The flags that give these options.
+    /// Returns the flags that give these options.
     pub fn flags(&self) -> Vec<Flag> {
         let is_implied = |format: &&String| self.source_format.is_some() && *format == "auto";
         let output_format = self
@@ -67,7 +67,7 @@ impl RunOptions {
     }
 }
 
-/// "--source-format dcp --cast bfloat16", or nothing.
+/// Writes the options as flags, such as "--source-format dcp --cast bfloat16". Default options give an empty text.
 impl fmt::Display for RunOptions {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let spell = |flag: Flag| format!("{} {}", flag.name, flag.value);

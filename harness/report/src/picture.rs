@@ -1,4 +1,4 @@
-//! A tensor seen along two of its axes: source shards, target shards, and where it is wrong.
+//! Pictures a tensor along two of its axes: its source shards, its target shards, and where it is wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use reshardcheck_case::Case;
 use reshardcheck_core::{Piece, row_major_strides};
 use serde::{Deserialize, Serialize};
 
-/// Rows and columns of cells. A larger tensor has several elements in each.
+/// A picture has at most this many rows and columns of cells. A larger tensor has several elements in each cell.
 const CELLS: [u64; 2] = [16, 24];
 const MAX_SHARDS: usize = 128;
 const LAYOUT_SHARDS: usize = 32;
@@ -18,7 +18,7 @@ pub struct Picture {
     pub shape: Vec<u64>,
     /// The axes shown down and across. A vector has only the second, and a scalar neither.
     pub axes: [Option<usize>; 2],
-    /// The lengths of those axes.
+    /// The lengths of the two axes that are shown.
     pub size: [u64; 2],
     pub source: Vec<Tile>,
     pub target: Vec<Tile>,
@@ -41,7 +41,7 @@ pub struct Canvas {
     wrong_cells: BTreeSet<[u64; 2]>,
 }
 
-/// The record of a damaged case may disagree with itself.
+/// Tells whether a piece can be drawn. The record of a damaged case may disagree with itself.
 fn is_drawable(piece: &Piece) -> bool {
     let axes = piece.global_shape.len();
     piece.element_offset.len() == axes && piece.element_extent.len() == axes && !piece.is_empty()
@@ -52,7 +52,7 @@ fn cell_size(size: [u64; 2]) -> [u64; 2] {
 }
 
 impl Canvas {
-    /// It shows the two axes that are cut, or failing that the first two that are longer than 1.
+    /// Starts a picture of the two axes that are cut, or failing that of the first two that are longer than 1.
     pub fn new(tensor: &str, shape: &[u64], case: &Case, target: &[Piece]) -> Self {
         let is_own = |piece: &&Piece| {
             piece.logical_tensor_id == tensor && piece.global_shape == shape && is_drawable(piece)
@@ -146,7 +146,7 @@ impl Canvas {
     }
 }
 
-/// Of regions that look alike along these axes, the first stands for all.
+/// Turns pieces into tiles. Where several regions look alike along these axes, the first stands for all.
 fn tiles(axes: [Option<usize>; 2], pieces: &[&Piece]) -> Vec<Tile> {
     let mut seen = BTreeSet::new();
     let all = pieces.iter().map(|piece| Tile {
@@ -163,14 +163,14 @@ impl Tile {
         (0..2).all(|at| index[at].wrapping_sub(self.offset[at]) < self.extent[at])
     }
 
-    /// The last digit of its rank in base 36.
+    /// Returns the last digit of the tile's rank in base 36.
     fn symbol(&self) -> Option<char> {
         char::from_digit((self.rank? % 36) as u32, 36)
     }
 }
 
 impl Picture {
-    /// The case's most cut tensor, with nothing marked as wrong.
+    /// Pictures the case's tensor that is cut into the most regions, with nothing marked as wrong.
     pub fn of_layout(case: &Case) -> Option<Self> {
         let target = case.full_target().fragments;
         let source = case.fragments.iter().map(|fragment| &fragment.piece);
@@ -188,7 +188,7 @@ impl Picture {
         Some(picture)
     }
 
-    /// Which axes are shown, in words.
+    /// Returns the tensor's name and shape, and says which axes are shown.
     pub fn caption(&self) -> String {
         let axes = match self.axes {
             [Some(down), Some(across)] if self.shape.len() > 2 => {
@@ -203,7 +203,7 @@ impl Picture {
         )
     }
 
-    /// Three small maps side by side, with a character for each cell.
+    /// Draws three small maps side by side, with a character for each cell.
     pub fn to_text(&self) -> String {
         let cell = cell_size(self.size);
         let [rows, columns] = [0, 1].map(|axis| self.size[axis].div_ceil(cell[axis]));

@@ -1,4 +1,4 @@
-//! The record of a run, and its file.
+//! Defines the record of a run, and reads its file.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ pub struct Report {
     schema_id: String,
     schema_version: String,
     pub backend: Identity,
-    /// One line on what the backend runs, from a worker's hello.
+    /// One line from a worker's hello that says what the backend runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     #[serde(default, skip_serializing_if = "RunOptions::is_default")]
@@ -33,18 +33,18 @@ pub struct Report {
     // The schema describes stored files too, and those of the first release lack this field.
     #[cfg_attr(feature = "schemas", schemars(default))]
     pub backend_flags: String,
-    /// Of the cases that were selected, in all parts of a split run.
+    /// The digest of the cases that were selected, in all parts of a split run.
     pub corpus_digest: Digest,
-    /// Present in one part of a split run.
+    /// Which part of a split run this report is. A whole run has no such field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partition: Option<Partition>,
-    /// Present if the run ended before every case had a verdict.
+    /// Why the run ended before every case had a verdict, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<Incomplete>,
-    /// Selected cases that could not be run, by a fault of their own. Sorted by id.
+    /// The selected cases that could not be run because of a fault of their own, sorted by id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub broken: Vec<BrokenCase>,
-    /// Sorted by id.
+    /// The cases that were run, sorted by id.
     pub cases: Vec<CaseReport>,
 }
 
@@ -58,7 +58,7 @@ pub struct Identity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Partition {
-    /// From 1 to `count`.
+    /// The number of this part, from 1 to `count`.
     pub index: u64,
     pub count: u64,
     /// The number of cases in all parts.
@@ -164,7 +164,8 @@ impl Report {
         of_verdict.count()
     }
 
-    /// "3 passed, 2 failed (1 wrong, 1 crashed), 4 unsupported", and the cases that have no verdict.
+    /// Counts the verdicts, as in "3 passed, 2 failed (1 wrong, 1 crashed), 4 unsupported", and the cases that have
+    /// none.
     pub fn summary(&self) -> String {
         let mut failed = 0;
         let mut kinds = Vec::new();

@@ -1,4 +1,4 @@
-//! A case that is ready to be run, in memory or in a folder.
+//! Holds a case that is ready to run, in memory or in a folder.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -41,7 +41,7 @@ impl TestCase {
         Self::new(file, Content::Memory(files))
     }
 
-    /// Of a case that was never written out.
+    /// Makes a case from parts that were never written to disk.
     pub fn of_parts(file: CaseFile, shards: CaseFiles) -> Result<Self, Refusal> {
         Self::new(file, Content::Memory(shards))
     }
@@ -70,7 +70,7 @@ impl TestCase {
         })
     }
 
-    /// `None` if no job can carry the refusal that the case expects.
+    /// Returns a case's suite, or `None` if no job can carry the refusal that the case expects.
     pub fn suite_of(record: &Case) -> Option<Suite> {
         let suite = match &record.expect {
             Some(expect) => Suite::of_refusal(expect.detail)?,
@@ -79,7 +79,7 @@ impl TestCase {
         Some(record.model.as_ref().map_or(suite, |_| Suite::Models))
     }
 
-    /// Its `case.json`.
+    /// Returns the content of the case's `case.json`.
     pub fn record(&self) -> &Case {
         &self.record
     }
@@ -92,7 +92,7 @@ impl TestCase {
         &self.record.case_id
     }
 
-    /// Those of its geometry, and the labels that it carries.
+    /// Returns the features that follow from the case's geometry, and the labels that it carries.
     pub fn features(&self) -> Vec<String> {
         let all: BTreeSet<String> = features(&self.record)
             .into_iter()
@@ -101,7 +101,7 @@ impl TestCase {
         all.into_iter().collect()
     }
 
-    /// Elements in all its logical tensors.
+    /// Counts the elements in all the case's logical tensors.
     pub fn elements(&self) -> u64 {
         self.record
             .oracles
@@ -121,7 +121,7 @@ impl TestCase {
         sizes.fold(0, u64::saturating_add)
     }
 
-    /// Of what the case says, however its JSON was formatted.
+    /// Returns a digest of the case's record, which does not depend on how its JSON was formatted.
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| {
             let json = serde_json::to_vec(&self.record).expect("a case has only strings as keys");
@@ -129,7 +129,7 @@ impl TestCase {
         })
     }
 
-    /// `None` only if a case in memory has no such file.
+    /// Says where a file's bytes are. It returns `None` only if a case in memory has no such file.
     pub fn file(&self, name: &str) -> Option<FileContent<'_>> {
         match &self.content {
             Content::Memory(files) => Some(FileContent::Memory(files.get(name)?)),
@@ -137,7 +137,7 @@ impl TestCase {
         }
     }
 
-    /// The folder that has its shards just as a job would, if there is one.
+    /// Returns the folder that holds the case's shards just as a job would, if there is one.
     pub fn shard_folder(&self) -> Option<&Path> {
         match &self.content {
             Content::Folder(folder) if self.stage_action().is_none() => Some(folder),
@@ -145,12 +145,12 @@ impl TestCase {
         }
     }
 
-    /// The damage that is done to the job once it is staged.
+    /// Returns the damage that is done to the job once it is staged.
     pub(crate) fn stage_action(&self) -> Option<&StageAction> {
         self.record.expect.as_ref()?.stage.as_ref()
     }
 
-    /// The files that a job gets: those that fragments name, and every other shard but the oracles'.
+    /// Lists the files that a job gets: those that fragments name, and every other shard except the oracles.
     pub(crate) fn shard_names(&self) -> io::Result<Vec<String>> {
         let present: Vec<String> = match &self.content {
             Content::Memory(files) => files.keys().cloned().collect(),
@@ -174,7 +174,7 @@ impl TestCase {
             .collect())
     }
 
-    /// A real copy, never a link, so that nothing done to it reaches the corpus.
+    /// Copies one of the case's files. It never makes a link, so that nothing a backend does can reach the corpus.
     pub(crate) fn copy_file(&self, name: &str, to: &Path) -> io::Result<()> {
         match &self.content {
             Content::Memory(files) => fs::write(to, &files[name]),

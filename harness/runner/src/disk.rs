@@ -7,17 +7,17 @@ use reshardcheck_support::SystemError;
 use reshardcheck_support::files::require_space;
 use walkdir::WalkDir;
 
-/// How every C library, and so every language, words ENOSPC and EDQUOT.
+/// These are the words for ENOSPC and EDQUOT in every C library, and so in every language.
 const OUT_OF_SPACE: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
-/// The room that a backend may want for copies of its own, as a multiple of its output and beyond that.
+/// A backend may need room for this many copies of its output, and for at least `WORKING_BYTES`.
 const WORKING_COPIES: u64 = 8;
 const WORKING_BYTES: u64 = 256 << 20;
 
-/// What is known of a job that went badly.
+/// The facts about a failed job that tell whether the disk was the cause.
 pub(crate) struct FailedJob<'a> {
     pub(crate) folder: &'a Path,
     pub(crate) output: &'a Path,
-    /// About how many bytes a right output has.
+    /// The approximate size of a right output, in bytes.
     pub(crate) output_bytes: u64,
     /// The backend's message and its standard error.
     pub(crate) said: [&'a str; 2],
@@ -34,7 +34,7 @@ impl FailedJob<'_> {
             || self.blames_the_disk() && lacks(working_room.max(WORKING_BYTES))
     }
 
-    /// Free bytes do not show a quota, or that no inode is left.
+    /// Tries to write a small file, because the count of free bytes shows neither a quota nor a lack of inodes.
     fn refuses_a_small_file(&self) -> bool {
         let probe = self.folder.join("probe");
         let written = fs::write(&probe, [1; 4096]).map_err(SystemError::io("write", &probe));

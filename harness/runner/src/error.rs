@@ -1,4 +1,4 @@
-//! Why a case got no verdict. None of these is a backend's answer.
+//! Defines the errors that leave a case without a verdict. None of them is a backend's answer.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -42,7 +42,7 @@ pub enum RunError {
 }
 
 impl RunError {
-    /// For `map_err`.
+    /// Returns a function for `map_err` that blames an error on the case's own files.
     pub fn unusable<E>(case: &str) -> impl FnOnce(E) -> Self
     where
         E: std::error::Error + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! Removes finished jobs on a thread of its own: on some disks that takes longer than the job did.
+//! Removes the folders of finished jobs on another thread, because on some disks that takes longer than the job did.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use reshardcheck_support::remove_tree;
 
-/// Dropping it waits for what it was given.
+/// Deletes job folders in the background. Dropping it waits for the last deletion.
 pub(crate) struct FolderRemover {
     folders: Option<SyncSender<PathBuf>>,
     thread: Option<JoinHandle<()>>,

@@ -1,4 +1,4 @@
-//! What came of a case, and the rules that turn a backend's answers into a verdict.
+//! Defines the outcome of a case, and the rules that turn a backend's answers into a verdict.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::driver::Answer;
 use crate::judge::Judgement;
 use crate::snapshot::SourceChange;
 
-/// A case's entry in the report, and what is too changeable to go there.
+/// A case's entry in the report, with the details that vary too much between runs to go into a report.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub report: CaseReport,
@@ -19,14 +19,14 @@ pub struct Outcome {
     pub lines: Vec<String>,
     pub stderr: String,
     pub kept: Option<PathBuf>,
-    /// Of a failure: the ids of the jobs that the same process had before.
+    /// The ids of the jobs that the same process had before this one. Only a failure records them.
     pub earlier_jobs: Vec<String>,
-    /// Of a failure: whether the backend did get to the end of the case or its control, and wrote something.
+    /// Whether a backend that failed did finish the case or its control, and wrote something.
     pub wrote_output: bool,
 }
 
 impl Outcome {
-    /// A pass, until something is found.
+    /// Starts a case's outcome, which is a pass until a fault is recorded.
     pub(crate) fn new(case: &TestCase) -> Self {
         let report = CaseReport {
             id: case.id().to_owned(),
@@ -87,7 +87,8 @@ impl Outcome {
         self.report.layout = Picture::of_layout(case.record());
     }
 
-    /// Rules on what the backend said. That it has done a sound case says nothing yet.
+    /// Sets the verdict that follows from the backend's answer. For a sound case that it has done, the judge decides
+    /// instead.
     pub(crate) fn record_answer(&mut self, case: &TestCase, answer: Answer) {
         match answer {
             Answer::Unsupported(reason) => self.skip(SkippedBy::Backend, reason),
@@ -126,7 +127,8 @@ impl Outcome {
         self.report.rejection = Some(rejection);
     }
 
-    /// Whatever a backend answers, it must not touch what may be the only copy of a checkpoint.
+    /// Records that the backend changed its source. That fails whatever it answered, as it may be a checkpoint's only
+    /// copy.
     pub(crate) fn record_source_change(&mut self, change: &SourceChange) {
         let message = format!("it changed its source folder: {change}");
         if self.verdict().fails() {
@@ -137,12 +139,12 @@ impl Outcome {
         }
     }
 
-    /// Whether the verdict on a damaged case means something only if the backend can do its control.
+    /// Tells whether the verdict on a damaged case counts only if the backend passes the case's control.
     pub(crate) fn depends_on_control(&self) -> bool {
         matches!(self.verdict(), Verdict::Pass | Verdict::Refused)
     }
 
-    /// The backend cannot do the control at all.
+    /// Cancels a rejection, because the backend did not pass the control beforehand.
     pub(crate) fn record_failed_control(&mut self, control: Outcome) {
         let CaseReport {
             id,
@@ -165,7 +167,7 @@ impl Outcome {
         self.wrote_output = control.wrote_output;
     }
 
-    /// The backend did the control before this rejection, and no longer does.
+    /// Cancels a rejection, because the backend passed the control before it and fails the control after it.
     pub(crate) fn record_control_failing_afterwards(&mut self, control: Outcome) {
         let CaseReport {
             id,

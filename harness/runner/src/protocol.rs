@@ -1,4 +1,4 @@
-//! The lines that the runner and a worker exchange.
+//! Defines the lines that the runner and a worker exchange.
 
 use std::path::Path;
 

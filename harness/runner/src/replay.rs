@@ -7,7 +7,7 @@ use crate::case::TestCase;
 use crate::error::RunError;
 use crate::runner::Runner;
 
-/// Each attempt to shorten the list starts the backend anew.
+/// The list of earlier jobs is shortened by at most this many attempts, since each starts the backend anew.
 const ATTEMPTS: usize = 60;
 
 /// What it takes to see a failure again, in a new process.
@@ -16,12 +16,12 @@ pub enum Reproduction {
     Alone,
     /// The ids of the jobs that must come first, in order.
     After(Vec<String>),
-    /// It passes alone, and also after the very jobs that came before it.
+    /// The case passes alone, and also after the same jobs that came before it.
     NotReproduced,
 }
 
-/// `history` gives the jobs that came before the failure, and is asked only if they matter.
-/// Past the deadline, a list of jobs is made no shorter.
+/// Finds what it takes to see a failure again. `history` gives the jobs that came before it, and is called only if they
+/// matter. After the deadline, the list of jobs is made no shorter.
 pub fn reproduce(
     runner: &Runner,
     case: &TestCase,
@@ -38,7 +38,7 @@ pub fn reproduce(
     })
 }
 
-/// A short part of `history`, in order, that has been seen to fail.
+/// Returns a short part of `history`, in order, after which the failure has been seen.
 fn needed<T: Clone, E>(
     history: Vec<T>,
     fails: impl Fn(&[T]) -> Result<bool, E>,

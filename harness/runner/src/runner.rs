@@ -16,13 +16,13 @@ use crate::job_runner::{JobRunner, KeepFolder, Options};
 use crate::outcome::Outcome;
 use crate::running_backend::RunningBackend;
 
-/// It may be used from several threads, each of which then gets an instance of the backend.
+/// Runs cases against one backend. Several threads may use it, and each then gets an instance of the backend.
 pub struct Runner {
     idle: Mutex<Vec<RunningBackend>>,
     // Declared before `job_runner`, so that processes end before their files go.
     driver: Box<dyn Driver>,
     job_runner: JobRunner,
-    /// A sound case has one verdict, however many damaged cases it is the control of.
+    /// Caches the outcome of each sound case, so that it runs once however many damaged cases it is the control of.
     sound: Mutex<HashMap<Digest, Arc<Mutex<Option<Outcome>>>>>,
 }
 
@@ -44,7 +44,7 @@ impl Runner {
         self.driver.description()
     }
 
-    /// A folder that goes when the runner does.
+    /// Returns a folder that is removed when the runner is dropped.
     pub fn scratch(&self) -> &Path {
         self.job_runner.scratch()
     }
@@ -68,7 +68,7 @@ impl Runner {
         self.run_afresh(earlier, case, KeepFolder::AsAsked)
     }
 
-    /// Whether [`Self::run_after`] would give a failure. It keeps no folder.
+    /// Tells whether [`Self::run_after`] would give a failure. It keeps no folder.
     pub(crate) fn fails_after(
         &self,
         earlier: &[Arc<TestCase>],
@@ -175,7 +175,7 @@ impl Drop for Runner {
     }
 }
 
-/// `None` for a sound case.
+/// Returns a damaged case's control, and `None` for a sound case.
 fn control_of(case: &TestCase) -> Result<Option<&TestCase>, RunError> {
     match &case.control {
         _ if !case.is_damaged() => Ok(None),

@@ -1,11 +1,11 @@
-//! One running instance of a backend, and the jobs that it has had.
+//! Tracks one running instance of a backend, and the jobs that it has had.
 
 use crate::driver::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 
 pub(crate) struct RunningBackend {
     instance: Box<dyn Instance>,
-    /// The ids of the cases that its present process has had, in order.
+    /// The ids of the cases that the instance's current process has had, in order.
     history: Vec<String>,
 }
 
@@ -26,7 +26,7 @@ impl RunningBackend {
         Ok(answer)
     }
 
-    /// Those before the last job, whose traces that job may have met.
+    /// Returns the jobs that the process had before its last one, whose state the last one may have met.
     pub(crate) fn earlier_jobs(&self) -> &[String] {
         self.history
             .split_last()

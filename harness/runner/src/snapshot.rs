@@ -11,10 +11,11 @@ use walkdir::{DirEntry, WalkDir};
 
 const BUFFER_BYTES: u64 = 128 << 10;
 
-/// A folder and each entry below it. Times are no evidence: a write through a memory map may leave them alone.
+/// The content of a folder and of each entry below it. Times are not used, since a write through a memory map may not
+/// change them.
 pub(crate) struct Snapshot {
     folder: PathBuf,
-    /// How much of each file is read.
+    /// Only this many bytes at the start of each file are compared.
     watched_bytes: u64,
     entries: BTreeMap<PathBuf, EntryState>,
 }
@@ -27,7 +28,7 @@ enum EntryState {
     Special,
 }
 
-/// With the entry's path from the folder.
+/// A change to the source folder, with the entry's path relative to that folder.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum SourceChange {
     #[error("{0:?} was added")]
@@ -54,7 +55,7 @@ impl Snapshot {
         })
     }
 
-    /// The first difference from how the folder is now.
+    /// Returns the first way in which the folder now differs from the snapshot.
     pub(crate) fn change(&self) -> Option<SourceChange> {
         let mut present = walk(&self.folder).flatten();
         if let Some(added) = present.find(|entry| !self.entries.contains_key(entry.path())) {
@@ -108,7 +109,7 @@ fn walk(folder: &Path) -> walkdir::IntoIter {
         .into_iter()
 }
 
-/// A CRC is enough to show a mistake, and costs a tenth of a SHA-256.
+/// Returns the CRC of a file's first `len` bytes. A CRC is enough to show a mistake, and costs a tenth of a SHA-256.
 fn checksum(path: &Path, len: u64) -> io::Result<u32> {
     let capacity = len.clamp(1, BUFFER_BYTES) as usize;
     let mut reader = BufReader::with_capacity(capacity, open_regular(path)?.take(len));

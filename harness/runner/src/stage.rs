@@ -18,10 +18,11 @@ use serde_json::value::RawValue;
 
 use crate::case::TestCase;
 
-/// A case cannot make us write a job of gigabytes.
+/// Staged nesting is capped at this depth, so that a case cannot make us write a job of gigabytes.
 const DEEPEST_NESTING: u32 = 10_000_000;
 
-/// Makes `source`, which must not exist. Its parent must be a scratch folder: a staged link points there.
+/// Stages a job in `source`, which must not exist. Its parent must be a scratch folder, because a staged link points
+/// there.
 pub fn stage_job(case: &TestCase, source: &Path) -> Result<(), SystemError> {
     write_job(case, source).map_err(SystemError::io("stage a job in", source))
 }
@@ -111,7 +112,7 @@ fn edit_job(source: &Path, find: &str, replace: &str) -> io::Result<()> {
     fs::write(path, text.replacen(find, replace, 1))
 }
 
-/// Whether this system can make what the action needs.
+/// Tells whether this operating system can make what the action needs.
 pub(crate) fn can_act(action: &StageAction) -> bool {
     match action {
         StageAction::Symlink { .. } => cfg!(unix),

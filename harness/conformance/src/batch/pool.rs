@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::{ThreadPoolBuildError, ThreadPoolBuilder};
 
-/// Once `work` breaks, no further item is started.
+/// Calls `work` on each item. Once `work` breaks, no further item is started.
 ///
-/// Each thread takes the next item itself. A parallel iterator would let a thread that waits inside one
-/// item start another, and so put more jobs in flight than there are threads.
+/// Each thread takes the next item itself. A parallel iterator would let a thread that waits inside one item start
+/// another, and so put more jobs in flight than there are threads.
 pub(super) fn work_through<T: Sync>(
     items: &[T],
     threads: usize,

@@ -14,12 +14,13 @@ use crate::interrupt;
 use crate::run::ConformanceRun;
 use crate::selection::Selection;
 
-/// This many failures are always tried. Each starts the backend anew, so the rest are only while time lasts.
+/// This many failures are always run again. Each starts the backend anew, so the others are tried only while time
+/// remains.
 const ALWAYS: usize = 5;
-/// The time is this, or as long as the run took.
+/// The search may take this long, or as long as the run took if that is longer.
 const LEAST_TIME: Duration = Duration::from_secs(15);
 
-/// By case id.
+/// Maps a case's id to what it takes to see its failure again.
 type Reproductions = BTreeMap<String, Reproduction>;
 
 pub(super) struct Recheck {
@@ -34,12 +35,13 @@ pub(super) struct Recheck {
 struct FailureToRecheck {
     id: String,
     earlier_jobs: Vec<String>,
-    /// Whether it is tried however late it is.
+    /// Whether this failure is tried even after the deadline.
     is_urgent: bool,
 }
 
 impl Recheck {
-    /// The smallest failure of each group is tried, and if any of those depends on state, all the others.
+    /// Runs the smallest failure of each group again. If one of those depends on earlier jobs, it runs all the others
+    /// too.
     pub(super) fn run(self, failures: &[&Outcome], report: &Report) -> Reproductions {
         let by_id: BTreeMap<&str, &Outcome> = failures
             .iter()

@@ -41,7 +41,7 @@ impl BatchResults {
         self.early_stop.is_none() && self.finish_error.is_none() && self.report.broken.is_empty()
     }
 
-    /// `None` without a baseline.
+    /// Compares a case's verdict with the baseline, if the run has one.
     pub fn comparison(&self, case: &CaseReport) -> Option<BaselineComparison> {
         Some(self.baseline.as_ref()?.comparison(&case.id, case.verdict))
     }
@@ -65,7 +65,8 @@ impl BatchResults {
         self.deviations() > 0 || !self.unexpected_failures().is_empty()
     }
 
-    /// If the backend has not got to the end of any sound case: the smallest failure that shows it.
+    /// Returns the smallest failure if the backend has finished no sound case, which suggests that it cannot run at
+    /// all.
     pub fn failure_if_nothing_runs(&self) -> Option<&Outcome> {
         let has_run =
             |outcome: &Outcome| outcome.verdict() == Verdict::Pass || outcome.wrote_output;

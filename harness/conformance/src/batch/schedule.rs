@@ -1,4 +1,4 @@
-//! Gives each case its turn, and keeps every verdict however the run ends.
+//! Runs each selected case, and keeps every verdict however the run ends.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -12,25 +12,25 @@ use crate::interrupt;
 use crate::run::{ConformanceRun, ProcessChoice};
 use crate::selection::SelectedCase;
 
-/// A case of more has the machine and its disk to itself.
+/// A case with more bytes of tensors than this runs alone, so that it has the machine and its disk to itself.
 const RUN_ALONE_BYTES: u64 = 256 << 20;
 
 pub(super) struct Schedule {
     pub(super) run: Arc<ConformanceRun>,
     pub(super) cases: Vec<SelectedCase>,
-    /// If there are any, each case gets a new process, which is given these jobs first.
+    /// If this list is not empty, each case gets a new process, which is given these jobs first.
     pub(super) after: Vec<SelectedCase>,
     pub(super) jobs: usize,
-    /// Told of each outcome as it comes.
+    /// This function is called with each outcome as soon as it is known.
     pub(super) observe: Box<dyn Fn(&Outcome) + Send + Sync>,
 }
 
-/// What a run came to.
+/// The outcomes that a schedule has produced.
 #[derive(Default)]
 pub(super) struct RunResults {
-    /// Sorted by id.
+    /// The outcomes, sorted by case id.
     pub(super) outcomes: Vec<Outcome>,
-    /// Why some cases have none.
+    /// Why the run stopped before every case had an outcome.
     pub(super) early_stop: Option<EarlyStop>,
 }
 
@@ -45,7 +45,7 @@ pub enum EarlyStop {
 }
 
 impl Schedule {
-    /// The first error stops the run, and so does an interrupt.
+    /// Runs the cases. The first error stops the run, and so does an interrupt.
     pub(super) fn run(self) -> RunResults {
         let shared = Arc::new(Mutex::new(RunResults::default()));
         let filling = Arc::clone(&shared);

@@ -1,4 +1,4 @@
-//! A set of cases by id, which joins each damaged case to its control.
+//! Holds a set of cases by id, and joins each damaged case to its control.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -27,15 +27,15 @@ static BUILT_IN: LazyLock<EntriesById> = LazyLock::new(|| {
 
 pub struct Corpus {
     entries: EntriesById,
-    /// Cases that only `validate` can use, because no job can carry their damage.
+    /// The folders of cases that only `validate` can use, because no job can carry their damage.
     pub unrunnable: Vec<PathBuf>,
-    /// Controls that are not among the entries, by the folder of the family that wanted them and their id.
+    /// Caches the controls that were found on disk outside this corpus, by the folder that was searched and then by id.
     nearby: Mutex<BTreeMap<PathBuf, EntriesById>>,
     limits: Limits,
 }
 
 impl Corpus {
-    /// The cases in or below `paths`; with no paths, the built-in ones.
+    /// Opens the cases in or below `paths`. With no paths, it opens the built-in cases.
     pub fn open(paths: &[PathBuf], limits: Limits) -> Result<Self, CorpusError> {
         let mut corpus = Self {
             entries: EntriesById::new(),
@@ -69,17 +69,17 @@ impl Corpus {
         Ok(())
     }
 
-    /// Sorted by id.
+    /// Returns the entries, sorted by id.
     pub fn entries(&self) -> impl ExactSizeIterator<Item = &Arc<CorpusEntry>> {
         self.entries.values()
     }
 
-    /// Among these cases, or else built in.
+    /// Looks for a case in this corpus, and then among the built-in cases.
     pub fn find(&self, id: &str) -> Option<&Arc<CorpusEntry>> {
         self.entries.get(id).or_else(|| BUILT_IN.get(id))
     }
 
-    /// The case with its control, both checked.
+    /// Loads a case and its control, and checks both.
     pub fn load(&self, entry: &CorpusEntry) -> Result<Arc<TestCase>, BrokenCase> {
         self.load_once(entry).map_err(|fault| {
             let place = entry.folder().unwrap_or(Path::new("built in")).display();
@@ -142,7 +142,8 @@ impl Corpus {
             .map_err(|fault| CaseFault::ControlBroken(id.to_owned(), Box::new(fault)))
     }
 
-    /// Among these cases, else near the damaged one, else built in.
+    /// Looks for a control in this corpus, then in the folders near the damaged case, and then among the built-in
+    /// cases.
     fn find_control(&self, damaged: &CorpusEntry, id: &str) -> Option<Arc<CorpusEntry>> {
         let built_in = || {
             BUILT_IN

@@ -1,4 +1,4 @@
-//! One case of a corpus: known by its id and suite, and made or validated only when it is wanted.
+//! Describes one case of a corpus by its id and suite. The case itself is made or validated only when it is needed.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,13 +14,13 @@ use crate::validation::{folder_name, load_parsed, read_case};
 
 pub struct CorpusEntry {
     pub id: String,
-    /// `None` if the case cannot be read, or if no job can carry its damage.
+    /// The case's suite. It is `None` if the case cannot be read, or if no job can carry its damage.
     pub suite: Option<Suite>,
-    /// What its file does that is allowed but unwise.
+    /// Warnings about what the case's file does that is allowed but unwise.
     pub warnings: BTreeSet<String>,
-    /// The id of its control, if it is damaged.
+    /// The id of the case's control, if the case is damaged.
     pub(super) control: Option<String>,
-    /// For the base schema, which has no field for it.
+    /// The description from the corpus's index, for a case whose schema has no field for one.
     pub(super) description: Option<String>,
     pub(super) loaded: OnceLock<Result<Arc<TestCase>, CaseFault>>,
     origin: CaseOrigin,
@@ -28,11 +28,11 @@ pub struct CorpusEntry {
 
 enum CaseOrigin {
     Recipe(Box<Recipe>),
-    /// With the parsed file, until the case is loaded.
+    /// The case is in this folder. Its parsed file is kept until the case is loaded.
     Folder(PathBuf, Box<Mutex<Option<CaseFile>>>),
 }
 
-/// A recipe's case, without its control.
+/// Makes a recipe's case, without its control.
 pub fn make(recipe: &Recipe) -> Result<TestCase, CaseFault> {
     let made = recipe.make().ok_or(CaseFault::NothingToDamage)?;
     let mut case = TestCase::of_parts(made.file, made.shards).map_err(CaseFault::invalid)?;
@@ -85,7 +85,7 @@ impl CorpusEntry {
         self.suite.is_none() && self.control.is_some()
     }
 
-    /// Whether it should be made only to be run.
+    /// Tells whether the case is so large that it should be made only when it is about to run.
     pub fn is_heavy(&self) -> bool {
         self.recipe().is_some_and(Recipe::is_heavy)
     }
@@ -104,7 +104,7 @@ impl CorpusEntry {
         }
     }
 
-    /// The case, checked, without its control. A folder's can be had only once.
+    /// Loads and checks the case, without its control. A case in a folder can be loaded only once.
     pub(super) fn load_alone(&self, limits: Limits) -> Result<TestCase, CaseFault> {
         match &self.origin {
             CaseOrigin::Recipe(recipe) => make(recipe),

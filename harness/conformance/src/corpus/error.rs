@@ -1,4 +1,4 @@
-//! What can be wrong with a corpus, and with one of its cases.
+//! Defines the errors of a corpus, and of one of its cases.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ pub enum CorpusError {
     },
 }
 
-/// Why a case cannot be run. It is found once, and given to every case that has that one as its control.
+/// Says why a case cannot be run. A control's fault is found once, and shared by all the cases that depend on it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CaseFault {
     #[error("{0}")]

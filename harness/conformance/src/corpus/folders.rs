@@ -13,7 +13,7 @@ use super::error::CorpusError;
 use crate::index::Index;
 use crate::validation::discover;
 
-/// The cases in or below `paths`, each once however many paths lead to it.
+/// Finds the cases in or below `paths`. A case is listed once, however many paths lead to it.
 pub(super) fn entries_in(
     paths: &[PathBuf],
     limits: Limits,
@@ -41,7 +41,7 @@ pub(super) fn entries_in(
     Ok(entries)
 }
 
-/// `generate` files a case as `ROOT/FAMILY/ID`.
+/// Returns the root of the corpus that a case is in, given that `generate` writes a case to `ROOT/FAMILY/ID`.
 fn root_of(case: &Path) -> &Path {
     case.ancestors().nth(2).unwrap_or(case)
 }
@@ -56,7 +56,7 @@ fn indexed_descriptions(root: &Path) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// The case of this id beside `folder`, or in a sibling family.
+/// Looks for the case with this id beside `folder`, and in the folders of the other families.
 pub(super) fn find_nearby(folder: &Path, id: &str, limits: Limits) -> Option<CorpusEntry> {
     let real = resolve(folder);
     let family = real.parent()?;

@@ -1,4 +1,4 @@
-//! The cases on offer, built in or in folders, and how one is made ready to run.
+//! Finds the available cases, built in or in folders, and loads them.
 
 mod case_set;
 mod entry;

@@ -1,4 +1,4 @@
-//! A fuzzing run from start to end. Its finding is saved however it ends.
+//! Runs `fuzz` from start to end. A failure that was found is saved however the run ends.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,14 @@ use reshardcheck_runner::{Outcome, Reproduction, Runner};
 use reshardcheck_support::files::TEMPORARY_PREFIX;
 use reshardcheck_support::{Scratch, SystemError};
 
-use super::drawing::FuzzScope;
+use super::scope::FuzzScope;
 use super::search::{FuzzSearch, SearchError, SearchProgress, SmallestFailure};
 use crate::destination::require_writable_folder;
 use crate::interrupt;
 use crate::run::{BackendSetup, SetupError, ShownIn, rerun_line};
 use crate::selection::UnknownFeature;
 
-/// Random cases are small, and shrinking a hang waits many times.
+/// The default time limit is short, because random cases are small and shrinking a hang waits for it many times.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct FuzzRun {
@@ -34,7 +34,7 @@ pub struct FuzzResults {
     pub passed: u64,
     pub unsupported: u64,
     pub failure: Option<SavedFailure>,
-    /// Why it ended early.
+    /// Why the run ended early.
     pub error: Option<SearchError>,
 }
 
@@ -42,7 +42,7 @@ pub struct SavedFailure {
     pub outcome: Outcome,
     pub reproduction: Option<Reproduction>,
     pub rerun: String,
-    /// The case's folder.
+    /// The folder that the case was saved in.
     pub saved: Result<PathBuf, SystemError>,
 }
 
@@ -117,7 +117,7 @@ impl FuzzRun {
         }
     }
 
-    /// The control goes first, so that a case is never there without it.
+    /// Saves a case. Its control is saved first, so that the case is never on disk without it.
     fn save(&self, id: &str, progress: &SearchProgress) -> Result<(), SystemError> {
         let recipe = progress.recipe(id).expect("it has been run");
         if let Some(control) = recipe.control() {

@@ -1,4 +1,4 @@
-//! Tries cases until one fails, and then shrinks it. What it has found is always at hand.
+//! Tries cases until one fails, and then shrinks it. The smallest failure so far can be read at any time.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -10,15 +10,15 @@ use reshardcheck_generators::Recipe;
 use reshardcheck_report::Verdict;
 use reshardcheck_runner::{Outcome, Reproduction, RunError, Runner, TestCase, reproduce};
 
-use super::drawing::{Candidate, FuzzScope};
+use super::scope::{FuzzScope, RandomCase};
 use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
 use crate::interrupt;
 
-/// Draws in a row that the options may rule out before they are taken to rule out everything.
+/// If the options rule out this many draws in a row, they are taken to rule out every case.
 const DRAWS: usize = 20_000;
 const SHRINK_ATTEMPTS: usize = 4000;
-/// Each attempt that hangs costs the whole time limit.
+/// A hang is shrunk with fewer attempts, because each attempt that hangs costs the whole time limit.
 const SHRINK_ATTEMPTS_OF_A_HANG: usize = 40;
 const REPRODUCTION_TIME: Duration = Duration::from_secs(30);
 
@@ -40,12 +40,12 @@ pub(super) struct SearchProgress {
     pub(super) unsupported: u64,
     /// The smallest failure so far.
     pub(super) smallest_failure: Option<SmallestFailure>,
-    /// Of all that has been run, by id: a failure may need some of it to come first.
+    /// The sketch of every case that has run, by id. A failure may need some of them to run before it.
     sketches: BTreeMap<String, AnySketch>,
 }
 
 impl SearchProgress {
-    /// Of a case that has been run.
+    /// Returns the recipe of a case that has run.
     pub(super) fn recipe(&self, id: &str) -> Option<Recipe> {
         let recipes = self.sketches.get(id)?.recipes();
         recipes.into_iter().find(|recipe| recipe.id == id)
@@ -54,7 +54,7 @@ impl SearchProgress {
 
 #[derive(Clone)]
 pub(super) struct SmallestFailure {
-    pub(super) candidate: Candidate,
+    pub(super) candidate: RandomCase,
     pub(super) outcome: Outcome,
     pub(super) reproduction: Option<Reproduction>,
 }
@@ -90,14 +90,14 @@ impl FuzzSearch {
         Ok(())
     }
 
-    fn next_in_scope(&self, draws: impl Iterator<Item = AnyDraw>) -> Option<(AnyDraw, Candidate)> {
+    fn next_in_scope(&self, draws: impl Iterator<Item = AnyDraw>) -> Option<(AnyDraw, RandomCase)> {
         draws.take(DRAWS).find_map(|draw| {
             let candidate = self.scope.candidate(draw.sketch())?;
             Some((draw, candidate))
         })
     }
 
-    fn attempt(&self, candidate: &Candidate) -> Result<Outcome, SearchError> {
+    fn attempt(&self, candidate: &RandomCase) -> Result<Outcome, SearchError> {
         for case in [&candidate.case].into_iter().chain(&candidate.case.control) {
             let sketch = candidate.sketch.clone();
             self.progress
@@ -113,7 +113,7 @@ impl FuzzSearch {
         Ok(outcome)
     }
 
-    fn note(&self, candidate: Candidate, outcome: Outcome) {
+    fn note(&self, candidate: RandomCase, outcome: Outcome) {
         self.progress.lock().smallest_failure = Some(SmallestFailure {
             candidate,
             outcome,
@@ -156,7 +156,7 @@ impl FuzzSearch {
         first_error.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Whether the sketch's case gets this verdict. If so, it is the smallest_failure from now on.
+    /// Tells whether the sketch's case gets this verdict. If it does, it becomes the smallest failure.
     fn gives(&self, wanted: Verdict, sketch: AnySketch) -> Result<bool, SearchError> {
         let Some(candidate) = self.scope.candidate(sketch) else {
             return Ok(false);

@@ -1,4 +1,4 @@
-//! A random case before it is made, whichever suite it is of.
+//! Describes a random case of any suite before it is made.
 
 use reshardcheck_core::Digest;
 use reshardcheck_generators::models::{ModelDraw, ModelSketch};
@@ -20,7 +20,7 @@ pub(super) enum AnyDraw {
 }
 
 impl AnySketch {
-    /// The case's, and then its control's if it is damaged.
+    /// Returns the case's recipe, followed by its control's if the case is damaged.
     pub(super) fn recipes(&self) -> Vec<Recipe> {
         match self {
             Self::Plain(sketch) => sketch.recipes(&self.id(), DESCRIPTION),
@@ -35,7 +35,7 @@ impl AnySketch {
         }
     }
 
-    /// It follows from the content, so a folder of this name that is already there holds this very case.
+    /// Derives the id from the content, so that an existing folder of this name is known to hold this same case.
     fn id(&self) -> String {
         let content = format!("{} {self:?}", env!("CARGO_PKG_VERSION"));
         let digest = Digest::of(content.as_bytes());
@@ -51,7 +51,7 @@ impl AnyDraw {
         }
     }
 
-    /// Offers ever simpler sketches. The last that `fails` is the simplest.
+    /// Calls `fails` with simpler and simpler sketches. The last for which it returns true is the simplest failure.
     pub(super) fn shrink(self, attempts: usize, fails: impl Fn(AnySketch) -> bool) {
         match self {
             Self::Plain(draw) => {

@@ -1,4 +1,4 @@
-//! The corpus as it should be on disk.
+//! Describes the corpus as the generator would write it to disk.
 
 use rayon::prelude::*;
 use reshardcheck_case::{CASE_FILE, CaseFiles};
@@ -12,7 +12,8 @@ pub(super) const LARGEST_FILE: u64 = 64 << 20;
 
 pub struct GeneratedCorpus {
     pub(super) index: Index,
-    /// In the order of the index. A case is made again when its bytes are needed, since all would fill a gigabyte.
+    /// The recipes, in the order of the index. A case is made again when its bytes are needed, since all of them would
+    /// fill a gigabyte.
     pub(super) recipes: Vec<Recipe>,
 }
 
@@ -22,7 +23,7 @@ struct Described {
 }
 
 impl GeneratedCorpus {
-    /// The cases of `cases/`; with `is_complete`, also those that are otherwise made at run time.
+    /// Lists the cases of `cases/`. With `is_complete`, it also lists those that are otherwise made at run time.
     pub fn new(is_complete: bool) -> Self {
         let mut recipes = catalog();
         recipes.retain(|recipe| is_complete || recipe.is_committed());

@@ -55,7 +55,7 @@ pub enum FileDrift {
     },
 }
 
-/// Cases of the user's own beside the generated ones are no drift.
+/// Lists how the folder differs from the generator. A user's own cases beside the generated ones are no difference.
 pub fn drift(root: &Path, generated: &GeneratedCorpus) -> Result<Vec<Drift>, Error> {
     root.read_dir().map_err(Error::io("read", root))?;
     let mut drift = Vec::new();

@@ -1,4 +1,4 @@
-//! The folder of one new case.
+//! Writes the folder of one new case.
 
 use std::fs;
 use std::io;
@@ -17,7 +17,7 @@ pub enum UnfitFolder {
     InsideInput(PathBuf),
 }
 
-/// A case that is made from `input` needs a folder outside it, which is absent or empty.
+/// Checks that `folder` is absent or empty, and lies outside the `input` that the case is made from.
 pub fn require_free_folder(folder: &Path, input: &Path) -> Result<(), UnfitFolder> {
     let real = resolve(folder);
     if real.starts_with(resolve(input)) {
@@ -54,7 +54,7 @@ pub fn publish_folder(
     moved.map_err(Error::io("write", folder))
 }
 
-/// `case.json` goes last, since it is what makes a folder a case.
+/// Moves a case's files. `case.json` goes last, since it is what makes a folder a case.
 fn move_files(from: &Path, to: &Path) -> io::Result<()> {
     let mut names = Vec::new();
     for entry in from.read_dir()? {

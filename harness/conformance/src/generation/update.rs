@@ -23,24 +23,25 @@ enum UpdateError {
     Foreign(PathBuf),
 }
 
-/// What is at a path.
+/// Describes what is at a path now.
 #[derive(Clone, Copy, PartialEq)]
 enum ExistingEntry {
     Nothing,
     File(IndexedFile),
-    /// Something that cannot be a generated file.
+    /// The entry cannot be a generated file.
     Other,
 }
 
-/// What is to be done. Every path is looked at before any is written, so an obstacle leaves the folder as it was.
+/// The planned changes to a folder. Every path is checked before any is written, so an error leaves the folder as it
+/// was.
 pub struct Update<'a> {
     root: &'a Path,
     generated: &'a GeneratedCorpus,
-    /// To be written.
+    /// The files that will be written.
     pub stale: BTreeSet<PathBuf>,
-    /// To be removed.
+    /// The files that will be removed.
     pub obsolete: Vec<PathBuf>,
-    /// No longer generated, but edited since, so they stay.
+    /// The files that are no longer generated, but stay because they have been edited.
     pub spared: Vec<PathBuf>,
 }
 
@@ -50,7 +51,7 @@ struct Renaming {
 }
 
 impl<'a> Update<'a> {
-    /// With `replaces_edits`, generated files that have been edited are replaced too.
+    /// Plans the changes. With `replaces_edits`, generated files that have been edited are replaced too.
     pub fn plan(
         root: &'a Path,
         generated: &'a GeneratedCorpus,
@@ -91,7 +92,7 @@ impl<'a> Update<'a> {
         Ok(update)
     }
 
-    /// A new case appears whole, and the index last, so that an interrupted run can simply be run again.
+    /// Makes the changes. A new case appears whole and the index comes last, so an interrupted run can be run again.
     pub fn apply(&self) -> Result<(), Error> {
         let failed = Error::io("write in", self.root);
         fs::create_dir_all(self.root).map_err(failed)?;

@@ -1,7 +1,7 @@
-//! The lines between the host and the plugin, on standard input and output.
+//! Exchanges lines of JSON with the pytest plugin, on standard input and output.
 //!
-//! The host says `hello`, and answers `start` with `cases`. It answers each `judge` with a `result`, before
-//! which it sends any number of `job`s and gets a `reply` to each.
+//! The server says `hello`, and answers `start` with `cases`. It answers each `judge` with a `result`, before which it
+//! sends any number of `job`s and gets a `reply` to each.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::items::{ItemResult, TestItem};
 
-/// Two builds of one version may differ in it. `_host.py` has the same number.
+/// The version of this protocol, in which two builds of one release may differ. `_judge_client.py` has the same number.
 const PROTOCOL: u64 = 2;
 
 #[derive(Serialize)]
@@ -35,15 +35,15 @@ pub(super) enum ToPlugin<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum FromPlugin {
-    /// With the flags that `conformance` made of its options.
+    /// The plugin sends the flags that `conformance` made of its options.
     Start(Vec<String>),
-    /// With an item's id.
+    /// The plugin asks for the verdict on the item with this id.
     Judge(String),
     Reply(Reply),
     Quit,
 }
 
-/// Proof that the plugin has been greeted.
+/// The connection to the plugin. A value exists only once the plugin has been greeted.
 #[derive(Clone, Copy)]
 pub struct PluginChannel(());
 
@@ -72,7 +72,7 @@ impl PluginChannel {
         output.flush()
     }
 
-    /// The end of input counts as `Quit`.
+    /// Waits for the plugin's next message. The end of input counts as `Quit`.
     pub(super) fn receive(self) -> io::Result<FromPlugin> {
         let mut line = String::new();
         if io::stdin().read_line(&mut line)? == 0 {

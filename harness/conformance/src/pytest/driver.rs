@@ -1,4 +1,4 @@
-//! The backend that is a function in pytest's process.
+//! Calls a backend that is a function in pytest's process.
 
 use reshardcheck_report::Identity;
 use reshardcheck_runner::RunError;
@@ -7,7 +7,7 @@ use reshardcheck_runner::protocol::JobRequest;
 
 use super::channel::{FromPlugin, PluginChannel, ToPlugin, out_of_turn};
 
-/// It keeps no time limit: the user may be sitting at a breakpoint.
+/// Sends each job to the plugin. It has no time limit, because the user may be sitting at a breakpoint.
 #[derive(Clone, Copy)]
 pub(super) struct PytestDriver(pub(super) PluginChannel);
 

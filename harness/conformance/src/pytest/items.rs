@@ -1,4 +1,4 @@
-//! Cases and verdicts as pytest's items and their ends.
+//! Turns cases into pytest's items, and verdicts into their results.
 
 use reshardcheck_report::{Baseline, TestResult, Verdict};
 use reshardcheck_runner::Outcome;
@@ -10,9 +10,9 @@ use crate::selection::SelectedCase;
 #[derive(Serialize)]
 pub(super) struct TestItem {
     id: String,
-    /// Its suite and its features.
+    /// The case's suite and its features.
     labels: Vec<String>,
-    /// Its verdict in the baseline, if that is a failure.
+    /// The case's verdict in the baseline, if that is a failure.
     known_failure: Option<Verdict>,
 }
 
@@ -28,11 +28,11 @@ enum ItemStatus {
     Passed,
     Unsupported,
     KnownFailure,
-    /// A failure that goes into the baseline, which is being updated.
+    /// The case failed, and the failure goes into the baseline that is being updated.
     Recorded,
-    /// A pass of an item with a known failure.
+    /// The case passed, although the baseline says that it fails.
     UnexpectedPass,
-    /// A failure that the backend's own exception shows best.
+    /// The case failed, and the backend's own exception shows the failure best.
     Raised,
     Failed,
 }
@@ -49,7 +49,7 @@ impl TestItem {
         }
     }
 
-    /// For an id that has no case to run.
+    /// Makes an item for an id that has no case to run.
     pub(super) fn bare(id: &str) -> Self {
         Self {
             id: id.to_owned(),
@@ -82,7 +82,7 @@ impl ItemResult {
         Self { status, text }
     }
 
-    /// While the baseline is being updated, no verdict fails its item.
+    /// Returns an item's result during an update of the baseline, when no verdict fails its item.
     pub(super) fn recorded(outcome: &Outcome) -> Self {
         if !outcome.verdict().fails() {
             return Self::of(outcome, TestResult::of(outcome.verdict(), None));

@@ -1,7 +1,7 @@
-//! The other half of the pytest plugin: stages jobs and judges them, while pytest's process runs them.
+//! Serves the pytest plugin: this process stages and judges jobs, while pytest's process runs them.
 //!
-//! The two exchange lines of JSON, which `channel` describes. They are of one release, so nothing here is
-//! a promise to anyone else. An error ends the process, and the plugin shows its standard error.
+//! The two exchange lines of JSON, which `channel` describes. Both come from one release, so the protocol is no promise
+//! to anyone else. An error ends this process, and the plugin shows its standard error.
 
 mod channel;
 mod driver;

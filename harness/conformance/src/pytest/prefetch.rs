@@ -8,7 +8,7 @@ use reshardcheck_runner::RunError;
 
 use crate::selection::{PreparedCase, SelectedCase};
 
-/// It holds at most one case, and guesses only while the cases are asked for in order.
+/// Makes at most one case ahead of time, and only while the cases are asked for in order.
 pub(super) struct CasePrefetcher<'a> {
     cases: &'a [SelectedCase],
     last_position: Option<usize>,
@@ -29,7 +29,7 @@ impl<'a> CasePrefetcher<'a> {
         }
     }
 
-    /// The case at this position in the list, ready to run.
+    /// Returns the case at this position in the list, ready to run.
     pub(super) fn prepare(
         &mut self,
         position: usize,
@@ -74,7 +74,7 @@ mod tests {
     use super::*;
     use crate::selection::Criteria;
 
-    /// Two light cases, and then two heavy ones.
+    /// Selects two light cases, followed by two heavy ones.
     fn cases() -> Vec<SelectedCase> {
         let ids = Glob::new("{chunk-even,ranks-1030}-*").unwrap();
         let criteria = Criteria {
@@ -92,7 +92,7 @@ mod tests {
         light
     }
 
-    /// The position of the case that is being made ahead, after each request.
+    /// Returns the position of the case that is being made ahead, after each request.
     fn guesses(cases: &[SelectedCase], order: &[usize]) -> Vec<Option<usize>> {
         let mut prefetcher = CasePrefetcher::new(cases);
         let ask = |&position: &usize| {

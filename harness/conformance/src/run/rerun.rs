@@ -1,20 +1,20 @@
-//! The command that runs a case again.
+//! Builds the command that runs a case again.
 
 use reshardcheck_report::Flag;
 use reshardcheck_runner::Reproduction;
 
 use super::setup::{BackendChoice, BackendSetup};
 
-/// Who a line is for.
+/// Says where a rerun command will be shown.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ShownIn {
-    /// Whoever has just run the command, in the same shell.
+    /// The user reads it in the shell where the run has just ended.
     Terminal,
-    /// The readers of a report, who have programs and scratch disks in places of their own.
+    /// It goes into a report, whose readers have their programs and scratch disks in other places.
     Report,
 }
 
-/// A `run` command, fit to paste into a POSIX shell. `selection` picks the case.
+/// Returns a `run` command that can be pasted into a POSIX shell. The flags in `selection` pick the case.
 pub fn rerun_line(
     setup: &BackendSetup,
     mut selection: Vec<Flag>,
@@ -34,7 +34,7 @@ pub fn rerun_line(
     shell_line(&words)
 }
 
-/// The end of every rerun line in a report.
+/// Returns the flags that name the backend and its options, with which every rerun command in a report ends.
 pub(crate) fn backend_flags(setup: &BackendSetup) -> String {
     shell_line(&backend_words(setup, ShownIn::Report))
 }

@@ -22,7 +22,7 @@ pub enum BackendChoice {
     Reference(Arc<dyn Backend>),
     Adapter(String),
     Python(PathBuf),
-    /// The program and its arguments. Not empty.
+    /// A program and its arguments, which is started for each job. The list is never empty.
     Command(Vec<String>),
     Worker(Vec<String>),
 }
@@ -56,7 +56,8 @@ pub enum SetupError {
     },
 }
 
-/// A scratch folder with room for `bytes`. Kept jobs are moved, so they start on the disk where they end.
+/// Makes a scratch folder with room for `bytes`. Kept jobs are moved, so it is made on the disk of `keep` if there is
+/// one.
 pub fn make_scratch(
     keep: Option<&Path>,
     scratch: Option<&Path>,
@@ -71,7 +72,7 @@ pub fn make_scratch(
 }
 
 impl BackendSetup {
-    /// `scratch_bytes` is the room that the largest case will need.
+    /// Starts the backend. `scratch_bytes` is the room that the largest case will need.
     pub fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
         self.refuse_useless_flags()?;
         let scratch = make_scratch(self.keep.as_deref(), self.scratch.as_deref(), scratch_bytes)?;
@@ -84,7 +85,7 @@ impl BackendSetup {
         Ok(Runner::new(driver, scratch, options))
     }
 
-    /// A user who gives such a flag has most likely forgotten to name a backend, and would be testing ours.
+    /// Refuses a flag that does nothing for this backend. The user has probably forgotten to name their own backend.
     fn refuse_useless_flags(&self) -> Result<(), SetupError> {
         let is_python = matches!(
             self.backend,

@@ -1,4 +1,4 @@
-//! What a user asks of the cases of a run.
+//! Describes which cases a user has asked for.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -15,11 +15,11 @@ use super::features::FeatureFilter;
 
 #[derive(Clone, Default)]
 pub struct Criteria {
-    /// With none, the corpus is the built-in one.
+    /// The folders to take cases from. If the list is empty, the corpus is the built-in one.
     pub paths: Vec<PathBuf>,
-    /// With none, the default ones.
+    /// The suites that were asked for. If the list is empty, the default suites are used.
     pub suites: Vec<Suite>,
-    /// If there are any, an id must match one.
+    /// If this list is not empty, a case's id must match one of its patterns.
     pub filters: Vec<GlobMatcher>,
     pub exclusions: Vec<GlobMatcher>,
     pub features: FeatureFilter,
@@ -30,7 +30,7 @@ pub struct Criteria {
     pub limits: Limits,
 }
 
-/// Every `count`-th case, from the `index`-th, counting from 1.
+/// One part of a split run. It has every `count`-th case, starting at the `index`-th and counting from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RunPart {
     pub(super) index: u64,
@@ -62,7 +62,7 @@ impl RunPart {
 }
 
 impl Criteria {
-    /// Those asked for, or else the default ones.
+    /// Returns the suites that were asked for, or else the default ones.
     pub fn effective_suites(&self) -> &[Suite] {
         match &self.suites[..] {
             [] => self.default_suites(),
@@ -87,12 +87,13 @@ impl Criteria {
         (self.filters.is_empty() || matches(&self.filters)) && !matches(&self.exclusions)
     }
 
-    /// The fixed list is for jobs of the ordinary suites. For the rest, `--quick` looks at every case.
+    /// Tells whether `--quick` may pick a case. It keeps to a fixed list, except for models and for real formats.
     pub(super) fn may_be_quick(&self, id: &str, suite: Suite) -> bool {
         !self.quick || QUICK.contains(&id) || self.staging.is_some() || suite == Suite::Models
     }
 
-    /// The convention that model cases must end in. A converter of real files is told of no other.
+    /// Returns the convention that model cases must end in. A converter of real formats is expected to write `hf` by
+    /// default.
     pub fn convention(&self) -> Option<Convention> {
         let implied = self.staging.as_ref().map(|_| Convention::Hf);
         self.target_convention.or(implied)
@@ -107,14 +108,14 @@ impl Criteria {
         }
     }
 
-    /// Whether the source format, if there is one, can hold the case.
+    /// Tells whether the source format, if there is one, can hold the case.
     pub fn can_stage(&self, case: &Case) -> bool {
         self.staging
             .as_ref()
             .is_none_or(|staging| staging.admits(case).is_ok())
     }
 
-    /// The flags that select one of the cases again, besides those of the formats.
+    /// Returns the flags that select one of the cases again. They do not include the converter's options.
     pub fn flags_for(&self, id: &str, suite: Suite) -> Vec<Flag> {
         let cases = self
             .paths

@@ -8,9 +8,9 @@ use reshardcheck_support::text::quoted;
 
 #[derive(Clone, Debug, Default)]
 pub struct FeatureFilter {
-    /// A case must have all of these.
+    /// A case must have all of these features.
     pub with: Vec<String>,
-    /// Neither a case nor its control may have any of these.
+    /// Neither a case nor its control may have any of these features.
     pub without: Vec<String>,
 }
 
@@ -31,7 +31,8 @@ impl FeatureFilter {
         self.with.iter().all(|name| features.contains(name)) && !self.without.iter().any(is_present)
     }
 
-    /// A mistyped name would silently change nothing. `labels` are what the cases at hand have.
+    /// Refuses an unknown feature, since a mistyped name would silently change nothing. `labels` are the selected
+    /// cases' features.
     pub fn check_names<'a>(
         &self,
         labels: impl Iterator<Item = &'a String>,

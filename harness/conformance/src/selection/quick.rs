@@ -1,4 +1,4 @@
-//! `--quick`: a few dozen cases that catch the most kinds of bug.
+//! Picks a few dozen cases that catch the most kinds of bug, for `--quick`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,10 +11,10 @@ use super::selected_case::SelectedCase;
 
 /// At most this many cases are added to those of the fixed list.
 const ADDED_CASES: usize = 36;
-/// One case with a feature may happen to hide its bugs.
+/// Each feature is wanted in this many cases, because a single case may happen to hide a bug.
 const CASES_PER_FEATURE: usize = 2;
 
-/// The cases of the fixed list, and others that have what those lack.
+/// Returns the cases of the fixed list, and others with the features that those lack.
 pub(super) fn pick(cases: Vec<SelectedCase>) -> Vec<SelectedCase> {
     let (mut picked, mut others): (Vec<_>, Vec<_>) = cases
         .into_iter()
@@ -31,7 +31,7 @@ pub(super) fn pick(cases: Vec<SelectedCase>) -> Vec<SelectedCase> {
     picked
 }
 
-/// Positions in `offered`: each time the first that brings the most of what is still wanted.
+/// Chooses positions in `offered`, each time taking the first set that has the most of what is still wanted.
 fn cover(had: &[BTreeSet<String>], offered: &[BTreeSet<String>]) -> BTreeSet<usize> {
     let mut counts: BTreeMap<&String, usize> = BTreeMap::new();
     for name in had.iter().flatten() {
@@ -54,7 +54,8 @@ fn cover(had: &[BTreeSet<String>], offered: &[BTreeSet<String>]) -> BTreeSet<usi
     taken
 }
 
-/// Its features and what its model is. Those of a damaged case count apart, since its output is not judged.
+/// Returns a case's features and the traits of its model. A damaged case has only its damage, since its output is not
+/// judged.
 fn traits_of(case: &SelectedCase) -> BTreeSet<String> {
     if let Some(expect) = &case.record().expect {
         return [expect.detail.to_string()].into();

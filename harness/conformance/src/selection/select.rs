@@ -19,12 +19,12 @@ use crate::corpus::{Corpus, CorpusEntry, CorpusError};
 
 pub struct Selection {
     corpus: Arc<Corpus>,
-    /// Those of this part, sorted by id.
+    /// The cases of this part of the run, sorted by id.
     pub cases: Vec<SelectedCase>,
-    /// Of the cases of all parts.
+    /// The digest of the cases of all parts of the run.
     pub digest: Digest,
     pub partition: Option<Partition>,
-    /// They are left out, so that the others still run.
+    /// The cases that cannot be loaded. They are left out, so that the others still run.
     pub broken: Vec<BrokenCase>,
     pub warnings: Vec<SelectionWarning>,
 }
@@ -122,7 +122,7 @@ impl Criteria {
         })
     }
 
-    /// By what is known without loading a case. One that cannot be read may be of any suite.
+    /// Applies the criteria that need only a case's id and suite. A case that cannot be read may be of any suite.
     fn entries_of<'a>(
         &self,
         corpus: &'a Corpus,
@@ -157,7 +157,7 @@ impl Criteria {
         Ok(entries)
     }
 
-    /// Beside other filters, one that is mistyped would otherwise leave its cases out without a word.
+    /// Refuses a filter that matches nothing. Beside other filters, a mistyped one would otherwise go unnoticed.
     fn require_each_filter_to_match(&self, corpus: &Corpus) -> Result<(), SelectionError> {
         let suites = self.effective_suites();
         for filter in &self.filters {
@@ -235,7 +235,7 @@ impl Selection {
         needs.max().unwrap_or(0)
     }
 
-    /// Any case of the corpus, selected or not.
+    /// Returns any case of the corpus, whether it was selected or not.
     pub fn case(&self, id: &str) -> Result<SelectedCase, SelectionError> {
         let entry = self.corpus.find(id);
         let entry = entry.ok_or_else(|| SelectionError::NoSuchCase(id.to_owned()))?;

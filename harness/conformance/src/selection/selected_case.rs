@@ -1,4 +1,4 @@
-//! A selected case. One that is heavy is known by its outline, and made only when its turn comes.
+//! Holds a selected case. A heavy case is known only by its outline, and is made when it is about to run.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ enum CaseContent {
 /// A case that is ready to run.
 pub struct PreparedCase {
     pub case: Arc<TestCase>,
-    /// Holds the files of a case that is too large for memory.
+    /// This folder holds the files of a case that is too large for memory.
     _folder: Option<Scratch>,
 }
 
@@ -71,7 +71,7 @@ impl SelectedCase {
         }
     }
 
-    /// Of a heavy case, without its digests and its damage.
+    /// Returns the case's record. That of a heavy case lacks its digests and its damage.
     pub fn record(&self) -> &Case {
         match &self.content {
             CaseContent::Loaded(case) => case.record(),
@@ -91,14 +91,15 @@ impl SelectedCase {
         TestCase::tensor_bytes_of(self.record())
     }
 
-    /// The scratch space that it takes to make and run a case of the `large` suite.
+    /// Returns the scratch space that it takes to make and run a case of the `large` suite, and 0 for any other.
     pub fn scratch_bytes(&self) -> u64 {
         // Its shards and oracles, and as much again for the staged job and the output.
         self.large_recipe()
             .map_or(0, |recipe| 2 * recipe.disk_bytes())
     }
 
-    /// Damage can hide a feature. An outline has no damage, and so has its control's features itself.
+    /// Returns the control's features, which damage can hide. An outline has no damage, so its own features are the
+    /// control's.
     pub fn features_of_control(&self) -> Vec<String> {
         match &self.content {
             CaseContent::Loaded(case) => case

@@ -26,7 +26,7 @@ _PIP_NAMES = {"megatron": "megatron-core", "orbax": "orbax-checkpoint", "yaml": 
 
 
 class CannotStart(Exception):
-    """The message gives the cause and the fix."""
+    """The backend cannot be loaded. The message gives the cause and the fix."""
 
 
 class Backend(NamedTuple):
@@ -67,7 +67,7 @@ def load(path: Path) -> Backend:
 
 
 def is_plain_function(function: object) -> bool:
-    """Whether a call runs its body. A coroutine or a generator would seem done, having done nothing."""
+    """Tells whether a call runs the body. A coroutine or generator would seem done without running."""
     kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     return not any(is_kind(function) for is_kind in kinds)
 

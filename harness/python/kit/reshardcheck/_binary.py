@@ -18,7 +18,7 @@ class CommandError(Exception):
 
 
 def find_binary() -> str:
-    """The one that RESHARDCHECK_BIN names, else the wheel's own, else the one on the path."""
+    """Returns the command that RESHARDCHECK_BIN names, else the wheel's own, else the one on the path."""
     found = shutil.which(os.environ.get(_VARIABLE) or _installed_binary() or "reshardcheck")
     if found is None:
         raise unusable(f"there is no command {os.environ.get(_VARIABLE) or 'reshardcheck'}")
@@ -26,7 +26,7 @@ def find_binary() -> str:
 
 
 def _installed_binary() -> str | None:
-    """An environment need not be activated, so its commands may not be on the path."""
+    """Finds the wheel's own command, which is not on the path unless its environment is activated."""
     try:
         files = importlib.metadata.files("reshardcheck") or []
     except importlib.metadata.PackageNotFoundError:

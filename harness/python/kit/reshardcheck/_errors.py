@@ -1,4 +1,4 @@
-"""The ways to answer a job other than with its output."""
+"""Defines the exceptions by which a backend answers a job that it does not finish."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class Rejected(Exception):
 
 
 class Unsupported(Exception):
-    """The backend cannot express this job. Counted apart, never as a pass."""
+    """The backend cannot express this job. That is counted apart, and never as a pass."""
 
 
 class Unreadable(Unsupported):

@@ -1,4 +1,4 @@
-"""What a backend is asked to do."""
+"""Defines the job that a backend is given."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from ._tensor import Tensor
 
 
 class Job:
-    """Nothing is read until it is asked for, so a backend that parses the folder itself sees every job."""
+    """One job. Nothing is read until it is asked for, so a backend may parse the folder itself."""
 
     def __init__(
         self, source: str | os.PathLike[str], output: str | os.PathLike[str], *, model: Any = None
     ) -> None:
-        """`model` is that of the worker's request, as JSON. A source in a real format has no `job.json`."""
+        """`model` comes from the runner's request, because a source in a real format has no `job.json`."""
         self.source = Path(source)
         self.output = Path(output)
         self._requested_model = model
@@ -35,7 +35,7 @@ class Job:
 
     @cached_property
     def json(self) -> Any:
-        """`job.json` as it is."""
+        """The content of `job.json`, parsed and otherwise untouched."""
         try:
             return json.loads((self.source / "job.json").read_bytes(), object_pairs_hook=without_repeats)
         except RecursionError:
@@ -81,7 +81,7 @@ class Job:
 
     @cached_property
     def model(self) -> Model | None:
-        """The model that the tensors are. None outside the `models` suite."""
+        """The model that the tensors belong to. It is None outside the `models` suite."""
         fields = self._requested_model
         if fields is None and (self.source / "job.json").is_file():
             fields = self._record.fields.get("model")
@@ -126,5 +126,5 @@ class Job:
 
 
 def requested_job(request: dict[str, Any]) -> Job:
-    """The job that a line from the runner asks for."""
+    """Returns the job that a request from the runner describes."""
     return Job(request["source"], request["output"], model=request.get("model"))

@@ -1,4 +1,4 @@
-"""The client of `reshardcheck host`, which stages jobs and judges them while this process runs them."""
+"""Talks to the `reshardcheck` command, which stages and judges jobs while this process runs them."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _running: set[JudgeClient] = set()
 class ListedCase:
     id: str
     labels: list[str]
-    """Its suite and its features."""
+    """The case's suite and its features."""
     known_failure: str | None
-    """Its verdict in the baseline, if that is a failure."""
+    """The case's verdict in the baseline, if that is a failure."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Listing:
 @dataclass(frozen=True)
 class CaseResult:
     status: str
-    """`passed`, `unsupported`, `known_failure`, `recorded`, `unexpected_pass`, `raised` or `failed`."""
+    """The name of an `ItemStatus` of the command, such as `passed`, `unsupported` or `raised`."""
     text: str
 
 
 class JudgeClient:
-    """It starts when it is first needed, and again after a job was abandoned."""
+    """Asks the command for verdicts. It restarts the command if a job was abandoned."""
 
     def __init__(self, arguments: list[str]) -> None:
         self._arguments = arguments
@@ -61,7 +61,7 @@ class JudgeClient:
         return Listing([ListedCase(**fields) for fields in listing["items"]], listing["warnings"])
 
     def judge(self, case_id: str, serve: Callable[[str, Job], Message]) -> CaseResult:
-        """`serve` answers each job that the verdict needs, given its case's id: controls are jobs too."""
+        """Gets a case's verdict. `serve` is called with the id and job of the case, and of its control."""
         __tracebackhide__ = True
         if self._connection is None:
             self.start()

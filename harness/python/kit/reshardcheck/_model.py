@@ -1,4 +1,4 @@
-"""The model that a job's tensors are, in the `models` suite."""
+"""Describes the model that a job's tensors belong to, in the `models` suite."""
 
 from __future__ import annotations
 
@@ -15,27 +15,27 @@ class Arrangement:
     """A framework's convention at its parallel sizes."""
 
     convention: str
-    """`hf`, `megatron`, `vllm`, `torchtitan` or `meta`."""
+    """The name of the convention: `hf`, `megatron`, `vllm`, `torchtitan` or `meta`."""
     tp: int = 1
-    """Tensor-parallel ranks."""
+    """The number of tensor-parallel ranks."""
     pp: int = 1
-    """Pipeline stages."""
+    """The number of pipeline stages."""
     vpp: int = 1
-    """Virtual stages on each pipeline rank."""
+    """The number of virtual stages on each pipeline rank."""
     ep: int = 1
-    """Expert-parallel ranks."""
+    """The number of expert-parallel ranks."""
     etp: int = 1
-    """Tensor-parallel ranks of an expert."""
+    """The number of tensor-parallel ranks of an expert."""
     dp: int = 1
-    """Ranks that FSDP or ZeRO cuts over."""
+    """The number of ranks that FSDP or ZeRO cuts over."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """Which model the tensors are, and how each side stores it."""
+    """A model's config, and how the source and the target store the model."""
 
     config: dict[str, Any]
-    """The content of its `config.json`."""
+    """The content of the model's `config.json`."""
     source: Arrangement
     target: Arrangement
 

@@ -1,4 +1,4 @@
-"""Source fragments and targets: regions of logical tensors, and the way to their bytes."""
+"""Defines a job's fragments and targets, which are regions of tensors, and reads and writes them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Piece:
     padding_after: tuple[int, ...]
     payload_file: str
     payload_key: str
-    # The record's view. Without one, the view that the format implies: the local region, row-major.
+    # These give the record's view. A record without one has its local region in row-major order.
     payload_shape: tuple[int, ...]
     payload_offset: int
     payload_strides: tuple[int, ...]
@@ -43,7 +43,7 @@ class Piece:
         )
 
     def _window(self) -> Window:
-        """Where the region is in the payload."""
+        """The positions of the region's elements in the payload."""
         place = f"{self.payload_key!r} in {self.payload_file}"
         axes = zip(self.padding_before, self.element_extent, self.local_shape)
         if any(before + extent > local for before, extent, local in axes):
@@ -66,7 +66,7 @@ class Fragment(Piece):
     replica_count: int
 
     def read(self) -> Tensor:
-        """A copy of the region, with padding and view resolved."""
+        """Returns a copy of the region, with padding and view resolved."""
         window = self._window()
         file = self._storage.file(self.payload_file)
         payload = file.entry(self.payload_key)
@@ -77,24 +77,24 @@ class Fragment(Piece):
         if payload.dtype != self.dtype:
             raise Unreadable(f"{place} is {payload.dtype}, not {self.dtype}", detail="payload_dtype_mismatch")
         region = self._storage.allocate(self.dtype, self.element_extent)
-        # Only its own span: thousands of fragments may share one flat payload.
+        # Only the region's span is read, since thousands of fragments may share one flat payload.
         window._replace(start=0).gather(file.read_span(self.payload_key, window.span), region)
         return region
 
     def read_payload(self) -> Tensor:
-        """A copy of the payload as the file has it, whatever the record says of its shape and dtype."""
+        """Returns a copy of the payload as the file has it, whatever shape and dtype the record gives."""
         return self._storage.file(self.payload_file).read(self.payload_key)
 
 
 @dataclass(frozen=True, eq=False)
 class Target(Piece):
-    """A piece to produce."""
+    """A piece that the backend must write."""
 
     _index: int = field(repr=False)
     _sharing_payload: list[Target] = field(repr=False)
 
     def buffer(self) -> Tensor:
-        """A new region to fill and then `write`. It is poisoned, so an element left out shows."""
+        """Returns a region to fill and then `write`. It holds bytes 0xCD, so a missed element shows."""
         return self._storage.allocate(self.dtype, self.element_extent, POISON)
 
     def write(self, data: Any) -> None:
@@ -104,7 +104,7 @@ class Target(Piece):
         )
 
     def payload_buffer(self) -> Tensor:
-        """A new payload to fill and then `write_payload`: its regions poisoned, its padding zero."""
+        """Returns a payload to fill and then `write_payload`. Its regions hold 0xCD and its padding 0."""
         payload = self._storage.allocate(self.dtype, self.payload_shape)
         for target in self._sharing_payload:
             target._window().scatter(target.buffer(), payload)

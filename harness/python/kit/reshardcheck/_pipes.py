@@ -1,4 +1,4 @@
-"""The pipes to the runner, kept where no library can print to them or read from them."""
+"""Keeps the pipes to the runner where no library can print to them or read from them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class RunnerPipes:
         os.register_at_fork(after_in_child=self._disown)
 
     def receive(self) -> Message | None:
-        """The next request, or None at the end of input."""
+        """Returns the next request, or None at the end of input."""
         for line in self._lines:
             if line.strip():
                 return dict(json.loads(line))

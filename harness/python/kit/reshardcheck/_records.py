@@ -75,7 +75,7 @@ class Record:
 
 
 def piece_fields(records: list[Record]) -> list[dict[str, Any]]:
-    """For each record, the fields that fragments and targets share."""
+    """Returns, for each record, the fields that fragments and targets share."""
     files = sorted({record.text("payload_file") for record in records})
     file_numbers = {name: number for number, name in enumerate(files)}
     return [_piece_fields(record, file_numbers[record.text("payload_file")]) for record in records]

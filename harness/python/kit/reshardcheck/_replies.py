@@ -29,7 +29,7 @@ def attempt(step: Callable[[Job], object], job: Job) -> Message:
 
 
 def reply_to(error: BaseException, job: Job) -> Message:
-    """The reply of a backend that raised `error`."""
+    """Returns the reply of a backend that raised `error`."""
     if isinstance(error, Unsupported):
         return {"status": "unsupported", "message": _clean(error, job)}
     if not isinstance(error, Rejected):
@@ -46,7 +46,7 @@ def _crash(error: BaseException, job: Job) -> Message:
 
 
 def _import_failure_behind(rejection: Rejected) -> ImportError | None:
-    """The failed import that a catch-all turned into this rejection: it says nothing of the source.
+    """Finds a failed import that a catch-all turned into a rejection, which says nothing of the source.
 
     One that was only being handled does not count: the backend may have fallen back on other code.
     """

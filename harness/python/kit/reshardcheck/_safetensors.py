@@ -56,7 +56,7 @@ class TensorFile:
         return Tensor(entry.dtype, entry.shape, self._read_bytes(key, entry.start, entry.end - entry.start))
 
     def read_span(self, key: str, span: range) -> Tensor:
-        """Some consecutive elements of a tensor, as a vector."""
+        """Reads consecutive elements of a tensor, as a vector."""
         entry = self.entry(key)
         width = DTYPES[entry.dtype].size
         data = self._read_bytes(key, entry.start + span.start * width, len(span) * width)
@@ -98,7 +98,7 @@ class TensorFile:
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object. A dict would hide a repeated key."""
+    """A JSON object's pairs, kept as a list because a dict would hide a repeated key."""
     fields = dict(pairs)
     if len(fields) != len(pairs):
         raise ValueError("a key is repeated")
@@ -127,7 +127,7 @@ def _header_shape(tensor: Tensor) -> tuple[int, ...]:
 
 
 def write_file(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    # Widest first, so that every tensor is aligned.
+    # The widest dtypes go first, so that every tensor is aligned.
     keys = sorted(tensors, key=lambda key: (-tensors[key].item_size, key))
     # transformers refuses a file that does not name its framework.
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}

@@ -1,4 +1,4 @@
-"""The files and memory of one job: what has been opened, and what is waiting to be written."""
+"""Holds the files that one job has opened, and the tensors that it has still to write."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ._errors import Unsupported
 from ._safetensors import TensorFile
 from ._tensor import Tensor, byte_count
 
-# Not the byte of the corpus's source padding, or an unwritten element would be diagnosed as a leak.
+# This differs from the byte in the corpus's padding, or an unwritten element would be diagnosed as a leak.
 POISON = 0xCD
 _ALWAYS_ALLOWED_BYTES = 256 << 20
 _GROWTH_ALLOWED = 4
@@ -34,7 +34,7 @@ class Storage:
         return self._files[name]
 
     def allocate(self, dtype: str, shape: tuple[int, ...], fill: int = 0) -> Tensor:
-        """A tensor of a declared size, which a damaged record can make absurd."""
+        """Allocates a tensor of a declared size, unless a damaged record has made that size absurd."""
         size = byte_count(dtype, shape)
         if size > _ALWAYS_ALLOWED_BYTES and size > _GROWTH_ALLOWED * self._source_bytes:
             raise Unsupported(f"{dtype} {list(shape)} takes {size} bytes, far more than the source holds")

@@ -39,7 +39,7 @@ class Window(NamedTuple):
 
     @property
     def span(self) -> range:
-        """The payload's elements from the first that it holds to the last."""
+        """The range of the payload from the first element of this view to its last."""
         if 0 in self.shape:
             return range(0)
         reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
@@ -58,7 +58,7 @@ class Window(NamedTuple):
                 stored[stored_run] = packed[packed_run]
 
     def _runs(self) -> Iterator[tuple[slice, slice]]:
-        """Slices of the packed region and of the payload that hold the same elements."""
+        """Pairs the slices of the packed region and of the payload that hold the same elements."""
         axes = self._joined_axes()
         size, packed_step, stored_step = _take_run_axis(axes)
         starts = [(0, self.start)]
@@ -75,7 +75,7 @@ class Window(NamedTuple):
             )
 
     def _joined_axes(self) -> list[_Axis]:
-        """The axes longer than 1, with neighbours that the payload stores back to back made one."""
+        """Returns the axes longer than 1, joining neighbours that the payload stores back to back."""
         axes: list[_Axis] = []
         for axis in map(_Axis, self.shape, row_major(self.shape), self.strides):
             if axis.size == 1:

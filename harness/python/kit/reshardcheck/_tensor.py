@@ -1,4 +1,4 @@
-"""Tensors as bytes, and their passage to and from NumPy and torch without a bit changed."""
+"""Holds tensors as bytes, and converts them to and from NumPy and torch without changing a bit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Dtype(NamedTuple):
     size: int
     safetensors: str
     in_numpy: bool = True
-    # Values in one element. A safetensors header counts values along the last axis, and a job elements.
+    # The number of values in one element. A safetensors header counts values, where a job counts elements.
     packing: int = 1
 
 
@@ -73,14 +73,14 @@ class Tensor:
         return DTYPES[self.dtype].size
 
     def numpy(self) -> Any:
-        """An array on the same memory. NumPy lacks bfloat16, fp8 and fp4: they come as unsigned integers."""
+        """Returns an array on the same memory. bfloat16, fp8 and fp4 come as unsigned integers."""
         import numpy
 
         dtype = numpy.dtype(numpy_name(self.dtype)).newbyteorder("<")
         return numpy.frombuffer(self.data, dtype).reshape(self.shape)
 
     def torch(self) -> Any:
-        """A CPU tensor on the same memory."""
+        """Returns a CPU tensor on the same memory."""
         import torch
 
         dtype = getattr(torch, self.dtype, None)
@@ -92,7 +92,7 @@ class Tensor:
 
 
 def snapshot(value: Any, dtype: str, shape: tuple[int, ...]) -> Tensor:
-    """A copy of what a backend wrote. `dtype` and `shape` only label data that has none of its own."""
+    """Copies what a backend wrote. `dtype` and `shape` only label data that has none of its own."""
     if isinstance(value, Tensor):
         return Tensor(value.dtype, value.shape, bytearray(value.data))
     if isinstance(value, (bytes, bytearray, memoryview)):
@@ -110,7 +110,7 @@ def _from_torch(value: Any) -> Tensor:
     dtype, shape = str(value.dtype).removeprefix("torch."), tuple(value.shape)
     tensor = Tensor(dtype, shape, bytearray(byte_count(dtype, shape)))
     if tensor.data:
-        # Copied as integers: a float copy may quiet a NaN, and a bool copy turns poison into True.
+        # It is copied as integers: a float copy may quiet a NaN, and a bool copy turns 0xCD into True.
         bits = getattr(torch, f"int{8 * tensor.item_size}")
         tensor.torch().view(bits).copy_(value.detach().resolve_conj().resolve_neg().view(bits))
     return tensor

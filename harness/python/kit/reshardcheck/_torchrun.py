@@ -1,4 +1,4 @@
-"""A backend of several ranks. Rank 0 speaks to the runner, and every rank gets every job.
+"""Serves a backend of several ranks. Rank 0 speaks to the runner, and every rank gets every job.
 
 The ranks agree through the launcher's store, on a thread of their own. So they can still agree when
 one of them has raised and the others wait for it in a collective; they then start afresh.
@@ -36,7 +36,7 @@ def is_launcher() -> bool:
 
 
 def record_failure(message: str) -> None:
-    """torchrun ends with a report of its own, which would push the message out of sight."""
+    """Puts the message into torchrun's closing report, which would otherwise push it out of sight."""
     if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         extra = {"py_callstack": message, "timestamp": str(int(time.time()))}
         Path(path).write_text(json.dumps({"message": {"message": message, "extraInfo": extra}}))
@@ -46,7 +46,7 @@ def serve(pipes: RunnerPipes, path: Path) -> None:
     import torch.distributed as dist
 
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-    # Taken now, since the backend may change both the arguments and the working folder.
+    # These are read now, since the backend may change both the arguments and the working folder.
     command = [sys.executable, os.path.abspath(sys.argv[0]), str(path.resolve())]
     restarts = int(os.environ.get(_RESTARTS, "0"))
 
@@ -67,7 +67,7 @@ def serve(pipes: RunnerPipes, path: Path) -> None:
 
 
 def _exit_with_parent(parent: int) -> None:
-    """torchrun puts each rank in a session of its own, where killing the worker's group misses it."""
+    """Ends this rank when torchrun dies. Each rank has its own session, so a kill of the group misses it."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
@@ -98,7 +98,7 @@ class _Coordinator:
             os._exit(1)
 
     def _exchange(self, value: Any) -> list[Any]:
-        """Every rank's value, once every rank has given one."""
+        """Waits until every rank has given a value, and returns them all."""
         self._round += 1
         self._store.set(f"{self._round}/{self._rank}", json.dumps(value))
         return [json.loads(self._store.get(f"{self._round}/{rank}")) for rank in range(self._size)]
@@ -145,6 +145,6 @@ class _Coordinator:
         return attempt(Job._save, job)
 
     def _restart(self) -> NoReturn:
-        """Nothing interrupts a collective. A new program in the same process looks the same to torchrun."""
+        """Restarts this rank in the same process, which is the only way out of a stuck collective."""
         self._pipes.hand_back()
         os.execve(sys.executable, self._command, {**os.environ, _RESTARTS: str(self._restarts + 1)})

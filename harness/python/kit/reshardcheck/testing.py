@@ -1,4 +1,4 @@
-"""The corpus as pytest tests: `test_reshard = conformance(reshard)`."""
+"""Runs the corpus as pytest tests: `test_reshard = conformance(reshard)`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def conformance(
     rename: _Words | Mapping[str, str] | None = None,
     nest: str | None = None,
 ) -> Callable[..., None]:
-    """A test with one item for each case. Give it a name that pytest collects.
+    """Returns a test with one item for each case. Give it a name that pytest collects.
 
     Each option is the flag of `reshardcheck run` with that name, and `features` is `--with`. Where a flag
     can be repeated, its option also takes a list.
@@ -138,7 +138,7 @@ def _parameter(case: ListedCase) -> Any:
 
 
 def _or_fail(ask: Callable[[], Any]) -> Any:
-    """What the client answers, or a failure with its message."""
+    """Returns the command's answer, or fails the test with the command's message."""
     __tracebackhide__ = True
     try:
         return ask()

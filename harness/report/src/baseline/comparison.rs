@@ -1,4 +1,4 @@
-//! How a verdict stands to a baseline, and how it then shows to a test runner.
+//! Compares a verdict with a baseline, and says how a test runner should show the result.
 
 use std::fmt;
 
@@ -11,13 +11,13 @@ pub enum BaselineComparison {
     AsExpected,
     /// The case is newer than the baseline, and does not fail.
     New,
-    /// It fails the run.
+    /// The verdict differs from the baseline, which fails the run.
     Deviates(Deviation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deviation {
-    /// `None` if the case is newer than the baseline.
+    /// The verdict that the baseline expects. It is `None` if the case is newer than the baseline.
     pub expected: Option<Verdict>,
     pub found: Verdict,
 }
@@ -39,22 +39,22 @@ impl fmt::Display for Deviation {
     }
 }
 
-/// It displays as a headline.
+/// Says how a test runner should show a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TestResult {
     Passed,
     Unsupported,
     KnownFailure(Verdict),
-    /// In a run without a baseline.
+    /// The case failed in a run that has no baseline.
     Failed(Verdict),
     Deviates(Deviation),
 }
 
 impl TestResult {
-    /// The failure of an id that the baseline has and the corpus has not.
+    /// The message of the failed test for an id that is in the baseline but not in the corpus.
     pub const UNKNOWN_ID: &str = "unknown id: the baseline names a case that does not exist";
 
-    /// `comparison` is `None` without a baseline.
+    /// Decides how to show a verdict. `comparison` is `None` if the run has no baseline.
     pub fn of(verdict: Verdict, comparison: Option<BaselineComparison>) -> Self {
         match (comparison, verdict) {
             (Some(BaselineComparison::Deviates(how)), _) => Self::Deviates(how),

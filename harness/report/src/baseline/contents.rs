@@ -1,4 +1,4 @@
-//! What a baseline expects, and what an update makes of it.
+//! Holds what a baseline expects, and works out its text after an update.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ const SEEN_NOTE: &str =
 
 #[derive(Clone, Debug, Default)]
 pub struct Baseline {
-    /// Without those that an update writes anew.
+    /// The file's lines, except those that an update writes anew.
     lines: Vec<BaselineLine>,
     expected: BTreeMap<String, Verdict>,
     seen: BTreeSet<String>,
@@ -33,7 +33,7 @@ fn fingerprint(id: &str) -> String {
 }
 
 impl Baseline {
-    /// Of UTF-8, or of any other encoding that has ASCII in it.
+    /// Parses a baseline in UTF-8, or in any other encoding that extends ASCII.
     pub fn parse(text: impl AsRef<[u8]>) -> Result<Self, BadBaselineLine> {
         let text = text.as_ref();
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
@@ -79,13 +79,13 @@ impl Baseline {
         Ok(())
     }
 
-    /// The listed ids that neither this corpus has nor any update has met: most likely mistyped.
+    /// Returns the listed ids that name no case and that no update has seen. They were probably mistyped.
     pub fn unknown_ids(&self, exists: impl Fn(&str) -> bool) -> Vec<String> {
         let is_unknown = |id: &&String| !exists(id) && !self.seen.contains(&fingerprint(id));
         self.expected.keys().filter(is_unknown).cloned().collect()
     }
 
-    /// The verdict on the case's line, if it has one.
+    /// Returns the verdict on a case's line, if it has a line.
     pub fn expected(&self, id: &str) -> Option<Verdict> {
         self.expected.get(id).copied()
     }
@@ -99,7 +99,7 @@ impl Baseline {
         }
     }
 
-    /// The file's new content. Cases without a result keep their lines, whatever corpus they are of.
+    /// Returns the file's new content. Cases without a result keep their lines, whatever corpus they belong to.
     pub(super) fn updated(self, results: &BTreeMap<&str, Verdict>) -> Vec<u8> {
         let listed = self
             .expected

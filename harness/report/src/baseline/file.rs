@@ -37,7 +37,7 @@ impl Baseline {
         })
     }
 
-    /// An empty baseline if there is no such file.
+    /// Reads a baseline, or returns an empty one if there is no such file.
     pub fn read_or_new(path: &Path) -> Result<Self, BaselineError> {
         if path.exists() {
             Self::read(path)
@@ -46,7 +46,7 @@ impl Baseline {
         }
     }
 
-    /// Puts these results into the file as it is now, and gives the baseline that it then holds.
+    /// Writes these verdicts into the file as it is now, and returns the baseline that it then holds.
     pub fn update(
         path: &Path,
         verdicts: &BTreeMap<String, Verdict>,

@@ -1,17 +1,17 @@
-//! One line of a baseline. Comments stay bytes, since they may be in any encoding.
+//! Parses and writes one line of a baseline. Comments stay bytes, since they may be in any encoding.
 
 use reshardcheck_case::to_compact_json;
 use reshardcheck_support::text::quoted;
 
 use crate::Verdict;
 
-/// A byte-order mark, a zero-width space, and DOS's end of file.
+/// These characters are ignored: a byte-order mark, a zero-width space, and DOS's end of file.
 const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\u{1a}'];
 
 #[derive(Clone, Debug)]
 pub(super) struct BaselineLine {
     pub(super) statement: Statement,
-    /// From its `#` on; of a line that states nothing, with its indent.
+    /// The comment, from its `#` on. If the line has nothing else, this includes the indent.
     pub(super) comment: Vec<u8>,
 }
 
@@ -93,7 +93,7 @@ pub(super) fn spell_entry(id: &str, verdict: Verdict, comment: &[u8]) -> Vec<u8>
     line
 }
 
-/// What is not UTF-8 is read as Latin-1, in which any byte is a character.
+/// Decodes a line. Bytes that are not UTF-8 are read as Latin-1, in which any byte is a character.
 fn readable(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
@@ -103,7 +103,7 @@ fn readable(bytes: &[u8]) -> String {
     text
 }
 
-/// An id is a bare word, or a JSON string.
+/// Splits a line into its id, which is a bare word or a JSON string, and the rest.
 fn split_id(text: &str) -> Result<(String, &str), LineFault> {
     if !text.starts_with('"') {
         let (id, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));

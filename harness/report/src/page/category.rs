@@ -1,11 +1,11 @@
-//! What a verdict means to someone who must decide whether to trust a backend.
+//! Sorts verdicts by what they mean to someone who must decide whether to trust a backend.
 
 use serde::Serialize;
 use strum::VariantArray;
 
 use crate::Verdict;
 
-/// The worst first.
+/// The categories of the results page, with the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Category {
@@ -25,7 +25,7 @@ pub(super) struct Term {
     pub(super) meaning: &'static str,
 }
 
-/// The words that the categories' meanings rest on.
+/// The legend's definitions of the words that the categories use.
 pub(super) const TERMS: [Term; 4] = [
     Term {
         label: "Sound input",
@@ -46,7 +46,7 @@ pub(super) const TERMS: [Term; 4] = [
 ];
 
 impl Category {
-    /// Never [`Self::Choice`], which only the notes on a library can tell.
+    /// Returns a verdict's category. It is never [`Self::Choice`], which only the notes on a library can establish.
     pub(super) fn of(verdict: Verdict, is_damaged: bool) -> Self {
         match verdict {
             Verdict::Pass => Self::Passed,
@@ -58,7 +58,7 @@ impl Category {
         }
     }
 
-    /// For after a count, in a narrow cell.
+    /// Returns the words that follow a count in a narrow cell.
     pub(super) fn short(self) -> &'static str {
         match self {
             Self::Silent => "silently wrong",

@@ -1,4 +1,4 @@
-//! What differs between two runs of one backend.
+//! Finds the verdicts that differ between two runs of one backend.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ pub(super) struct VerdictChange {
     pub(super) after: String,
 }
 
-/// Each run against the last one before it of the same backend, with the same options.
+/// Compares each run with the latest earlier run that has the same backend and the same options.
 pub(super) fn changes(reports: &[Report]) -> Vec<RunChange> {
     let mut changes = Vec::new();
     for (position, later) in reports.iter().enumerate() {

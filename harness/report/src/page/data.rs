@@ -1,4 +1,4 @@
-//! Every case and result, as the page's script reads them. What repeats is stored once.
+//! Encodes every case and result for the page's script. A value that repeats is stored once.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -13,7 +13,8 @@ use crate::{CaseReport, Picture, Tile};
 
 const MAX_REJECTION_CHARACTERS: usize = 200;
 
-/// All its text is [`printable`], so that the finished page's escaping leaves its JSON alone.
+/// The data of the page. All its text is [`printable`], so that the escaping of the finished page leaves its JSON
+/// alone.
 #[derive(Serialize)]
 pub(super) struct PageData<'a> {
     categories: &'a [CategoryTerm],
@@ -34,7 +35,7 @@ struct Pools {
 struct RunData {
     key: String,
     label: String,
-    /// What follows the selection of a case in the line that reruns it.
+    /// The flags that follow the selection of a case in its rerun command.
     flags: String,
     causes: Vec<CauseData>,
 }
@@ -50,11 +51,11 @@ struct CaseData {
     id: String,
     description: String,
     is_sound: bool,
-    /// Its suite and features, in `labels`.
+    /// The positions in `labels` of the case's suite and features.
     labels: Vec<usize>,
-    /// In `pictures`.
+    /// The position in `pictures` of the case's layout.
     layout: Option<usize>,
-    /// For each run, in `results`.
+    /// The position in `results` of the case's result in each run.
     results: Vec<Option<usize>>,
 }
 
@@ -62,16 +63,16 @@ struct CaseData {
 struct ResultData {
     category: Category,
     verdict: String,
-    /// In its run's `causes`.
+    /// The position of the result's cause in its run's `causes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<usize>,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     rejection: Option<String>,
-    /// In `pictures`.
+    /// The position in `pictures` of the wrong tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     picture: Option<usize>,
-    /// The line that reruns it, cut at the case's id so that cases can share it.
+    /// The rerun command, split at the case's id so that several cases can share it.
     #[serde(skip_serializing_if = "Option::is_none")]
     rerun: Option<Vec<String>>,
 }
@@ -85,7 +86,7 @@ struct PictureData {
     wrong: Vec<TileData>,
 }
 
-/// Rank, offset and extent. Names would be most of the page.
+/// A tile's rank, offset and extent. They are a tuple because the names of fields would be most of the page.
 #[derive(PartialEq, Eq, Hash, Serialize)]
 struct TileData(Option<u64>, [u64; 2], [u64; 2]);
 
@@ -204,7 +205,7 @@ impl<T> Default for Pool<T> {
 }
 
 impl<T: Eq + Hash> Pool<T> {
-    /// Its place in the list.
+    /// Adds an item unless the list has it, and returns its position.
     fn add(&mut self, item: T) -> usize {
         let next = self.0.len();
         *self.0.entry(item).or_insert(next)

@@ -1,4 +1,4 @@
-//! Reports as one HTML file that needs nothing else.
+//! Renders reports as one HTML file that needs no other.
 
 use minijinja::Environment;
 use minijinja::value::Serde;

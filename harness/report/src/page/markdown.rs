@@ -1,4 +1,4 @@
-//! The page in brief, as Markdown.
+//! Renders a short form of the results page as Markdown.
 
 use std::fmt::Write;
 
@@ -11,7 +11,7 @@ use super::overview::{CauseOverview, Overview, RunOverview};
 use super::summary::RunSummary;
 use crate::Report;
 
-/// The page has them all.
+/// The Markdown gives this many of a run's reasons for not judging cases. The page gives them all.
 const MAX_REASONS: usize = 3;
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
@@ -153,7 +153,7 @@ fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     text
 }
 
-/// Users' text stays text: nothing in it can start markup, become a link, or end a table cell.
+/// Escapes users' text, so that nothing in it can start markup, become a link, or end a table cell.
 fn as_text(text: &str) -> String {
     let line = one_line(text);
     let mut safe = String::new();
@@ -175,8 +175,8 @@ fn as_text(text: &str) -> String {
     safe
 }
 
-/// Renderers find addresses in plain text, escaped or not: `https://a`, `www.a`, `a.org`, `a@b`, `@a`
-/// and `#1`. An invisible space at this place keeps them from it.
+/// Tells whether an invisible space is needed between two pieces of text. Renderers find addresses in plain text,
+/// escaped or not: `https://a`, `www.a`, `a.org`, `a@b`, `@a` and `#1`.
 fn joins_an_address(before: &str, after: &str) -> bool {
     let last_three = before
         .get(before.len().saturating_sub(3)..)

@@ -1,4 +1,4 @@
-//! What is known of the real libraries: what each adapter drives, and why its cases fail.
+//! Reads what is known about the real libraries: what each adapter drives, and why its cases fail.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +47,7 @@ struct FindingsFile {
 #[derive(Deserialize)]
 struct AdapterRecord {
     drives: String,
-    /// Globs on case ids, by cause.
+    /// Maps each cause to the patterns of the case ids that fail for it.
     #[serde(default)]
     failures: BTreeMap<String, Vec<String>>,
 }
@@ -70,7 +70,7 @@ enum CauseKind {
 }
 
 impl LibraryNotes {
-    /// `bugs_page` is the address of `library-bugs.md`, as a link on the results page should have it.
+    /// Parses the findings. `bugs_page` is the address that links to `library-bugs.md` should have.
     pub fn parse(findings: &str, bugs_page: &str) -> Result<Self, NotesError> {
         let file: FindingsFile = serde_json::from_str(findings)?;
         let mut adapters = BTreeMap::new();
@@ -89,7 +89,8 @@ impl LibraryNotes {
         Some(&self.adapters.get(backend)?.drives)
     }
 
-    /// Another version of the library may fail a listed case in another way, and then for another cause.
+    /// Returns the known cause of a failure. The category must fit, since another version may fail the case in another
+    /// way.
     pub(super) fn cause(&self, backend: &str, case: &str, found: Category) -> Option<&KnownCause> {
         let fits = |cause: &&KnownCause| match (cause.category, found) {
             // What crashes on a sound case crashes on its damaged twin too.

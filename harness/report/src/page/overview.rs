@@ -1,4 +1,4 @@
-//! The facts of the first screen, in the words that the page and the Markdown share.
+//! Collects the facts of the first screen, in the words that the page and the Markdown share.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ pub(super) struct RunOverview<'a> {
     pub(super) total: usize,
     /// The commonest reason why a case was not judged.
     pub(super) main_reason: Option<String>,
-    /// What the counts leave out.
+    /// Sentences about the cases that the counts leave out.
     pub(super) caveats: Vec<String>,
     pub(super) causes: Vec<CauseOverview<'a>>,
 }
@@ -63,9 +63,9 @@ pub(super) struct CauseOverview<'a> {
     pub(super) title: String,
     pub(super) link: Option<&'a str>,
     pub(super) count: usize,
-    /// The id of its smallest case, as the page's addresses spell it.
+    /// The id of the cause's smallest case, as the page's addresses spell it.
     pub(super) example: String,
-    /// That case's message.
+    /// The message of the cause's smallest case.
     pub(super) message: String,
 }
 

@@ -1,4 +1,4 @@
-//! One run's cases, sorted into categories and grouped by cause.
+//! Sorts one run's cases into categories, and groups them by cause.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,15 +7,15 @@ use super::category::Category;
 use super::notes::LibraryNotes;
 use crate::{CaseReport, Report, SkippedBy, Verdict, group_failures};
 
-/// A backend may word each case's reason differently. Past this many, the rarest are one group.
+/// At most this many reasons are listed, because a backend may word each one differently. The rarest form one group.
 const MAX_REASONS: usize = 12;
 
 pub(super) struct RunSummary<'a> {
     pub(super) report: &'a Report,
-    /// Names it in addresses.
+    /// The run's name in the page's addresses.
     pub(super) key: String,
     pub(super) drives: Option<&'a str>,
-    /// Every case that did not pass is in one. The worst category first, and in it the largest.
+    /// The groups of the cases that did not pass. The worst category comes first, and within it the largest group.
     pub(super) causes: Vec<CauseGroup<'a>>,
 }
 
@@ -23,9 +23,9 @@ pub(super) struct RunSummary<'a> {
 pub(super) struct CauseGroup<'a> {
     pub(super) category: Category,
     pub(super) title: String,
-    /// To its entry in `library-bugs.md`.
+    /// The address of the cause's entry in `library-bugs.md`.
     pub(super) link: Option<&'a str>,
-    /// The smallest first, and never none.
+    /// The cases, with the smallest first. There is always at least one.
     pub(super) cases: Vec<&'a CaseReport>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> RunSummary<'a> {
         runs
     }
 
-    /// Its backend and version, and the options that tell two runs of one converter apart.
+    /// Returns the run's backend and version, with the options that tell two runs of one converter apart.
     pub(super) fn label(&self) -> String {
         let label = format!("{} {}", self.report.backend, self.report.options);
         label.trim_end().to_owned()
@@ -126,7 +126,7 @@ fn causes<'a>(report: &'a Report, notes: &'a LibraryNotes) -> Vec<CauseGroup<'a>
     groups
 }
 
-/// Where no cause is recorded, what the failures have in common is the best hint of one.
+/// Groups failures that have no recorded cause by what they have in common, which is the best hint of one.
 fn by_shared_feature<'a>(
     failures: &[&'a CaseReport],
     category: Category,
@@ -188,7 +188,7 @@ mod tests {
     use super::*;
     use crate::Identity;
 
-    /// Each case is an id, which is also its message, and a verdict.
+    /// Makes a report. Each case is given as an id, which is also its message, and a verdict.
     fn report<'a>(name: &str, cases: impl IntoIterator<Item = (&'a str, &'a str)>) -> Report {
         let case = |(id, verdict)| {
             let fields = json!({"id": id, "suite": "refuse", "damaged": true, "features": [], "verdict": verdict, "message": id});

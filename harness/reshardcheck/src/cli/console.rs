@@ -1,4 +1,4 @@
-//! Results go to standard output, progress and warnings to standard error; colour only to a terminal.
+//! Prints results to standard output, and progress and warnings to standard error. Only a terminal gets colour.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -14,7 +14,7 @@ pub(crate) const NOTICE: Style = AnsiColor::Yellow.on_default().bold();
 
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
-/// Prints a line of results. Whatever of it comes from users must have been made printable.
+/// Prints a line of results. Any text in it that comes from users must have been made printable.
 macro_rules! say {
     ($($format:tt)*) => { $crate::cli::console::print(&format!($($format)*)) };
 }
@@ -48,7 +48,7 @@ pub(crate) fn print_error(text: &str) {
     writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {text}").ok();
 }
 
-/// Whether the results were written. A reader that has stopped reading wanted no more, which is fine.
+/// Checks that the results were written. A closed pipe is no error, since its reader wanted no more.
 pub(crate) fn finish() -> anyhow::Result<()> {
     match WRITE_ERROR.get() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -1,4 +1,4 @@
-//! A backend that is a Rust function.
+//! Calls a backend that is a Rust function.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,7 +12,7 @@ use super::interface::{Answer, Driver, Instance, JobCall};
 use super::stopwatch::receive_within;
 use crate::error::RunError;
 
-/// As much as a main thread has.
+/// The backend's thread gets as much stack as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
 type ReshardFunction = dyn Fn(&Path, &Path) -> Answer + Send + Sync;

@@ -1,4 +1,4 @@
-//! What the runner asks of any way to call a backend.
+//! Defines the interface between the runner and each way to call a backend.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,26 +41,27 @@ pub enum Answer {
 pub trait Driver: Send + Sync {
     fn identity(&self) -> Identity;
 
-    /// One line on what the backend runs.
+    /// Returns one line that says what the backend runs.
     fn description(&self) -> Option<String> {
         None
     }
 
-    /// There are as many instances as jobs have been in flight at once.
+    /// Starts an instance of the backend. The runner starts one for each job that is in flight at once.
     fn start(&self) -> Result<Box<dyn Instance>, RunError>;
 }
 
 /// A backend that takes one job at a time.
 pub trait Instance: Send {
-    /// An error means that the backend cannot be run at all, and ends the run.
+    /// Gives the backend a job. An error means that the backend cannot be run at all, and ends the run.
     fn call(&mut self, job: &JobCall) -> Result<Answer, RunError>;
 
-    /// Its last lines on standard error during the last job. It may wait a moment for them.
+    /// Returns the last lines that the backend wrote to standard error during the last job. It may wait briefly for
+    /// them.
     fn stderr(&mut self) -> String {
         String::new()
     }
 
-    /// Whether the last job went to the process that had the one before, whose state a new instance lacks.
+    /// Tells whether the last job went to the same process as the job before it, and so may have met that job's state.
     fn remembers_jobs(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! The three ways to call a backend: in this process, as a command for each job, and as a worker.
+//! Calls a backend in one of three ways: in this process, as a command for each job, or as a worker.
 
 mod in_process;
 pub(crate) mod interface;

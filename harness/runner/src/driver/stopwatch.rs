@@ -1,9 +1,9 @@
-//! A time limit that does not count the time for which the run was suspended.
+//! Measures time limits without counting the time for which the run was suspended.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-/// The longest that any wait lasts before the stopwatch is read again.
+/// No wait lasts longer than this before the stopwatch is read again.
 pub(super) const TICK: Duration = Duration::from_millis(50);
 /// A longer gap between two readings means that this process was not running.
 const LONGEST_GAP: Duration = Duration::from_millis(250);
@@ -33,7 +33,7 @@ impl Stopwatch {
     }
 }
 
-/// The next message, unless it takes longer than `limit`.
+/// Returns the next message, unless it takes longer than `limit` to arrive.
 pub(super) fn receive_within<T>(receiver: &Receiver<T>, limit: Duration) -> Option<T> {
     let mut stopwatch = Stopwatch::start();
     loop {

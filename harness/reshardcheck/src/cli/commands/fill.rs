@@ -1,4 +1,4 @@
-//! `fill`: completes a case that was written by hand.
+//! `fill` completes a case that was written by hand.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `fuzz`: runs random cases against a backend, and shrinks and saves the first failure.
+//! `fuzz` runs random cases against a backend, and shrinks and saves the first failure.
 
 use std::path::PathBuf;
 
@@ -26,18 +26,18 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Fuzz {
-    /// The folder to save a failing case in
+    /// Save a failing case in this folder
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// One seed gives one run
+    /// Draw the cases from this seed. The same seed gives the same run
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// How many cases to try
+    /// Try this many cases
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     #[command(flatten)]
     kinds: KindFlags,
-    /// Only these dtypes
+    /// Draw only cases with these dtypes, separated by commas
     #[arg(long, value_name = "DTYPES", value_delimiter = ',', value_parser = dtype)]
     dtypes: Vec<Dtype>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `list`: the cases that `run` would run.
+//! `list` prints the cases that `run` would run.
 
 use anyhow::Result;
 use clap::Args;

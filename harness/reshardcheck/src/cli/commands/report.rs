@@ -1,4 +1,4 @@
-//! `report`: merges the parts of a split run, and sets backends and versions side by side.
+//! `report` merges the parts of a split run, and sets backends and versions side by side.
 
 use std::path::PathBuf;
 
@@ -24,19 +24,19 @@ With no file to write, it prints the Markdown. Failures in the reports do not ch
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Render {
-    /// Files that `run --json` wrote. Of two runs of one backend, give the earlier first
+    /// The files that `run --json` wrote. To compare two runs of one backend, give the earlier one first
     #[arg(required = true, value_name = "REPORT.json")]
     reports: Vec<PathBuf>,
     /// Write one self-contained HTML page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Write Markdown
+    /// Write a short form of the page as Markdown
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     /// Write the merged parts as the report of one run
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// The address that the causes of libraries' failures link to. The default fits a page in reports/
+    /// Link the causes of libraries' failures to this address. The default fits a page in reports/
     #[arg(
         long,
         value_name = "ADDRESS",

@@ -1,4 +1,4 @@
-//! `run`: checks a backend.
+//! `run` checks a backend against the corpus.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,16 +33,16 @@ Examples:
 pub(super) struct Run {
     #[command(flatten)]
     schedule: ScheduleFlags,
-    /// Write the JSON report
+    /// Write the report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Write JUnit XML
+    /// Write the results to this file as JUnit XML, for a CI system
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// Hold the verdicts to a list of known failures
+    /// Compare the verdicts with this list of known failures, and fail only if they differ
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Record this run in the baseline, keep_folder its comments and its other lines
+    /// Record this run in the baseline. Its comments and the lines of other cases stay
     #[arg(long, requires = "baseline")]
     update_baseline: bool,
     /// Keep each case's source and output folders under DIR

@@ -1,4 +1,4 @@
-//! `validate`: checks case folders against the format.
+//! `validate` checks case folders against the format.
 
 use std::path::PathBuf;
 

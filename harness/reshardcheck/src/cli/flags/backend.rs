@@ -15,22 +15,23 @@ use crate::cli::flags::converter::ConverterFlags;
 #[derive(Args)]
 #[command(next_help_heading = "Backend", group = ArgGroup::new("choice").args(["backend", "python", "command"]))]
 pub(crate) struct BackendFlags {
-    /// The reference backend (the default), or a bundled adapter for a real library
+    /// Run the reference backend (the default), or a bundled adapter for a real library
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(names()))]
     backend: Option<String>,
-    /// A Python file with `def reshard(job)`
+    /// Run this Python file, which defines `reshard(job)`
     #[arg(long, value_name = "FILE")]
     python: Option<PathBuf>,
-    /// The Python for --python and for adapters [default: python3]
+    /// Use this Python for --python and for adapters [default: python3]
     #[arg(long, value_name = "PATH", conflicts_with = "command")]
     interpreter: Option<PathBuf>,
-    /// The command is a long-lived process that speaks the worker protocol; {kit} is the Python kit's folder
+    /// Start the command once, and send it jobs by the worker protocol. {kit} in it is replaced by the Python kit's
+    /// folder
     #[arg(long, requires = "command")]
     worker: bool,
-    /// The time limit for one case [default: 60, and more for large cases]
+    /// Give each case this many seconds [default: 60, and more for large cases]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// The time limit for a worker to say hello [default: 120]
+    /// Give a worker this many seconds to start [default: 120]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     startup_timeout: Option<Duration>,
     /// Show what is sent to the backend and what comes back, on standard error

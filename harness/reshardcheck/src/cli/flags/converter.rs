@@ -18,16 +18,16 @@ pub(crate) struct ConverterFlags {
     /// Stage a DCP's tensors under this top-level key
     #[arg(long, value_name = "KEY", requires = "source_format")]
     nest: Option<String>,
-    /// How to read what the backend wrote [default: target]
+    /// Read the backend's output as this format [default: target]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     output_format: Option<OutputFormat>,
-    /// Only model cases that end in this convention [default: hf with --source-format, or else any]
+    /// Run only the model cases that end in this convention [default: hf with --source-format, or else any]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = conventions())]
     target_convention: Option<Convention>,
-    /// The converter is meant to round floats to DTYPE, to nearest even
+    /// Expect the converter to round floats to DTYPE, to nearest even
     #[arg(long, value_name = "DTYPE")]
     cast: Option<Cast>,
-    /// The converter is meant to rename tensors so. May be repeated
+    /// Expect the converter to replace REGEX by TEXT in tensors' names. May be repeated
     #[arg(long, value_name = "REGEX=TEXT")]
     rename: Vec<Rename>,
 }

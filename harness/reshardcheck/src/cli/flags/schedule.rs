@@ -1,4 +1,4 @@
-//! The flags that say in what order and how many at a time, and the progress that shows it.
+//! The flags that say how cases are scheduled, and the progress bar of a run.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,15 +7,15 @@ use clap::Args;
 use indicatif::ProgressBar;
 use reshardcheck_runner::Outcome;
 
-/// Each worker may hold a large library, so a machine of many cores does not get one for each.
+/// The default is at most this many jobs, however many cores there are, because each worker may hold a large library.
 const DEFAULT_JOBS: usize = 8;
 
 #[derive(Args)]
 pub(crate) struct ScheduleFlags {
-    /// Cases to run at once [default: one for each core, up to 8]
+    /// Run this many cases at once [default: one for each core, up to 8]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Give each case a new process, and that process this case first. May be repeated
+    /// Start a new process for each case, and give it the case ID first. May be repeated
     #[arg(long, value_name = "ID")]
     pub(crate) after: Vec<String>,
 }
@@ -33,7 +33,7 @@ impl ScheduleFlags {
     }
 }
 
-/// Moves the bar on with each outcome.
+/// Returns a function that advances the bar with each outcome.
 pub(crate) fn progress_on(bar: &ProgressBar) -> impl Fn(&Outcome) + Send + Sync + use<> {
     let bar = bar.clone();
     let failures = AtomicUsize::new(0);

@@ -15,19 +15,19 @@ use crate::cli::flags::limits::LimitFlags;
 #[derive(Args)]
 #[command(next_help_heading = "Cases")]
 pub(crate) struct SelectionFlags {
-    /// A case folder, or a tree of them, in place of the built-in corpus. May be repeated
+    /// Take the cases from this folder or tree of folders, in place of the built-in corpus. May be repeated
     #[arg(long, value_name = "PATH")]
     cases: Vec<PathBuf>,
-    /// Only cases whose id matches. May be repeated
+    /// Take only cases whose whole id matches. May be repeated
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     filter: Vec<Glob>,
     /// Leave out cases whose id matches. May be repeated
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     exclude: Vec<Glob>,
-    /// Only a few dozen cases, selected_case to catch the most kinds of bug
+    /// Take only a few dozen cases, which are chosen to catch the most kinds of bug
     #[arg(long)]
     quick: bool,
-    /// Only part I of N, counting from 1. `report` merges the parts
+    /// Take only part I of N, counting from 1. `report` merges the parts
     #[arg(long, value_name = "I/N")]
     partition: Option<RunPart>,
     #[command(flatten)]
@@ -36,13 +36,13 @@ pub(crate) struct SelectionFlags {
     limits: LimitFlags,
 }
 
-/// Those that `fuzz` has too.
+/// The selection flags that `run` and `fuzz` share.
 #[derive(Args)]
 pub(crate) struct KindFlags {
-    /// Suites, separated by commas [default: exact,refuse]
+    /// Take the cases of these suites, separated by commas [default: exact,refuse]
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     suite: Vec<SuiteName>,
-    /// Only cases that have all these features, as `list` shows them
+    /// Take only cases that have all these features, as `list` shows them
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = feature)]
     with: Vec<String>,
     /// Leave out cases that have any of these features
@@ -52,17 +52,17 @@ pub(crate) struct KindFlags {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum SuiteName {
-    /// Valid input; the output must match bit for bit
+    /// The input is valid, and the output must match bit for bit
     Exact,
-    /// Data that is missing or contradicts itself
+    /// The input lacks data or contradicts itself, and must be rejected
     Refuse,
-    /// The format's other refusals, for backends that parse it themselves
+    /// The input breaks another rule of the format. This is for backends that parse it themselves
     Manifest,
-    /// Past 2^31 elements and 4 GiB, made at run time
+    /// The input has more than 2^31 elements or 4 GiB, and is made at run time
     Large,
-    /// Real architectures, in the conventions of their frameworks
+    /// The input is a real architecture, in the convention of its framework
     Models,
-    /// exact, refuse, manifest and models
+    /// This stands for exact, refuse, manifest and models
     All,
 }
 
@@ -142,7 +142,7 @@ pub(crate) fn select(criteria: &Criteria) -> Result<Selection> {
     Ok(selection)
 }
 
-/// Broken cases are left out so that the others still run; this says so at the end.
+/// Fails with the messages of the broken cases, which were left out so that the others could run.
 pub(crate) fn fail_if_any(broken: &[BrokenCase]) -> Result<()> {
     let messages: Vec<&str> = broken.iter().map(|case| &*case.message).collect();
     if !messages.is_empty() {

@@ -1,4 +1,4 @@
-//! Failures, for a person at a terminal.
+//! Prints failures for a person at a terminal.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::cli::console::BAD;
 
 /// Up to this many failures are all shown in full.
 pub(crate) const FEW: usize = 5;
-/// The others of a group get a line each, up to this many.
+/// After a group's smallest failure, up to this many others get a line each.
 const LISTED: usize = 8;
 
 fn print_indented(text: &str, by: &str) {
@@ -50,7 +50,7 @@ pub(crate) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproductio
     say!("  rerun: {rerun}\n");
 }
 
-/// `all` is the whole run. `show` prints one failure in full.
+/// Prints failures in groups. `all` is every case of the run, and `show` prints one failure in full.
 pub(crate) fn print_grouped(
     failures: &[&Outcome],
     all: &[CaseReport],

@@ -1,4 +1,4 @@
-//! Prints what a run has shown.
+//! Prints the results of a run.
 
 use reshardcheck_conformance::batch::{BatchPlan, BatchResults};
 use reshardcheck_conformance::run::ShownIn;

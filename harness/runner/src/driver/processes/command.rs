@@ -1,4 +1,4 @@
-//! A backend that is one process for each job, and answers with its exit status.
+//! Calls a backend that is started for each job, and answers with its exit status.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,12 +14,13 @@ use super::output_tail::{OutputTail, last_line_with_words, last_lines, print_tra
 use crate::driver::interface::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 
-/// Only a process that has left the group can keep standard error open for this long.
+/// The runner waits this long for a command's output to end. Only a process that has left its group keeps it open
+/// longer.
 const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct CommandDriver {
-    /// The program and its arguments, with placeholders such as `{source}` in them. Not empty.
+    /// The program and its arguments, with placeholders such as `{source}` in them. The list is never empty.
     pub argv: Vec<String>,
     pub trace: bool,
 }

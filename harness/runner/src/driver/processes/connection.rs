@@ -1,4 +1,4 @@
-//! One worker process, and the lines that go to and from it.
+//! Exchanges lines with one worker process.
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -16,7 +16,7 @@ use crate::error::RunError;
 use crate::protocol::{BadLine, JobRequest};
 
 const LINE_BYTES: u64 = 16 << 20;
-/// How long a worker has to exit once its input or its output has ended.
+/// A worker has this long to exit once its input or its output has ended.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct WorkerConnection {
@@ -26,11 +26,11 @@ pub(super) struct WorkerConnection {
     trace: bool,
 }
 
-/// What came when a line was due.
+/// The result of waiting for a line from a worker.
 pub(super) enum Received<T> {
     Line(T),
     TimedOut,
-    /// How it died or broke the protocol.
+    /// The worker died or broke the protocol, in the way that the text says.
     Failure(String),
 }
 

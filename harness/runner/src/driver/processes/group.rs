@@ -1,4 +1,4 @@
-//! A child in a process group of its own, so that it can be ended with all that it started.
+//! Runs a child in a process group of its own, so that it can be ended together with everything that it started.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,16 +15,16 @@ use super::output_tail::{OutputTail, print_trace};
 use crate::driver::stopwatch::{Stopwatch, TICK};
 use crate::error::RunError;
 
-/// How long a process has after SIGTERM. A launcher such as torchrun needs it to end its ranks.
+/// A process has this long to exit after SIGTERM. A launcher such as torchrun needs the time to end its ranks.
 const GRACE: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_micros(250);
 
 type Leader = Mutex<Box<dyn ChildWrapper>>;
 
-/// By process id.
+/// The leaders of all running groups, by process id.
 static LIVE: Mutex<BTreeMap<u32, Arc<Leader>>> = Mutex::new(BTreeMap::new());
 
-/// Dropping it ends the whole group.
+/// A child process and its descendants. Dropping it ends them all.
 pub(super) struct ProcessGroup {
     id: u32,
     leader: Arc<Leader>,
@@ -32,7 +32,7 @@ pub(super) struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// `stdio` makes both its standard input and its standard output.
+    /// Starts a program. `stdio` makes both its standard input and its standard output.
     pub(super) fn spawn(
         argv: &[OsString],
         stdio: fn() -> Stdio,
@@ -73,7 +73,7 @@ impl ProcessGroup {
         leader.stdin().take().zip(leader.stdout().take())
     }
 
-    /// `None` if it is still running after `limit`.
+    /// Waits for the leader to exit, and returns `None` if it is still running after `limit`.
     pub(super) fn exit_status(&self, limit: Duration) -> Result<Option<ExitStatus>, RunError> {
         wait(&self.leader, limit).map_err(RunError::Unreachable)
     }
@@ -86,7 +86,7 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// Ends every backend process, and lets no other start. For the way out after Ctrl-C; call it once.
+/// Ends every backend process, and lets no other start. Call it once, just before exiting after an interrupt.
 pub fn end_all_processes() {
     let live = MutexGuard::leak(LIVE.lock());
     let leaders: Vec<&Leader> = live.values().map(Arc::as_ref).collect();
@@ -107,7 +107,7 @@ fn wait(leader: &Leader, limit: Duration) -> io::Result<Option<ExitStatus>> {
     }
 }
 
-/// A group that has already gone is no error.
+/// Ends the groups with SIGTERM and then SIGKILL. A group that has already gone is no error.
 fn end(leaders: &[&Leader]) {
     let deadline = Instant::now() + GRACE;
     #[cfg(unix)]

@@ -1,4 +1,4 @@
-//! Backends that run in processes of their own.
+//! Calls backends that run in processes of their own.
 
 mod command;
 mod connection;

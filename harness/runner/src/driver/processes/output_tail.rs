@@ -1,4 +1,4 @@
-//! The end of what a backend writes to standard error.
+//! Keeps the end of what a backend prints.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -53,7 +53,7 @@ impl OutputTail {
         self.state.lock().bytes.clear();
     }
 
-    /// Gives what is still in the pipe this long to arrive.
+    /// Returns the text, after waiting up to `wait` for the stream to end.
     pub(super) fn text(&self, wait: Duration) -> String {
         let mut state = self.state.lock();
         self.closed
@@ -62,7 +62,7 @@ impl OutputTail {
     }
 }
 
-/// The last lines, fit for a terminal.
+/// Returns the last lines of a text, made safe for a terminal.
 pub(super) fn last_lines(text: &str) -> String {
     let lines: Vec<&str> = text.trim_end().split(['\n', '\r']).collect();
     let last = &lines[lines.len().saturating_sub(TAIL_LINES)..];
@@ -73,7 +73,7 @@ pub(super) fn last_lines(text: &str) -> String {
     shown.join("\n")
 }
 
-/// The last line that has words, which is where a traceback has its cause.
+/// Returns the last line that has words, which is where a traceback gives its cause.
 pub(super) fn last_line_with_words(text: &str) -> Option<&str> {
     let mut lines = text.rsplit(['\n', '\r']);
     lines
@@ -81,7 +81,7 @@ pub(super) fn last_line_with_words(text: &str) -> Option<&str> {
         .map(str::trim)
 }
 
-/// One line of `--trace`.
+/// Prints one line of `--trace`.
 pub(super) fn print_trace(speaker: &str, line: &str) {
     let line = printable(&shortened(line.trim_end(), 2000));
     writeln!(io::stderr(), "{speaker}: {line}").ok();

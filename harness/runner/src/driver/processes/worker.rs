@@ -1,4 +1,4 @@
-//! A backend that is a long-lived process, and speaks one JSON object a line.
+//! Calls a backend that is a long-lived process, and exchanges one JSON object a line with it.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -13,14 +13,15 @@ use crate::driver::interface::{Answer, Driver, Instance, JobCall};
 use crate::error::RunError;
 use crate::protocol::{Hello, JobRequest, Reply, ReplyStatus};
 
-/// For lines on standard error to arrive, from a worker that lives on and from one that has been ended.
+/// The runner waits this long for the standard error of a worker that is still alive, and `OUTPUT_WAIT` for one that
+/// has ended.
 const BRIEF_OUTPUT_WAIT: Duration = Duration::from_millis(10);
 const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 pub struct WorkerDriver {
     launch: WorkerCommand,
     hello: Hello,
-    /// The process that said that hello, until an instance takes it.
+    /// The process that sent the hello. It is kept here until the first instance takes it.
     first: Mutex<Option<Worker>>,
 }
 
@@ -33,12 +34,12 @@ struct WorkerCommand {
 
 struct Worker {
     launch: WorkerCommand,
-    /// `None` once the process has died, hung or broken the protocol. The next job starts another.
+    /// This is `None` once the process has died, hung or broken the protocol. The next job then starts another process.
     connection: Option<WorkerConnection>,
     stderr: Arc<OutputTail>,
-    /// How many the latest process has had, which is also the id of the last request.
+    /// The number of requests that the current process has had, which is also the id of the last request.
     requests_sent: u64,
-    /// Whether its last reply was `error`. It is kept, since a restart can take many seconds.
+    /// Whether the worker's last reply was `error`. Such a worker is kept, since a restart can take many seconds.
     has_erred: bool,
 }
 

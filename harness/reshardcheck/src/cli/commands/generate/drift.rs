@@ -1,4 +1,4 @@
-//! `generate --check`: prints what differs from the generator.
+//! `generate --check` prints what differs from the generator.
 
 use std::path::Path;
 

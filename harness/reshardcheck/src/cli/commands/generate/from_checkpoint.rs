@@ -1,4 +1,4 @@
-//! `generate --from`: a case made from the user's own checkpoint.
+//! `generate --from` makes a case from the user's own checkpoint.
 
 use std::path::Path;
 
@@ -22,7 +22,8 @@ use crate::cli::print::checkpoint_notes::{print_notes, to_failure};
 #[derive(Args)]
 #[command(next_help_heading = "With --from")]
 pub(super) struct CheckpointFlags {
-    /// The axis that tp cuts matching tensors on, or `none` to replicate them. The first match counts [default: axis 0]
+    /// Make tp cut the matching tensors on this axis, or replicate them if it is `none`. The first match counts
+    /// [default: axis 0]
     #[arg(long, value_name = "GLOB=AXIS", value_parser = parse_cut, requires = "from")]
     cut: Vec<CutFlag>,
     /// Keep the names, shapes and dtypes but none of the values, so that the case can be shared

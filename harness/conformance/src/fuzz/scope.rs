@@ -1,4 +1,4 @@
-//! The random cases that the options allow, of any suite.
+//! Draws the random cases that the user's options allow.
 
 use std::sync::Arc;
 
@@ -12,28 +12,28 @@ use super::sketch::{AnyDraw, AnySketch};
 use crate::corpus::make;
 use crate::selection::Criteria;
 
-/// The share of cases that are damaged, where both kinds are wanted.
+/// This share of the cases is damaged, when both sound and damaged cases are wanted.
 const DAMAGED: f64 = 0.4;
 const DAMAGED_MODELS: f64 = 0.15;
-/// Among other suites, one case in so many is a model, which takes far longer.
+/// When other suites are wanted too, one case in this many is a model, because a model takes far longer.
 const MODEL_PERIOD: usize = 8;
 
 #[derive(Clone)]
 pub struct FuzzScope {
     pub criteria: Criteria,
-    /// With none, any.
+    /// The dtypes that a case may have. An empty list allows all.
     pub dtypes: Vec<Dtype>,
 }
 
 /// A random case, ready to run.
 #[derive(Clone)]
-pub(super) struct Candidate {
+pub(super) struct RandomCase {
     pub(super) case: Arc<TestCase>,
     pub(super) sketch: AnySketch,
 }
 
 impl FuzzScope {
-    /// `None` if no suite that is asked for has random cases.
+    /// Returns an endless stream of sketches, or `None` if none of the chosen suites has random cases.
     pub(super) fn draws(&self, seed: u64) -> Option<impl Iterator<Item = AnyDraw> + use<>> {
         let mut plain = self.plain_draws(seed);
         let mut models = self.model_draws(seed);
@@ -72,8 +72,8 @@ impl FuzzScope {
         self.wants(Suite::Models).then(draws)
     }
 
-    /// The sketch's case, if it makes one that is in scope.
-    pub(super) fn candidate(&self, sketch: AnySketch) -> Option<Candidate> {
+    /// Makes the sketch's case, and returns it if the options allow it.
+    pub(super) fn candidate(&self, sketch: AnySketch) -> Option<RandomCase> {
         let recipes = sketch.recipes();
         let mut case = make(recipes.first()?).ok()?;
         let control = recipes.get(1).map(make).transpose().ok()?;
@@ -88,7 +88,7 @@ impl FuzzScope {
             && self.criteria.admits_target(record)
             && self.criteria.can_stage(record);
         case.control = control.map(Arc::new);
-        is_in_scope.then(|| Candidate {
+        is_in_scope.then(|| RandomCase {
             case: Arc::new(case),
             sketch,
         })
