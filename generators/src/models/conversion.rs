@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reshardcheck_case::Model;
+use reshardcheck_case::{Model, Surroundings};
 use reshardcheck_core::Dtype;
 use reshardcheck_models::{
     Arrangement, Convention, ModelConfig, ModelError, Variant, Weight, arrange, check_fit, pieces,
@@ -19,6 +19,7 @@ pub struct ModelConversion {
     pub(super) config: Arc<ModelConfig>,
     pub(super) source: Arrangement,
     pub(super) target: Arrangement,
+    pub(super) surroundings: Option<Surroundings>,
 }
 
 impl ModelConversion {
@@ -44,6 +45,7 @@ impl ModelConversion {
             config,
             source,
             target,
+            surroundings: None,
         }
     }
 
@@ -96,6 +98,7 @@ impl ModelConversion {
             config: self.config.json().clone(),
             source: self.source.clone(),
             target: self.target.clone(),
+            surroundings: self.surroundings,
         })
     }
 

@@ -1,6 +1,8 @@
 //! The damaged model cases: a lost rank, stage or expert, and copies that disagree.
 
-use reshardcheck_core::Detail::{MissingShard, PayloadKeyMissing, ReplicaDigestMismatch};
+use reshardcheck_core::Detail::{
+    CoverageGap, MissingShard, PayloadKeyMissing, ReplicaDigestMismatch,
+};
 use reshardcheck_core::Piece;
 
 use crate::damage::{Damage, damage};
@@ -54,6 +56,34 @@ static LOST_LAYER: Damage = damage(
     PayloadKeyMissing,
     "layer 1 is gone from the files that held it",
     |draft| lose_payloads(draft, ".layers.1."),
+);
+
+static NO_HEAD: Damage = damage(
+    "no-head",
+    CoverageGap,
+    "the target wants a head, which the source never had",
+    |draft| omit_tensors(draft, "lm_head."),
+);
+
+static NO_FINAL_NORM: Damage = damage(
+    "no-final-norm",
+    CoverageGap,
+    "the target wants a final norm, which the source never had",
+    |draft| omit_tensors(draft, "model.norm."),
+);
+
+static NO_KEY_NORMS: Damage = damage(
+    "no-key-norms",
+    CoverageGap,
+    "the target wants a norm for the keys of each layer, which the source never had",
+    |draft| omit_tensors(draft, ".k_norm."),
+);
+
+static NO_ROW_BIASES: Damage = damage(
+    "no-row-biases",
+    CoverageGap,
+    "the target wants biases for the attention's output, which the source never had",
+    |draft| omit_tensors(draft, ".o_proj.bias"),
 );
 
 static NORM_COPY: Damage = damage(
@@ -115,6 +145,14 @@ static CASES: &[(&Damage, &str)] = &[
     (&LOST_EXPERT, "mixtral-hf-wide-to-vllm-tp2"),
     (&LOST_LAYER, "llama-megatron-tp2-te-to-hf"),
     (&LOST_LAYER, "llama-hf-to-megatron-tp2-te"),
+    (&NO_HEAD, "llama-megatron-tp2-te-to-hf"),
+    (&NO_HEAD, "llama-hf-to-megatron-tp2-te"),
+    (&NO_HEAD, "llama-hf-wide-to-vllm-tp2"),
+    (&NO_FINAL_NORM, "llama-meta-tp2-to-hf"),
+    (&NO_KEY_NORMS, "qwen3-megatron-tp2-to-hf"),
+    (&NO_KEY_NORMS, "qwen3-hf-to-megatron-tp2"),
+    (&NO_ROW_BIASES, "llama-hf-biases-to-megatron-tp2-te"),
+    (&NO_ROW_BIASES, "llama-hf-biases-to-vllm-tp4"),
     (&NORM_COPY, "llama-megatron-tp2-pp2-to-hf"),
     (&NORM_COPY, "llama-meta-tp2-to-hf"),
     (&ROUTER_COPY, "mixtral-megatron-ep2-te-to-hf"),
@@ -167,6 +205,14 @@ fn lose_payloads(draft: &mut Draft, name_part: &str) -> Option<()> {
             .remove(&piece.payload_key);
     }
     (!lost.is_empty()).then_some(())
+}
+
+/// Removes the tensors from the records as well as from the files, so that only the config tells of them.
+fn omit_tensors(draft: &mut Draft, name_part: &str) -> Option<()> {
+    lose_payloads(draft, name_part)?;
+    let fragments = &mut draft.case.fragments;
+    fragments.retain(|fragment| !fragment.piece.logical_tensor_id.contains(name_part));
+    Some(())
 }
 
 /// The sign changes, so that the copies still differ after any cast.

@@ -74,7 +74,12 @@ fn llama_heads() -> Vec<Specimen> {
             .with("attention_bias", true)
             .with("mlp_bias", true)
             .both_ways(&["megatron:tp=2,te", "vllm:tp=4"])
-            .exported(&["megatron:tp=4"])
+            .exported(&[
+                "megatron:tp=4",
+                "megatron:tp=2",
+                "megatron:tp=2,pp=2,te",
+                "vllm:tp=2",
+            ])
             .loaded(&["hf:tp=2"]),
         specimen("llama", "bf16")
             .because("the weights are bfloat16")
@@ -208,7 +213,7 @@ fn others() -> Vec<Specimen> {
             .because("the linears are stored as [in, out], and q, k and v side by side")
             .sized(&wide)
             .both_ways(&["vllm", "vllm:tp=2", "megatron:tp=2"])
-            .exported(&["hf", "hf:dp=3", "megatron:tp=2,pp=2,te"]),
+            .exported(&["hf", "hf:dp=3", "megatron:tp=2,pp=2,te", "megatron:tp=2,te"]),
         specimen("gpt2", "square")
             .because("the MLP is square too, so no shape shows a transposition")
             .sized(&wide)

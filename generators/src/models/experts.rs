@@ -18,7 +18,8 @@ fn mixtral() -> Vec<Specimen> {
             .because("w1, w3 and w2 are gate, up and down, and head_dim is null")
             .with("head_dim", Value::Null)
             .both_ways(&["megatron:tp=2", "megatron:ep=2,te", "megatron:tp=2,ep=2,te"])
-            .both_ways(&["megatron:tp=2,ep=4,etp=1"])
+            .both_ways(&["megatron:tp=2,ep=4,etp=1", "megatron:tp=4,ep=2,etp=2,te"])
+            .exported(&["megatron:tp=4,etp=2", "megatron:tp=4,ep=4,etp=2"])
             .exported(&[
                 "megatron:tp=2,ep=2",
                 "megatron:tp=2,pp=2,ep=2",
@@ -60,6 +61,7 @@ fn qwen3_moe() -> Vec<Specimen> {
                 "megatron:ep=2",
                 "megatron:tp=4,ep=2,etp=2",
                 "megatron:tp=2,etp=1",
+                "megatron:tp=2,ep=4,etp=1,te",
             ])
             .exported(&["hf", "hf:dp=2", "hf:dp=2,stacked"])
             .loaded(&["hf:tp=2,ep=2,stacked"]),
@@ -123,5 +125,16 @@ fn deepseek_v3() -> Vec<Specimen> {
             .of("bfloat16")
             .both_ways(&["megatron:ep=2,te"])
             .exported(&["hf:dp=2"]),
+        specimen("deepseek_v3", "buffer")
+            .because("a cast of everything to the model's bfloat16 would round the router's bias")
+            .sized(&[(KvHeads, 4), (Vocabulary, 56), (ExpertWidth, 16)])
+            .of("bfloat16")
+            .exported(&[
+                "megatron:tp=2,te",
+                "megatron:pp=2,ep=2,te",
+                "torchtitan:dp=2",
+            ])
+            .exported(&["hf", "hf:dp=3,stacked"])
+            .loaded(&["megatron:tp=2,te", "torchtitan:dp=2"]),
     ]
 }

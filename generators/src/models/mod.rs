@@ -4,10 +4,12 @@ mod conversion;
 mod damage;
 mod dense;
 mod experts;
+mod settings;
 mod shrink;
 #[cfg(feature = "sketches")]
 mod sketch;
 mod specimen;
+mod surroundings;
 
 pub use conversion::ModelConversion;
 #[cfg(feature = "sketches")]
@@ -17,7 +19,12 @@ use crate::recipe::Recipe;
 
 /// The `models` suite: the sound cases, then the damaged ones.
 pub(crate) fn catalog() -> Vec<Recipe> {
-    let specimens = dense::specimens().into_iter().chain(experts::specimens());
+    let groups = [
+        dense::specimens(),
+        experts::specimens(),
+        surroundings::specimens(),
+    ];
+    let specimens = groups.into_iter().flatten();
     let mut recipes: Vec<Recipe> = specimens.flat_map(|specimen| specimen.recipes()).collect();
     recipes.extend(damage::recipes(&recipes));
     recipes

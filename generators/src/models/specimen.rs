@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use reshardcheck_case::Surroundings;
 use reshardcheck_models::{Arrangement, Convention, ModelConfig, Size, Sizes, Weight};
 use serde_json::{Map, Value};
 
 use super::conversion::ModelConversion;
+use super::settings::unusual_settings;
 use crate::recipe::Recipe;
 use crate::values::Values;
 
@@ -20,6 +22,7 @@ pub(super) struct Specimen {
     sizes: Sizes,
     flags: Map<String, Value>,
     values: fn(&Weight, u64) -> Values,
+    surroundings: Option<Surroundings>,
     routes: Vec<Route>,
 }
 
@@ -38,6 +41,7 @@ pub(super) fn specimen(model_type: &'static str, tag: &'static str) -> Specimen 
         sizes: Sizes::default(),
         flags: Map::new(),
         values: |_, _| Values::Weights,
+        surroundings: None,
         routes: Vec::new(),
     };
     plain
@@ -101,6 +105,11 @@ impl Specimen {
         Self { values, ..self }
     }
 
+    pub(super) fn surrounded_by(mut self, surroundings: Surroundings) -> Self {
+        self.surroundings = Some(surroundings);
+        self
+    }
+
     pub(super) fn route(mut self, source: &'static str, target: &'static str) -> Self {
         self.routes.push(Route { source, target });
         self
@@ -124,15 +133,39 @@ impl Specimen {
         self.exported(others).loaded(others)
     }
 
+    /// Whether a row of an expert is no multiple of 16 bytes, which transformers' default kernel needs. The
+    /// config then asks for the plain loop. New specimens should have aligned rows instead.
+    fn has_unaligned_experts(&self) -> bool {
+        let width = match self.model_type {
+            "mixtral" => self.sizes[Size::Intermediate],
+            "qwen3_moe" | "deepseek_v3" => self.sizes[Size::ExpertWidth],
+            _ => return false,
+        };
+        let element = if self.flags["dtype"] == "float32" {
+            4
+        } else {
+            2
+        };
+        [width, self.sizes[Size::Hidden]]
+            .iter()
+            .any(|len| !(len * element).is_multiple_of(16))
+    }
+
     pub(super) fn recipes(&self) -> Vec<Recipe> {
-        let config = ModelConfig::new(self.model_type, &self.sizes, &self.flags);
+        let mut flags = unusual_settings(self.model_type, &self.sizes, self.tag.len());
+        flags.extend(self.flags.clone());
+        if self.has_unaligned_experts() {
+            flags.insert("experts_implementation".to_owned(), "eager".into());
+        }
+        let config = ModelConfig::new(self.model_type, &self.sizes, &flags);
         let config = Arc::new(config.expect("a specimen's config is sound"));
         let recipe = |route: &Route| {
-            let conversion = ModelConversion::unchecked(
+            let mut conversion = ModelConversion::unchecked(
                 Arc::clone(&config),
                 side(route.source),
                 side(route.target),
             );
+            conversion.surroundings = self.surroundings;
             let description = format!("{}: {}.", conversion.summary(), self.purpose);
             let id = conversion.tagged_id(self.tag);
             (conversion.recipe_holding(&id, &description, self.values))
@@ -157,10 +190,10 @@ fn family(conversion: &ModelConversion) -> &'static str {
         other => other,
     };
     match convention {
-        Convention::Hf => "models-hf",
         Convention::Megatron => "models-megatron",
         Convention::Vllm => "models-vllm",
         Convention::Torchtitan => "models-torchtitan",
         Convention::Meta => "models-meta",
+        _ => "models-hf",
     }
 }

@@ -21,7 +21,7 @@ pub use fill::fill_case;
 pub use fragment::{Fragment, Replica, manifest_digest};
 pub use hint::job_hint;
 pub use job::{JOB_FILE, JobDocument, JobSchema, MERGED_FILE, Target, by_payload};
-pub use model::Model;
+pub use model::{Model, Surroundings};
 pub use parse::{CaseFile, JobFile, read_manifest};
 pub use paths::{has_entry, manifest_folder};
 

@@ -13,4 +13,22 @@ pub struct Model {
     pub config: Map<String, Value>,
     pub source: Arrangement,
     pub target: Arrangement,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surroundings: Option<Surroundings>,
+}
+
+/// Something that lies around a model's weights and must not mislead a converter. It is there only
+/// when the case is staged in a real format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Surroundings {
+    /// The source also has a newer step than the one that its tracker file names.
+    NewerStep,
+    /// The output folder holds an earlier export in one file.
+    EarlierExport,
+    /// The output folder holds an earlier export in numbered files with an index.
+    EarlierShardedExport,
+    /// Megatron's `num_query_groups` is 1, but `group_query_attention` is off, so it has no effect.
+    UnusedQueryGroups,
 }

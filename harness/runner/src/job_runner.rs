@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use reshardcheck_case::to_canonical_json;
+use reshardcheck_case::{Case, to_canonical_json};
 use reshardcheck_report::{SkippedBy, Verdict};
 use reshardcheck_support::text::shortened;
 use reshardcheck_support::{Scratch, SystemError, remove_tree};
@@ -37,6 +37,9 @@ pub enum Readiness {
 /// Makes a case's source folder, which does not exist yet, in a folder that is the job's alone.
 pub type StageSource = dyn Fn(&TestCase, &Path) -> Result<Readiness, SystemError> + Send + Sync;
 
+/// Puts into a case's empty output folder whatever the backend is to find there.
+type FillOutput = fn(&Case, &Path) -> Result<(), SystemError>;
+
 #[derive(Default)]
 pub struct Options {
     /// For one job. By default a minute, and a second more for every 8 MiB of tensors.
@@ -45,6 +48,7 @@ pub struct Options {
     pub keep: Option<PathBuf>,
     /// In place of [`stage_job`].
     pub stage: Option<Box<StageSource>>,
+    pub fill_output: Option<FillOutput>,
     pub judge: Judge,
 }
 
@@ -164,7 +168,17 @@ impl JobRunner {
     ) -> Result<(), RunError> {
         let watched_bytes = case.stage_action().map_or(u64::MAX, |_| WATCHED_BYTES);
         let snapshot = Snapshot::take(&job.source, watched_bytes)?;
-        let answer = backend.call(job)?;
+        if let Some(fill_output) = self.options.fill_output {
+            fill_output(case.record(), &job.output)?;
+        }
+        let is_output_occupied = job.has_output();
+        let mut answer = backend.call(job)?;
+        if is_output_occupied && matches!(answer, Answer::Rejected { .. }) {
+            // Declining to write over other files is right. A user would empty the folder and try again.
+            remove_tree(&job.output);
+            fs::create_dir(&job.output).map_err(SystemError::io("make the folder", &job.output))?;
+            answer = backend.call(job)?;
+        }
         if answer == Answer::Done && !case.is_damaged() {
             let judgement = self.options.judge.judge(case, &job.source, &job.output);
             outcome.record_judgement(judgement.map_err(RunError::unusable(case.id()))?);

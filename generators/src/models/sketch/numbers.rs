@@ -11,6 +11,7 @@ use serde_json::Map;
 
 use crate::models::conversion::ModelConversion;
 use crate::models::damage::KINDS;
+use crate::models::settings::unusual_settings;
 use crate::recipe::Recipe;
 use crate::sketch::simpler_values;
 
@@ -75,7 +76,9 @@ impl ModelSketch {
         let mut target = self.target.arrangement(false);
         let sizes = self.sizes([&source, &target]);
         let mut config = ModelConfig::new(model_type, &sizes, &Map::new()).ok()?;
-        config = ModelConfig::new(model_type, &sizes, &self.flags(&config)).ok()?;
+        let mut flags = unusual_settings(model_type, &sizes, 0);
+        flags.extend(self.flags(&config));
+        config = ModelConfig::new(model_type, &sizes, &flags).ok()?;
         if config.size(Size::Experts) == 0 {
             for side in [&mut source, &mut target] {
                 side.ep = 1;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use reshardcheck_compare::Conversion;
-use reshardcheck_formats::stage::{Staging, StagingError, write_model_files};
+use reshardcheck_formats::stage::{Staging, StagingError, write_earlier_export, write_model_files};
 use reshardcheck_models::Convention;
 use reshardcheck_report::RunOptions;
 use reshardcheck_runner::{Judge, Options, Readiness, TestCase, stage_job};
@@ -50,11 +50,15 @@ impl ConverterOptions {
         if self.effective_output_format() == OutputFormat::Auto {
             judge.read_output = Some(Box::new(read_output));
         }
+        let mut options = Options::default();
+        if self.staging.is_some() && judge.read_output.is_some() {
+            options.fill_output = Some(write_earlier_export);
+        }
         let terms = self.clone();
         Options {
             stage: Some(Box::new(move |case, source| terms.stage(case, source))),
             judge,
-            ..Options::default()
+            ..options
         }
     }
 

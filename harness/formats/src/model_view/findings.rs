@@ -1,12 +1,10 @@
-//! Where a checkpoint is not the model that its config describes, or not stored as asked.
+//! Where a checkpoint is not the model that its config describes.
 
 use std::fmt;
 
 use reshardcheck_core::Dtype;
-use reshardcheck_models::{Arrangement, Convention, ModelError, spread_layers};
+use reshardcheck_models::{Convention, ModelError};
 use reshardcheck_support::text::quoted;
-
-use crate::opened::Opened;
 
 /// Why a checkpoint cannot be seen as a model at all.
 #[derive(Debug, thiserror::Error)]
@@ -81,54 +79,4 @@ impl fmt::Display for Misshapen {
             quoted(name)
         )
     }
-}
-
-/// A parallel size of an output that is not the target's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WrongSize {
-    pub name: &'static str,
-    /// One number, but for `layers`, which has one for each stage.
-    pub found: Vec<u64>,
-    pub expected: Vec<u64>,
-}
-
-impl fmt::Display for WrongSize {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name;
-        let [found, expected] = [&self.found, &self.expected].map(|counts| {
-            let counts: Vec<String> = counts.iter().map(u64::to_string).collect();
-            counts.join("+")
-        });
-        write!(
-            formatter,
-            "the output has {name} {found}, but the target has {name} {expected}"
-        )
-    }
-}
-
-/// Of `tp`, `pp` and `ep`, which are the sizes that a command is told, and of the stages that `pp` implies.
-pub fn wrong_sizes(opened: &Opened, target: &Arrangement) -> Vec<WrongSize> {
-    let whole = Arrangement::whole(target.convention);
-    let found = match (&opened.sizes, target.convention) {
-        (Some(sizes), _) => sizes,
-        // transformers cuts as it loads, and a DCP such as torch_dist loads at any sizes.
-        (None, Convention::Hf | Convention::Torchtitan) => return Vec::new(),
-        (None, Convention::Megatron) if opened.loads_at_any_sizes => return Vec::new(),
-        (None, _) => &whole,
-    };
-    let mut sizes = vec![
-        ("tp", vec![found.tp], vec![target.tp]),
-        ("pp", vec![found.pp], vec![target.pp]),
-        ("ep", vec![found.ep], vec![target.ep]),
-    ];
-    if found.pp == target.pp && !found.layers.is_empty() && target.layers.is_empty() {
-        let usual = spread_layers(found.layers.iter().sum(), target.pp);
-        sizes.push(("layers", found.layers.clone(), usual));
-    }
-    let all = sizes.into_iter().map(|(name, found, expected)| WrongSize {
-        name,
-        found,
-        expected,
-    });
-    all.filter(|size| size.found != size.expected).collect()
 }

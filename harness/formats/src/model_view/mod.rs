@@ -15,7 +15,7 @@ mod tied_head;
 mod unused_bias;
 mod view;
 
-pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError, WrongSize, wrong_sizes};
+pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
 pub use implied::implied_config;
 pub(crate) use join::join_ranks;
 pub use view::ModelView;

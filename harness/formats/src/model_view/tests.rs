@@ -163,20 +163,3 @@ fn a_tied_head_that_is_cut_otherwise_still_becomes_replicas() {
     let starts = row_starts(&view, "model.embed_tokens.weight");
     assert_eq!(starts[6..10], [9, SPACING + 9, 12, 2 * SPACING]);
 }
-
-#[test]
-fn spare_layers_on_the_wrong_stage_are_a_wrong_size() {
-    let target = "vllm:pp=3".parse().unwrap();
-    let wrong = |sizes: &str| {
-        let opened = Opened {
-            sizes: sizes.parse().ok(),
-            ..Opened::default()
-        };
-        wrong_sizes(&opened, &target)
-            .first()
-            .map(WrongSize::to_string)
-    };
-    assert_eq!(wrong("vllm:pp=3,layers=1+2+1"), None);
-    let message = "the output has layers 1+1+2, but the target has layers 1+2+1";
-    assert_eq!(wrong("vllm:pp=3,layers=1+1+2").unwrap(), message);
-}

@@ -1,4 +1,4 @@
-//! Which fragments a format stores if it has no padding and no views, and keeps a replica once.
+//! Chooses the fragments that a format stores if it has no padding and no views, and keeps a replica once.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -43,7 +43,8 @@ pub(super) fn choose<'a>(
     Ok(tensors)
 }
 
-/// Of equal copies any one is kept. Keeping a damaged one carries the damage over.
+/// Chooses which replicas to store. Of equal copies any one is kept. Keeping a damaged one carries the damage
+/// over.
 fn kept<'a>(
     mut copies: Replicas<'a>,
     shards: &JobShards,
@@ -58,8 +59,8 @@ fn kept<'a>(
     copies
 }
 
-/// The chunks by the job's file that they come from, in the order of the ranks. Those with elements
-/// come last in a file, so that cutting it short reaches them.
+/// Groups the chunks by the job's file that they come from, in the order of the ranks. Those with elements come
+/// last in a file, so that cutting it short reaches them.
 pub(super) fn by_file<'a>(tensors: &ChunkChoice<'a>) -> Vec<Vec<&'a Piece>> {
     let mut files: BTreeMap<&str, Vec<&Piece>> = BTreeMap::new();
     for piece in tensors.values().flatten() {

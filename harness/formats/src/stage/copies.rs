@@ -1,4 +1,4 @@
-//! A case's fragments by tensor and by region.
+//! Groups a case's fragments by tensor and by region.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,7 +8,7 @@ use reshardcheck_core::{Piece, Region, element_count};
 /// The pieces of a tensor that stand for the same region: a replica group, or one alone.
 pub(super) type Replicas<'a> = Vec<&'a Piece>;
 
-/// Each tensor's regions, in the order of the case.
+/// Lists each tensor's regions, in the order of the case.
 pub(super) fn copies_by_tensor(fragments: &[Fragment]) -> BTreeMap<&str, Vec<Replicas<'_>>> {
     let mut tensors: BTreeMap<&str, Vec<Replicas>> = BTreeMap::new();
     let mut places = HashMap::new();

@@ -1,4 +1,4 @@
-//! Why a case is not staged.
+//! Defines the reasons why a case is not staged.
 
 use reshardcheck_core::{Detail, Dtype, Refusal};
 use reshardcheck_models::{Convention, ModelError};
@@ -51,7 +51,7 @@ pub enum Unfit {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StagingError {
-    /// Nothing was written.
+    /// The format cannot hold the case, and nothing was written.
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error(transparent)]

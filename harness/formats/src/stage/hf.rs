@@ -1,4 +1,4 @@
-//! A case of whole tensors as a Hugging Face folder: one safetensors file, or several with an index.
+//! Stages a case of whole tensors as a Hugging Face folder: one safetensors file, or several with an index.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! A model case as Meta released Llama: `consolidated.NN.pth`, `params.json` and `tokenizer.model`.
+//! Stages a model case as Meta released Llama: `consolidated.NN.pth`, `params.json` and `tokenizer.model`.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -55,7 +55,7 @@ impl StagingPlan for MetaPlan<'_> {
     }
 }
 
-/// The tokens of `tokenizer.json` as SentencePiece's `ModelProto`. Every message is under 128 bytes, so
+/// Encodes the tokens of `tokenizer.json` as SentencePiece's `ModelProto`. Every message is under 128 bytes, so
 /// each length is one byte.
 fn sentencepiece_model(vocab_size: u64) -> Vec<u8> {
     const NORMAL: u8 = 1;

@@ -7,6 +7,7 @@ mod arranged;
 mod chunks;
 mod copies;
 mod dcp;
+mod earlier_export;
 mod error;
 mod format;
 mod fsdp;
@@ -22,13 +23,14 @@ mod zero;
 
 use std::path::Path;
 
-use reshardcheck_case::{Case, Suite};
+use reshardcheck_case::{Case, Suite, Surroundings};
 use reshardcheck_core::Detail;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::require_space;
 
 use self::dcp::{DcpPlan, ShardedSafetensorsPlan};
 
+pub use self::earlier_export::{is_from_earlier_export, write_earlier_export};
 pub use self::error::{NestError, StagingError, Unfit};
 pub use self::format::SourceFormat;
 use self::fsdp::FsdpPlan;
@@ -41,7 +43,10 @@ use self::shards::JobShards;
 use self::source::StagedSource;
 use self::zero::ZeroPlan;
 
-/// How cases are staged.
+/// The training step that a staged checkpoint is saved at.
+const STEP: u64 = 1;
+
+/// The format that cases are staged in, with its options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Staging {
     format: SourceFormat,
@@ -49,7 +54,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// `nest` is the top-level key of the state dict that a DCP's tensors go under.
+    /// Checks the options. `nest` is the top-level key of the state dict that a DCP's tensors go under.
     pub fn new(format: SourceFormat, nest: Option<String>) -> Result<Self, NestError> {
         match nest.as_deref() {
             Some(_) if format != SourceFormat::Dcp => Err(NestError::NotDcp(format)),
@@ -70,7 +75,7 @@ impl Staging {
     /// damage of a damaged case does not show.
     pub fn admits(&self, case: &Case) -> Result<(), Unfit> {
         let source = self.source(case)?;
-        self.plan(&source, &JobShards::default()).map(drop)
+        self.plan(&source, &JobShards::default(), STEP).map(drop)
     }
 
     /// Writes the case, whose shard files are in the folder `job`, into the empty folder `into`.
@@ -82,16 +87,30 @@ impl Staging {
             let failed = SystemError::io("read", job);
             shards.compare_copies(&case.fragments).map_err(failed)?;
         }
-        let plan = self.plan(&source, &shards)?;
+        let plan = self.plan(&source, &shards, STEP)?;
         if let Some(detail) = damage.filter(|_| !plan.shows_damage()) {
             return Err(Unfit::NoTrace(detail).into());
         }
         require_space(into, tensor_bytes(case))?;
+        let surroundings = case.model.as_ref().and_then(|model| model.surroundings);
+        if surroundings == Some(Surroundings::NewerStep) && self.has_steps() {
+            // The newer step's weights are zeros. It is written first, so that the tracker names the other.
+            self.plan(&source, &JobShards::default(), STEP + 1)?
+                .write(into)?;
+        }
         plan.write(into)?;
         if let Some(model) = &case.model {
             write_model_files(&model.config, into)?;
         }
         Ok(())
+    }
+
+    /// Whether the format keeps each step in a folder of its own, with a file that names the one to load.
+    fn has_steps(&self) -> bool {
+        matches!(
+            self.format,
+            SourceFormat::Megatron | SourceFormat::MegatronDist | SourceFormat::Zero
+        )
     }
 
     fn source<'a>(&self, case: &'a Case) -> Result<StagedSource<'a>, Unfit> {
@@ -107,6 +126,7 @@ impl Staging {
         &'a self,
         source: &'a StagedSource,
         shards: &'a JobShards,
+        step: u64,
     ) -> Result<Box<dyn StagingPlan + 'a>, Unfit> {
         let fragments = source.fragments();
         Ok(match self.format {
@@ -118,10 +138,12 @@ impl Staging {
             SourceFormat::DcpSafetensors => {
                 Box::new(ShardedSafetensorsPlan::new(fragments, shards)?)
             }
-            SourceFormat::Zero => Box::new(ZeroPlan::new(source.case, shards)?),
+            SourceFormat::Zero => Box::new(ZeroPlan::new(source.case, shards, step)?),
             SourceFormat::Hf => Box::new(HfPlan::new(source, shards)?),
             SourceFormat::Fsdp => Box::new(FsdpPlan::new(source.case, fragments, shards)?),
-            SourceFormat::Megatron => Box::new(MegatronRanksPlan::new(source.arranged()?, shards)?),
+            SourceFormat::Megatron => {
+                Box::new(MegatronRanksPlan::new(source.arranged()?, shards, step)?)
+            }
             SourceFormat::MegatronDist => {
                 let case = source.arranged()?;
                 Box::new(MegatronDistPlan::new(
@@ -129,6 +151,7 @@ impl Staging {
                     fragments,
                     source.lacks_tensor(),
                     shards,
+                    step,
                 )?)
             }
             SourceFormat::Meta => {

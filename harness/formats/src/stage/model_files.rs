@@ -1,4 +1,4 @@
-//! What lies beside a model's weights: its config, and a tokenizer that fits it.
+//! Writes the files that lie beside a model's weights: its config, and a tokenizer that fits it.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::output::write_json;
 
-/// In the order of their ids.
+/// The tokenizer's special tokens, in the order of their ids.
 pub(super) const SPECIAL_TOKENS: [&str; 3] = ["<unk>", "<s>", "</s>"];
 
 /// Writes `config.json` and a tokenizer of `vocab_size` tokens, which converters copy or load.
@@ -29,7 +29,7 @@ pub fn write_model_files(config: &Map<String, Value>, folder: &Path) -> Result<(
     )
 }
 
-/// The special tokens, and then single characters.
+/// Lists the vocabulary: the special tokens, and then single characters.
 pub(super) fn tokens(vocab_size: u64) -> impl Iterator<Item = String> {
     let characters = ('a'..='z').chain('A'..='Z').chain('\u{100}'..=char::MAX);
     let special = SPECIAL_TOKENS.into_iter().map(str::to_owned);

@@ -1,4 +1,4 @@
-//! Writing the files of a staged checkpoint, and doing to each what was done to the job's.
+//! Writes the files of a staged checkpoint, and damages each as the job's file was damaged.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -35,7 +35,8 @@ impl Write for CountedFile {
         Ok(written)
     }
 
-    /// Each of the many zips in a DCP file asks for this, but only the end of the file needs it.
+    /// Does nothing. Each of the many zips in a DCP file asks for a flush, but only the end of the file needs
+    /// one.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -82,7 +83,7 @@ pub(super) fn require_safetensors_holds(piece: &Piece) -> Result<(), Unfit> {
     Ok(())
 }
 
-/// Adds `{"format": "pt"}` to the metadata, without which transformers 4 crashes.
+/// Writes a safetensors file. It adds `{"format": "pt"}` to the metadata, without which transformers 4 crashes.
 pub(super) fn write_safetensors(
     tensors: &BTreeMap<&str, JobTensor>,
     mut metadata: BTreeMap<String, String>,

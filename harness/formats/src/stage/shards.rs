@@ -1,4 +1,4 @@
-//! A job's shard files, as whole or as damaged as they are. Only their headers are held.
+//! Reads a job's shard files, whole or damaged. Only their headers are held in memory.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
@@ -17,7 +17,8 @@ use super::copies::copies_by_tensor;
 use super::error::{StagingError, Unfit};
 use super::tensor::{ByteOrigin, JobTensor};
 
-/// The default has read nothing, and takes every payload to be as it is declared.
+/// A job's shard files. The default value has read nothing, and takes every payload to be zeros of the declared
+/// shape.
 #[derive(Default)]
 pub(super) struct JobShards {
     files: HashMap<String, JobShard>,
@@ -26,7 +27,7 @@ pub(super) struct JobShards {
 struct JobShard {
     path: PathBuf,
     state: FileState,
-    /// Empty unless the file is whole.
+    /// The entries of the file's header. There are none unless the file is whole.
     entries: BTreeMap<String, Entry>,
     /// The keys of the payloads that hold one of several copies that disagree.
     disputed: BTreeSet<String>,
@@ -36,9 +37,9 @@ struct JobShard {
 pub(super) enum FileState {
     Whole,
     Missing,
-    /// It lost this many bytes at its end.
+    /// The file lost this many bytes at its end.
     Cut(u64),
-    /// Only this many bytes are left, too few to tell how many there were.
+    /// Only this many bytes of the file are left, too few to tell how many there were.
     Stump(u64),
 }
 
@@ -82,7 +83,8 @@ impl JobShards {
         shard.map_or(FileState::Whole, |shard| shard.state)
     }
 
-    /// The state for a staged file that holds these pieces: that of the first damaged file among theirs.
+    /// Returns the state for a staged file that holds these pieces: that of the first damaged file among
+    /// theirs.
     pub(super) fn state_of_all<'p>(
         &self,
         pieces: impl IntoIterator<Item = &'p Piece>,
@@ -92,7 +94,7 @@ impl JobShards {
         damaged.unwrap_or(FileState::Whole)
     }
 
-    /// What is wrong with a piece's file or payload.
+    /// Returns what is wrong with a piece's file or payload.
     pub(super) fn fault(&self, piece: &Piece) -> Option<Detail> {
         match (self.state(piece), self.payload(piece)) {
             (FileState::Missing, _) => Some(Detail::MissingShard),
@@ -113,8 +115,8 @@ impl JobShards {
             && self.fault(piece) == Some(Detail::PayloadShapeMismatch)
     }
 
-    /// The whole stored tensor. `None` if its key is missing. Zeros if its file is damaged, for the staged
-    /// file is then left out or cut short in turn.
+    /// Returns the whole stored tensor, or `None` if its key is missing. A damaged file gives zeros, because
+    /// the staged file is then left out or cut short too.
     pub(super) fn payload(&self, piece: &Piece) -> Option<JobTensor<'_>> {
         let shard = self.files.get(&piece.payload_file);
         let Some(shard) = shard.filter(|shard| shard.state == FileState::Whole) else {
@@ -128,8 +130,8 @@ impl JobShards {
         })
     }
 
-    /// The piece's region alone, in the dtype that was found. A payload of the wrong shape has no region to
-    /// take, and is given whole.
+    /// Returns the piece's region alone, in the dtype that was found. A payload of the wrong shape has no
+    /// region to take, and is given whole.
     pub(super) fn region<'a>(&'a self, piece: &'a Piece) -> Option<JobTensor<'a>> {
         let mut tensor = self.payload(piece)?;
         if is_plain(piece) || tensor.shape != piece.payload_shape() {
@@ -176,7 +178,7 @@ impl JobShard {
     }
 }
 
-/// How much a truncated safetensors file has lost, which its header tells if that is still whole.
+/// Works out how much a truncated safetensors file has lost, which its header tells if that is still whole.
 fn loss_of(path: &Path) -> io::Result<FileState> {
     let mut file = File::open(path)?;
     let len = file.metadata()?.len();

@@ -1,4 +1,4 @@
-//! The tensors that a format is to store: a case's own, or for a model those of its framework.
+//! Chooses the tensors that a format is to store: a case's own, or for a model those of its framework.
 
 use reshardcheck_case::{Case, Fragment};
 use reshardcheck_models::Variant;

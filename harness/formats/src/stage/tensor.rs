@@ -1,4 +1,4 @@
-//! A tensor on its way from a job's file to a staged one. At most a few megabytes of it are ever in memory.
+//! Copies a tensor from a job's file to a staged one, with at most a few megabytes of it in memory.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -50,7 +50,7 @@ impl<'a> JobTensor<'a> {
         self.elements().saturating_mul(self.dtype.width() as u64)
     }
 
-    /// `len` elements of a whole payload from the flat position `first`, with zeros past its end.
+    /// Returns `len` elements of a whole payload from the flat position `first`, with zeros past its end.
     pub(super) fn flat_part(&self, first: u64, len: u64) -> Self {
         let mut part = Self::zeros(self.dtype, &[len]);
         if let ByteOrigin::Stretch(path, bytes) = &self.origin {

@@ -1,4 +1,4 @@
-//! Every case without a model, staged as each format and read back.
+//! Stages every case without a model in each format, and reads it back.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -56,12 +56,14 @@ fn sound_cases_read_back_exactly_and_damaged_ones_are_refused() {
         .filter(|it| it.model().is_none() && !it.is_heavy());
     let staged: Vec<FormatsOfCase> = recipes.filter_map(stage_and_read_back).collect();
     let held = |format| staged.iter().filter(move |it| it.formats.contains(&format));
-    let sound_in = |format| held(format).filter(|it| it.damage.is_none()).count();
-    let sound = staged.iter().filter(|it| it.damage.is_none()).count();
-    assert_eq!(sound_in(Dcp), sound);
-    assert!(sound_in(DcpSafetensors) * 10 > sound * 9);
-    assert!(sound_in(Fsdp) * 5 > sound);
-    assert!(sound_in(Zero) >= 10 && sound_in(Hf) >= 10);
+    let mut counts = format!("{} cases\n", staged.len());
+    for format in FORMATS {
+        let sound = held(format).filter(|it| it.damage.is_none()).count();
+        let damaged = held(format).count() - sound;
+        counts += &format!("{format}: {sound} sound, {damaged} damaged\n");
+    }
+    // The counts are exact, so that a format that starts to hold fewer cases shows.
+    insta::assert_snapshot!("staged-cases", counts);
 
     let of_payloads = [
         MissingShard,

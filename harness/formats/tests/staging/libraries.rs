@@ -6,14 +6,14 @@ use std::process::Command;
 
 use reshardcheck_case::{Case, Fragment};
 use reshardcheck_core::{Dtype, Role};
-use reshardcheck_formats::stage::{SourceFormat, Staging};
+use reshardcheck_formats::stage::{SourceFormat, Staging, StagingError};
 use reshardcheck_generators::catalog;
 use reshardcheck_models::{Convention, Variant};
 use serde_json::json;
 
 use crate::support::*;
 
-/// Each of Megatron's ranks is a process.
+/// The most ranks that a case may have here, since each of Megatron's ranks is a process.
 const MOST_RANKS: u64 = 6;
 
 /// Stages each sound case that all the `stagings` hold, and has a script of `tests/python/load_staged`
@@ -28,12 +28,10 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
         let Some(written) = WrittenCase::of(&recipe).filter(|it| is_wanted(&it.case)) else {
             continue;
         };
-        let Ok(folders) = stagings
-            .iter()
-            .map(|it| written.stage(it))
-            .collect::<Result<Vec<_>, _>>()
-        else {
-            continue;
+        let folders: Vec<_> = match stagings.iter().map(|it| written.stage(it)).collect() {
+            Ok(folders) => folders,
+            Err(StagingError::Unfit(_)) => continue,
+            Err(error) => panic!("{}: {error}", recipe.id),
         };
         let line = json!({
             "id": recipe.id,
@@ -46,7 +44,11 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
         listing += &format!("{line}\n");
         kept.push((written.folder, folders));
     }
-    assert!(kept.len() >= 5, "only {} cases were staged", kept.len());
+    // The count is exact, so that a format that starts to hold fewer cases shows.
+    let nest = stagings[0]
+        .nest()
+        .map_or(String::new(), |key| format!("-under-{key}"));
+    insta::assert_snapshot!(format!("loaded-{script}{nest}"), kept.len());
     let list = scratch();
     let list = list.path().join("list");
     fs::write(&list, listing).unwrap();
@@ -64,7 +66,7 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
     assert!(stdout.contains(&all_loaded), "{stdout}\n{stderr}");
 }
 
-/// Cases with other targets repeat the sources of these.
+/// Whether the case's target is `hf`. Cases with other targets repeat the sources of these.
 fn is_to_hf(case: &Case) -> bool {
     let model = case.model.as_ref();
     model.is_some_and(|model| model.target.convention == Convention::Hf)

@@ -11,7 +11,7 @@ use reshardcheck_generators::Recipe;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// Dtype, shape and digest by name.
+/// Each tensor's dtype, shape and digest, by its name.
 pub(crate) type DigestTable = BTreeMap<String, Value>;
 
 /// A case, and a folder with its shards and its oracles.
@@ -29,7 +29,7 @@ pub(crate) fn staging(format: SourceFormat) -> Staging {
 }
 
 impl WrittenCase {
-    /// `None` if its damage is to the text of the job or to the kind of a file.
+    /// Writes the case. Returns `None` if its damage is to the text of the job or to the kind of a file.
     pub(crate) fn of(recipe: &Recipe) -> Option<Self> {
         let mut made = recipe.make()?;
         let case = made.file.case;
@@ -65,7 +65,7 @@ impl WrittenCase {
     }
 }
 
-/// Opens and validates, as `reshardcheck digest` does.
+/// Opens and validates a checkpoint, as `reshardcheck digest` does.
 pub(crate) fn digests(path: &Path) -> Result<DigestTable, OpenError> {
     let limits = Limits::default();
     let opened = survey(path, limits)?

@@ -2,8 +2,10 @@
 
 use super::TestFolder;
 
+/// The counts are exact, so that a format that starts to hold fewer cases shows.
 #[test]
 fn a_right_converter_passes_every_model_case_that_a_format_holds() {
+    let mut counts = String::new();
     for format in [
         "hf",
         "fsdp",
@@ -17,11 +19,15 @@ fn a_right_converter_passes_every_model_case_that_a_format_holds() {
         let verdicts = work.verdicts(&format!(
             "--suite models --source-format {format} -- \"$RESHARDCHECK\" reshard --model {{source}} {{output}}"
         ));
-        let passed = verdicts.iter().filter(|it| *it == "pass").count();
-        let failed = verdicts
-            .iter()
-            .filter(|it| *it != "pass" && *it != "unsupported");
-        assert_eq!(failed.count(), 0, "{format}: {}", work.read("report.json"));
-        assert!(passed >= 2, "{format}");
+        let count = |verdict: &str| verdicts.iter().filter(|it| *it == verdict).count();
+        let [passed, unsupported] = ["pass", "unsupported"].map(count);
+        assert_eq!(
+            passed + unsupported,
+            verdicts.len(),
+            "{format}: {}",
+            work.read("report.json")
+        );
+        counts += &format!("{format}: {passed} passed, {unsupported} unsupported\n");
     }
+    insta::assert_snapshot!("staged-model-cases", counts);
 }

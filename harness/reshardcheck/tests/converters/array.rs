@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-/// A converter gives up with a message, as a script would with an exception.
+/// The result of a step. A converter gives up with a message, as a script would with an exception.
 pub(crate) type Attempt<T> = Result<T, String>;
 
 pub(crate) type StateDict = BTreeMap<String, NdArray>;
@@ -60,7 +60,7 @@ impl NdArray {
         }
     }
 
-    /// Like a Python slice, it stops at the end of the axis.
+    /// Returns `len` indices of an axis from `start`. Like a Python slice, it stops at the end of the axis.
     pub(crate) fn slice(&self, axis: usize, start: usize, len: usize) -> Self {
         let all = self.shape[axis];
         let start = start.min(all);
@@ -79,7 +79,7 @@ impl NdArray {
         self.slice(axis, index * len, len)
     }
 
-    /// Cut short, or filled up with rows of zeros.
+    /// Returns the array cut short, or filled up with rows of zeros.
     pub(crate) fn with_rows(&self, rows: usize) -> Self {
         let mut resized = self.clone();
         resized.shape[0] = rows;
@@ -92,7 +92,7 @@ impl NdArray {
         self.bytes[at..][..rows.bytes.len()].copy_from_slice(&rows.bytes);
     }
 
-    /// Row `i` of the result is row `from(i)`.
+    /// Reorders the rows. Row `i` of the result is row `from(i)`.
     pub(crate) fn gather(&self, from: impl Fn(usize) -> usize) -> Self {
         let step = self.step(0);
         let mut bytes = Vec::new();
@@ -111,7 +111,7 @@ impl NdArray {
         self.remade(vec![columns, rows], turned.bytes)
     }
 
-    /// One index of the first axis, without that axis.
+    /// Returns one index of the first axis, without that axis.
     pub(crate) fn at(&self, index: usize) -> Self {
         self.remade(self.shape[1..].to_vec(), self.slice(0, index, 1).bytes)
     }
@@ -143,7 +143,15 @@ impl NdArray {
         Ok(stacked)
     }
 
-    /// Float32 loses the bits that bfloat16 lacks.
+    /// Multiplies each element of a float32 array.
+    pub(crate) fn times(mut self, factor: f32) -> Self {
+        for element in self.bytes.as_chunks_mut().0 {
+            *element = (f32::from_le_bytes(*element) * factor).to_le_bytes();
+        }
+        self
+    }
+
+    /// Clears the bits of float32 elements that bfloat16 lacks.
     pub(crate) fn through_bfloat16(mut self) -> Self {
         if self.dtype == Dtype::F32 {
             for element in self.bytes.chunks_mut(4) {

@@ -9,7 +9,7 @@ use crate::faults::ConverterFault::{self, *};
 
 pub(crate) struct Converter<'a> {
     pub(crate) model: &'a Model,
-    /// `None` for a rank whose file is gone.
+    /// Each rank's state dict, or `None` if its file is gone.
     pub(crate) files: &'a [Option<StateDict>],
     pub(crate) fault: Option<ConverterFault>,
 }
@@ -23,7 +23,7 @@ impl Converter<'_> {
         self.model.config["model_type"] == model_type
     }
 
-    /// The first of these fields that the config has.
+    /// Returns the first of these fields that the config has.
     fn count(&self, fields: &[&str]) -> Option<usize> {
         let count = fields
             .iter()
@@ -67,7 +67,7 @@ impl Converter<'_> {
         self.model.config["tie_word_embeddings"] == true
     }
 
-    /// What a layer's router and experts are under.
+    /// Returns the name of the module that holds a layer's router and experts.
     pub(crate) fn expert_block(&self) -> &'static str {
         if self.is("mixtral") {
             "block_sparse_moe"
@@ -76,7 +76,7 @@ impl Converter<'_> {
         }
     }
 
-    /// Of an expert's gate, up and down.
+    /// Returns the names of an expert's gate, up and down projections.
     pub(crate) fn expert_names(&self) -> [&'static str; 3] {
         match self.is("mixtral") {
             true if self.has(MixtralNamesInOrder) => ["w1", "w2", "w3"],
@@ -105,7 +105,24 @@ impl Converter<'_> {
         Ok(copies[0].clone())
     }
 
-    /// The last step of an export.
+    /// Puts rotary pairs into Hugging Face's order: within each head, the even rows and then the odd ones.
+    pub(crate) fn unpaired(&self, weight: NdArray, heads: usize) -> NdArray {
+        let width = weight.rows() / heads;
+        let half = width / 2;
+        if self.has(RotaryOrderKept) || width % 2 == 1 {
+            return weight;
+        }
+        weight.gather(|row| {
+            let inner = row % width;
+            let from = match self.has(RotaryOrderInverted) {
+                true => inner % 2 * half + inner / 2,
+                false => inner % half * 2 + inner / half,
+            };
+            row - inner + from
+        })
+    }
+
+    /// Removes a stored copy of a tied head, which is the last step of an export.
     pub(crate) fn without_tied_head(&self, mut model: StateDict) -> Attempt<StateDict> {
         if self.is_tied()
             && let Some(head) = model.remove("lm_head.weight")

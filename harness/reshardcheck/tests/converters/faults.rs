@@ -134,4 +134,18 @@ pub(crate) enum ConverterFault {
     RotaryKeysByQueryHeads,
     /// Gives vLLM's spare layers to the last stages.
     SpareLayersLast,
+    /// Sums the copies of the bias of a linear that is cut by columns, as if each were a partial result.
+    RowBiasSummed,
+    /// Counts through the expert-parallel ranks first, so that it joins the halves of different experts.
+    ExpertRanksTransposed,
+    /// Casts every tensor to the model's dtype, the router's float32 bias too.
+    BufferCastToModelDtype,
+    /// Does not look at Megatron's `rotary_interleaved`.
+    RotaryInterleavedIgnored,
+    /// Under `rotary_interleaved`, reorders the weights of q and k but not their biases.
+    RotaryBiasesNotReordered,
+    /// Exports whatever tensors the source has, without asking which the model needs.
+    AbsentTensorsUnnoticed,
+    /// Leaves a bias as the model built it, all zeros, when the source has none.
+    AbsentBiasLeftAsBuilt,
 }

@@ -17,6 +17,9 @@ pub(crate) fn merge(converter: &Converter) -> Attempt<StateDict> {
         if converter.has(BlanketDtypeCast) {
             whole = whole.through_bfloat16();
         }
+        if converter.has(BufferCastToModelDtype) && converter.model.config["dtype"] == "bfloat16" {
+            whole = whole.through_bfloat16();
+        }
         unstack(converter, key, whole, &mut model);
     }
     converter.without_tied_head(model)

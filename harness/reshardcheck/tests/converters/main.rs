@@ -5,9 +5,12 @@
 mod array;
 mod converter;
 mod faults;
+mod folders;
 mod fsdp;
 mod megatron;
 mod meta;
+mod sizes;
+mod staged;
 mod vllm;
 
 use std::fmt::Write;
@@ -33,7 +36,7 @@ const LLAMA_LIKE: [&str; 5] = ["llama", "qwen2", "qwen3", "mixtral", "qwen3_moe"
 
 type Convert = fn(&Converter) -> Attempt<Vec<StateDict>>;
 
-/// The converter for a case, if there is one here.
+/// Returns the converter for a case, if there is one here.
 fn conversion_for(model: &Model) -> Option<Convert> {
     let model_type = model.config["model_type"].as_str()?;
     let source = &model.source;
@@ -147,7 +150,8 @@ fn trial(recipe: &Recipe, all: &[Recipe]) -> ConverterTrial {
     }
 }
 
-/// The verdict on the smallest case that a fault changes the answer to: silently, if there is one.
+/// Returns the verdict on the smallest case whose answer the fault changes. It prefers a case in which the
+/// converter notices nothing.
 fn first_catch(fault: ConverterFault) -> Option<CaseReport> {
     let mut loud = None;
     for trial in TRIALS.iter() {
@@ -177,10 +181,35 @@ fn converters_without_a_fault_pass_every_case_that_they_take() {
 }
 
 #[test]
+fn faults_that_few_models_can_show_are_caught_by_several_cases() {
+    use ConverterFault::*;
+    for fault in [
+        ExpertRanksTransposed,
+        ExpertRanksAssumed,
+        RowBiasSummed,
+        BufferCastToModelDtype,
+    ] {
+        let runner = runner(Some(fault));
+        let changes = |trial: &&ConverterTrial| {
+            convert(&trial.model, &trial.files, Some(fault)).ok() != trial.right
+        };
+        let verdicts = TRIALS
+            .iter()
+            .filter(changes)
+            .map(|trial| runner.run(&trial.case).unwrap().report.verdict);
+        let caught = verdicts
+            .filter(|&verdict| verdict == Verdict::Wrong)
+            .count();
+        assert!(caught >= 3, "{fault} is caught by {caught} cases");
+    }
+}
+
+#[test]
 fn no_faulty_converter_survives() {
     let count = ConverterFault::VARIANTS.len();
-    let mut table =
-        format!("{count} faulty converters, each with the smallest case that catches it.\n");
+    let mut table = format!(
+        "{count} converters with wrong tensors, each with the smallest case that catches it.\n"
+    );
     for &fault in ConverterFault::VARIANTS {
         let report = first_catch(fault).unwrap_or_else(|| panic!("{fault} survives"));
         let is_caught = matches!(
@@ -198,6 +227,7 @@ fn no_faulty_converter_survives() {
         }
         writeln!(table, "    {} {}", report.verdict, report.id).unwrap();
     }
+    table += &folders::catches();
     insta::with_settings!({snapshot_path => "../../../../reports", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!("faulty-converters", table);
     });

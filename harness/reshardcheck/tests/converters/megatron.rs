@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use reshardcheck_models::Variant;
+
 use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
-/// Megatron's module, and what llama and GPT-2 call it.
+/// Each row has a norm's name in Megatron, in llama and in GPT-2.
 const NORMS: [[&str; 3]; 4] = [
     ["input_layernorm", "input_layernorm", "ln_1"],
     ["pre_mlp_layernorm", "post_attention_layernorm", "ln_2"],
@@ -65,10 +67,11 @@ pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
         return Err(format!("the stages have {first_layer} layers"));
     }
     export.check_experts()?;
+    export.check_head_and_norms()?;
     converter.without_tied_head(export.model)
 }
 
-/// In the order of their layers.
+/// Lists the real and virtual stages in the order of their layers.
 fn stages(converter: &Converter) -> Attempt<Vec<StageRanks>> {
     let sizes = &converter.model.source;
     let ranks = converter.ranks()?;
@@ -100,7 +103,7 @@ fn stages(converter: &Converter) -> Attempt<Vec<StageRanks>> {
     Ok(stages.into_values().collect())
 }
 
-/// The place in the stage of each layer number.
+/// Returns the place in the stage of each layer number.
 fn local_layers<'a>(converter: &Converter, rank: &'a StateDict) -> BTreeMap<&'a str, usize> {
     let number = |key: &'a String| key.strip_prefix("decoder.layers.")?.split('.').next();
     let numbers: BTreeSet<&str> = rank.keys().filter_map(number).collect();
@@ -173,6 +176,9 @@ impl MegatronExport<'_> {
         let own = &shards[..self.tp()];
         let by_columns = || match parameter {
             "bias" if converter.has(RowBiasJoined) => NdArray::cat(own, 0),
+            "bias" if converter.has(RowBiasSummed) => {
+                Ok(converter.one_of(own)?.times(own.len() as f32))
+            }
             "bias" => converter.one_of(shards),
             _ => NdArray::cat(own, 1),
         };
@@ -240,6 +246,16 @@ impl MegatronExport<'_> {
             )?);
             start += len;
         }
+        let is_overlooked = converter.has(RotaryInterleavedIgnored)
+            || converter.has(RotaryBiasesNotReordered) && parameter == "bias";
+        if converter.model.source.has(Variant::RotaryInterleaved) && !is_overlooked {
+            for (part, heads) in parts
+                .iter_mut()
+                .zip([converter.heads(), converter.kv_heads()])
+            {
+                *part = converter.unpaired(part.clone(), heads);
+            }
+        }
         if converter.is("gpt2") {
             return Ok(vec![("attn.c_attn", NdArray::cat(&parts, 0)?)]);
         }
@@ -277,6 +293,13 @@ impl MegatronExport<'_> {
             other => other.unwrap().1.parse().unwrap(),
         };
         let [gate, up, down] = converter.expert_names();
+        let mut shards = shards.to_vec();
+        if converter.has(ExpertRanksTransposed) {
+            let etp = etp as usize;
+            shards = (0..ep * etp)
+                .map(|rank| shards[rank % etp * ep + rank / etp].clone())
+                .collect();
+        }
         for (rank, shards) in shards.chunks(etp as usize).take(ep).enumerate() {
             let expert = match converter.fault {
                 Some(LocalExpertAsGlobal) => local,
@@ -294,6 +317,22 @@ impl MegatronExport<'_> {
                     whole,
                 );
             }
+        }
+        Ok(())
+    }
+
+    fn check_head_and_norms(&self) -> Attempt<()> {
+        let converter = self.converter;
+        if let Some(AbsentTensorsUnnoticed | UnlistedTensorsDropped | KeysFromRankZeroOnly) =
+            converter.fault
+        {
+            return Ok(());
+        }
+        if !converter.is_tied() {
+            get(&self.model, "lm_head.weight")?;
+        }
+        if converter.is("qwen3") {
+            get(&self.model, "model.layers.0.self_attn.k_norm.weight")?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
-/// Meta's name, Hugging Face's, and the axis that is cut.
+/// Each row has a module's name in Meta's files, its name in Hugging Face's, and the axis that is cut.
 const LAYER: [(&str, &str, Option<usize>); 9] = [
     ("attention.wq", "self_attn.q_proj", Some(0)),
     ("attention.wk", "self_attn.k_proj", Some(0)),
@@ -44,30 +44,13 @@ pub(crate) fn export(converter: &Converter) -> Attempt<StateDict> {
             let whole = joined(&format!("layers.{layer}.{theirs}"), axis)?;
             let whole = match theirs {
                 "attention.wk" if !converter.has(RotaryKeysByQueryHeads) => {
-                    unpaired(converter, whole, converter.kv_heads())
+                    converter.unpaired(whole, converter.kv_heads())
                 }
-                "attention.wq" | "attention.wk" => unpaired(converter, whole, converter.heads()),
+                "attention.wq" | "attention.wk" => converter.unpaired(whole, converter.heads()),
                 _ => whole,
             };
             model.insert(format!("model.layers.{layer}.{ours}.weight"), whole);
         }
     }
     converter.without_tied_head(model)
-}
-
-/// Within each head, the even rows and then the odd ones.
-fn unpaired(converter: &Converter, weight: NdArray, heads: usize) -> NdArray {
-    let width = weight.rows() / heads;
-    let half = width / 2;
-    if converter.has(RotaryOrderKept) || width % 2 == 1 {
-        return weight;
-    }
-    weight.gather(|row| {
-        let inner = row % width;
-        let from = match converter.has(RotaryOrderInverted) {
-            true => inner % 2 * half + inner / 2,
-            false => inner % half * 2 + inner / half,
-        };
-        row - inner + from
-    })
 }

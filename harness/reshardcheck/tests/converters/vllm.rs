@@ -82,6 +82,16 @@ impl Loader<'_> {
             for key in self.model.keys().filter(|key| key.starts_with(&prefix)) {
                 self.add(key, &mut state)?;
             }
+            let bias = format!("{prefix}self_attn.o_proj.bias");
+            if converter.model.config.get("attention_bias") == Some(&true.into())
+                && !state.contains_key(&bias)
+            {
+                if !converter.has(AbsentBiasLeftAsBuilt) {
+                    return Err(format!("no tensor {bias}"));
+                }
+                let like = get(self.model, "model.norm.weight")?;
+                state.insert(bias, like.with_rows(0).with_rows(like.rows()));
+            }
         }
         Ok(state)
     }

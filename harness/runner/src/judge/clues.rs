@@ -12,7 +12,7 @@ use super::padding::scan_padding;
 use super::payload_file::PayloadFile;
 use crate::TestCase;
 
-/// Only so many of the source's files are searched for padding, and so many of its values kept.
+/// The most files of the source that are searched for padding, and the most values that are kept from it.
 const FILES: usize = 256;
 const PADDING_VALUES: usize = 1 << 16;
 
@@ -43,7 +43,7 @@ pub(super) fn gather(
     Ok(CaseClues { padding, cuts })
 }
 
-/// The distinct regions of one tensor that are not empty, in order.
+/// Lists the distinct regions of one tensor that are not empty, in order.
 fn regions_of<'p>(tensor: &str, pieces: impl IntoIterator<Item = &'p Piece>) -> Vec<Region> {
     let own = pieces
         .into_iter()
@@ -54,7 +54,7 @@ fn regions_of<'p>(tensor: &str, pieces: impl IntoIterator<Item = &'p Piece>) -> 
         .collect()
 }
 
-/// The values other than zero in the padding of the source's payloads of one dtype.
+/// Collects the values other than zero in the padding of the source's payloads of one dtype.
 pub(super) fn source_padding(case: &TestCase, dtype: Dtype) -> Result<HashSet<u64>, SystemError> {
     let pieces = case
         .record()

@@ -1,4 +1,4 @@
-//! Whether an output in a real format is cut as the target is.
+//! Checks whether an output in a real format is cut as the target is.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,8 +9,8 @@ use reshardcheck_core::{Piece, Region};
 use super::finding::Finding;
 use super::values::Pairing;
 
-/// The first tensor whose regions are not the target's. A backend that is not told the target cannot
-/// be blamed for merging.
+/// Finds the first tensor whose regions are not the target's. A backend that is not told the target cannot be
+/// blamed for merging.
 pub(super) fn compare(
     case: &Case,
     target: &[Piece],

@@ -1,4 +1,4 @@
-//! Padding of a target that did not come out as zero bytes.
+//! Finds padding of a target that did not come out as zero bytes.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use super::finding::{DirtyPadding, Finding, Whereabouts};
 use super::oracles::OracleReader;
 use super::padding::scan_padding;
 
-/// The cause is judged by this many distinct values.
+/// The number of distinct values from which the cause is judged.
 const SAMPLE_LEN: usize = 1 << 12;
 
 pub(super) fn find(

@@ -1,4 +1,4 @@
-//! One thing that is wrong with an output, and the words for it.
+//! Defines each thing that can be wrong with an output, and the words for it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,10 +7,11 @@ use std::sync::Arc;
 use reshardcheck_compare::diagnose::{Cause, ElementDifferences};
 use reshardcheck_core::{Dtype, Refusal, Region};
 use reshardcheck_models::Convention;
+use reshardcheck_models::configs::ConfigDifference;
 use reshardcheck_report::Picture;
 use reshardcheck_support::text::{counted, quoted};
 
-/// What a reader of real formats has to say, whatever its type.
+/// An error of any type from a reader of real formats.
 type ReaderError = Arc<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Debug)]
@@ -44,7 +45,7 @@ pub(super) enum Finding {
         expected: Signature,
         causes: Vec<Cause>,
     },
-    /// Its checksums, coverage, replicas or ties.
+    /// The output's checksums, coverage, replicas or ties are faulty.
     Unsound(Refusal),
     WronglyCut {
         tensor: String,
@@ -74,9 +75,27 @@ pub enum OutputFault {
         found: Convention,
         expected: Convention,
     },
-    /// Its parallel sizes are not the target's, or its framework could not load it.
+    /// The output's parallel sizes or settings are not the target's, or its framework could not load it.
     #[error("its output is not the target's model: {0}")]
     OtherModel(String),
+    #[error("its {file} cannot be used: {cause}")]
+    UnusableConfig { file: String, cause: ReaderError },
+    /// Side `a` of the difference is the case's, and side `b` the output's.
+    #[error("its {file} describes another model: {} is {}, expected {}", .difference.field, .difference.b, .difference.a)]
+    OtherConfig {
+        file: String,
+        difference: Box<ConfigDifference>,
+    },
+    #[error("from_pretrained would not load its weights: {0}")]
+    NotLoaded(ReaderError),
+    #[error("it reported success, but left the earlier export in the output folder as it was")]
+    EarlierExportKept,
+}
+
+impl OutputFault {
+    pub fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Unreadable(Arc::new(cause))
+    }
 }
 
 /// Where in the output something is stored.
@@ -88,7 +107,7 @@ pub(super) struct Whereabouts {
 
 #[derive(Clone, Debug)]
 pub(super) struct Signature {
-    /// `None` for one that no case can have.
+    /// The dtype, or `None` if it is one that no case can have.
     pub(super) dtype: Option<Dtype>,
     pub(super) shape: Vec<u64>,
 }
@@ -97,7 +116,7 @@ pub(super) struct Signature {
 #[derive(Clone, Debug)]
 pub(super) struct WrongValues {
     pub(super) tensor: String,
-    /// `None` for all of the tensor.
+    /// The wrong region, or `None` if that is the whole tensor.
     pub(super) region: Option<Region>,
     pub(super) place: Whereabouts,
     pub(super) tally: ElementDifferences,
@@ -112,7 +131,7 @@ pub(super) struct DirtyPadding {
     pub(super) tensor: String,
     pub(super) place: Whereabouts,
     pub(super) count: u64,
-    /// Of the first, in the payload.
+    /// The index in the payload of the first element that is not zero.
     pub(super) index: Vec<u64>,
     pub(super) dtype: Dtype,
     pub(super) bits: u64,
@@ -129,7 +148,7 @@ impl Finding {
         }
     }
 
-    /// One statement, or for wrong values one for each example.
+    /// Puts the finding into words: one statement, or for wrong values one for each example.
     pub(super) fn clauses(&self) -> Vec<String> {
         let statement = match self {
             Self::WrongValues(wrong) => return wrong.clauses(),
@@ -209,7 +228,7 @@ impl Finding {
     }
 }
 
-/// "4 regions ([0..2], [2..4], ...)".
+/// Lists regions in short, as in "4 regions ([0..2], [2..4], ...)".
 fn listed(regions: &[Region]) -> String {
     let mut first: Vec<String> = regions.iter().take(2).map(Region::to_string).collect();
     if regions.len() > first.len() {

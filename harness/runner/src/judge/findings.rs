@@ -1,4 +1,4 @@
-//! All that the judge saw in one output, and its account of that.
+//! Collects all that the judge saw in one output, and puts it into words.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::finding::Finding;
 pub struct Judgement {
     /// The digest of each stored tensor, by file and key.
     pub outputs: BTreeMap<String, BTreeMap<String, Digest>>,
-    /// `None` if the output is right.
+    /// What is wrong with the output, or `None` if it is right.
     pub findings: Option<Findings>,
 }
 
@@ -68,7 +68,7 @@ impl Observations {
 }
 
 impl Findings {
-    /// On one line.
+    /// Returns the findings on one line.
     pub fn message(&self) -> String {
         let mut message = self.first.clauses().join("; ");
         for (label, text) in ["Diagnosis", "Hint", "Also"].iter().zip(self.remarks()) {
@@ -77,7 +77,7 @@ impl Findings {
         message
     }
 
-    /// For a terminal.
+    /// Returns the findings as lines for a terminal.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = self.first.clauses();
         for line in &mut lines[1..] {
@@ -104,7 +104,7 @@ impl Findings {
         }
     }
 
-    /// The diagnosis, the hint and the other findings.
+    /// Returns the diagnosis, the hint and the other findings.
     fn remarks(&self) -> [Option<String>; 3] {
         let diagnosis = Some(self.diagnosis().join("; ")).filter(|text| !text.is_empty());
         let hint = self

@@ -6,7 +6,7 @@ use reshardcheck_core::Error;
 use super::finding::Finding;
 use super::findings::Observations;
 
-/// What must be added to `given`. It is named only if judging again on those terms finds nothing.
+/// Returns the flags that must be added to `given`, but only if judging again with them finds nothing wrong.
 pub(super) fn explaining(
     given: &Conversion,
     first: &Observations,

@@ -1,4 +1,4 @@
-//! The right tensors of a case, as a conversion should leave them.
+//! Reads the right tensors of a case, as a conversion should leave them.
 
 use std::collections::HashMap;
 
@@ -71,7 +71,8 @@ impl<'a> Oracles<'a> {
         written == converted || written == own && own.width() < converted.width()
     }
 
-    /// A sparse file can declare more than could be read in any useful time.
+    /// Whether a tensor is small enough to read. A sparse file can declare more than could be read in any
+    /// useful time.
     pub(super) fn is_worth_reading(&self, bytes: u64) -> bool {
         bytes <= STRAY_BYTES.max(self.case.tensor_bytes().saturating_mul(8))
     }
@@ -91,7 +92,7 @@ fn missing(id: &str) -> Error {
 }
 
 impl OracleReader<'_> {
-    /// What an oracle may be in `dtype`: itself, or each way to round it. The first is the usual one.
+    /// Returns what an oracle may be in `dtype`: itself, or each way to round it. The first is the usual one.
     pub(super) fn expectations(&self, oracle: usize, dtype: Dtype) -> Vec<TensorValues<'_>> {
         let values = self.values(oracle);
         match self.oracles.conversion.cast {
@@ -104,7 +105,7 @@ impl OracleReader<'_> {
         self.expectations(oracle, dtype).swap_remove(0)
     }
 
-    /// What was written for an oracle, under its name and fit to be compared with it.
+    /// Returns what was written for an oracle, under its name and fit to be compared with it.
     pub(super) fn comparable<'w>(
         &self,
         oracle: usize,
@@ -134,7 +135,8 @@ impl OracleReader<'_> {
     }
 }
 
-/// `equal_to` is an oracle that the values were found to equal, whose digest then saves hashing them.
+/// Returns the digest of the values. `equal_to` is an oracle that the values were found to equal, whose digest
+/// then saves hashing them.
 pub(super) fn digest_of(
     values: &TensorValues,
     equal_to: Option<&Oracle>,

@@ -1,4 +1,4 @@
-//! The elements of a payload that are in none of its pieces.
+//! Scans the elements of a payload that are in none of its pieces.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use reshardcheck_compare::TensorValues;
 use reshardcheck_core::{Dtype, Piece};
 use reshardcheck_support::SystemError;
 
-/// Hands over the flat position and the bits of each such element that is not zero.
+/// Calls `take` with the flat position and the bits of each element of padding that is not zero.
 pub(super) fn scan_padding(
     payload: &TensorValues,
     pieces: &[&Piece],
@@ -37,7 +37,7 @@ pub(super) fn scan_padding(
     Ok(())
 }
 
-/// A bit for each element of the payload, set if a piece has it.
+/// Returns a bit for each element of the payload, set if a piece has it.
 fn named_elements(pieces: &[&Piece], elements: u64) -> Vec<u64> {
     let mut named = vec![0; elements.div_ceil(64) as usize];
     for row in pieces.iter().flat_map(|piece| piece.rows()) {

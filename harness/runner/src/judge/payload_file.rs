@@ -1,4 +1,4 @@
-//! A safetensors file of a case or of an output, with each payload as a tensor.
+//! Opens a safetensors file of a case or of an output, with each payload as a tensor.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::case::FileContent;
 
 pub(super) struct PayloadFile<'a> {
     pub(super) header: Header,
-    /// Its tensors are sorted by name, and those of unknown dtypes are left out.
+    /// The file as a checkpoint. Its tensors are sorted by name, and those of unknown dtypes are left out.
     checkpoint: Checkpoint,
     memory: Option<&'a [u8]>,
 }

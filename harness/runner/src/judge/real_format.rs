@@ -15,12 +15,12 @@ use super::values::{Pairing, ValueCheck, explain_misshapen, items_per_thread};
 /// One set of weights in an output. Its reader has located its chunks, and checked none of them.
 #[derive(Default)]
 pub struct OutputWeights {
-    /// For a model case, under the names that transformers saves.
+    /// The tensors. Those of a model case are under the names that transformers saves.
     pub checkpoint: Checkpoint,
     pub faults: Vec<OutputFault>,
     /// Whether its chunks are those of a convention's view, whose sizes say how it is cut.
     pub is_view: bool,
-    /// Whether it is in a format of ranks, and its files are the source's.
+    /// Whether the weights are in a format of ranks, and their files are copies of the source's.
     pub is_copy_of_source: bool,
     pub tied_head: Option<TiedHead>,
 }
@@ -31,7 +31,7 @@ pub struct TiedHead {
     pub embedding: String,
 }
 
-/// Each set of weights must be right by itself, since a loader may choose any.
+/// Compares each set of weights with the oracles. Each must be right by itself, since a loader may choose any.
 pub(super) fn observe(
     oracles: &Oracles,
     all: &[OutputWeights],
@@ -118,7 +118,7 @@ fn place_of(checkpoint: &Checkpoint, chunk: usize) -> Whereabouts {
     }
 }
 
-/// The tensor's name, and the chunk's region unless that is all of it.
+/// Returns the tensor's name, and the chunk's region unless that is all of it.
 fn key_of(checkpoint: &Checkpoint, chunk: usize) -> String {
     let chunk = &checkpoint.chunks[chunk];
     let tensor = &checkpoint.tensors[chunk.tensor];
@@ -128,7 +128,8 @@ fn key_of(checkpoint: &Checkpoint, chunk: usize) -> String {
     }
 }
 
-/// The written tensors that can be compared with an oracle. Any other, and any oracle without one, is a finding.
+/// Returns the written tensors that can be compared with an oracle. Any other, and any oracle without one, is a
+/// finding.
 fn pair_up(
     oracles: &OracleReader,
     weights: &OutputWeights,

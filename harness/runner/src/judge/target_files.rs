@@ -17,7 +17,7 @@ use super::oracles::{OracleReader, Oracles, digest_of};
 use super::payload_file::PayloadFile;
 use super::values::{Pairing, ValueCheck, explain_misshapen, items_per_thread};
 
-/// What loaders would take for weights.
+/// The extensions of the files that loaders would take for weights.
 pub const WEIGHT_EXTENSIONS: [&str; 6] = ["safetensors", "bin", "pt", "pth", "ckpt", "distcp"];
 
 /// The target's pieces, as chunks of the files that the backend wrote.
@@ -27,7 +27,7 @@ struct Located<'a> {
     pairings: Vec<Pairing>,
     /// A written tensor's index, by its oracle and dtype.
     tensors: HashMap<(usize, Dtype), usize>,
-    /// For each chunk.
+    /// Where each chunk is stored.
     places: Vec<Whereabouts>,
     payloads: Vec<WrittenPayload<'a>>,
     findings: Vec<Finding>,
@@ -171,7 +171,7 @@ impl<'a> Located<'a> {
         Ok(())
     }
 
-    /// `start` is that of the piece's payload, in the last file.
+    /// Adds a piece as a chunk. `start` is the offset of the piece's payload in the file that was added last.
     fn add_chunk(
         &mut self,
         oracles: &Oracles,
@@ -237,7 +237,7 @@ fn misshapen<'a>(
     })
 }
 
-/// The digests of one file's payloads, and what is wrong with their padding.
+/// Returns the digests of one file's payloads, and what is wrong with their padding.
 fn inspect(
     oracles: &OracleReader,
     file: &PayloadFile,

@@ -31,7 +31,7 @@ pub(super) struct ValueCheck<'a> {
     wrong: Vec<Vec<usize>>,
 }
 
-/// For `with_min_len`.
+/// Returns the least number of items for one thread, so that a small case stays on the calling thread.
 pub(super) fn items_per_thread(oracles: &OracleReader) -> usize {
     if oracles.oracles.case.tensor_bytes() < PARALLEL_BYTES {
         usize::MAX
@@ -98,7 +98,7 @@ impl<'a> ValueCheck<'a> {
         &self.written.checkpoint().chunks[chunk].region
     }
 
-    /// The oracle, with wrong chunks in their places. Of replicas, the first counts.
+    /// Returns the oracle with the wrong chunks laid over it. Of several replicas, the first counts.
     fn as_written(&self, pairing: Pairing, wrong: &[usize]) -> TensorValues<'a> {
         let mut seen = BTreeSet::new();
         let mut distinct = wrong.to_vec();
@@ -110,7 +110,7 @@ impl<'a> ValueCheck<'a> {
             .overlaid(&top)
     }
 
-    /// `target` is the layout to draw.
+    /// Describes the first wrong chunk, if there is one. `target` is the layout to draw.
     pub(super) fn finding(
         &self,
         target: &[Piece],
@@ -158,7 +158,7 @@ impl<'a> ValueCheck<'a> {
     }
 }
 
-/// What is in a tensor of the wrong shape that should have held `region` of an oracle.
+/// Explains what is in a tensor of the wrong shape that should have held `region` of an oracle.
 pub(super) fn explain_misshapen<'a>(
     oracles: &'a OracleReader<'a>,
     oracle: usize,

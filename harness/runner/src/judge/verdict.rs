@@ -19,18 +19,18 @@ use crate::TestCase;
 pub type ReadOutput =
     dyn Fn(&Case, &Path, &Path) -> Result<Vec<OutputWeights>, OutputFault> + Send + Sync;
 
-/// The terms on which outputs are judged.
+/// The options that say how outputs are judged.
 #[derive(Default)]
 pub struct Judge {
     pub conversion: Conversion,
-    /// With this, the output may be in any real format.
+    /// The reader of real formats. If there is one, the output may be in any real format.
     pub read_output: Option<Box<ReadOutput>>,
     /// Whether the backend is given a `job.json`, and so the target.
     pub is_target_known: bool,
 }
 
 impl Judge {
-    /// An error is a fault of the case or the machine, never of the output.
+    /// Judges one output. An error is a fault of the case or the machine, never of the output.
     pub fn judge(&self, case: &TestCase, source: &Path, output: &Path) -> Result<Judgement, Error> {
         let reader = self.read_output.as_ref();
         let reader = reader.filter(|_| !self.wrote_target_files(case.record(), output));
@@ -53,7 +53,8 @@ impl Judge {
         Ok(observations.conclude(hint))
     }
 
-    /// A target's own files are no real format, and are right wherever they were asked for.
+    /// Whether the output has the target's own files. Those are no real format, and are right wherever they
+    /// were asked for.
     fn wrote_target_files(&self, case: &Case, output: &Path) -> bool {
         let target = case
             .target

@@ -1,4 +1,4 @@
-//! The `.metadata` of a staged DCP.
+//! Writes the `.metadata` of a staged DCP.
 
 use std::ops::Range;
 
@@ -8,6 +8,8 @@ use crate::pickle::Literal;
 use crate::torch::size_literal;
 
 const MODULE: &str = "torch.distributed.checkpoint.metadata";
+/// A real save draws a random UUID. A fixed one keeps the staged bytes the same in every run.
+const SAVE_ID: &str = "6f1d2c3a-5b4e-4a70-9c81-2d3e4f5a6b7c";
 
 pub(super) struct MetadataWriter<'a> {
     nest: Option<&'a str>,
@@ -49,12 +51,27 @@ impl<'a> MetadataWriter<'a> {
         self.place(name, Literal::None, file, bytes);
     }
 
-    pub(super) fn finish(self) -> Vec<u8> {
+    /// Returns the pickle. `checkpoint_id` is the path that the save was given.
+    pub(super) fn finish(self, checkpoint_id: &str, is_flattened: bool) -> Vec<u8> {
+        let storage_meta = [
+            ("checkpoint_id", Literal::text(checkpoint_id)),
+            ("save_id", Literal::text(SAVE_ID)),
+            ("load_id", Literal::None),
+            ("modules", Literal::List(Vec::new())),
+        ];
+        let paths = if is_flattened {
+            Literal::Dict(self.paths)
+        } else {
+            Literal::None
+        };
         let fields = [
             ("state_dict_metadata", Literal::Dict(self.entries)),
-            ("planner_data", Literal::Dict(self.paths)),
+            ("planner_data", paths),
             ("storage_data", Literal::Dict(self.places)),
-            ("storage_meta", Literal::None),
+            (
+                "storage_meta",
+                Literal::object(MODULE, "StorageMeta", storage_meta),
+            ),
             ("version", Literal::text("1.0.0")),
         ];
         Literal::object(MODULE, "Metadata", fields).to_pickle()
@@ -106,7 +123,8 @@ fn chunk(piece: &Piece) -> Literal {
     Literal::object(MODULE, "ChunkStorageMetadata", fields)
 }
 
-/// Dtype, layout, `requires_grad`, memory format and pinning: the state that every release reads.
+/// Returns a tensor's `TensorProperties` with the fields that every release reads: dtype, layout,
+/// `requires_grad`, memory format and pinning.
 fn properties(piece: &Piece) -> Literal {
     let state = Literal::Tuple(vec![
         Literal::Global("torch", piece.dtype.name()),

@@ -1,4 +1,4 @@
-//! A case as PyTorch DCP.
+//! Stages a case as PyTorch DCP.
 
 mod metadata;
 mod safetensors;
@@ -29,6 +29,8 @@ pub(super) struct DcpPlan<'a> {
     files: Vec<DistcpPlan<'a>>,
     /// The top-level key of the state dict that the tensors are under.
     pub(super) nest: Option<&'a str>,
+    /// Whether the planner flattened the state dict and so recorded each entry's path. Megatron's does not.
+    pub(super) is_flattened: bool,
     /// Entries that are no tensors, by name.
     pub(super) objects: Vec<(String, Literal)>,
 }
@@ -63,6 +65,7 @@ impl<'a> DcpPlan<'a> {
             tensors,
             files,
             nest: None,
+            is_flattened: true,
             objects: Vec::new(),
         })
     }
@@ -113,11 +116,13 @@ impl StagingPlan for DcpPlan<'_> {
                 self.write_data(file, objects, &mut metadata, out)
             })?;
         }
-        write_bytes(&folder.join(METADATA_FILE), metadata.finish())
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let pickle = metadata.finish(&name, self.is_flattened);
+        write_bytes(&folder.join(METADATA_FILE), pickle)
     }
 }
 
-/// `None` if the payload's key is missing.
+/// Saves a piece as a DCP chunk. Returns `None` if the payload's key is missing.
 fn save_chunk<'a>(
     piece: &'a Piece,
     shards: &'a JobShards,

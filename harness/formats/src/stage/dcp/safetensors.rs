@@ -1,4 +1,4 @@
-//! A case as DCP's sharded safetensors.
+//! Stages a case as DCP's sharded safetensors.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -27,7 +27,8 @@ struct SafetensorsShard<'a> {
     chunks: Vec<WrittenChunk<'a>>,
 }
 
-/// Its shape and dtype are those that were found: the format has no others to compare with.
+/// A chunk in a staged file. Its shape and dtype are those that were found: the format has no others to compare
+/// with.
 struct WrittenChunk<'a> {
     piece: &'a Piece,
     tensor: JobTensor<'a>,
@@ -124,7 +125,8 @@ impl SafetensorsShard<'_> {
     }
 }
 
-/// A file holds a name once, so a rank's second chunk of a tensor goes to a file of its own.
+/// Spreads a rank's pieces over files. A file holds a name once, so a rank's second chunk of a tensor goes to a
+/// file of its own.
 fn layers(pieces: Vec<&Piece>) -> Vec<Vec<&Piece>> {
     let mut layers: Vec<Vec<&Piece>> = Vec::new();
     let mut seen = HashMap::new();
@@ -139,7 +141,7 @@ fn layers(pieces: Vec<&Piece>) -> Vec<Vec<&Piece>> {
     layers
 }
 
-/// The smallest shape that holds the regions.
+/// Returns the smallest shape that holds the regions.
 fn reach(regions: impl Iterator<Item = Region>) -> Vec<u64> {
     let mut shape = Vec::new();
     for region in regions {

@@ -1,4 +1,4 @@
-//! A `DTensor` and its mesh, as PyTorch 2.16 pickles them.
+//! Pickles a `DTensor` and its mesh as PyTorch 2.16 does.
 
 use std::io::Write;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ struct PickledAxis {
     name: &'static str,
     size: u64,
     stride: u64,
-    /// The number of the rank's process group along it.
+    /// The number of the rank's process group along this axis.
     group: u64,
 }
 
@@ -82,7 +82,8 @@ pub(super) fn device_mesh(mesh: FsdpMesh, rank: u64, saver: &mut Saver) -> Liter
     Literal::Shared(0, Rc::new(mesh))
 }
 
-/// torch spells an axis of one rank with no sizes at all, and compares meshes by their spelling.
+/// Returns the layout of a mesh axis. torch spells an axis of one rank with no sizes at all, and compares
+/// meshes by their spelling.
 fn flat_layout(axis: &PickledAxis) -> Literal {
     let len = usize::from(axis.size > 1);
     let attributes = [

@@ -1,4 +1,4 @@
-//! Finding the FSDP mesh and placements that give a case's fragments.
+//! Finds the FSDP mesh and placements that give a case's fragments.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use reshardcheck_core::{Piece, Region, Role};
 
 const MOST_RANKS: u64 = 1 << 14;
 
-/// Ranks in rows of `shards`. Each row holds every tensor once.
+/// A mesh whose ranks lie in rows of `shards`. Each row holds every tensor once.
 #[derive(Clone, Copy)]
 pub(super) struct FsdpMesh {
     pub(super) ranks: u64,
@@ -16,7 +16,7 @@ pub(super) struct FsdpMesh {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FsdpPlacement {
-    /// Cut along this axis as `torch.chunk` cuts.
+    /// The tensor is cut along this axis as `torch.chunk` cuts.
     Shard(usize),
     Replicate,
     /// A buffer, which FSDP leaves an ordinary tensor on every rank.
@@ -25,15 +25,15 @@ pub(super) enum FsdpPlacement {
 
 pub(super) struct FsdpLayout<'a> {
     pub(super) mesh: FsdpMesh,
-    /// In the order of the case, which for a model is that of its state dict.
+    /// The tensors in the order of the case, which for a model is that of its state dict.
     pub(super) tensors: Vec<PlacedTensor<'a>>,
 }
 
 pub(super) struct PlacedTensor<'a> {
-    /// Any of its pieces, for its name, dtype and shape.
+    /// One of the tensor's pieces, which gives its name, dtype and shape.
     pub(super) any: &'a Piece,
     pub(super) placement: FsdpPlacement,
-    /// A rank whose part is empty may have no piece.
+    /// Each rank's piece. A rank whose part is empty may have none.
     pub(super) by_rank: BTreeMap<u64, &'a Piece>,
 }
 
@@ -55,7 +55,7 @@ impl FsdpMesh {
 }
 
 impl<'a> FsdpLayout<'a> {
-    /// A layout in which no rank lacks a part if there is one, and else any that the fragments fit.
+    /// Finds a layout that the fragments fit, and prefers one in which no rank lacks a part.
     pub(super) fn find(fragments: &'a [Fragment], ranks: u64) -> Option<Self> {
         // A case may declare any number of ranks, and each would get a file.
         if ranks > MOST_RANKS {
@@ -103,7 +103,7 @@ impl<'a> FsdpLayout<'a> {
     }
 }
 
-/// Each tensor's fragments by rank. `None` if a rank has two.
+/// Groups each tensor's fragments by rank. Returns `None` if a rank has two.
 fn by_tensor(fragments: &[Fragment], ranks: u64) -> Option<Vec<BTreeMap<u64, &Fragment>>> {
     let mut tensors: Vec<BTreeMap<u64, &Fragment>> = Vec::new();
     let mut places = HashMap::new();
@@ -153,7 +153,7 @@ mod tests {
 
     use super::*;
 
-    /// Rank r holds the rows from `starts[r]`, two of them or as many as are left of five.
+    /// Makes fragments of a tensor of five rows, in which rank r holds up to two rows from `starts[r]`.
     fn rows(starts: &[u64]) -> Vec<Fragment> {
         let fragment = |(&start, rank): (&u64, u64)| {
             let whole = Piece::whole("w", Dtype::Float32, &[5, 3], "file");

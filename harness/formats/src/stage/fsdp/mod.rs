@@ -1,4 +1,4 @@
-//! A case as verl saves a model under FSDP2: for each rank a pickled state dict of `DTensor`s.
+//! Stages a case as verl saves a model under FSDP2: for each rank a pickled state dict of `DTensor`s.
 
 mod dtensor;
 mod layout;
@@ -48,7 +48,7 @@ impl<'a> FsdpPlan<'a> {
         })
     }
 
-    /// `None` if the rank has lost it.
+    /// Returns a rank's part of a tensor, or `None` if the rank has lost it.
     fn local_tensor(&self, tensor: &PlacedTensor<'a>, rank: u64) -> Option<JobTensor<'a>> {
         let shape = &tensor.any.global_shape;
         let part = self.layout.mesh.part(shape, tensor.placement, rank);

@@ -1,4 +1,4 @@
-//! Megatron's `torch_dist`: a DCP in which layers and experts are leading axes of their tensors.
+//! Stages Megatron's `torch_dist`, a DCP in which layers and experts are leading axes of their tensors.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -30,6 +30,7 @@ pub(crate) struct MegatronDistPlan<'a> {
     case: &'a ArrangedCase<'a>,
     dcp: DcpPlan<'a>,
     lacks_tensor: bool,
+    step: u64,
 }
 
 /// A rank tensor's index on an axis that it does not have itself.
@@ -63,8 +64,10 @@ impl<'a> MegatronDistPlan<'a> {
         fragments: &'a [Fragment],
         lacks_tensor: bool,
         shards: &'a JobShards,
+        step: u64,
     ) -> Result<Self, Unfit> {
         let mut dcp = DcpPlan::new(fragments, shards)?;
+        dcp.is_flattened = false;
         // Megatron saves a list of the objects that a key has.
         let nothing = |key| (key, Literal::List(vec![Literal::None]));
         dcp.objects = extra_state_keys(case).into_iter().map(nothing).collect();
@@ -72,6 +75,7 @@ impl<'a> MegatronDistPlan<'a> {
             case,
             dcp,
             lacks_tensor,
+            step,
         })
     }
 }
@@ -82,10 +86,13 @@ impl StagingPlan for MegatronDistPlan<'_> {
     }
 
     fn write(&self, folder: &Path) -> Result<(), SystemError> {
-        let iteration = start_iteration(folder)?;
+        let iteration = start_iteration(folder, self.step)?;
         self.dcp.write(&iteration)?;
-        let mut common = common_entries(self.case, "torch_dist");
-        let content = Literal::record([("singleton_local_shards", Literal::Bool(false))]);
+        let mut common = common_entries(self.case, "torch_dist", self.step);
+        let content = Literal::record([
+            ("singleton_local_shards", Literal::Bool(false)),
+            ("chained_optim_avoid_prefix", Literal::Bool(true)),
+        ]);
         common.push((Literal::text("content_metadata"), content));
         write_file(&iteration.join("common.pt"), FileState::Whole, |out| {
             Saver::default().finish(&Literal::Dict(common), out)
@@ -109,7 +116,7 @@ fn is_legacy_experts(case: &ArrangedCase, tensor: &RankTensor) -> bool {
         && weight_of(&case.config, tensor).expert.is_some()
 }
 
-/// Layers of two kinds cannot share tensors, so their number stays in the key.
+/// Whether the model has layers of two kinds. Those cannot share tensors, so their number stays in the key.
 fn has_mixed_layers(config: &ModelConfig) -> bool {
     let mut layers = 0..config.size(Size::Layers);
     config.size(Size::Experts) > 0 && layers.any(|layer| !config.is_sparse(layer))
@@ -150,7 +157,7 @@ fn dist_key(case: &ArrangedCase, tensor: &RankTensor) -> String {
     }
 }
 
-/// That of the layers, then that of the experts.
+/// Returns the axes that `torch_dist` puts in front of a tensor: first the layers, then the experts.
 fn leading_axes(config: &ModelConfig, tensor: &RankTensor) -> Vec<LeadingAxis> {
     let weight = weight_of(config, tensor);
     let axis = |index, size| LeadingAxis {
@@ -163,7 +170,8 @@ fn leading_axes(config: &ModelConfig, tensor: &RankTensor) -> Vec<LeadingAxis> {
     layer.into_iter().chain(expert).collect()
 }
 
-/// Each linear has an entry for each of its layers and experts, named by its place among them.
+/// Lists the keys of the `_extra_state` entries. Each linear has an entry for each of its layers and experts,
+/// named by its place among them.
 fn extra_state_keys(case: &ArrangedCase) -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     for tensor in case.tensors().map(|it| &it.expected) {
@@ -199,7 +207,7 @@ fn dotted(numbers: impl Iterator<Item = u64>) -> String {
     numbers.join(".")
 }
 
-/// The piece's view, spelled out if it has none.
+/// Returns the piece's view, and gives it a plain one if it has none.
 fn view_of(piece: &mut Piece) -> &mut View {
     piece.view.get_or_insert_with(|| View {
         offset: 0,
@@ -208,7 +216,7 @@ fn view_of(piece: &mut Piece) -> &mut View {
     })
 }
 
-/// Legacy grouped experts hold each matrix as [in, out].
+/// Transposes a piece, because legacy grouped experts hold each matrix as [in, out].
 fn swap_last_axes(piece: &mut Piece, tensor: &RankTensor) {
     let last = tensor.whole_shape.len() - 1;
     view_of(piece).strides.swap(last - 1, last);

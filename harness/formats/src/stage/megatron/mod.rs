@@ -1,5 +1,6 @@
-//! A model case as Megatron-LM saves an iteration: in rank files, or as `torch_dist`.
+//! Stages a model case as Megatron-LM saves an iteration: in rank files, or as `torch_dist`.
 
+mod args;
 mod common;
 mod dist;
 mod ranks;

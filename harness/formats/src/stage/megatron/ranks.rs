@@ -1,4 +1,4 @@
-//! Megatron's rank files: `mp_rank_TT[_PPP][_EEE]/model_optim_rng.pt`.
+//! Stages Megatron's rank files, `mp_rank_TT[_PPP][_EEE]/model_optim_rng.pt`.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -17,14 +17,16 @@ use crate::torch::Saver;
 pub(crate) struct MegatronRanksPlan<'a> {
     case: &'a ArrangedCase<'a>,
     shards: &'a JobShards,
+    step: u64,
 }
 
 impl<'a> MegatronRanksPlan<'a> {
     pub(in crate::stage) fn new(
         case: &'a ArrangedCase,
         shards: &'a JobShards,
+        step: u64,
     ) -> Result<Self, Unfit> {
-        let plan = Self { case, shards };
+        let plan = Self { case, shards, step };
         let folders: HashSet<String> = case.ranks.iter().map(|it| plan.folder_of(it)).collect();
         if folders.len() < case.ranks.len() {
             return Err(Unfit::RankNamesCollide);
@@ -43,9 +45,14 @@ impl<'a> MegatronRanksPlan<'a> {
         name
     }
 
-    fn write_rank(&self, rank: &ArrangedRank, out: &mut dyn Write) -> io::Result<()> {
+    fn write_rank(
+        &self,
+        rank: &ArrangedRank,
+        common: &[(Literal, Literal)],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let mut saver = Saver::default();
-        let mut entries = common_entries(self.case, "torch");
+        let mut entries = common.to_vec();
         let stages = self.case.model.source.vpp;
         for stage in 0..stages {
             let name = match stages {
@@ -100,14 +107,15 @@ impl StagingPlan for MegatronRanksPlan<'_> {
     }
 
     fn write(&self, folder: &Path) -> Result<(), SystemError> {
-        let iteration = start_iteration(folder)?;
+        let iteration = start_iteration(folder, self.step)?;
+        let common = common_entries(self.case, "torch", self.step);
         for rank in &self.case.ranks {
             let state = rank.state(self.shards);
             if state != FileState::Missing {
                 let path = iteration
                     .join(self.folder_of(rank))
                     .join("model_optim_rng.pt");
-                write_file(&path, state, |out| self.write_rank(rank, out))?;
+                write_file(&path, state, |out| self.write_rank(rank, &common, out))?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! A case with a `flat` layout as a DeepSpeed ZeRO checkpoint.
+//! Stages a case with a `flat` layout as a DeepSpeed ZeRO checkpoint.
 
 mod hint;
 mod model;
@@ -18,19 +18,19 @@ use super::output::{StagingPlan, write_bytes, write_file};
 use super::shards::{FileState, JobShards};
 use crate::zero::{LATEST_FILE, Stage, model_file, optimizer_file};
 
-const STEP_FOLDER: &str = "global_step1";
-
 pub(super) struct ZeroPlan<'a> {
     shards: &'a JobShards,
+    step: u64,
     layout: ZeroLayout<'a>,
     ungrouped: Vec<UngroupedTensor<'a>>,
 }
 
 impl<'a> ZeroPlan<'a> {
-    pub(super) fn new(case: &'a Case, shards: &'a JobShards) -> Result<Self, Unfit> {
+    pub(super) fn new(case: &'a Case, shards: &'a JobShards, step: u64) -> Result<Self, Unfit> {
         let layout = ZeroLayout::of(case)?;
         Ok(Self {
             shards,
+            step,
             ungrouped: ungrouped_tensors(&case.fragments, &layout, shards)?,
             layout,
         })
@@ -42,7 +42,8 @@ impl<'a> ZeroPlan<'a> {
             .state_of_all(groups.map(|it| it.buffers[rank as usize]))
     }
 
-    /// A converter has no need to look at a buffer that is all padding, nor to mind padding that is kept.
+    /// Whether a rank's buffer shows damage. A converter has no need to look at a buffer that is all padding,
+    /// nor to mind padding that is kept.
     fn is_damaged(&self, group: &StagedGroup, rank: u64) -> bool {
         if group.layout.runs(rank).next().is_none() {
             return false;
@@ -66,7 +67,8 @@ impl StagingPlan for ZeroPlan<'_> {
     }
 
     fn write(&self, folder: &Path) -> Result<(), SystemError> {
-        let step = folder.join(STEP_FOLDER);
+        let step_name = format!("global_step{}", self.step);
+        let step = folder.join(&step_name);
         let is_zero3 = self.layout.stage == Stage::Three;
         for rank in 0..self.layout.ranks {
             if is_zero3 || rank == 0 {
@@ -81,6 +83,6 @@ impl StagingPlan for ZeroPlan<'_> {
                 |out| write_optimizer_states(&self.layout, self.shards, rank, out),
             )?;
         }
-        write_bytes(&folder.join(LATEST_FILE), STEP_FOLDER)
+        write_bytes(&folder.join(LATEST_FILE), step_name)
     }
 }

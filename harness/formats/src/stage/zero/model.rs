@@ -1,4 +1,4 @@
-//! A rank's `model_states.pt`: the parameters' shapes, and the tensors that are in no group.
+//! Writes a rank's `model_states.pt`: the parameters' shapes, and the tensors that are in no group.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
@@ -14,14 +14,15 @@ use crate::stage::tensor::JobTensor;
 use crate::torch::{Saver, size_literal};
 use crate::zero::Stage;
 
-/// A buffer, or a frozen parameter.
+/// A tensor that is in no optimizer group: a buffer, or a frozen parameter.
 pub(super) struct UngroupedTensor<'a> {
     name: &'a str,
     role: Role,
     tensor: JobTensor<'a>,
 }
 
-/// The format keeps one copy of each, so damage to one of several leaves no trace.
+/// Lists the tensors that are in no group. The format keeps one copy of each, so damage to one of several
+/// leaves no trace.
 pub(super) fn ungrouped_tensors<'a>(
     fragments: &'a [Fragment],
     layout: &ZeroLayout,
@@ -56,7 +57,8 @@ pub(super) fn ungrouped_tensors<'a>(
         .collect()
 }
 
-/// The module leaves out the trained parameters: a whole copy would hand the converter its answer.
+/// Writes a rank's model states. The module leaves out the trained parameters: a whole copy would hand the
+/// converter its answer.
 pub(super) fn write_model_states(
     layout: &ZeroLayout,
     ungrouped: &[UngroupedTensor],

@@ -1,4 +1,4 @@
-//! A rank's `optim_states.pt`: its flat buffers, and the state of an AdamW whose moments are zeros.
+//! Writes a rank's `optim_states.pt`: its flat buffers, and the state of an AdamW whose moments are zeros.
 
 use std::io::{self, Write};
 
@@ -102,7 +102,7 @@ fn alignment_paddings(group: &StagedGroup) -> Literal {
     Literal::List(paddings.collect())
 }
 
-/// Where each parameter's run is in the rank's buffer, which is all that `ds_to_universal` goes by.
+/// Records where each parameter's run is in the rank's buffer, which is all that `ds_to_universal` goes by.
 fn slice_mappings(group: &StagedGroup, rank: u64) -> Literal {
     let mut mappings = Vec::new();
     for run in group.layout.runs(rank) {

@@ -42,7 +42,6 @@ def build(args, stage):
         "gated_linear_unit": args.swiglu,
         "activation_func": torch.nn.functional.silu if args.swiglu else torch.nn.functional.gelu,
         "num_moe_experts": args.num_experts,
-        "moe_router_score_function": "sigmoid",
         "moe_grouped_gemm": args.moe_use_legacy_grouped_gemm,
         "num_layers_in_first_pipeline_stage": args.decoder_first_pipeline_num_layers,
         "num_layers_in_last_pipeline_stage": args.decoder_last_pipeline_num_layers,

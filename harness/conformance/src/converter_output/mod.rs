@@ -1,47 +1,52 @@
-//! Finds the weights that a converter wrote, for the judge. It locates bytes, and checks none.
+//! Finds the weights that a converter wrote, and what is wrong with the files around them. It only locates
+//! the bytes of tensors; the judge compares them.
+
+mod config;
+mod model;
+mod pretrained;
+mod sizes;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use reshardcheck_case::{Case, Model};
+use reshardcheck_case::Case;
 use reshardcheck_core::{Checkpoint, Digest, Hasher, Limits};
-use reshardcheck_formats::model_view::{ModelView, wrong_sizes};
+use reshardcheck_formats::stage::is_from_earlier_export;
 use reshardcheck_formats::{
-    self as formats, FlawKind, OpenError, Opened, Part, PartKind, ReadOptions, Survey,
+    self as formats, OpenError, Opened, Part, PartKind, ReadOptions, Survey,
 };
-use reshardcheck_models::{Convention, ModelConfig};
-use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, TiedHead, WEIGHT_EXTENSIONS};
+use reshardcheck_runner::{OutputFault, OutputWeights, TestCase, WEIGHT_EXTENSIONS};
 use reshardcheck_support::files::open_regular;
 use walkdir::WalkDir;
+
+use self::config::config_faults;
+use self::model::as_model;
 
 /// An output of up to this size is read, however small the case.
 const ANY_CASE_BYTES: u64 = 64 << 20;
 
-fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> OutputFault {
-    OutputFault::Unreadable(Arc::new(error))
-}
-
-/// Every model part, the one that a loader would choose first.
+/// Returns every set of weights in the output. The first is the one that a loader would choose.
 pub(crate) fn read_output(
     case: &Case,
     source: &Path,
     output: &Path,
 ) -> Result<Vec<OutputWeights>, OutputFault> {
     refuse_links(output)?;
-    let survey = formats::survey(output, Limits::default()).map_err(unreadable)?;
-    let main = survey.model().map_err(unreadable)?;
+    settle_earlier_export(output)?;
+    let survey = formats::survey(output, Limits::default()).map_err(OutputFault::unreadable)?;
+    let main = survey.model().map_err(OutputFault::unreadable)?;
     let config = Some(source.join("config.json")).filter(|_| case.model.is_some());
     let options = ReadOptions {
         config,
         ..ReadOptions::default()
     };
-    let mut all = vec![weights_of(
-        case,
-        source,
-        main,
-        main.open(&options).map_err(unreadable)?,
-    )?];
+    let opened = main.open(&options).map_err(OutputFault::unreadable)?;
+    let mut of_configs = Vec::new();
+    if let Some(model) = &case.model {
+        of_configs = config_faults(model, output, main, &opened)?;
+    }
+    let mut all = vec![weights_of(case, source, main, opened)?];
+    all[0].faults.extend(of_configs);
     let mut junk = junk_files(&survey);
     for part in survey.unread(main) {
         match part.open(&options) {
@@ -57,6 +62,40 @@ pub(crate) fn read_output(
         .faults
         .extend(junk.into_iter().map(OutputFault::Junk));
     Ok(all)
+}
+
+/// Deals with the files of an earlier export that are still there. A converter that writes a whole model
+/// folder answers for all that is in it. One that writes only weights does not, so they are removed.
+fn settle_earlier_export(output: &Path) -> Result<(), OutputFault> {
+    let entries = WalkDir::new(output).into_iter().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_file());
+    let (earlier, written): (Vec<PathBuf>, Vec<PathBuf>) = files
+        .map(|entry| entry.into_path())
+        .partition(|path| is_from_earlier_export(path));
+    if earlier.is_empty() {
+        return Ok(());
+    }
+    if !written.iter().any(|path| is_named_like_weights(path)) {
+        return Err(OutputFault::EarlierExportKept);
+    }
+    let is_index = |path: &Path| {
+        path.to_string_lossy().ends_with(".index.json") || path.ends_with(".metadata")
+    };
+    if written
+        .iter()
+        .all(|path| is_named_like_weights(path) || is_index(path))
+    {
+        earlier
+            .iter()
+            .try_for_each(std::fs::remove_file)
+            .map_err(OutputFault::unreadable)?;
+    }
+    Ok(())
+}
+
+fn is_named_like_weights(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    WEIGHT_EXTENSIONS.iter().any(|known| extension == *known)
 }
 
 /// Readers follow links, as the hub cache needs, but a link to the source is no output.
@@ -78,10 +117,6 @@ fn refuse_links(output: &Path) -> Result<(), OutputFault> {
 }
 
 fn junk_files(survey: &Survey) -> Vec<String> {
-    let is_named_like_weights = |path: &&PathBuf| {
-        path.extension()
-            .is_some_and(|end| WEIGHT_EXTENSIONS.iter().any(|known| end == *known))
-    };
     let name = |path: &PathBuf| {
         path.strip_prefix(&survey.root)
             .unwrap_or(path)
@@ -91,7 +126,7 @@ fn junk_files(survey: &Survey) -> Vec<String> {
     survey
         .others
         .iter()
-        .filter(is_named_like_weights)
+        .filter(|path| is_named_like_weights(path))
         .map(name)
         .collect()
 }
@@ -104,7 +139,7 @@ fn weights_of(
 ) -> Result<OutputWeights, OutputFault> {
     refuse_bulk(&opened.checkpoint, TestCase::tensor_bytes_of(case))?;
     if let Some(entry) = opened.unreadable.first() {
-        return Err(unreadable(entry.refusal.clone()));
+        return Err(OutputFault::unreadable(entry.refusal.clone()));
     }
     let is_copy_of_source = !is_merged(part) && is_copy(&opened.checkpoint, source);
     let weights = match &case.model {
@@ -167,57 +202,4 @@ fn file_digest(path: &Path) -> Option<Digest> {
     let mut hasher = Hasher::default();
     std::io::copy(&mut open_regular(path).ok()?, &mut hasher).ok()?;
     Some(hasher.finish())
-}
-
-fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault> {
-    let config = ModelConfig::parse(&model.config).map_err(unreadable)?;
-    let expected = model.target.convention;
-    let tied_head = config.is_tied().then(|| TiedHead {
-        head: config.head_name(),
-        embedding: config.embedding_name(),
-    });
-    let sizes = wrong_sizes(&opened, &model.target);
-    let mut faults: Vec<_> = sizes
-        .iter()
-        .map(|size| OutputFault::OtherModel(size.to_string()))
-        .collect();
-    let unloadable = opened
-        .flaws
-        .iter()
-        .filter(|flaw| flaw.kind == FlawKind::NotLoadable);
-    faults.extend(unloadable.map(|flaw| OutputFault::OtherModel(flaw.message.clone())));
-    let view = view_as(&opened, &config, expected)?;
-    let is_view = expected != Convention::Hf;
-    // A view sees through wrappers' prefixes, and transformers does not.
-    let checkpoint = match view.wrapped {
-        Some(_) if !is_view => opened.checkpoint,
-        _ => view.checkpoint,
-    };
-    Ok(OutputWeights {
-        checkpoint,
-        faults,
-        is_view,
-        is_copy_of_source: false,
-        tied_head,
-    })
-}
-
-/// The output in the convention that was asked for, unless it is plainly in another.
-fn view_as(
-    opened: &Opened,
-    config: &ModelConfig,
-    expected: Convention,
-) -> Result<ModelView, OutputFault> {
-    let wrong = |found| OutputFault::WrongConvention { found, expected };
-    if let Some(found) = opened.convention.filter(|&found| found != expected) {
-        return Err(wrong(found));
-    }
-    let view = ModelView::of(opened, config, Some(expected)).map_err(unreadable)?;
-    if !view.missing.is_empty()
-        && let Ok(guessed) = ModelView::of(opened, config, None)
-        && guessed.missing.is_empty()
-    {
-        return Err(wrong(guessed.convention));
-    }
-    Ok(view)
 }
