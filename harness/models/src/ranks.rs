@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use reshardcheck_core::element_count;
+
 use crate::block::Block;
 use crate::config::ModelConfig;
 use crate::cut::{AxisCut, Share, Slice, Slices};
+use crate::dimensions::within_limit;
 use crate::error::ModelError;
 use crate::fit::{check_fit, padded_vocabulary, stage_layers};
 use crate::key_pattern::KeyAddress;
@@ -16,6 +19,9 @@ use crate::rule::{KeyRule, Packing};
 use crate::size::Size;
 use crate::whole::{WholeTensor, tensor_parallel_cut};
 use crate::{Arrangement, Convention, Variant};
+
+/// The elements in a gibibyte of float32 weights.
+const MOST_ELEMENTS: u64 = 1 << 28;
 
 /// Every rank's file. ZeRO's flat buffers follow no convention, and are not laid out here.
 pub fn arrange(
@@ -56,6 +62,11 @@ pub fn arrange(
         for virtual_stage in 0..arrangement.vpp {
             tensors.extend(writer.stage(virtual_stage));
         }
+        let mut keys = HashSet::new();
+        if let Some(twin) = tensors.iter().find(|tensor| !keys.insert(&tensor.key)) {
+            let weight = config.weights()[twin.weight].name.clone();
+            return Err(ModelError::Unplaced { convention, weight });
+        }
         files.push(RankFile {
             rank,
             place,
@@ -73,6 +84,21 @@ pub fn arrange(
             weight: config.weights()[weight].name.clone(),
         }),
         None => Ok(files),
+    }
+}
+
+impl ModelConfig {
+    /// Fails unless a case can hold the model at its own sizes, with these arrangements as its sides.
+    pub fn check_writable(&self, sides: [&Arrangement; 2]) -> Result<(), ModelError> {
+        let shapes = self.weights().iter().map(|weight| &weight.shape);
+        let elements = shapes.map(|shape| element_count(shape).unwrap_or(u64::MAX));
+        let what = "the number of elements in a model that keeps its sizes";
+        within_limit(what, elements.fold(0, u64::saturating_add), MOST_ELEMENTS)?;
+        // Only another convention can lack a name for a module.
+        let mut foreign = sides
+            .into_iter()
+            .filter(|it| it.convention != Convention::Hf);
+        foreign.try_for_each(|side| arrange(self, side).map(drop))
     }
 }
 
@@ -292,7 +318,10 @@ impl RankWriter<'_> {
         let key = self.key(rule, address, virtual_stage);
         let cuts = self.cuts(rule, address.parameter, &whole.shape);
         let value_shift = whole.value_shift(config.has_zero_centered_norms());
-        let tensor = rank_tensor(key, whole, &cuts);
+        let mut tensor = rank_tensor(key, whole, &cuts);
+        if rule.is_zero_after_first_rank(address.parameter) && self.place.etp > 0 {
+            tensor.blocks.clear();
+        }
         Some(RankTensor {
             virtual_stage,
             shape: stored_shape(rule, &tensor.indexed_shape),

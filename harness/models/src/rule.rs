@@ -32,6 +32,9 @@ pub struct KeyRule {
     pub(crate) beside: Option<Module>,
     /// Whether it is a norm that Megatron stores minus one under `layernorm_zero_centered_gamma`.
     pub(crate) is_norm: bool,
+    /// Whether the queries and keys are in halves here, where transformers has their rotary pairs side by side.
+    pub(crate) has_rotary_halves: bool,
+    pub(crate) has_bias_on_first_rank: bool,
 }
 
 /// How several modules share a tensor.
@@ -69,6 +72,12 @@ impl KeyRule {
             Parameter::Weight => Some(&self.weight_key),
             Parameter::Bias => self.bias_key.as_ref(),
         }
+    }
+
+    /// Whether, of the ranks that cut an expert, only the first has this parameter. The others have zeros, so
+    /// that the sum over the ranks has it once.
+    pub fn is_zero_after_first_rank(&self, parameter: Parameter) -> bool {
+        self.has_bias_on_first_rank && parameter == Parameter::Bias
     }
 
     /// Whether a rank holds a share of each module, and not one run of the rows.

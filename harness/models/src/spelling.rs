@@ -110,6 +110,8 @@ impl Speller<'_> {
             variant: entry.variant,
             beside: entry.beside.as_deref().map(Module::with_role),
             is_norm: entry.norm,
+            has_rotary_halves: entry.rotary_halves,
+            has_bias_on_first_rank: entry.bias_on_first_rank,
         }
     }
 

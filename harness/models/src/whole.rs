@@ -110,6 +110,7 @@ impl WholeTensor {
             packing => (packing, rule.groups),
         };
         rule.packing != Packing::Stacked
+            && !rule.has_rotary_halves
             && order(rule) == order(other)
             && self.modules == config.modules_in(other)
     }
@@ -141,6 +142,9 @@ impl WholeTensor {
             let saved_by = config.saved_by(module);
             let runs = row_runs(config, saved_by, &config.modules_in(saved_by));
             saved_runs.extend(runs.into_iter().filter(|run| run.module == module));
+        }
+        if rule.has_rotary_halves {
+            saved_runs = with_rotary_pairs(saved_runs, config.size(Size::HeadDim));
         }
         let mut pairs = Vec::new();
         for stored in stored_runs {

@@ -143,6 +143,9 @@ fn join_vllm(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
             let known = config.as_ref().zip(rules.as_ref());
             let found =
                 known.and_then(|(config, rules)| vllm_origin(config, rules, key, held, share));
+            if found.as_ref().is_some_and(|found| found.is_filler) {
+                continue;
+            }
             if let (Some(found), Some(sizes)) = (&found, &mut joiner.builder.opened.sizes)
                 && found.has_whole_experts
             {
@@ -157,6 +160,8 @@ fn join_vllm(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
 struct VllmOrigin {
     origin: Origin,
     has_whole_experts: bool,
+    /// Whether the rank's tensor only has zeros in place of what the first rank holds.
+    is_filler: bool,
 }
 
 fn vllm_origin(
@@ -186,5 +191,8 @@ fn vllm_origin(
     Some(VllmOrigin {
         origin,
         has_whole_experts,
+        is_filler: rule.is_zero_after_first_rank(address.parameter)
+            && !has_whole_experts
+            && share.index > 0,
     })
 }

@@ -64,6 +64,12 @@ pub(crate) struct RuleEntry {
     /// Whether it is a norm that Megatron stores minus one under `layernorm_zero_centered_gamma`.
     #[serde(default)]
     pub(crate) norm: bool,
+    /// Whether the queries and keys are in halves here, where transformers has their rotary pairs side by side.
+    #[serde(default)]
+    pub(crate) rotary_halves: bool,
+    /// Whether, of the ranks that cut an expert, only the first has the bias and the others have zeros.
+    #[serde(default)]
+    pub(crate) bias_on_first_rank: bool,
 }
 
 impl NameTable {

@@ -12,7 +12,8 @@ pub(crate) fn recipe(
     config: &Path,
     source: Option<&str>,
     target: Option<&str>,
-    id: Option<&str>,
+    id: &str,
+    keeps_sizes: bool,
 ) -> Result<Recipe> {
     let source: Arrangement = source.unwrap_or("hf").parse().context("--source")?;
     let target: Arrangement = target.unwrap_or("hf").parse().context("--target")?;
@@ -21,9 +22,14 @@ pub(crate) fn recipe(
     } else {
         ModelConfig::read(config)?
     };
+    if keeps_sizes {
+        config.check_writable([&source, &target])?;
+    }
     let real = ModelConversion::new(config, source, target)?;
+    if keeps_sizes {
+        let description = format!("{}, at the sizes of a given config.", real.summary());
+        return Ok(real.recipe(id, &description));
+    }
     let description = format!("{}, shrunk from a real config.", real.summary());
-    Ok(real
-        .shrunk()?
-        .recipe(id.unwrap_or(&real.id()), &description))
+    Ok(real.shrunk()?.recipe(id, &description))
 }

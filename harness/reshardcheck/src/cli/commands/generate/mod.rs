@@ -49,6 +49,14 @@ pub(super) struct Generate {
     /// Make one case of the architecture in this config.json, shrunk to a few kilobytes
     #[arg(long, value_name = "FILE", help_heading = "One case")]
     config: Option<PathBuf>,
+    /// With --config, keep the config's sizes as they are. The model may have up to 2^28 elements
+    #[arg(
+        long,
+        requires = "config",
+        conflicts_with = "from",
+        help_heading = "One case"
+    )]
+    keep_sizes: bool,
     /// The case's source. With --from: sizes of the axes tp, dp, fsdp, pp and ep, such as tp=2,dp=2; or zero1=N,
     /// zero2=N, zero3=N, fsdp1=N [default: as the checkpoint is cut]. With --config: a convention and its sizes,
     /// such as megatron:tp=4,pp=2 [default: hf]
@@ -81,7 +89,7 @@ impl Generate {
         if let Some(config) = &self.config {
             require_free_folder(&self.dir, config)?;
             let id = folder_name(&resolve(&self.dir));
-            let recipe = from_config::recipe(config, source, target, Some(&id))?;
+            let recipe = from_config::recipe(config, source, target, &id, self.keep_sizes)?;
             publish_folder(&self.dir, |staging| recipe.write_streamed(staging))?;
             say!("Wrote a case in {}", one_line(&self.dir.to_string_lossy()));
             return Ok(Status::Fine);
