@@ -30,6 +30,8 @@ pub(crate) struct NameTable {
     pub(crate) keeps_hf_names: Option<Vec<String>>,
     /// The beginnings of the roles of which every rank holds a copy, however the module is otherwise cut.
     pub(crate) copied_roles: Option<Vec<String>>,
+    /// False if the framework's pipeline stages hold more than their own layers and ends.
+    pub(crate) writes_stages: Option<bool>,
     /// Parts of keys, each with what the framework saves in its place. The plain keys are read too.
     #[serde(default)]
     pub(crate) renames: Vec<[String; 2]>,
@@ -82,6 +84,7 @@ impl NameTable {
                 self.renames.push(rename);
             }
         }
+        self.writes_stages = other.writes_stages.or(self.writes_stages);
         self.memory_prefixes = other.memory_prefixes.or(self.memory_prefixes.take());
         for (own, new) in [
             (&mut self.layer_prefixes, other.layer_prefixes),
