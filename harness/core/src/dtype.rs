@@ -47,20 +47,28 @@ pub enum Dtype {
     /// Two 4-bit floats in a byte, with the first in the low half. As in PyTorch, the pair is one
     /// element.
     Float4E2m1fnX2,
+    /// The bytes of 6-bit floats, of which four fill three bytes. Each byte is one element. Only
+    /// safetensors has this dtype and the next, so no case can use them.
+    #[cfg_attr(feature = "schemas", schemars(skip))]
+    Float6E2m3fnPacked,
+    #[cfg_attr(feature = "schemas", schemars(skip))]
+    Float6E3m2fnPacked,
 }
 
 impl Dtype {
     /// The dtypes in which an element is a single value.
-    pub const UNPACKED: &[Self] = Self::VARIANTS.split_last().unwrap().1;
+    pub const UNPACKED: &[Self] = Self::ALL.split_last().unwrap().1;
 
-    pub const ALL: &[Self] = Self::VARIANTS;
+    /// The dtypes that PyTorch has, and that a case may use.
+    pub const ALL: &[Self] = Self::VARIANTS.split_at(Self::VARIANTS.len() - 2).0;
 
     pub fn name(self) -> &'static str {
         self.into()
     }
 
+    /// Finds one of [`Self::ALL`] by its name.
     pub fn from_name(name: &str) -> Option<Self> {
-        name.parse().ok()
+        name.parse().ok().filter(|dtype| Self::ALL.contains(dtype))
     }
 
     /// Returns the size of one element in bytes.
@@ -78,21 +86,40 @@ impl Dtype {
             | Self::Float8E8m0fnu
             | Self::Float8E4m3fnuz
             | Self::Float8E5m2fnuz
-            | Self::Float4E2m1fnX2 => 1,
+            | Self::Float4E2m1fnX2
+            | Self::Float6E2m3fnPacked
+            | Self::Float6E3m2fnPacked => 1,
         }
     }
 
-    fn values_per_element(self) -> u64 {
-        if self == Self::Float4E2m1fnX2 { 2 } else { 1 }
+    /// Returns whether an element is a byte that holds bits of several values.
+    fn is_packed(self) -> bool {
+        matches!(
+            self,
+            Self::Float4E2m1fnX2 | Self::Float6E2m3fnPacked | Self::Float6E3m2fnPacked
+        )
     }
 
     /// Returns `shape` as a safetensors header gives it, which counts values and not elements.
-    /// Returns `None` for a packed scalar, whose two values have no axis to lie along.
+    /// Returns `None` for packed values whose last axis is absent, or does not hold whole values.
     pub fn header_shape(self, shape: &[u64]) -> Option<Vec<u64>> {
+        self.rescale_last_axis(shape, 8, self.to_safetensors().bitsize() as u64)
+    }
+
+    /// Returns the shape in elements of a tensor that has this shape in a safetensors header.
+    /// Returns `None` for packed values whose last axis is absent, or does not fill whole bytes.
+    pub(crate) fn shape_from_header(self, shape: &[u64]) -> Option<Vec<u64>> {
+        self.rescale_last_axis(shape, self.to_safetensors().bitsize() as u64, 8)
+    }
+
+    fn rescale_last_axis(self, shape: &[u64], from_bits: u64, to_bits: u64) -> Option<Vec<u64>> {
         let mut shape = shape.to_vec();
-        if self.values_per_element() > 1 {
+        if self.is_packed() {
             let last = shape.last_mut()?;
-            *last = last.checked_mul(self.values_per_element())?;
+            let bits = last
+                .checked_mul(from_bits)
+                .filter(|bits| bits % to_bits == 0)?;
+            *last = bits / to_bits;
         }
         Some(shape)
     }
@@ -119,6 +146,8 @@ impl Dtype {
             Self::Float8E4m3fnuz => safetensors::Dtype::F8_E4M3FNUZ,
             Self::Float8E5m2fnuz => safetensors::Dtype::F8_E5M2FNUZ,
             Self::Float4E2m1fnX2 => safetensors::Dtype::F4,
+            Self::Float6E2m3fnPacked => safetensors::Dtype::F6_E2M3,
+            Self::Float6E3m2fnPacked => safetensors::Dtype::F6_E3M2,
         }
     }
 
@@ -154,7 +183,7 @@ impl Dtype {
 
     /// Returns whether an element is one floating-point number.
     pub fn is_float(self) -> bool {
-        !self.is_integer() && !matches!(self, Self::Bool | Self::Complex64 | Self::Float4E2m1fnX2)
+        !self.is_integer() && !self.is_packed() && !matches!(self, Self::Bool | Self::Complex64)
     }
 
     /// Returns the bit pattern of one little-endian element.
@@ -211,6 +240,7 @@ impl Dtype {
                     float4(bits >> 4)
                 )
             }
+            Self::Float6E2m3fnPacked | Self::Float6E3m2fnPacked => format!("the byte 0x{bits:02x}"),
             Self::Float64 => format!("{value:?} (0x{bits:016x})"),
             Self::Complex64 => {
                 format!(
@@ -250,8 +280,10 @@ mod tests {
     #[test]
     fn widths_agree_with_safetensors() {
         for dtype in Dtype::VARIANTS {
-            let bits = dtype.to_safetensors().bitsize() * dtype.values_per_element() as usize;
-            assert_eq!(dtype.width() * 8, bits, "{dtype}");
+            let values = dtype.header_shape(&[3]).unwrap();
+            let bits = dtype.to_safetensors().bitsize() * values[0] as usize;
+            assert_eq!(3 * dtype.width() * 8, bits, "{dtype}");
+            assert_eq!(dtype.shape_from_header(&values), Some(vec![3]));
             assert_eq!(serde_json::json!(dtype), dtype.name());
         }
     }

@@ -24,8 +24,8 @@ pub struct Entry {
     pub stored_dtype: safetensors::Dtype,
     /// The shape in elements of [`Entry::dtype`], so that a pair of 4-bit values counts once.
     pub shape: Vec<u64>,
-    /// Whether the file holds 4-bit values that do not pair up along the last axis.
-    is_unpaired: bool,
+    /// Whether the file holds packed values that do not fill whole bytes along the last axis.
+    has_partial_bytes: bool,
     /// The position of the tensor's data, in bytes from the start of the file.
     pub start: u64,
     pub len: u64,
@@ -33,7 +33,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn dtype(&self) -> Option<Dtype> {
-        Dtype::from_safetensors(self.stored_dtype).filter(|_| !self.is_unpaired)
+        Dtype::from_safetensors(self.stored_dtype).filter(|_| !self.has_partial_bytes)
     }
 
     pub fn dtype_name(&self) -> String {
@@ -194,7 +194,7 @@ impl Header {
             let entry = Entry {
                 stored_dtype,
                 shape: shape.to_vec(),
-                is_unpaired: false,
+                has_partial_bytes: false,
                 start,
                 len,
             };
@@ -245,7 +245,7 @@ fn json_len(prefix: &[u8], file_len: u64) -> Result<usize, Refusal> {
 }
 
 fn entry_of(info: TensorInfo, data_start: u64) -> Result<Entry, String> {
-    let mut shape: Vec<u64> = info.shape.iter().map(|&size| size as u64).collect();
+    let shape: Vec<u64> = info.shape.iter().map(|&size| size as u64).collect();
     let start = info.data_offsets.0 as u64;
     let end = info.data_offsets.1 as u64;
     let bits =
@@ -254,17 +254,14 @@ fn entry_of(info: TensorInfo, data_start: u64) -> Result<Entry, String> {
         Some(bits)
             if bits % 8 == 0 && end < 1 << 62 && end.checked_sub(start) == Some(bits / 8) =>
         {
-            let mut is_unpaired = false;
-            if info.dtype == safetensors::Dtype::F4 {
-                match shape.last_mut() {
-                    Some(last) if *last % 2 == 0 => *last /= 2,
-                    _ => is_unpaired = true,
-                }
-            }
+            let in_elements = Dtype::from_safetensors(info.dtype)
+                .and_then(|dtype| dtype.shape_from_header(&shape));
+            let has_partial_bytes = in_elements.is_none();
+            let shape = in_elements.unwrap_or(shape);
             Ok(Entry {
                 stored_dtype: info.dtype,
                 shape,
-                is_unpaired,
+                has_partial_bytes,
                 start: data_start + start,
                 len: bits / 8,
             })
@@ -302,14 +299,14 @@ mod tests {
             names
                 .iter()
                 .zip(Dtype::VARIANTS)
-                .map(|(name, &dtype)| (name.as_str(), dtype, &[3u64, 1][..]))
+                .map(|(name, &dtype)| (name.as_str(), dtype, &[1u64, 3][..]))
         };
         let views = tensors().map(|(name, dtype, _)| {
             (
                 name,
                 TensorView::new(
                     dtype.to_safetensors(),
-                    vec![3, 8 * dtype.width() / dtype.to_safetensors().bitsize()],
+                    vec![1, 24 * dtype.width() / dtype.to_safetensors().bitsize()],
                     &[0; 24][..3 * dtype.width()],
                 )
                 .unwrap(),

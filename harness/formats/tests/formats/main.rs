@@ -7,4 +7,5 @@ mod libraries;
 mod parts;
 mod ranks;
 mod reading;
+mod stacks;
 mod support;

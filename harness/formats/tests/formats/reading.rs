@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn every_fixture_has_the_expected_tensors() {
-    assert_eq!(check_all(&fixtures()), 31);
+    assert_eq!(check_all(&fixtures()), 38);
 }
 
 #[test]

@@ -4,7 +4,7 @@
     python make_fixtures.py FOLDER --wide      more ranks, options and entries, for the ignored tests
 
 Each is FOLDER/NAME/checkpoint with FOLDER/NAME/expected.json. Variants that must be refused are
-in FOLDER/refused.
+in FOLDER/refused, and one training state in several formats is in FOLDER/optimizer.
 """
 
 import argparse
@@ -15,8 +15,10 @@ from pathlib import Path
 os.environ.update(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
 
 import megatron_savers
+import optimizer_savers
 import rank_savers
 import savers
+import stack_savers
 import zero_training
 from fixture_writer import Saver, make
 
@@ -52,6 +54,16 @@ SMALL: dict[str, tuple[int, Saver]] = {
     "megatron-ranks": (2, megatron_savers.rank_files),
     "megatron-dist": (2, megatron_savers.torch_dist),
     "meta": (2, megatron_savers.meta_files),
+    "torch-before-zip": (1, stack_savers.torch_before_zip),
+    "zero2-before-zip": (2, zero(2, "fp32", zip_files=False)),
+    "deepspeed-plain": (1, stack_savers.deepspeed_without_zero),
+    "deepspeed-autotp": (2, partial(stack_savers.deepspeed_without_zero, tensor_parallel={"autotp_size": 2})),
+    "hub-named-by-config": (1, stack_savers.weights_named_by_config),
+    "optimizer/trainer": (1, optimizer_savers.trainer),
+    "optimizer/dcp": (2, optimizer_savers.named_in_dcp),
+    "optimizer/verl": (2, optimizer_savers.verl_ranks),
+    "optimizer/zero": (2, optimizer_savers.zero),
+    "optimizer/megatron": (2, optimizer_savers.megatron_model_space),
     "refused": (1, savers.refused),
 }
 WIDE: dict[str, tuple[int, Saver]] = {

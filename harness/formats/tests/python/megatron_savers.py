@@ -1,6 +1,7 @@
 """Savers that use Megatron Core's parallel layers and its distributed checkpoints."""
 
 import argparse
+import importlib.util
 import json
 import queue
 from pathlib import Path
@@ -16,6 +17,13 @@ STEP = Path("checkpoint/iter_0000003")
 def stand_in_for_cuda() -> None:
     vars(torch.jit)["script"] = lambda function, *_, **__: function
     vars(torch.cuda).update(synchronize=lambda *_: None, current_device=lambda: "cpu")
+
+
+def avoid_new_interpreters() -> None:
+    """With its own queue, the writer of Megatron 0.16 would have every rank start an interpreter."""
+    writer = "megatron.core.dist_checkpointing.strategies.filesystem_async"
+    if importlib.util.find_spec(writer):
+        vars(importlib.import_module(writer))["_results_queue"] = queue.Queue()
 
 
 def parallel_layers() -> tuple[dict[str, torch.nn.Module], Tensors]:
@@ -62,19 +70,17 @@ def rank_files() -> Tensors:
     return {f"model.{name}": tensor for name, tensor in whole.items()}
 
 
-def torch_dist() -> Tensors:
+def torch_dist(**options: bool) -> Tensors:
     layers, whole = parallel_layers()
     from megatron.core import dist_checkpointing, parallel_state
-    from megatron.core.dist_checkpointing.strategies import filesystem_async
 
-    # With its own queue, Megatron would have every rank start a new interpreter.
-    filesystem_async._results_queue = queue.Queue()
+    avoid_new_interpreters()
     metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}
     model = {}
     for name, layer in layers.items():
         model |= layer.sharded_state_dict(prefix=f"{name}.", metadata=metadata)
     plain = {"loss_scale": torch.tensor([8.0])}
-    dist_checkpointing.save(common_state() | plain | {"model": model}, str(STEP))
+    dist_checkpointing.save(common_state() | plain | {"model": model}, str(STEP), **options)
     return whole | plain
 
 

@@ -199,4 +199,3 @@ def refused() -> None:
     }
     for name, tensor in tensors.items():
         torch.save({"w": tensor}, f"{name}.pt")
-    torch.save({"w": values}, "legacy.pt", _use_new_zipfile_serialization=False)

@@ -33,6 +33,11 @@ class Model(torch.nn.Module):
         return self.head(hidden + self.shift.to(hidden.dtype)).float().square().mean()
 
 
+def avoid_compiling() -> None:
+    """Turns off an optional speed-up that would need a C++ compiler."""
+    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+
+
 def make_universal() -> None:
     """Leaves the universal checkpoint alone in the folder."""
     from deepspeed.checkpoint import ds_to_universal
@@ -52,10 +57,10 @@ def train_and_save(
     adapter_only: bool = False,
     moments: bool = False,
     universal: bool = False,
+    zip_files: bool = True,
     **options: object,
 ) -> dict[str, torch.Tensor]:
-    # An optional speed-up that would need a C++ compiler.
-    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+    avoid_compiling()
     # DeepSpeed asks for native half-precision instructions, but PyTorch can emulate them.
     accelerator = deepspeed.get_accelerator()
     accelerator.is_fp16_supported = lambda: True
@@ -71,6 +76,8 @@ def train_and_save(
         "bf16": {"enabled": precision == "bf16"},
         "fp16": {"enabled": precision == "fp16", "loss_scale": 1},
     }
+    if not zip_files:
+        config["checkpoint"] = {"checkpoint_serialization": False}
     if fp32_gradients:
         config["data_types"] = {"grad_accum_dtype": "fp32"}
     matrices = [model.cube] if adapter_only else [model.embed.weight, model.cube]

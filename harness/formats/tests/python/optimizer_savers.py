@@ -1,0 +1,135 @@
+"""Savers of one model and one state of Adam, in each format that keeps an optimizer.
+
+Each parameter's exp_avg is a copy of the parameter, and its exp_avg_sq is the square. That holds in
+any framework's layout, so a moment that does not follow its weight shows.
+"""
+
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from megatron_savers import STEP, avoid_new_interpreters, stand_in_for_cuda
+from rank_savers import save_for_rank
+from stack_savers import tiny_llama
+from torch.distributed.checkpoint.state_dict import get_state_dict
+from torch.distributed.fsdp import fully_shard
+
+STEPS = 2
+TOKENS = torch.tensor([[1, 2, 3]])
+
+
+def mark_moments(optimizer: torch.optim.Optimizer) -> None:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            weight = parameter.detach()
+            step = torch.tensor(float(STEPS))
+            optimizer.state[parameter] = {
+                "step": step,
+                "exp_avg": weight.clone(),
+                "exp_avg_sq": weight * weight,
+            }
+
+
+def marked_adam(model: torch.nn.Module) -> torch.optim.Optimizer:
+    optimizer = torch.optim.AdamW(model.parameters())
+    mark_moments(optimizer)
+    return optimizer
+
+
+def train(model: Any, folder: str) -> None:
+    """Runs Trainer at a learning rate of zero, so that it builds and saves its own optimizer."""
+    from transformers import Trainer, TrainerCallback, TrainingArguments
+
+    class MarkMoments(TrainerCallback):
+        def on_step_end(self, *_: Any, optimizer: Any = None, **__: Any) -> None:
+            mark_moments(optimizer.optimizer)
+
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        os.environ.pop(name, None)
+    arguments = TrainingArguments(
+        folder, max_steps=STEPS, learning_rate=0.0, use_cpu=True, report_to="none", disable_tqdm=True
+    )
+    data = [{"input_ids": TOKENS[0], "labels": TOKENS[0]}]
+    Trainer(model, arguments, train_dataset=data, callbacks=[MarkMoments()]).train()
+
+
+def trainer() -> None:
+    train(tiny_llama(), "checkpoint")
+
+
+def named_in_dcp() -> None:
+    model = tiny_llama()
+    fully_shard(model)
+    weights, moments = get_state_dict(model, marked_adam(model))
+    dcp.save({"model": weights, "optimizer": moments}, checkpoint_id="checkpoint")
+    model.config.save_pretrained("checkpoint")
+
+
+def verl_ranks(model: Any = None) -> None:
+    """Saves FSDP2's state in the files that verl's FSDPCheckpointManager writes."""
+    model = model or tiny_llama()
+    fully_shard(model)
+    save_for_rank(model.state_dict(), "model_world_size_{world}_rank_{rank}.pt")
+    save_for_rank(marked_adam(model).state_dict(), "optim_world_size_{world}_rank_{rank}.pt")
+    model.config.save_pretrained("checkpoint/huggingface")
+
+
+def zero() -> None:
+    import deepspeed
+    import zero_training
+
+    zero_training.avoid_compiling()
+    model = tiny_llama()
+    config = {
+        "train_micro_batch_size_per_gpu": 1,
+        "zero_optimization": {"stage": 1, "reduce_bucket_size": 1000},
+    }
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.0)
+    engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+    mark_moments(optimizer)
+    engine.save_checkpoint("checkpoint")
+    if dist.get_rank() == 0:
+        model.config.save_pretrained("checkpoint")
+        for script in glob.glob("checkpoint/*.py"):
+            os.remove(script)
+
+
+def megatron_model_space() -> None:
+    """Saves a GPTModel and its moments under the weights' keys, as Megatron's optimizers do."""
+    stand_in_for_cuda()
+    from megatron.core import dist_checkpointing, parallel_state
+    from megatron.core.dist_checkpointing import optimizer as sharded_optimizer
+    from megatron.core.models.gpt import GPTModel
+    from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+    from megatron.core.transformer.transformer_config import TransformerConfig
+
+    avoid_new_interpreters()
+    parallel_state.initialize_model_parallel(tensor_model_parallel_size=dist.get_world_size())
+    sizes = {"num_layers": 1, "hidden_size": 8, "ffn_hidden_size": 6, "num_attention_heads": 4}
+    config = TransformerConfig(
+        **sizes,
+        num_query_groups=2,
+        tensor_model_parallel_size=dist.get_world_size(),
+        gated_linear_unit=True,
+        activation_func=torch.nn.functional.silu,
+        normalization="RMSNorm",
+        add_bias_linear=False,
+        use_cpu_initialization=True,
+    )
+    spec = get_gpt_layer_local_spec(normalization="RMSNorm")
+    model = GPTModel(config, spec, vocab_size=8, max_sequence_length=16, position_embedding_type="rope")
+    metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}
+    weights = model.sharded_state_dict(metadata=metadata)
+    state = marked_adam(model).state_dict()
+    by_number = sharded_optimizer.get_param_id_to_sharded_param_map(weights, model.parameters())
+    sharded_optimizer.optim_state_to_sharding_state(state, by_number, exclude_keys=("step",))
+    state["state"]["common_step"] = torch.tensor(float(STEPS))
+    Path(STEP).mkdir(parents=True, exist_ok=True)
+    dist.barrier()
+    dist_checkpointing.save({"model": weights, "optimizer": {"optimizer": state}}, str(STEP))
+    if dist.get_rank() == 0:
+        tiny_llama(attention_bias=False, tie_word_embeddings=False).config.save_pretrained("checkpoint")
