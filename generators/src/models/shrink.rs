@@ -54,6 +54,9 @@ const ATTEMPTS: u64 = 200_000;
 /// A test's own model may leave the search no room, and at this size is taken as it is.
 const SMALL_ELEMENTS: u64 = 1 << 20;
 
+/// The most elements that a model which is only listed may have.
+const LARGEST_LISTING: u64 = 1 << 26;
+
 /// A number of ranks, or a multiple to pad to, that may or may not divide a size.
 struct Divisor {
     size: Size,
@@ -71,6 +74,13 @@ struct Search {
 impl ModelConversion {
     /// The same conversion of a model that is as small as its ranks allow.
     pub fn shrunk(&self) -> Result<Self, ModelError> {
+        // A listing fits only its own config, which transformers shrinks before it is listed.
+        if self.config.listing().is_some() {
+            return match self.elements() {
+                0..=LARGEST_LISTING => Ok(self.clone()),
+                _ => Err(ModelError::CannotShrink),
+            };
+        }
         let real = *self.config.sizes();
         let source = tiny_side(&self.source);
         let target = tiny_side(&self.target);
@@ -89,7 +99,7 @@ impl ModelConversion {
         let resized = |sizes: &Sizes| self.config.resized(sizes, ranks.unwrap_or(1));
         let tiny = match search.choose(start, 0).filter(|_| !is_listed) {
             Some(tiny) => Self::new(resized(&tiny)?, source, target)?,
-            None if !self.is_small() => return Err(ModelError::CannotShrink),
+            None if self.elements() > SMALL_ELEMENTS => return Err(ModelError::CannotShrink),
             None if self.config.prediction_layers() == 0 => self.clone(),
             None => Self::new(resized(&real)?, self.source.clone(), self.target.clone())?,
         };
@@ -102,10 +112,10 @@ impl ModelConversion {
         Ok(tiny)
     }
 
-    fn is_small(&self) -> bool {
+    fn elements(&self) -> u64 {
         let shapes = self.config.weights().iter().map(|weight| &weight.shape);
         let elements = shapes.map(|shape| shape.iter().copied().fold(1, u64::saturating_mul));
-        elements.fold(0, u64::saturating_add) <= SMALL_ELEMENTS
+        elements.fold(0, u64::saturating_add)
     }
 
     fn least_sizes(&self) -> Sizes {

@@ -3,4 +3,5 @@
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
 pub mod checking;
+pub mod describing;
 pub mod weights;

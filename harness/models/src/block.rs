@@ -23,7 +23,7 @@ pub struct Along {
 
 impl Block {
     /// A weight that is stored just as it is.
-    pub(crate) fn whole(weight: usize, shape: &[u64]) -> Self {
+    pub fn whole(weight: usize, shape: &[u64]) -> Self {
         let region = Region::whole(shape);
         Self {
             weight,

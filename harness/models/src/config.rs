@@ -15,7 +15,8 @@ use crate::error::ModelError;
 use crate::key_pattern::KeyAddress;
 use crate::key_rules::hf_rules;
 use crate::limits::{check_modules, check_sizes};
-use crate::module::{Module, Parameter, SizedModule, interned};
+use crate::listing::Listing;
+use crate::module::{Module, Parameter, SizedModule};
 use crate::rule::KeyRule;
 use crate::size::{Size, Sizes};
 use crate::spelling::Speller;
@@ -64,6 +65,14 @@ impl ModelConfig {
         json: &Map<String, Value>,
         description: Arc<Description>,
     ) -> Result<Self, ModelError> {
+        if let Some(listing) = &description.listing {
+            listing.check_fits(json)?;
+            let tensors = listing.tensors().iter();
+            let tensors = tensors.map(|it| (it.name.clone(), it.shape.clone(), it.is_buffer));
+            let weights = WeightList::plain(tensors.collect());
+            let config = Self::without_modules(json, description, Dimensions::default());
+            return Ok(Self { weights, ..config });
+        }
         let dimensions = Dimensions::read(&description, json)?;
         let mut config = Self::without_modules(json, description, dimensions);
         check_sizes(&config)?;
@@ -72,18 +81,6 @@ impl ModelConfig {
         check_modules(&config)?;
         config.weights = WeightList::of(&config);
         Ok(config)
-    }
-
-    /// A model that is known only as its tensors, each a name, a shape and whether it is a buffer.
-    pub fn of_plain_tensors(
-        json: &Map<String, Value>,
-        tensors: Vec<(String, Vec<u64>, bool)>,
-    ) -> Self {
-        let model_type = json.get("model_type").and_then(Value::as_str);
-        let description = Description::empty(interned(model_type.unwrap_or("model")));
-        let mut config = Self::without_modules(json, Arc::new(description), Dimensions::default());
-        config.weights = WeightList::plain(tensors);
-        config
     }
 
     fn without_modules(
@@ -140,6 +137,17 @@ impl ModelConfig {
 
     pub fn description(&self) -> &Arc<Description> {
         &self.description
+    }
+
+    /// The model's tensors one by one, if its description is a listing and not a family's.
+    pub fn listing(&self) -> Option<&Listing> {
+        self.description.listing.as_ref()
+    }
+
+    /// The config as transformers itself read it, if it was asked, and otherwise as it was written.
+    pub fn json_as_read(&self) -> &Map<String, Value> {
+        let as_read = self.listing().and_then(|listing| listing.read_as.as_ref());
+        as_read.unwrap_or(&self.json)
     }
 
     pub fn model_type(&self) -> &'static str {

@@ -48,6 +48,14 @@ pub enum ModelError {
     BadFormula { formula: String, cause: String },
     #[error("the description interleaves or stacks {} and {}, which differ in their rows", .0[0], .0[1])]
     UnequalRows([Module; 2]),
+    #[error(
+        "the description lists the tensors for {field} = {listed}, but the config has {given}; describe this config again"
+    )]
+    ListedForOtherConfig {
+        field: String,
+        listed: String,
+        given: String,
+    },
     #[error("{what} comes to {count}; at most {limit} are supported")]
     TooLarge {
         what: String,

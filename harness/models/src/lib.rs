@@ -20,6 +20,7 @@ mod fit;
 mod key_pattern;
 mod key_rules;
 mod limits;
+pub mod listing;
 mod module;
 pub mod name_guesses;
 mod packing;

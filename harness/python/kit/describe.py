@@ -1,7 +1,8 @@
 """Describes models with the transformers of this interpreter, for the reshardcheck binary.
 
 Each line of standard input is a request as JSON, and each gets one line of JSON in reply. The binary keeps
-the process for all the requests of one command, because importing transformers takes seconds.
+the process for all the requests of one command, because importing transformers takes seconds. The only
+argument is the time limit for one request, in seconds.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             text = json.dumps(names.other_spellings(source.build(), request["names"]))
         else:
             text = listing.listing_of(source)
+            reply["read_as"] = listing.config_as_read(source)
     except models.NotDescribed as refusal:
         return {**reply, "outcome": refusal.outcome, "text": str(refusal)}
     return {**reply, "outcome": "done", "text": text}
@@ -48,7 +50,6 @@ def main() -> None:
     # Libraries print to standard output, so the replies take its place and it becomes standard error.
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
-    os.environ["HF_HUB_OFFLINE"] = "1"
     warnings.simplefilter("ignore")
     # The imports make millions of objects and no garbage.
     gc.set_threshold(200_000)
@@ -58,7 +59,7 @@ def main() -> None:
             for package in UNNEEDED_PACKAGES:
                 sys.modules.setdefault(package, None)  # type: ignore[arg-type]
         # The binary enforces the time limit. The alarm ends a hung process whose binary was interrupted.
-        set_alarm(request["seconds"] + 10)
+        set_alarm(int(sys.argv[1]) + 10)
         try:
             reply = answer(request)
         except Exception as error:

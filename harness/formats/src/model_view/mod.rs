@@ -6,6 +6,7 @@
 mod findings;
 mod implied;
 mod join;
+mod listed;
 mod megatron_ranks;
 mod names;
 mod rank_tensor;
@@ -14,8 +15,9 @@ mod tests;
 mod tied_head;
 mod unused_bias;
 mod view;
+mod viewed;
 
 pub use findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
 pub use implied::implied_config;
 pub(crate) use join::join_ranks;
-pub use view::ModelView;
+pub use viewed::ModelView;

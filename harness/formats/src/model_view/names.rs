@@ -13,10 +13,10 @@ const MOVING_AVERAGES: &str = "ema.state.";
 const HYBRID_FINAL_NORM: &str = "decoder.final_norm.weight";
 
 /// Prefixes are sought among so many leading parts of a name.
-const DEEPEST_PREFIX: usize = 5;
+pub(super) const DEEPEST_PREFIX: usize = 5;
 
 /// So many names, evenly spread, are enough to tell the convention and the prefix.
-const SAMPLE: usize = 1000;
+pub(super) const SAMPLE: usize = 1000;
 
 pub(super) fn is_no_weight(name: &str) -> bool {
     is_ignored_buffer(name) || is_training_state(name) || name.starts_with(MOVING_AVERAGES)

@@ -1,8 +1,6 @@
 //! From a convention's whole tensors to those that transformers saves.
 
-use std::collections::HashMap;
-
-use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
+use reshardcheck_core::{Chunk, LogicalTensor};
 use reshardcheck_models::name_guesses::unwrapped;
 use reshardcheck_models::{
     Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention,
@@ -11,32 +9,13 @@ use reshardcheck_models::{
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
 use super::implied::{megatron_centers_norms, megatron_pairs_rotary_rows};
+use super::listed::view_by_listing;
 use super::names::{Naming, is_no_weight, rules_for};
 use super::tied_head::add_tied_head;
 use super::unused_bias::is_unused_router_bias;
+use super::viewed::{ModelView, keep_names_apart};
 use crate::builder::mark_replicas;
 use crate::opened::Opened;
-
-#[derive(Clone, Debug)]
-pub struct ModelView {
-    /// A stored tied head is one more copy of the embedding in it.
-    pub checkpoint: Checkpoint,
-    pub convention: Convention,
-    /// One stored name from which a prefix or a wrapper was removed, if any was.
-    pub wrapped: Option<String>,
-    /// The prefix that was taken off every name, such as `module.`.
-    pub prefix: String,
-    /// The tensors that the model's loader passes over. They stay in the checkpoint, and are no fault.
-    pub extras: Vec<String>,
-    /// The tensors that are no part of the model. They stay in the checkpoint, under their own names.
-    pub unaccounted: Vec<Unaccounted>,
-    /// The weights of a wrong shape. They are in the checkpoint under the model's names, in the shapes that they are stored in.
-    pub misshapen: Vec<Misshapen>,
-    /// The weights that the config implies and no tensor holds. Prediction layers may be absent as a whole.
-    pub missing: Vec<String>,
-    /// Training state, and buffers that are no weights.
-    pub left_out: Vec<String>,
-}
 
 impl ModelView {
     /// The convention is `given`, or that of the files, or else the one that accounts for most names.
@@ -56,6 +35,9 @@ impl ModelView {
         let known = given.or(opened.convention);
         if let Some(convention) = known {
             check_convention(config, convention)?;
+        }
+        if let Some(listing) = config.listing() {
+            return Ok(view_by_listing(stored, &names, listing));
         }
         let conventions = if known.is_some() {
             known.as_slice()
@@ -107,23 +89,8 @@ impl<'a> Viewer<'a> {
         if naming.convention == Convention::Megatron {
             rules.pairs_rotary_rows = megatron_pairs_rotary_rows(opened, config)?;
         }
-        let checkpoint = Checkpoint {
-            files: opened.checkpoint.files.clone(),
-            checksums: opened.checkpoint.checksums.clone(),
-            scratch: opened.checkpoint.scratch.clone(),
-            ..Checkpoint::default()
-        };
-        let view = ModelView {
-            checkpoint,
-            convention: naming.convention,
-            wrapped: None,
-            prefix: naming.prefix.clone(),
-            extras: Vec::new(),
-            unaccounted: Vec::new(),
-            misshapen: Vec::new(),
-            missing: Vec::new(),
-            left_out: Vec::new(),
-        };
+        let view =
+            ModelView::without_tensors(&opened.checkpoint, naming.convention, &naming.prefix);
         let tensor_of = vec![None; config.weights().len()];
         Ok(Self {
             config,
@@ -153,12 +120,12 @@ impl<'a> Viewer<'a> {
             Err(reason) => {
                 let mut keys = self.naming.keys(unwrapped).into_iter();
                 if let Some(key) = keys.find(|key| self.config.is_extra(key)) {
-                    self.pass_through(&key, tensor, chunks);
+                    self.view.pass_through(&key, tensor, chunks);
                     self.view.extras.push(key);
                     return;
                 }
                 let name = tensor.name.clone();
-                self.pass_through(&name, tensor, chunks);
+                self.view.pass_through(&name, tensor, chunks);
                 self.view.unaccounted.push(Unaccounted { name, reason });
             }
         }
@@ -288,26 +255,13 @@ impl<'a> Viewer<'a> {
             return Err(other_shape(&tensor.shape, &whole.shape));
         }
         self.tensor_of[index] = Some(self.view.checkpoint.tensors.len());
-        self.pass_through(&weight.name, tensor, chunks);
+        self.view.pass_through(&weight.name, tensor, chunks);
         self.view.misshapen.push(Misshapen {
             name: weight.name.clone(),
             shape: tensor.shape.clone(),
             expected: weight.shape.clone(),
         });
         Ok(())
-    }
-
-    fn pass_through(&mut self, name: &str, tensor: &LogicalTensor, chunks: &[&Chunk]) {
-        let checkpoint = &mut self.view.checkpoint;
-        let index = checkpoint.tensors.len();
-        checkpoint
-            .tensors
-            .push(LogicalTensor::new(name, tensor.dtype, &tensor.shape));
-        let renumbered = |&chunk: &&Chunk| Chunk {
-            tensor: index,
-            ..chunk.clone()
-        };
-        checkpoint.chunks.extend(chunks.iter().map(renumbered));
     }
 
     fn finish(mut self) -> ModelView {
@@ -328,17 +282,5 @@ fn other_shape(shape: &[u64], expected: &[u64]) -> UnaccountedReason {
     UnaccountedReason::OtherShape {
         shape: shape.to_vec(),
         expected: expected.to_vec(),
-    }
-}
-
-/// A tensor that is no weight may still be stored under a weight's name.
-fn keep_names_apart(tensors: &mut [LogicalTensor], weights: &[Option<usize>]) {
-    let taken: HashMap<String, usize> = (weights.iter().flatten())
-        .map(|&index| (tensors[index].name.clone(), index))
-        .collect();
-    for (index, tensor) in tensors.iter_mut().enumerate() {
-        if taken.get(&tensor.name).is_some_and(|&owner| owner != index) {
-            tensor.name.push_str(" (as stored)");
-        }
     }
 }

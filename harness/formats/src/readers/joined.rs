@@ -2,8 +2,10 @@
 //! ranks join.
 
 use reshardcheck_core::Detail;
+use reshardcheck_models::Convention;
 use reshardcheck_models::configs::read_config;
 
+use super::vllm_last_ranks::check_last_ranks;
 use crate::builder::Builder;
 use crate::error::OpenError;
 use crate::format::PartInput;
@@ -27,6 +29,9 @@ pub(super) fn open_joined(
                 .in_file(path)
         };
         set.config = Some(read_config(path).map_err(malformed)?);
+    }
+    if set.convention == Convention::Vllm {
+        check_last_ranks(&set)?;
     }
     join_ranks(&set, &mut builder)?;
     builder.opened.convention = Some(set.convention);

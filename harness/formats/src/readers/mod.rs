@@ -9,6 +9,7 @@ pub(crate) mod meta;
 mod orbax;
 pub(crate) mod per_rank;
 mod vllm;
+mod vllm_last_ranks;
 pub(crate) mod weights;
 pub(crate) mod zero;
 

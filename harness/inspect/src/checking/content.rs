@@ -1,4 +1,4 @@
-//! What the bytes of a part's tensors show.
+//! Checks the bytes of a part's tensors.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,10 +9,10 @@ use reshardcheck_formats::PartKind;
 
 use super::finding::CheckFinding;
 use super::head::differing_head;
-use super::values::{ValueTally, non_finite};
+use super::values::{ValueSummary, non_finite};
 use super::zeros::zeros;
 
-/// Reads every tensor once.
+/// Reads every tensor once, and returns what is wrong with the values.
 pub(super) fn content_findings(
     source: &Source,
     kind: PartKind,
@@ -20,24 +20,25 @@ pub(super) fn content_findings(
     progress: Progress,
 ) -> Result<Vec<CheckFinding>, Error> {
     let tensors = &source.checkpoint().tensors;
-    let tallies: Vec<ValueTally> = tensors.iter().map(|_| ValueTally::default()).collect();
-    let tally = |index: usize, _: &_, bytes: &[u8]| tallies[index].add(tensors[index].dtype, bytes);
-    let faults = source.inspect(&tally, progress)?;
+    let summaries: Vec<ValueSummary> = tensors.iter().map(|_| ValueSummary::default()).collect();
+    let summarise =
+        |index: usize, _: &_, bytes: &[u8]| summaries[index].add(tensors[index].dtype, bytes);
+    let faults = source.inspect(&summarise, progress)?;
     let mut findings: Vec<CheckFinding> = faults.into_iter().map(CheckFinding::from).collect();
     if kind != PartKind::TrainerState {
-        findings.extend(non_finite(tensors, &tallies));
+        findings.extend(non_finite(tensors, &summaries));
     }
     if kind == PartKind::Model {
         let reader = CheckpointReader::new(source.checkpoint());
-        findings.extend(zeros(&reader, &tallies)?);
+        findings.extend(zeros(&reader, &summaries)?);
         if is_tied {
-            findings.extend(differing_head(&reader, &tallies)?);
+            findings.extend(differing_head(&reader, &summaries)?);
         }
     }
     Ok(findings)
 }
 
-/// Gives each finding that names no file those that hold its tensors.
+/// Fills in the files of each finding that names none, from the files that hold its tensors.
 pub(super) fn name_files(checkpoint: &Checkpoint, findings: &mut [CheckFinding]) {
     if findings.is_empty() {
         return;

@@ -15,34 +15,47 @@ pub enum Severity {
     Warning,
 }
 
-/// Errors come first, and causes before what follows from them.
+/// The kinds of finding. Errors come first, and causes come before what follows from them.
+///
+/// An error makes the stack's loader fail, or load other weights than those that were trained. A warning is for
+/// what a healthy checkpoint can also show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum CheckCause {
     BlobHashMismatch,
-    /// What `digest` refuses a checkpoint for.
+    /// Any damage for which `digest` refuses a checkpoint.
     #[strum(transparent)]
     Damage(Detail),
     MixedSteps,
     NotLoadable,
+    WrongFileName,
+    WrongExtension,
+    IndexMissing,
+    TwoSaves,
     JsonMalformed,
+    ConfigInvalid,
+    ConfigContradicted,
     PrefixedNames,
+    MisnamedTensors,
     MissingTensors,
+    NumberingGap,
     UngatheredTensors,
     ShapeMismatch,
-
+    SpareLayers,
+    SpareTensors,
+    UnlikeReference,
+    ScalesMissing,
+    TiedHeadDiffers,
     NotFinite,
     ZeroFile,
+    UnfilledWeights,
+
     ZeroMatrices,
-    IndexMissing,
     IndexStale,
-    WrongExtension,
-    TiedHeadDiffers,
-    ScalesMissing,
+    ContextLengthDiffers,
+    UnusedTensors,
     EmptyTensors,
-    NumberingGap,
     IncompleteLayer,
-    SpareLayers,
     NotChecked,
 }
 
@@ -50,7 +63,7 @@ pub enum CheckCause {
 pub struct CheckFinding {
     pub cause: CheckCause,
     pub message: String,
-    /// The name of the part that it is in, unless it is about the folder.
+    /// The name of the finding's part, unless it is about the whole folder.
     pub part: Option<String>,
     pub files: Vec<PathBuf>,
     pub tensors: Vec<String>,
@@ -68,13 +81,14 @@ impl CheckCause {
     }
 
     pub fn severity(self) -> Severity {
-        match self < Self::NotFinite {
-            true => Severity::Error,
-            false => Severity::Warning,
+        if self < Self::ZeroMatrices {
+            Severity::Error
+        } else {
+            Severity::Warning
         }
     }
 
-    /// What to do about it.
+    /// Returns what the user should do about a finding of this kind.
     pub fn advice(self) -> &'static str {
         match self {
             Self::BlobHashMismatch => {
@@ -87,6 +101,34 @@ impl CheckCause {
             }
             Self::NotLoadable => "Copy what is absent from the original save, or use another step.",
             Self::JsonMalformed => "Restore the file from the original, or from another step.",
+            Self::WrongFileName => {
+                "Rename the file to model.safetensors, or to pytorch_model.bin if torch.save wrote it."
+            }
+            Self::TwoSaves => "Delete the files of the save that you do not want.",
+            Self::ConfigInvalid => "Correct config.json, or restore it from the original.",
+            Self::ConfigContradicted | Self::ContextLengthDiffers => {
+                "The checkpoint was trained with its own settings. Correct config.json before a converter \
+                 believes it."
+            }
+            Self::MisnamedTensors => {
+                "Export again, or rename them with `reshardcheck reshard --rename`. As it is, a loader \
+                 fails or leaves these weights random."
+            }
+            Self::SpareTensors => {
+                "Correct config.json if the model was trained with them. A loader drops them, so the \
+                 model computes something else."
+            }
+            Self::UnusedTensors => {
+                "A loader drops them. That is right if they belong to another head or tower; otherwise \
+                 correct `architectures` in config.json."
+            }
+            Self::UnlikeReference => {
+                "Copy them from the reference, or export again with a tool that keeps them."
+            }
+            Self::UnfilledWeights | Self::ZeroFile => {
+                "They were allocated and never filled: copy or export again, and compare with \
+                 `reshardcheck diff`."
+            }
             Self::PrefixedNames => {
                 "Save the unwrapped model, or strip the prefix with `reshardcheck reshard --model`. \
                  As it is, from_pretrained leaves the weights random."
@@ -108,7 +150,7 @@ impl CheckCause {
                 "Go back to a step before the run diverged. If the source is finite, the export \
                  overflowed a narrower dtype or wrote memory that it never filled."
             }
-            Self::ZeroFile | Self::ZeroMatrices => {
+            Self::ZeroMatrices => {
                 "Unless they are meant to start at zero, they were allocated and never filled: copy \
                  or export again, and compare with `reshardcheck diff`."
             }
@@ -126,12 +168,16 @@ impl CheckCause {
             Self::ScalesMissing => {
                 "Export again with the scales; without them the values are meaningless."
             }
-            Self::NumberingGap | Self::IncompleteLayer => {
+            Self::NumberingGap => {
+                "A shard, a pipeline stage or an expert rank was lost: export again from all of them."
+            }
+            Self::IncompleteLayer => {
                 "Unless the architecture is built so, a shard, a stage or an expert rank was lost: \
                  compare with the source."
             }
             Self::SpareLayers => {
-                "Correct the number of layers in config.json, unless they are meant to be dropped."
+                "Correct the number of layers in config.json. If they are meant to be dropped, \
+                 export without them."
             }
             Self::NotChecked => "Load it with the library that wrote it to be sure.",
         }

@@ -1,34 +1,34 @@
-//! A head that the config ties to the embedding, and that is stored with other values.
+//! Finds a head that the config ties to the embedding, but that is stored with other values.
 
 use reshardcheck_compare::CheckpointReader;
+use reshardcheck_models::name_guesses;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::names;
-use super::values::ValueTally;
+use super::values::ValueSummary;
 
-/// A model of several towers has several embeddings, and the head may be any one's.
+/// Returns a finding if the head equals no embedding. A model of several towers has several embeddings.
 pub(super) fn differing_head(
     reader: &CheckpointReader,
-    tallies: &[ValueTally],
+    summaries: &[ValueSummary],
 ) -> Result<Option<CheckFinding>, SystemError> {
     let tensors = &reader.checkpoint().tensors;
     let is_weight = |&index: &usize| {
         let tensor = &tensors[index];
-        tallies[index].is_read()
+        summaries[index].is_read()
             && tensor.dtype.is_float()
-            && !names::is_optimizer_state(&tensor.name)
+            && !name_guesses::is_training_state(&tensor.name)
     };
     let weights = (0..tensors.len()).filter(is_weight);
     let Some(head) = weights
         .clone()
-        .find(|&it| names::is_head(&tensors[it].name))
+        .find(|&it| name_guesses::is_head(&tensors[it].name))
     else {
         return Ok(None);
     };
     let mut differing = None;
-    for embedding in weights.filter(|&it| names::is_embedding(&tensors[it].name)) {
+    for embedding in weights.filter(|&it| name_guesses::is_embedding(&tensors[it].name)) {
         // One of the two may be quantised, or kept in a wider dtype.
         let is_alike = tensors[embedding].dtype == tensors[head].dtype
             && tensors[embedding].shape == tensors[head].shape;

@@ -1,4 +1,4 @@
-//! The hub cache names each blob by its hash, so it can be held to that name.
+//! Holds each blob of the Hugging Face cache to its name, which is its hash.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,14 +14,14 @@ use sha1::{Digest as _, Sha1};
 use super::finding::{CheckCause, CheckFinding};
 
 pub(super) struct HubBlob {
-    /// The file in the snapshot.
+    /// The file in the snapshot that links to the blob.
     link: PathBuf,
     path: PathBuf,
     name: String,
     pub(super) len: u64,
 }
 
-/// The blobs that these files link to, each once. A link that leads nowhere is left to the readers.
+/// Returns the blobs that these files link to, each once. A link that leads nowhere is left to the readers.
 pub(super) fn blobs_of<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Vec<HubBlob> {
     let blobs = files.into_iter().filter_map(|file| HubBlob::behind(file));
     let by_name: BTreeMap<_, _> = blobs.map(|blob| (blob.name.clone(), blob)).collect();
@@ -42,7 +42,8 @@ impl HubBlob {
         })
     }
 
-    /// A large file is named by its SHA-256, and a small one as Git names it.
+    /// Returns a finding if the blob does not hash to its name. A large file is named by its SHA-256, and a
+    /// small one as Git names it.
     pub(super) fn mismatch(
         &self,
         progress: &dyn Fn(u64),

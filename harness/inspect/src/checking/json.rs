@@ -1,14 +1,13 @@
-//! The JSON files that loaders read beside the weights.
+//! Checks the JSON files that loaders read beside the weights.
 
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use regex_lite::Regex;
+use reshardcheck_models::configs::parse_python_json;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{open_regular, read_text};
 use reshardcheck_support::text::quoted;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
 
 use super::finding::{CheckCause, CheckFinding};
 
@@ -26,6 +25,7 @@ const LOADED_FILES: &[&str] = &[
     "vocab.json",
 ];
 const LARGEST_FILE: u64 = 256 << 20;
+const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
 #[derive(Debug, thiserror::Error)]
 enum JsonFault {
@@ -33,37 +33,37 @@ enum JsonFault {
     Unreadable(#[from] SystemError),
     #[error(transparent)]
     Malformed(#[from] serde_json::Error),
+    #[error(
+        "it starts with a byte-order mark (BOM), which Python's loaders refuse; save it as plain UTF-8"
+    )]
+    ByteOrderMark,
 }
 
-/// A config, or `None` if it cannot be read, which [`malformed`] reports.
-pub(super) fn read_config(path: &Path) -> Option<Map<String, Value>> {
-    read_as_python_does(path).ok()
-}
-
-/// A finding if a loader would read this file and fail.
+/// Returns a finding if a loader would read this file and fail.
 pub(super) fn malformed(path: &Path) -> Option<CheckFinding> {
-    let name = path
-        .file_name()?
-        .to_str()
-        .filter(|it| LOADED_FILES.contains(it))?;
-    let fault = match open_regular(path).map(BufReader::new) {
-        // A tokenizer can have tens of megabytes, so a file is held whole only if it is not plain JSON.
-        Ok(file) => {
-            serde_json::from_reader::<_, IgnoredAny>(file).err()?;
-            read_as_python_does::<IgnoredAny>(path).err()?
-        }
-        Err(cause) => SystemError::io("open", path)(cause).into(),
-    };
+    let name = path.file_name()?.to_str()?;
+    if !LOADED_FILES.contains(&name) {
+        return None;
+    }
+    let fault = read_as_python_does(path).err()?;
     let message = format!("{} cannot be read as JSON: {fault}", quoted(name));
     Some(CheckCause::JsonMalformed.because(message).in_file(path))
 }
 
-/// Python writes `NaN` and `Infinity`, as in a loss or in Mamba's `time_step_limit`.
-fn read_as_python_does<T: DeserializeOwned>(path: &Path) -> Result<T, JsonFault> {
-    open_regular(path).map_err(SystemError::io("open", path))?;
-    let text = read_text(path, LARGEST_FILE, "a JSON file")?;
-    let constant = Regex::new(r"([:,\[]\s*)(-?Infinity|NaN)\b").expect("the pattern is valid");
-    Ok(serde_json::from_str(
-        &constant.replace_all(&text, "${1}null"),
-    )?)
+fn read_as_python_does(path: &Path) -> Result<IgnoredAny, JsonFault> {
+    let failed = SystemError::io("read", path);
+    let mut file = BufReader::new(open_regular(path).map_err(failed)?);
+    let start = file.fill_buf().map_err(failed)?;
+    if BYTE_ORDER_MARKS.iter().any(|mark| start.starts_with(mark)) {
+        return Err(JsonFault::ByteOrderMark);
+    }
+    // A tokenizer can have tens of megabytes, so a file is held whole only if it is not plain JSON.
+    if let Ok(plain) = serde_json::from_reader(file) {
+        return Ok(plain);
+    }
+    Ok(parse_python_json(&read_text(
+        path,
+        LARGEST_FILE,
+        "a JSON file",
+    )?)?)
 }

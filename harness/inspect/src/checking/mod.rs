@@ -1,19 +1,22 @@
-//! Whether a checkpoint folder can be loaded and resumed: every finding, in every part.
+//! Checks whether a checkpoint folder can be loaded and resumed, and collects every finding in every part.
 
-mod architecture;
 mod content;
+mod expected;
 mod finding;
 mod head;
 mod hub;
-mod implied;
 mod json;
 mod layers;
-mod names;
+mod like;
+mod loader;
+mod outline;
 mod part;
 mod report;
 mod scales;
+mod spare;
 mod structure;
 mod table;
+mod two_saves;
 mod values;
 mod wording;
 mod zeros;
@@ -29,9 +32,11 @@ use reshardcheck_support::SystemError;
 
 pub use self::finding::{CheckFinding, Severity};
 use self::hub::HubBlob;
+pub use self::like::Reference;
 use self::part::{PartCheck, size_of};
 use self::report::UncheckedPart;
-pub use self::report::{CheckReport, CheckedPart};
+pub use self::report::{CheckReport, CheckVerdict, CheckedPart, NotHeld, NotHeldReason};
+use crate::describing::Describer;
 
 /// A path whose parts have been listed, and not yet read.
 #[derive(Default)]
@@ -40,13 +45,18 @@ pub struct FolderCheck {
     parts: Vec<Part>,
     /// The files that are in no part.
     others: Vec<PathBuf>,
-    /// Those of the folder, and of no one part.
+    /// The faults of the folder, which belong to no one part.
     faults: Vec<Refusal>,
     blobs: Vec<HubBlob>,
     limits: Limits,
+    /// Whether the user named a folder, in which a loader has to find the weights by their file's name.
+    is_folder: bool,
+    describer: Describer,
+    /// The checkpoint that `--like` names, and the name of the part that is held to it.
+    reference: Option<(Reference, String)>,
 }
 
-/// What was found in the parts.
+/// The result of checking the parts.
 struct PartsOutcome {
     report: CheckReport,
     /// The first part that is in a variant which is not read.
@@ -54,7 +64,13 @@ struct PartsOutcome {
 }
 
 impl FolderCheck {
-    pub fn new(path: &Path, limits: Limits) -> Result<Self, OpenError> {
+    /// Lists the parts of a path. Its model is held to `reference` too, if there is one.
+    pub fn new(
+        path: &Path,
+        limits: Limits,
+        describer: Describer,
+        reference: Option<Reference>,
+    ) -> Result<Self, OpenError> {
         let survey = match survey(path, limits) {
             Err(OpenError::NotACheckpoint { .. }) if has_only_a_config(path) => {
                 let fault = Detail::MissingShard.because("the folder has a config, but no weights");
@@ -65,6 +81,12 @@ impl FolderCheck {
             }
             other => other?,
         };
+        let reference = match (reference, survey.model()) {
+            (Some(reference), Ok(model)) => Some((reference, model.name.clone())),
+            // A folder that is too damaged to have a model gets its findings all the same.
+            (Some(_), Err(error)) if survey.faults.is_empty() => return Err(error),
+            _ => None,
+        };
         let files = survey.parts.iter().flat_map(|part| &part.files);
         Ok(Self {
             blobs: hub::blobs_of(files.chain(&survey.others)),
@@ -73,17 +95,20 @@ impl FolderCheck {
             others: survey.others,
             faults: survey.faults,
             limits,
+            is_folder: path.is_dir(),
+            describer,
+            reference,
         })
     }
 
-    /// About what progress will add up to.
+    /// Returns about how many bytes the progress of [`Self::run`] will add up to.
     pub fn bytes(&self) -> u64 {
         let parts = self.parts.iter().map(|part| size_of(&part.files));
         parts.chain(self.blobs.iter().map(|blob| blob.len)).sum()
     }
 
-    /// Damage is a finding. It fails only if the machine does, or if no model could be read and nothing is
-    /// known against the folder.
+    /// Reads every part. Damage is a finding, so this fails only if the machine does, or if no model could be
+    /// read and nothing is known against the folder.
     pub fn run(&self, progress: Progress) -> Result<CheckReport, OpenError> {
         // Hashing a blob takes one core, and the tensors are read on the others meanwhile.
         let (of_blobs, of_parts) =
@@ -96,10 +121,17 @@ impl FolderCheck {
         findings.extend(of_blobs?);
         findings.extend(self.faults.iter().cloned().map(CheckFinding::from));
         findings.extend(self.others.iter().filter_map(|it| json::malformed(it)));
+        for part in self
+            .parts
+            .iter()
+            .filter(|it| self.is_folder && it.kind == PartKind::Model)
+        {
+            findings.extend(loader::unknown_file_name(part, &self.parts));
+        }
         findings.sort_by_key(|finding| finding.cause);
         let has_model = report.parts.iter().any(|part| part.kind == PartKind::Model);
         match unsupported {
-            Some(variant) if !has_model && report.is_sound(false) => {
+            Some(variant) if !has_model && report.count(Severity::Error) == 0 => {
                 Err(OpenError::Unsupported(variant))
             }
             _ => Ok(report),
@@ -116,20 +148,30 @@ impl FolderCheck {
     fn check_parts(&self, progress: Progress) -> Result<PartsOutcome, OpenError> {
         let mut report = CheckReport {
             root: self.root.clone(),
-            parts: Vec::new(),
-            unread: Vec::new(),
-            findings: Vec::new(),
+            ..CheckReport::default()
         };
         let mut unsupported = None;
         for part in &self.parts {
+            let reference = self
+                .reference
+                .as_ref()
+                .filter(|(_, name)| *name == part.name);
             let check = PartCheck {
                 part,
                 parts: &self.parts,
                 limits: self.limits,
+                describer: &self.describer,
+                reference: reference.map(|(reference, _)| reference),
                 progress,
             };
             match check.run() {
                 Ok(outcome) => {
+                    report
+                        .not_held
+                        .extend(outcome.not_held.map(|reason| NotHeld {
+                            part: part.name.clone(),
+                            reason,
+                        }));
                     report.parts.push(outcome.summary);
                     report.unread.extend(outcome.unread);
                     report.findings.extend(outcome.findings);
@@ -154,7 +196,8 @@ impl FolderCheck {
     }
 }
 
-/// Whether a save got as far as the config. Weights in a format that is not read, such as ONNX, are weights.
+/// Returns whether a save got only as far as the config. Weights in a format that is not read, such as ONNX,
+/// count as weights.
 fn has_only_a_config(folder: &Path) -> bool {
     let is_text = |path: PathBuf| {
         let extension = path.extension().and_then(OsStr::to_str);

@@ -10,20 +10,27 @@ use reshardcheck_support::files::folder_of;
 
 use super::content::{content_findings, name_files};
 use super::finding::{CheckCause, CheckFinding};
-use super::report::{CheckedPart, UncheckedPart};
-use super::structure::ModelStructure;
+use super::like::Reference;
+use super::report::{CheckedPart, NotHeldReason, UncheckedPart};
+use super::structure::{ModelStructure, StructureCheck};
+use super::two_saves::hidden_shards;
+use crate::describing::Describer;
 
 pub(super) struct PartCheck<'a> {
     pub(super) part: &'a Part,
-    /// All those of the folder.
+    /// All the parts of the folder.
     pub(super) parts: &'a [Part],
     pub(super) limits: Limits,
+    pub(super) describer: &'a Describer,
+    /// The checkpoint whose tensors this part must have too.
+    pub(super) reference: Option<&'a Reference>,
     pub(super) progress: Progress<'a>,
 }
 
 pub(super) struct PartOutcome {
     pub(super) summary: CheckedPart,
     pub(super) unread: Vec<UncheckedPart>,
+    pub(super) not_held: Option<NotHeldReason>,
     pub(super) findings: Vec<CheckFinding>,
 }
 
@@ -33,7 +40,7 @@ pub(super) fn size_of(files: &[PathBuf]) -> u64 {
 }
 
 impl PartCheck<'_> {
-    /// Fails only if the part is a variant that is not read, or the machine fails.
+    /// Checks the part. It fails only if the part is a variant that is not read, or the machine fails.
     pub(super) fn run(&self) -> Result<PartOutcome, OpenError> {
         let part = self.part;
         let mut outcome = PartOutcome {
@@ -48,6 +55,7 @@ impl PartCheck<'_> {
                 caveats: Vec::new(),
             },
             unread: Vec::new(),
+            not_held: None,
             findings: Vec::new(),
         };
         match part.open(&self.read_options()) {
@@ -77,11 +85,15 @@ impl PartCheck<'_> {
     fn check_opened(&self, opened: Opened, outcome: &mut PartOutcome) -> Result<(), OpenError> {
         let path = &self.part.path;
         let folder = if path.is_dir() { path } else { folder_of(path) };
-        // Of one shard that is named alone, nothing can be said to be missing.
-        let structure = match self.part.kind == PartKind::Model && !is_numbered_shard(path) {
-            true => ModelStructure::of(self.part, &opened, self.parts),
-            false => ModelStructure::default(),
-        };
+        let mut structure = self.check_structure(&opened);
+        let options = self.read_options();
+        let hidden = hidden_shards(self.part, &opened.checkpoint, self.parts, &options)?;
+        outcome.findings.extend(hidden);
+        if let Some(reference) = self.reference {
+            outcome
+                .findings
+                .extend(reference.findings(self.part, &opened, self.describer));
+        }
         for flaw in opened.flaws {
             let mut finding = CheckCause::from(flaw.kind).because(flaw.message);
             finding.files = flaw.files.iter().map(|name| folder.join(name)).collect();
@@ -99,15 +111,32 @@ impl PartCheck<'_> {
         outcome.summary.format = opened.format.to_owned();
         outcome.summary.tensors = Some(opened.checkpoint.tensors.len());
         outcome.summary.caveats = opened.caveats;
-        if let Some(fault) = &structure.config_fault {
-            let caveat = format!("The tensors are not held to config.json: {fault}.");
-            outcome.summary.caveats.push(caveat);
-        }
+        outcome.not_held = structure.not_held.take();
         outcome.summary.architecture = structure.architecture;
         outcome
             .findings
             .extend(self.check_content(opened.checkpoint, structure)?);
         Ok(())
+    }
+
+    fn check_structure(&self, opened: &Opened) -> ModelStructure {
+        if self.part.kind != PartKind::Model {
+            return ModelStructure::default();
+        }
+        // Nothing can be said to be missing from one shard that is named alone.
+        if is_numbered_shard(&self.part.path) {
+            return ModelStructure {
+                not_held: Some(NotHeldReason::NoWholeModel),
+                ..ModelStructure::default()
+            };
+        }
+        let check = StructureCheck {
+            part: self.part,
+            parts: self.parts,
+            opened,
+            describer: self.describer,
+        };
+        check.run()
     }
 
     /// Reads the tensors, and adds what they show to what their structure showed.
@@ -129,8 +158,8 @@ impl PartCheck<'_> {
         Ok(findings)
     }
 
-    /// The shards of a Hugging Face model hold whole tensors, so one that is damaged need not hide what is
-    /// wrong with the values in the others.
+    /// Checks the values in the shards that are not damaged. The shards of a Hugging Face model hold whole
+    /// tensors, so each can be read without the others.
     fn check_remaining_files(&self, faults: &[Refusal]) -> Result<Vec<CheckFinding>, OpenError> {
         let is_blamed = |file: &&PathBuf| faults.iter().any(|fault| fault.files.contains(file));
         let shards = self
@@ -149,7 +178,7 @@ impl PartCheck<'_> {
     }
 }
 
-/// A failure of the machine is none.
+/// Turns a refusal into a finding. A failure of the machine stays an error.
 fn finding_of(error: Error) -> Result<CheckFinding, OpenError> {
     match error {
         Error::Refused(refusal) => Ok(refusal.into()),
@@ -157,7 +186,8 @@ fn finding_of(error: Error) -> Result<CheckFinding, OpenError> {
     }
 }
 
-/// Such as `model-00001-of-00004.safetensors`, but not one of DCP's, which hold parts of tensors.
+/// Returns whether a file is a shard such as `model-00001-of-00004.safetensors`. DCP's shards do not count,
+/// because they hold parts of tensors.
 fn is_numbered_shard(file: &Path) -> bool {
     let name = file.file_name().and_then(OsStr::to_str).unwrap_or_default();
     name.contains("-of-") && !name.starts_with("shard-") && file.is_file()

@@ -1,20 +1,26 @@
-//! What `check` concludes of a path, and its JSON.
+//! The result of checking a path, and its JSON.
 
 use std::path::{Path, PathBuf};
 
 use reshardcheck_formats::PartKind;
+use reshardcheck_formats::model_view::ViewError;
+use reshardcheck_support::text::quoted;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::finding::{CheckFinding, Severity};
+use crate::describing::DescribeError;
+use reshardcheck_models::ModelError;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct CheckReport {
     /// The folder that files are named from.
     pub root: PathBuf,
     pub parts: Vec<CheckedPart>,
     pub unread: Vec<UncheckedPart>,
-    /// In the order of their causes.
+    /// The models that were not held to the tensors of an architecture.
+    pub not_held: Vec<NotHeld>,
+    /// The findings, in the order of their causes.
     pub findings: Vec<CheckFinding>,
 }
 
@@ -24,12 +30,12 @@ pub struct CheckedPart {
     pub kind: PartKind,
     pub format: String,
     pub step: Option<String>,
-    /// `None` if it is too damaged to tell.
+    /// The number of tensors, or `None` if the part is too damaged to tell.
     pub tensors: Option<usize>,
     pub bytes: u64,
-    /// The `model_type` whose tensors and shapes it was held to.
+    /// The `model_type` whose tensors and shapes the part was held to.
     pub architecture: Option<&'static str>,
-    /// What its format, or its config, cannot show.
+    /// Sentences on what the part's format or config cannot show.
     pub caveats: Vec<String>,
 }
 
@@ -40,6 +46,53 @@ pub struct UncheckedPart {
     pub reason: String,
 }
 
+/// A model of which it is not known whether it has the tensors that it should.
+#[derive(Debug)]
+pub struct NotHeld {
+    pub part: String,
+    pub reason: NotHeldReason,
+}
+
+/// Why a model was not held to the tensors of an architecture.
+#[derive(Debug, thiserror::Error)]
+pub enum NotHeldReason {
+    #[error("there is no readable config.json to hold it to. Put one beside it, or give --like")]
+    NoConfig,
+    #[error("its config.json is not valid")]
+    InvalidConfig,
+    #[error("it is an adapter, one shard or a file of further weights, and so no whole model")]
+    NoWholeModel,
+    #[error(transparent)]
+    Undescribed(DescribeError),
+    #[error(transparent)]
+    View(ViewError),
+    #[error("it has names that its architecture does not, such as {}. Give a --description or --like", quoted(.0))]
+    UnknownName(String),
+}
+
+/// The conclusion of a check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckVerdict {
+    Sound,
+    /// Nothing is wrong with what was checked, but something could not be checked.
+    PartlyChecked,
+    NotSound,
+    /// Nothing is wrong with what was checked, but the check itself failed, as when Python hangs.
+    Failed,
+}
+
+impl NotHeldReason {
+    /// Returns whether describing the model went wrong, as opposed to there being no description.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::Undescribed(DescribeError::Model(ModelError::MissingField { .. })) => false,
+            Self::Undescribed(error) => !matches!(error, DescribeError::Unavailable(_)),
+            _ => false,
+        }
+    }
+}
+
 impl CheckReport {
     pub fn count(&self, severity: Severity) -> usize {
         let findings = self.findings.iter();
@@ -48,9 +101,17 @@ impl CheckReport {
             .count()
     }
 
-    /// With `is_strict` a warning counts as an error does.
-    pub fn is_sound(&self, is_strict: bool) -> bool {
-        self.count(Severity::Error) == 0 && (!is_strict || self.findings.is_empty())
+    /// Returns the verdict. With `is_strict`, a warning counts as an error does.
+    pub fn verdict(&self, is_strict: bool) -> CheckVerdict {
+        if self.count(Severity::Error) > 0 || is_strict && !self.findings.is_empty() {
+            CheckVerdict::NotSound
+        } else if self.not_held.iter().any(|it| it.reason.is_failure()) {
+            CheckVerdict::Failed
+        } else if self.not_held.is_empty() && self.unread.is_empty() {
+            CheckVerdict::Sound
+        } else {
+            CheckVerdict::PartlyChecked
+        }
     }
 
     pub fn to_json(&self, is_strict: bool) -> Value {
@@ -59,8 +120,13 @@ impl CheckReport {
             .iter()
             .map(|it| self.finding_json(it))
             .collect();
+        let not_held = self.not_held.iter();
+        let not_held = not_held.map(|it| json!({"part": it.part, "reason": it.reason.to_string()}));
+        let verdict = self.verdict(is_strict);
         json!({
-            "sound": self.is_sound(is_strict),
+            "verdict": verdict,
+            "sound": matches!(verdict, CheckVerdict::Sound | CheckVerdict::PartlyChecked),
+            "not_held": not_held.collect::<Vec<Value>>(),
             "parts": self.parts,
             "unread": self.unread,
             "findings": findings,

@@ -1,15 +1,15 @@
-//! Quantised weights that have lost their scales.
+//! Finds quantised weights that have lost their scales.
 
 use reshardcheck_core::{Dtype, LogicalTensor};
+use reshardcheck_models::name_guesses;
 use reshardcheck_support::text::counted;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::names;
 use super::table::WeightTable;
 use super::wording::name_patterns;
 
-/// A model can also be cast to 8 bits with no scales at all. So some must be there, or be promised by the
-/// config or by a packed weight's name.
+/// Returns a finding for the quantised weights without scales. A model can also be cast to 8 bits with no
+/// scales at all, so some scales must be there, or be promised by the config or by a packed weight's name.
 pub(super) fn unscaled(
     weights: &WeightTable,
     config_promises_scales: bool,
@@ -34,8 +34,7 @@ pub(super) fn unscaled(
 }
 
 fn is_packed(tensor: &LogicalTensor) -> bool {
-    let last = names::last_component(&tensor.name);
-    names::PACKED_WEIGHTS.contains(&last) || last.ends_with("proj_blocks")
+    name_guesses::is_packed_weight(&tensor.name)
 }
 
 fn is_quantised(tensor: &LogicalTensor) -> bool {
@@ -45,17 +44,13 @@ fn is_quantised(tensor: &LogicalTensor) -> bool {
     let is_integer_weight = tensor.dtype.is_integer() && name.ends_with(".weight");
     tensor.shape.len() >= 2
         && (is_narrow_float || is_integer_weight || is_packed(tensor))
-        && !names::is_quantisation_data(name)
-        && !names::is_buffer(name)
+        && !name_guesses::is_quantisation_data(name)
+        && !name_guesses::is_buffer(name)
 }
 
 fn has_scale(tensor: &LogicalTensor, weights: &WeightTable) -> bool {
-    let endings = names::PACKED_WEIGHTS
-        .iter()
-        .chain(&["weight", "_blocks", "_data"]);
-    let mut stems = endings.filter_map(|ending| tensor.name.strip_suffix(ending));
-    let stem = stems.next().unwrap_or(&tensor.name);
-    weights.endings(stem).any(names::is_weight_scale)
+    let stem = name_guesses::scale_stem(&tensor.name);
+    weights.endings(stem).any(name_guesses::is_weight_scale)
 }
 
 #[cfg(test)]

@@ -1,170 +1,172 @@
 //! What the names and shapes of a model's tensors show, without a byte of them being read.
 
-use regex_lite::Regex;
-use reshardcheck_formats::model_view::{ModelView, UnaccountedReason};
+use reshardcheck_formats::model_view::implied_config;
 use reshardcheck_formats::{Opened, Part};
-use reshardcheck_models::{Convention, ModelConfig, ModelError};
-use reshardcheck_support::text::counted;
+use reshardcheck_models::configs::read_config;
+use reshardcheck_models::name_guesses::{is_adapter, is_embedding, is_head};
+use reshardcheck_models::settings::ConfigOrigin;
+use reshardcheck_models::{ModelConfig, ModelError};
 use serde_json::{Map, Value};
 
-use super::architecture::{KnownModel, LoadedBy};
+use super::expected::{held_to, is_quantised};
 use super::finding::{CheckCause, CheckFinding};
-use super::json::read_config;
+use super::loader::{Loader, is_beside_the_model, pad_token_past_the_end};
+use super::outline::Outline;
+use super::report::NotHeldReason;
 use super::table::WeightTable;
-use super::wording::name_patterns;
-use super::{layers, names, scales};
+use super::{layers, scales};
+use crate::describing::{ConfigToDescribe, DescribeError, Describer};
 
 #[derive(Default)]
 pub(super) struct ModelStructure {
     pub(super) findings: Vec<CheckFinding>,
-    /// The `model_type` that it was held to.
+    /// The `model_type` whose tensors the part was held to.
     pub(super) architecture: Option<&'static str>,
-    /// Why its `config.json` implies no tensors.
-    pub(super) config_fault: Option<ModelError>,
+    /// Why the part was held to no architecture.
+    pub(super) not_held: Option<NotHeldReason>,
     /// Whether a head, if one is stored, must equal the embedding.
     pub(super) is_tied: bool,
 }
 
-impl ModelStructure {
-    /// `parts` are all those of the folder.
-    pub(super) fn of(part: &Part, opened: &Opened, parts: &[Part]) -> Self {
-        let config_file = part.config.as_deref().and_then(read_config);
-        let config = config_file.as_ref().unwrap_or(&opened.args);
-        let loader = loader_of(part);
-        let mut tensors = opened.checkpoint.tensors.clone();
-        if loader == LoadedBy::Trainer {
-            for tensor in &mut tensors {
-                tensor.name = names::unwrapped(&tensor.name);
-            }
-        }
-        let weights = WeightTable::of(&tensors);
-        // An adapter covers the layers that its author chose.
-        let is_adapter = weights.iter().any(|it| names::is_adapter(&it.name));
-        let is_whole =
-            loader == LoadedBy::FromPretrained || !is_adapter && !is_addition(part, parts);
-        let parsed = ModelConfig::parse(config);
-        let known = parsed.as_ref().ok().filter(|_| is_whole);
+/// A part that is a model, with what is needed to check its structure.
+pub(super) struct StructureCheck<'a> {
+    pub(super) part: &'a Part,
+    /// All the parts of the folder.
+    pub(super) parts: &'a [Part],
+    pub(super) opened: &'a Opened,
+    pub(super) describer: &'a Describer,
+}
 
-        let mut findings = Vec::new();
-        let mut architecture = None;
-        if let Some(known) = known
-            && let Some(found) = held_to(known, opened, &weights, loader)
-        {
-            findings = found;
-            architecture = Some(known.model_type());
+impl StructureCheck<'_> {
+    pub(super) fn run(&self) -> ModelStructure {
+        let config_file = self.part.config.as_deref();
+        let config = config_file.and_then(|file| read_config(file).ok());
+        let settings = config.as_ref().unwrap_or(&self.opened.args);
+        let weights = WeightTable::of(&self.opened.checkpoint.tensors);
+        let loader = Loader::of(self.part);
+        // An adapter covers only the layers that its author chose.
+        let has_adapter = weights.iter().any(|it| is_adapter(&it.name));
+        let is_whole = loader == Loader::FromPretrained
+            || !has_adapter && !is_beside_the_model(self.part, self.parts);
+
+        let mut structure = ModelStructure {
+            is_tied: is_whole && declares_tie(settings),
+            ..ModelStructure::default()
+        };
+        structure.not_held = if is_whole {
+            self.hold_to_config(config.as_ref(), &mut structure).err()
         } else {
+            Some(NotHeldReason::NoWholeModel)
+        };
+        let findings = &mut structure.findings;
+        if structure.architecture.is_none() {
             findings.extend(layers::empty_tensors(&weights));
-            if is_whole && !is_adapter {
-                findings.extend(layers::uneven_layers(&weights, config));
+            if is_whole && !has_adapter {
+                findings.extend(layers::uneven_layers(&weights, settings));
+                findings.extend(untied_head_missing(&weights, &self.opened.args));
             }
         }
-        let quantisation = config.get("quantization_config");
-        findings.extend(scales::unscaled(
-            &weights,
-            quantisation.is_some_and(Value::is_object),
-        ));
-        Self {
-            findings,
-            architecture,
-            is_tied: is_whole && known.map_or(declares_tie(config), ModelConfig::is_tied),
-            config_fault: parsed.err().filter(|_| is_whole && config_file.is_some()),
+        findings.extend(scales::unscaled(&weights, is_quantised(settings)));
+        structure
+    }
+
+    fn hold_to_config(
+        &self,
+        config: Option<&Map<String, Value>>,
+        structure: &mut ModelStructure,
+    ) -> Result<(), NotHeldReason> {
+        let outline = Outline::of(self.opened);
+        let loader = Loader::of(self.part);
+        let model = match config {
+            Some(config) => self.model_of(config, &outline, &mut structure.findings)?,
+            None => implied_config(self.opened).ok_or(NotHeldReason::NoConfig)?,
+        };
+        if loader == Loader::FromPretrained {
+            structure.findings.extend(pad_token_past_the_end(&model));
         }
+        structure.is_tied = match model.listing() {
+            Some(listing) => listing.tied_names().any(is_head),
+            None => model.is_tied(),
+        };
+        structure.findings.extend(held_to(&model, outline, loader)?);
+        structure.architecture = Some(model.model_type());
+        Ok(())
     }
-}
 
-fn loader_of(part: &Part) -> LoadedBy {
-    let pattern = r"^(model|pytorch_model)(\.\w+)?(-\d+-of-\d+)?(\.\w+)?\.(safetensors|bin)$";
-    let usual = Regex::new(pattern).expect("the pattern is valid");
-    let mut names = part.files.iter().filter_map(|it| it.file_name()?.to_str());
-    match names.any(|name| usual.is_match(name) && name != "model.bin") {
-        true => LoadedBy::FromPretrained,
-        false => LoadedBy::Trainer,
-    }
-}
-
-/// Whether it is a file of further weights, such as a projector, beside the model that the config is for.
-fn is_addition(part: &Part, parts: &[Part]) -> bool {
-    let is_the_model =
-        |it: &Part| it.config == part.config && loader_of(it) == LoadedBy::FromPretrained;
-    part.is_weight_files() && parts.iter().any(is_the_model)
-}
-
-/// `None` if the part's names are not all those of the config's architecture, in any convention.
-fn held_to(
-    config: &ModelConfig,
-    opened: &Opened,
-    weights: &WeightTable,
-    loader: LoadedBy,
-) -> Option<Vec<CheckFinding>> {
-    if opened.convention.is_some_and(|it| it != Convention::Hf) {
-        return in_other_convention(config, opened);
-    }
-    let known = KnownModel {
-        config,
-        weights,
-        loader,
-    };
-    known
-        .findings()
-        .or_else(|| in_other_convention(config, opened))
-}
-
-fn in_other_convention(config: &ModelConfig, opened: &Opened) -> Option<Vec<CheckFinding>> {
-    let view = ModelView::of(opened, config, None).ok()?;
-    // A tensor under a name that no rule has may be one of those that seem to be missing.
-    let has_stranger = view
-        .unaccounted
-        .iter()
-        .any(|it| matches!(it.reason, UnaccountedReason::NoRule(_)));
-    if has_stranger || view.convention == Convention::Hf {
-        return None;
-    }
-    let mismatch = |message: String, name: &String| {
-        CheckCause::ShapeMismatch
-            .because(message)
-            .of_tensors(&[name])
-    };
-    let mut findings = Vec::new();
-    for tensor in &view.misshapen {
-        findings.push(mismatch(tensor.to_string(), &tensor.name));
-    }
-    for tensor in &view.unaccounted {
-        if matches!(tensor.reason, UnaccountedReason::OtherShape { .. }) {
-            findings.push(mismatch(tensor.to_string(), &tensor.name));
+    /// Returns the model that the part should hold. The part's own settings win over the config beside it.
+    fn model_of(
+        &self,
+        json: &Map<String, Value>,
+        outline: &Outline,
+        findings: &mut Vec<CheckFinding>,
+    ) -> Result<ModelConfig, NotHeldReason> {
+        let file = self.part.config.as_deref();
+        let mut describe = |json| {
+            let described = self
+                .describer
+                .describe_stored(ConfigToDescribe { json, file }, &outline.0);
+            described.map_err(|error| {
+                if !is_fault_of_the_config(&error) {
+                    return NotHeldReason::Undescribed(error);
+                }
+                let mut finding = CheckCause::ConfigInvalid.because(error.to_string());
+                finding.files.extend(file.map(ToOwned::to_owned));
+                findings.push(finding);
+                NotHeldReason::InvalidConfig
+            })
+        };
+        let model = describe(json)?;
+        let Some(settings) = self.opened.settings() else {
+            return Ok(model);
+        };
+        let settled = settings.laid_over(&model.standard(), ConfigOrigin::Own);
+        if settled.contradictions.is_empty() {
+            return Ok(model);
         }
+        let model = describe(&settled.json);
+        for contradiction in &settled.contradictions {
+            // Training on shorter or longer sequences than the base model's leaves its config valid.
+            let cause = if contradiction.field.ends_with("max_position_embeddings") {
+                CheckCause::ContextLengthDiffers
+            } else {
+                CheckCause::ConfigContradicted
+            };
+            let mut finding = cause.because(contradiction.to_string());
+            finding.files.extend(file.map(ToOwned::to_owned));
+            findings.push(finding);
+        }
+        model
     }
-    // A task head takes the place of the language model's.
-    let missing: Vec<&String> = view
-        .missing
-        .iter()
-        .filter(|it| !names::is_head(it) || is_language_model(config))
-        .collect();
-    if !missing.is_empty() {
-        let count = counted(missing.len(), "tensor");
-        let message = format!(
-            "nothing holds {count} that the config implies: {}",
-            name_patterns(&missing)
-        );
-        findings.push(
-            CheckCause::MissingTensors
-                .because(message)
-                .of_tensors(&missing),
-        );
-    }
-    Some(findings)
 }
 
-fn is_language_model(config: &ModelConfig) -> bool {
-    let class = config
-        .json()
-        .get("architectures")
-        .and_then(|it| it[0].as_str());
-    class.is_none_or(|class| class.contains("LM"))
+/// Returns whether transformers too would fail to build or run the config's model.
+fn is_fault_of_the_config(error: &DescribeError) -> bool {
+    matches!(
+        error,
+        DescribeError::Rejected(_)
+            | DescribeError::Model(ModelError::BadField { .. } | ModelError::NotDivisible { .. })
+    )
 }
 
-/// In transformers' words, or in Megatron's.
-fn declares_tie(config: &Map<String, Value>) -> bool {
-    let flag = |name: &str| config.get(name).and_then(Value::as_bool);
+/// Returns whether a config or Megatron's `args` tie the head to the embedding.
+fn declares_tie(settings: &Map<String, Value>) -> bool {
+    let flag = |name: &str| settings.get(name).and_then(Value::as_bool);
     flag("tie_word_embeddings") == Some(true)
         || flag("untie_embeddings_and_output_weights") == Some(false)
+}
+
+/// Whatever the architecture, Megatron loads a head if its `args` say that the head is not tied.
+fn untied_head_missing(weights: &WeightTable, args: &Map<String, Value>) -> Option<CheckFinding> {
+    let is_untied = args.get("untie_embeddings_and_output_weights")?.as_bool()?;
+    let has = |is_wanted: fn(&str) -> bool| weights.iter().any(|it| is_wanted(&it.name));
+    if !is_untied || !has(is_embedding) || has(is_head) {
+        return None;
+    }
+    let head = "output_layer.weight";
+    let message = format!("the args say that the head is not tied, but {head:?} is not stored");
+    Some(
+        CheckCause::MissingTensors
+            .because(message)
+            .of_tensors(&[head]),
+    )
 }

@@ -1,25 +1,25 @@
-//! One pass over every tensor's bytes, for values that are not finite and for tensors of zeros.
+//! Looks through every tensor's bytes once, for values that are not finite and for tensors of zeros.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use reshardcheck_core::{Dtype, LogicalTensor};
+use reshardcheck_models::name_guesses;
 use reshardcheck_support::text::counted;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::names;
 use super::wording::name_patterns;
 
-/// What the windows of one tensor have shown so far. Several threads add to it.
+/// The facts about one tensor's values that have been seen so far. Several threads add to it.
 #[derive(Default)]
-pub(super) struct ValueTally {
+pub(super) struct ValueSummary {
     is_read: AtomicBool,
     has_nonzero: AtomicBool,
     nans: AtomicU64,
     infinities: AtomicU64,
 }
 
-impl ValueTally {
+impl ValueSummary {
     pub(super) fn add(&self, dtype: Dtype, bytes: &[u8]) {
         self.is_read.store(true, Relaxed);
         if !self.has_nonzero.load(Relaxed) && !is_zero(bytes) {
@@ -44,7 +44,7 @@ impl ValueTally {
         self.infinities.fetch_add(infinities, Relaxed);
     }
 
-    /// A tensor whose chunks do not cover it is never read.
+    /// Returns whether any of the tensor was read. One that its chunks do not cover never is.
     pub(super) fn is_read(&self) -> bool {
         self.is_read.load(Relaxed)
     }
@@ -60,7 +60,8 @@ pub(super) fn is_zero(bytes: &[u8]) -> bool {
     blocks.all(|block| block.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
-/// Looks only at the bits that mark NaN and infinity, as fast as memory is read.
+/// Returns whether any element is NaN or infinite. It looks only at the bits that mark NaN and infinity,
+/// so it is as fast as memory is read.
 fn has_non_finite(dtype: Dtype, bytes: &[u8]) -> bool {
     match dtype {
         Dtype::Float16 => any_element(bytes, |it| !u16::from_le_bytes(it) & 0x7c00 == 0),
@@ -82,19 +83,24 @@ fn any_element<const WIDTH: usize>(bytes: &[u8], is_wanted: impl Fn([u8; WIDTH])
         .fold(false, |any, &element| any | is_wanted(element))
 }
 
-/// One finding for the tensors with NaN, and one for those with infinities.
-pub(super) fn non_finite(tensors: &[LogicalTensor], tallies: &[ValueTally]) -> Vec<CheckFinding> {
+/// Returns one finding for the tensors with NaN, and one for those with infinities.
+pub(super) fn non_finite(
+    tensors: &[LogicalTensor],
+    summaries: &[ValueSummary],
+) -> Vec<CheckFinding> {
     let mut nans = AffectedTensors::default();
     let mut infinities = AffectedTensors::default();
-    for (tensor, tally) in tensors.iter().zip(tallies) {
+    for (tensor, summary) in tensors.iter().zip(summaries) {
         let name = &tensor.name;
-        if names::is_buffer(name) || names::may_hold_garbage(name) {
+        let is_trainers =
+            name_guesses::is_training_state(name) && !name_guesses::is_optimizer_state(name);
+        if is_trainers || name_guesses::is_buffer(name) || name_guesses::may_hold_garbage(name) {
             continue;
         }
-        nans.add(name, tally.nans.load(Relaxed));
+        nans.add(name, summary.nans.load(Relaxed));
         // A lone infinity is how a best loss or a bound starts out.
         if !tensor.shape.is_empty() || name.contains("scale") {
-            infinities.add(name, tally.infinities.load(Relaxed));
+            infinities.add(name, summary.infinities.load(Relaxed));
         }
     }
     let findings = [
@@ -153,15 +159,15 @@ mod tests {
 
     #[test]
     fn windows_add_up() {
-        let tally = ValueTally::default();
-        assert!(!tally.is_zero());
-        tally.add(Dtype::Complex64, &[0; 16]);
-        assert!(tally.is_zero());
+        let summary = ValueSummary::default();
+        assert!(!summary.is_zero());
+        summary.add(Dtype::Complex64, &[0; 16]);
+        assert!(summary.is_zero());
         let values = [1.0, f32::NAN, f32::NEG_INFINITY, f32::NAN].map(f32::to_le_bytes);
-        tally.add(Dtype::Complex64, values.as_flattened());
-        assert!(!tally.is_zero());
+        summary.add(Dtype::Complex64, values.as_flattened());
+        assert!(!summary.is_zero());
         assert_eq!(
-            [tally.nans.into_inner(), tally.infinities.into_inner()],
+            [summary.nans.into_inner(), summary.infinities.into_inner()],
             [2, 1]
         );
     }

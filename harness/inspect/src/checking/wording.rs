@@ -1,13 +1,14 @@
-//! Many tensor names or layer numbers, made short enough for a sentence.
+//! Shortens many tensor names or layer numbers until they fit into a sentence.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use reshardcheck_models::name_guesses::number_in;
 use reshardcheck_support::text::quoted;
 
 const MOST_PATTERNS: usize = 10;
 const MOST_RANGES: usize = 8;
 
-/// Numbers with their runs joined: `0, 2-5`.
+/// Spells numbers with their runs joined, as in `0, 2-5`.
 pub(super) fn number_ranges(numbers: impl IntoIterator<Item = u64>, separator: &str) -> String {
     let mut runs: Vec<[u64; 2]> = Vec::new();
     for number in BTreeSet::from_iter(numbers) {
@@ -27,7 +28,7 @@ pub(super) fn number_ranges(numbers: impl IntoIterator<Item = u64>, separator: &
     shown.join(separator)
 }
 
-/// Names that differ only in their numbers become one pattern: `"layers.{0-2}.up"`.
+/// Spells names that differ only in their numbers as one pattern, such as `"layers.{0-2}.up"`.
 pub(super) fn name_patterns(names: &[impl AsRef<str>]) -> String {
     let mut groups: BTreeMap<Vec<Option<&str>>, Vec<Vec<u64>>> = BTreeMap::new();
     for name in names {
@@ -54,16 +55,6 @@ pub(super) fn name_patterns(names: &[impl AsRef<str>]) -> String {
         0 => shown.join(", "),
         _ => format!("{} and {hidden} more", shown.join(", ")),
     }
-}
-
-/// The number that a component of a name is.
-pub(super) fn number_in(component: &str) -> Option<u64> {
-    let is_digits = component.bytes().all(|byte| byte.is_ascii_digit());
-    component
-        .parse::<u32>()
-        .ok()
-        .filter(|_| is_digits)
-        .map(u64::from)
 }
 
 fn pattern(words: &[Option<&str>], members: &[Vec<u64>]) -> String {

@@ -1,33 +1,33 @@
-//! Matrices of zeros, and files in which every part of a matrix is zeros.
+//! Finds matrices of zeros, and files in which every part of a matrix is zeros.
 
 use std::collections::HashSet;
 
 use reshardcheck_compare::{CheckpointReader, TensorValues};
 use reshardcheck_core::{Checkpoint, LogicalTensor};
+use reshardcheck_models::name_guesses;
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::{counted, quoted};
 
 use super::finding::{CheckCause, CheckFinding};
-use super::names;
-use super::values::{ValueTally, is_zero};
+use super::values::{ValueSummary, is_zero};
 use super::wording::name_patterns;
 
-/// Whether it is a matrix that training never leaves at zero.
-fn is_telling(tensor: &LogicalTensor) -> bool {
-    let last = names::last_component(&tensor.name);
+/// Returns whether a tensor is a matrix that training does not usually leave at zero.
+fn is_trained_matrix(tensor: &LogicalTensor) -> bool {
+    let last = name_guesses::last_component(&tensor.name);
     let is_weight = tensor.dtype.is_float() || last.contains("weight") || last.ends_with("blocks");
     let long_axes = tensor.shape.iter().filter(|&&len| len > 1).count();
-    is_weight && long_axes >= 2 && !names::may_be_zero(&tensor.name)
+    is_weight && long_axes >= 2 && !name_guesses::may_be_zero(&tensor.name)
 }
 
 pub(super) fn zeros(
     reader: &CheckpointReader,
-    tallies: &[ValueTally],
+    summaries: &[ValueSummary],
 ) -> Result<Vec<CheckFinding>, SystemError> {
     let checkpoint = reader.checkpoint();
     let mut findings = Vec::new();
     let mut explained = HashSet::new();
-    for (file, chunks) in telling_chunks(checkpoint, tallies).iter().enumerate() {
+    for (file, chunks) in matrix_chunks(checkpoint, summaries).iter().enumerate() {
         if checkpoint.files.len() == 1 || !is_zero_file(reader, chunks)? {
             continue;
         }
@@ -44,29 +44,44 @@ pub(super) fn zeros(
         findings.push(finding.in_file(&checkpoint.files[file]));
         explained.extend(names);
     }
-    let tensors = checkpoint.tensors.iter().zip(tallies);
-    let zero = tensors.filter(|(tensor, tally)| tally.is_zero() && is_telling(tensor));
+    let tensors = checkpoint.tensors.iter().zip(summaries);
+    let zero = tensors.filter(|(tensor, summary)| summary.is_zero() && is_trained_matrix(tensor));
     let names = zero.map(|(tensor, _)| &*tensor.name);
     let names: Vec<&str> = names.filter(|name| !explained.contains(name)).collect();
-    if !names.is_empty() {
-        let count = counted(names.len(), "tensor");
-        let message = format!("nothing but zeros in {count}: {}", name_patterns(&names));
-        findings.push(CheckCause::ZeroMatrices.because(message).of_tensors(&names));
+    let (unfilled, others): (Vec<&str>, Vec<&str>) =
+        names.iter().partition(|it| never_starts_at_zero(it));
+    for (cause, names) in [
+        (CheckCause::UnfilledWeights, unfilled),
+        (CheckCause::ZeroMatrices, others),
+    ] {
+        if !names.is_empty() {
+            let count = counted(names.len(), "tensor");
+            let message = format!("nothing but zeros in {count}: {}", name_patterns(&names));
+            findings.push(cause.because(message).of_tensors(&names));
+        }
     }
     Ok(findings)
 }
 
-/// For each file, its chunks that should not be zeros.
-fn telling_chunks(checkpoint: &Checkpoint, tallies: &[ValueTally]) -> Vec<Vec<usize>> {
-    let is_counted = |(tensor, tally): (&LogicalTensor, &ValueTally)| {
+/// A block's output projection, a gate or an adapter may start at zero, and pruning may clear an expert. The
+/// embedding and the projections into a block never do, since no gradient would reach them.
+fn never_starts_at_zero(name: &str) -> bool {
+    let is_input = name_guesses::guess_module(name).is_some() && !name_guesses::is_head(name);
+    is_input && name_guesses::expert_number(name).is_none() && !name_guesses::is_adapter(name)
+}
+
+/// Returns, for each file, those of its chunks that should not be zeros.
+fn matrix_chunks(checkpoint: &Checkpoint, summaries: &[ValueSummary]) -> Vec<Vec<usize>> {
+    let is_counted = |(tensor, summary): (&LogicalTensor, &ValueSummary)| {
         // A rank's part of the vocabulary can be all padding.
-        let may_be_padded = names::is_embedding(&tensor.name) || names::is_head(&tensor.name);
-        tally.is_read() && is_telling(tensor) && (!may_be_padded || tally.is_zero())
+        let may_be_padded =
+            name_guesses::is_embedding(&tensor.name) || name_guesses::is_head(&tensor.name);
+        summary.is_read() && is_trained_matrix(tensor) && (!may_be_padded || summary.is_zero())
     };
     let counted: Vec<bool> = checkpoint
         .tensors
         .iter()
-        .zip(tallies)
+        .zip(summaries)
         .map(is_counted)
         .collect();
     let mut files = vec![Vec::new(); checkpoint.files.len()];
@@ -78,7 +93,7 @@ fn telling_chunks(checkpoint: &Checkpoint, tallies: &[ValueTally]) -> Vec<Vec<us
     files
 }
 
-/// In a healthy file this stops at the first few elements.
+/// Returns whether all these chunks are zeros. In a healthy file it stops at the first few elements.
 fn is_zero_file(reader: &CheckpointReader, chunks: &[usize]) -> Result<bool, SystemError> {
     for &chunk in chunks {
         if !is_all_zero(&reader.chunk_values(chunk))? {

@@ -9,6 +9,7 @@ use reshardcheck_core::{Checkpoint, Checksum, Limits};
 use reshardcheck_models::Convention;
 
 use super::error::WeightsError;
+use crate::describing::Describer;
 
 /// How to read a checkpoint. Names are changed first, then read as a model's, and then selected.
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct Reading {
     /// The config to use in place of the checkpoint's own.
     pub config: Option<PathBuf>,
     pub model: Option<AsModel>,
+    /// The source of the model's description, under `--model`.
+    pub describer: Describer,
 }
 
 #[derive(Clone, Default)]

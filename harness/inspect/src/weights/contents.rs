@@ -65,6 +65,9 @@ pub struct ModelContents {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnConfig {
     pub fields: Map<String, Value>,
+    /// The defaults of a model that is not built in, so that a saved digest can be compared without Python.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defaults: Option<Map<String, Value>>,
     /// The paths of the fields about which the checkpoint says nothing, whatever `fields` has for them.
     pub unstated: Vec<String>,
     /// The settings that no field can hold, with their values.
@@ -84,8 +87,10 @@ impl UnreadPart {
 impl ModelContents {
     pub(super) fn of(view: &ModelView, found: &FoundConfig, names: &NameChoice) -> Self {
         let inexpressible = found.inexpressible.iter();
+        let is_built_in = found.config.description().text().is_none();
         let config = OwnConfig {
-            fields: found.config.json().clone(),
+            fields: found.config.json_as_read().clone(),
+            defaults: (!is_built_in).then(|| found.config.defaults().clone()),
             unstated: found.unstated.clone(),
             inexpressible: inexpressible
                 .map(|it| (it.argument.to_owned(), it.value.clone()))

@@ -10,6 +10,8 @@ use reshardcheck_models::settings::{Contradiction, Inexpressible};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::text::quoted;
 
+use crate::describing::DescribeError;
+
 #[derive(Debug, thiserror::Error)]
 pub enum WeightsError {
     /// The checkpoint has these faults, or is of a variant that is not read. The list is not empty.
@@ -17,6 +19,8 @@ pub enum WeightsError {
     Refused(Vec<Refusal>),
     #[error(transparent)]
     System(#[from] SystemError),
+    #[error(transparent)]
+    Undescribed(#[from] DescribeError),
     #[error(transparent)]
     NoPart(OpenError),
     #[error("{} is neither a checkpoint in a known format nor what `digest --json` prints: {reason}", path.display())]

@@ -137,6 +137,7 @@ impl Weights {
         if let Some(file) = files_in(output).filter(is_weights).min() {
             let reading = Reading {
                 model: Some(AsModel::default()),
+                describer: self.describer.clone(),
                 ..Reading::default()
             };
             let earlier = Weights::open(output, &reading).ok();

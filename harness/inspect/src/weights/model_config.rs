@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use reshardcheck_case::Model;
 use reshardcheck_formats::Opened;
 use reshardcheck_models::configs::read_config;
 use reshardcheck_models::settings::{ConfigOrigin, Contradiction, Inexpressible, Settings};
 use reshardcheck_models::{ModelConfig, check_convention};
-use serde_json::{Map, Value};
 
 use super::error::WeightsError;
+use crate::describing::{ConfigToDescribe, Describer};
 
 /// The config of a checkpoint, after its own settings have had their say.
 #[derive(Clone)]
@@ -39,13 +40,8 @@ pub(super) enum ConfigSource {
 /// The places where a checkpoint's config may be, in the order in which they count.
 pub(super) struct ConfigCandidates<'a> {
     pub(super) file: Option<&'a Path>,
-    pub(super) in_manifest: Option<Map<String, Value>>,
+    pub(super) in_manifest: Option<Model>,
     pub(super) of_other_side: Option<&'a FoundConfig>,
-}
-
-/// Describes the model of a config. Every config that `digest`, `diff` and `reshard` use goes through here.
-pub(super) fn describe(json: &Map<String, Value>) -> Result<ModelConfig, WeightsError> {
-    Ok(ModelConfig::parse(json)?)
 }
 
 impl FoundConfig {
@@ -54,24 +50,32 @@ impl FoundConfig {
         path: &Path,
         opened: &Opened,
         candidates: ConfigCandidates,
+        describer: &Describer,
     ) -> Result<Self, WeightsError> {
         let settings = opened.settings();
         if let Some(file) = candidates.file {
+            let config = ConfigToDescribe {
+                json: &read_config(file)?,
+                file: Some(file),
+            };
             let found = Self::plain(
-                describe(&read_config(file)?)?,
+                describer.describe_stored(config, opened)?,
                 ConfigSource::File(file.to_owned()),
             );
-            return found.under(settings.as_ref());
+            return found.under(settings.as_ref(), describer);
         }
-        if let Some(json) = candidates.in_manifest {
-            return Ok(Self::plain(describe(&json)?, ConfigSource::Manifest));
+        if let Some(model) = candidates.in_manifest {
+            return Ok(Self::plain(
+                ModelConfig::parse(&model.config)?,
+                ConfigSource::Manifest,
+            ));
         }
         let Some(other) = candidates.of_other_side else {
             let settings = settings.ok_or_else(|| WeightsError::NoConfig(path.to_owned()))?;
             return Self::from_settings(path, &settings);
         };
-        let borrowed =
-            Self::plain(other.config.clone(), ConfigSource::Borrowed).under(settings.as_ref());
+        let borrowed = Self::plain(other.config.clone(), ConfigSource::Borrowed)
+            .under(settings.as_ref(), describer);
         // The other side may be of a family that this checkpoint cannot be, and then it shows nothing of this one.
         let fits = borrowed.as_ref().is_ok_and(|found| {
             let is_stored_so = |convention| check_convention(&found.config, convention).is_ok();
@@ -95,7 +99,11 @@ impl FoundConfig {
     }
 
     /// Lays the checkpoint's settings over the config.
-    fn under(mut self, settings: Option<&Settings>) -> Result<Self, WeightsError> {
+    fn under(
+        mut self,
+        settings: Option<&Settings>,
+        describer: &Describer,
+    ) -> Result<Self, WeightsError> {
         let Some(settings) = settings else {
             return Ok(self);
         };
@@ -107,7 +115,11 @@ impl FoundConfig {
         };
         let settled = settings.laid_over(&self.config.standard(), origin);
         if settled.json != *self.config.json() {
-            self.config = describe(&settled.json)?;
+            let config = ConfigToDescribe {
+                json: &settled.json,
+                file: self.file(),
+            };
+            self.config = describer.describe(config)?;
         }
         self.settings = Some(settings.name());
         self.inexpressible = settled.inexpressible;
@@ -136,7 +148,7 @@ impl FoundConfig {
                 has_config: false,
             });
         }
-        let config = match describe(&settled.json) {
+        let config = match ModelConfig::parse(&settled.json) {
             Err(_) if !settled.unstated.is_empty() => {
                 return Err(WeightsError::Unstated {
                     path: path.to_owned(),

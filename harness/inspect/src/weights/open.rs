@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use reshardcheck_case::Model;
 use reshardcheck_core::{Checkpoint, Error};
 use reshardcheck_engine::Source;
 use reshardcheck_formats::model_view::ModelView;
 use reshardcheck_formats::{Opened, ReadOptions};
 use reshardcheck_support::text::quoted;
-use serde_json::{Map, Value};
 
 use super::choice::Reading;
 use super::contents::{Contents, ModelContents};
@@ -15,6 +15,7 @@ use super::error::WeightsError;
 use super::locate::Location;
 use super::meter::Meter;
 use super::model_config::{ConfigCandidates, FoundConfig};
+use crate::describing::Describer;
 
 /// The tensors at a path. Their metadata has been read, and their bytes have not.
 pub struct Weights {
@@ -25,6 +26,8 @@ pub struct Weights {
     pub(super) config: Option<FoundConfig>,
     /// The folders in which the checkpoint may keep its tokenizer.
     pub(super) own_folders: Vec<PathBuf>,
+    /// The source of the description by which they were read.
+    pub(super) describer: Describer,
     /// Whether `source` is a case or a job, which has digests of its own to check.
     has_manifest: bool,
 }
@@ -115,6 +118,7 @@ impl Opener<'_> {
                 contents,
                 config: None,
                 own_folders: Vec::new(),
+                describer: self.reading.describer.clone(),
                 has_manifest: true,
             });
         }
@@ -122,7 +126,7 @@ impl Opener<'_> {
         source
             .check_stored(&|_| ())
             .map_err(WeightsError::at(self.path))?;
-        let own_config = source.model.as_ref().map(|model| model.config.clone());
+        let own_config = source.model.clone();
         let opened = Opened {
             format,
             checkpoint: source.into_checkpoint(),
@@ -135,7 +139,7 @@ impl Opener<'_> {
         &self,
         mut opened: Opened,
         mut contents: Contents,
-        own_config: Option<Map<String, Value>>,
+        own_config: Option<Model>,
     ) -> Result<Weights, WeightsError> {
         let names = &self.reading.names;
         self.refuse_unreadable(&opened)
@@ -149,7 +153,12 @@ impl Opener<'_> {
                 in_manifest: own_config,
                 of_other_side: self.lent,
             };
-            let found = config.insert(FoundConfig::find(self.path, &opened, candidates)?);
+            let found = config.insert(FoundConfig::find(
+                self.path,
+                &opened,
+                candidates,
+                &self.reading.describer,
+            )?);
             opened.checkpoint = self.view(&opened, found, &mut contents)?;
         }
         self.require_moments(&opened.checkpoint, opened.format)?;
@@ -161,6 +170,7 @@ impl Opener<'_> {
             contents,
             config,
             own_folders: self.location.own_folders(self.path),
+            describer: self.reading.describer.clone(),
             has_manifest: false,
         })
     }

@@ -26,6 +26,8 @@ pub(crate) use self::file::{Dimension, ModuleEntry};
 pub(crate) use self::names::{NameTable, RuleEntry};
 use crate::Convention;
 use crate::error::ModelError;
+use crate::listing::{Listing, is_listing};
+use crate::module::interned;
 
 /// An architecture, with everything that its file inherits filled in.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +53,8 @@ pub struct Description {
     pub(crate) modules: BTreeMap<String, ModuleEntry>,
     /// The names that this architecture adds to each convention. Those of `hf` say which modules it has.
     pub(crate) names: BTreeMap<Convention, NameTable>,
+    /// The tensors of one config, if the description lists those in place of modules.
+    pub(crate) listing: Option<Listing>,
     /// The text of the file, unless the description is built in.
     text: Option<String>,
 }
@@ -68,6 +72,12 @@ impl Description {
 
     /// Reads a user's description. `origin` names its file in messages.
     pub fn parse(text: &str, origin: &str) -> Result<Arc<Self>, ModelError> {
+        if is_listing(text) {
+            return Ok(Self::of_listing(
+                Listing::parse(text, origin)?,
+                text.to_owned(),
+            ));
+        }
         let mut description = validation::checked(text, origin)?;
         description.text = Some(text.to_owned());
         Ok(Arc::new(description))
@@ -82,12 +92,15 @@ impl Description {
         self.text.as_deref()
     }
 
-    /// A description with no modules, for a model whose tensors are only listed.
-    pub(crate) fn empty(model_type: &'static str) -> Self {
-        Self {
-            model_type,
+    /// Wraps a listing, which was read from `text`, as a description with no modules.
+    pub fn of_listing(listing: Listing, text: String) -> Arc<Self> {
+        Arc::new(Self {
+            model_type: interned(&listing.model_type),
             conventions: vec![Convention::Hf],
+            defaults: listing.defaults.clone(),
+            listing: Some(listing),
+            text: Some(text),
             ..Self::default()
-        }
+        })
     }
 }

@@ -23,6 +23,7 @@ const TRAINER_ENTRIES: &[&str] = &[
 /// The endings of buffers that a framework saves, and that a loader computes again or does not need.
 const IGNORED_BUFFERS: &[&str] = &[
     "rotary_emb.inv_freq",
+    "embeddings.position_ids",
     "rope.freqs",
     "freqs_cis",
     "tokens_per_expert",

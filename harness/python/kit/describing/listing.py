@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 import string
@@ -26,20 +27,42 @@ def listing_of(source: ModelSource) -> str:
         "[listing]",
         f"model_type = {toml(source.fields['model_type'])}",
         f"base_prefix = {toml(model.base_model_prefix + '.' if model.base_model_prefix else '')}",
-        f"ignored = {toml(sorted(model._keys_to_ignore_on_load_unexpected or ()))}",
+        f"ignored = {toml(ignored_patterns(model))}",
         f"defaults = {toml(json.dumps(defaults_of(config), sort_keys=True))}",
-        f"config = {toml(json.dumps(fields_of(config), sort_keys=True))}",
+        f"config = {toml(json.dumps(source.fields, sort_keys=True))}",
     ]
     for entry, members in tensor_entries(model).items():
         for numbers in as_products(members):
             ranges = ", ".join(f'{name} = "{as_ranges(values)}"' for name, values in zip(VARIABLES, numbers))
-            lines += ["", "[[listing.tensors]]", entry[0], *[f"for = {{ {ranges} }}"] * bool(numbers), *entry[1:]]
+            lines += [
+                "",
+                "[[listing.tensors]]",
+                entry[0],
+                *[f"for = {{ {ranges} }}"] * bool(numbers),
+                *entry[1:],
+            ]
     return "\n".join(lines) + "\n"
+
+
+def ignored_patterns(model: Any) -> list[str]:
+    """Returns the patterns for the tensors that loading drops. The binary's patterns cannot look around."""
+    patterns = model._keys_to_ignore_on_load_unexpected or ()
+    return sorted(pattern for pattern in patterns if not re.search(r"\(\?[=!<]", pattern))
+
+
+def config_as_read(source: ModelSource) -> Any:
+    """Returns the config with its defaults filled in and its older spellings replaced."""
+    fields = fields_of(source.config())
+    if "quantization_config" in source.fields:
+        fields["quantization_config"] = source.fields["quantization_config"]
+    return fields
 
 
 def fields_of(config: Any) -> Any:
     """Returns every field of a config, with the special floats spelled as in a saved file."""
-    fields = json.loads(config.to_json_string(use_diff=False), parse_constant=lambda name: {"__float__": name})
+    fields = json.loads(
+        config.to_json_string(use_diff=False), parse_constant=lambda name: {"__float__": name}
+    )
     fields.pop("_name_or_path", None)
     return fields
 
@@ -51,11 +74,21 @@ def defaults_of(config: Any) -> Any:
     except Exception:
         # A class that only joins other configs has no defaults of its own.
         defaults = {}
+    # A size that the class works out from others has no default of its own.
+    for name, parameter in inspect.signature(type(config).__init__).parameters.items():
+        if parameter.default is None and isinstance(defaults.get(name), (int, float)):
+            defaults[name] = None
     for name in getattr(config, "sub_configs", {}):
         part = getattr(config, name, None)
-        default_type = (defaults.get(name) or {}).get("model_type")
-        if hasattr(part, "to_json_string") and default_type != part.model_type:
-            defaults[name] = defaults_of(part)
+        usual = defaults.get(name) or {}
+        if hasattr(part, "to_json_string"):
+            own = defaults_of(part)
+            # The outer class may choose other sizes for a part than the part's own class does.
+            is_usual = usual.get("model_type") == part.model_type
+            derived = {
+                field: None for field, value in own.items() if value is None and type(usual.get(field)) is int
+            }
+            defaults[name] = {**usual, **derived} if is_usual else own
     return defaults
 
 

@@ -42,7 +42,9 @@ def as_refusals() -> Iterator[None]:
         raise
     except (ImportError, OSError) as error:
         # A model may need another package, or a backbone's config from the hub. Neither is the config's fault.
-        raise NotDescribed("unavailable", f"{VERSION} cannot build it here: {first_sentence(error)}") from error
+        raise NotDescribed(
+            "unavailable", f"{VERSION} cannot build it here: {first_sentence(error)}"
+        ) from error
     except Exception as error:
         reason = f"{VERSION} raises {type(error).__name__}: {' '.join(str(error).split())}"
         raise NotDescribed("rejected", reason) from error
@@ -52,15 +54,20 @@ def first_sentence(error: Exception) -> str:
     return " ".join(str(error).split()).split(". ")[0]
 
 
+def with_plain_floats(fields: dict[str, Any]) -> Any:
+    return float(fields["__float__"]) if list(fields) == ["__float__"] else fields
+
+
 class ModelSource:
     """The fields of a `config.json`, and the folder of the model's own code if the user trusts that."""
 
-    def __init__(self, text: str, code_folder: str | None) -> None:
-        self.fields: dict[str, Any] = json.loads(text)
+    def __init__(self, fields: dict[str, Any], code_folder: str | None) -> None:
+        # Only transformers 5 reads an infinite number that is spelled as an object.
+        self.fields: dict[str, Any] = json.loads(json.dumps(fields), object_hook=with_plain_floats)
         self.code_folder = code_folder if self.fields.get("auto_map") else None
 
     def with_fields(self, fields: dict[str, Any]) -> ModelSource:
-        return ModelSource(json.dumps(fields), self.code_folder)
+        return ModelSource(fields, self.code_folder)
 
     def config(self) -> Any:
         """Reads the fields as `from_pretrained` does, through a file."""
@@ -73,7 +80,12 @@ class ModelSource:
         else:
             raise self.unknown(f"the model_type {json.dumps(model_type)}")
         # A listing has the tensors before quantisation, and no attention kernel changes them.
-        ignored = ("quantization_config", "attn_implementation", "_attn_implementation", "configuration_files")
+        ignored = (
+            "quantization_config",
+            "attn_implementation",
+            "_attn_implementation",
+            "configuration_files",
+        )
         with tempfile.TemporaryDirectory() as folder, as_refusals():
             with open(os.path.join(folder, "config.json"), "w", encoding="utf-8") as file:
                 json.dump({name: value for name, value in self.fields.items() if name not in ignored}, file)
@@ -94,14 +106,17 @@ class ModelSource:
         # FSDP2 renames the class that it wraps.
         named = [str(name).removeprefix("FSDP") for name in self.fields.get("architectures") or []]
         if self.code_folder is not None:
-            own = {key: str(path) for key, path in self.fields["auto_map"].items() if key.startswith("AutoModel")}
+            own = {
+                key: str(path) for key, path in self.fields["auto_map"].items() if key.startswith("AutoModel")
+            }
             for key in sorted(own, key=lambda key: own[key].rsplit(".", 1)[-1] not in named):
                 return self.own_class(key)
-        for name in named or default_classes(config.model_type):
+        usual = default_classes(config.model_type)
+        for name in named or usual:
             with as_refusals():
                 found = getattr(transformers, name, None)
             expected = getattr(found, "config_class", None)
-            if found is not None and (expected is None or isinstance(config, expected)):
+            if found is not None and (name in usual or expected is None or isinstance(config, expected)):
                 return found
         raise self.unknown(f"the class {named[0]} for this config" if named else "a class for this config")
 

@@ -48,7 +48,10 @@ def shapes_in_memory(model: Any) -> Shapes:
 
 def saved_tensors(model: Any, shapes: Shapes) -> dict[str, tuple[tuple[int, ...], list[Block]]]:
     """Returns the shape of each tensor that saving makes of these, and the blocks that it is made of."""
-    if sum(shape[0] if len(shape) == 3 and "expert" in name else 1 for name, shape in shapes.items()) > MOST_TENSORS:
+    if (
+        sum(shape[0] if len(shape) == 3 and "expert" in name else 1 for name, shape in shapes.items())
+        > MOST_TENSORS
+    ):
         raise NotDescribed("too_large", f"the model has more than {MOST_TENSORS} tensors")
     tensors = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
     sources = {id(tensor): name for name, tensor in tensors.items()}

@@ -27,11 +27,13 @@ SMALL_ELEMENTS = 1 << 22
 MOST_ELEMENTS = 1 << 25
 VOCABULARY = 256
 POSITIONS = 256
+# The last keeps the heads as wide as they are, for a model whose code fixes how their rows are used.
+HEAD_WIDTH_GOALS = (8, 32, 1 << 20)
 
 LAYERS = re.compile(r"^((num|n)_(hidden_|decoder_|encoder_)?layers?|(en|de)coder_layers|depth)$")
 LEADING_LAYERS = re.compile(r"^(first_k_dense_replace|num_dense_layers|moe_layer_start_index)$")
 LAYER_NUMBERS = re.compile(r"(layers?|indexes|indices|idxs|ids)$")
-HEADS = re.compile(r"heads?$|^(mamba_)?n_groups$|^o_groups$")
+HEADS = re.compile(r"(?<!d_)heads?$|^(mamba_)?n_groups$|^o_groups$")
 HEAD_WIDTHS = re.compile(r"head_(dim|size)$|^(d_head|mamba_d_head|d_kv|kv_channels|rotary_dim)$")
 HIDDEN = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim")
 WIDTHS = re.compile(
@@ -44,11 +46,11 @@ CHOSEN_EXPERTS = re.compile(r"^(num_experts_per_tok(en)?|moe_top_?k|moe_k|top_k_
 
 def shrunk_config(source: ModelSource) -> str:
     """Returns a tiny config of the same architecture, as JSON."""
-    if elements_of(source.build()) <= SMALL_ELEMENTS:
+    if sum(parameter.numel() for parameter in source.build().parameters()) <= SMALL_ELEMENTS:
         return json.dumps(source.fields)
     full = fields_of(source.config())
     failure = "it stays too large"
-    for layers, head_width, divides_heads in itertools.product((2, 6, None), (8, 32), (True, False)):
+    for layers, divides_heads, head_width in itertools.product((2, 6, None), (True, False), HEAD_WIDTH_GOALS):
         tiny = source.with_fields(Plan(full, layers, head_width, divides_heads).shrunk(full))
         try:
             if elements_of(tiny.build()) <= MOST_ELEMENTS:
@@ -60,7 +62,7 @@ def shrunk_config(source: ModelSource) -> str:
 
 
 def elements_of(model: Any) -> int:
-    return sum(parameter.numel() for parameter in model.parameters())
+    return sum(tensor.numel() for tensor in itertools.chain(model.parameters(), model.buffers()))
 
 
 def run_forward(model: Any) -> None:
@@ -68,8 +70,10 @@ def run_forward(model: Any) -> None:
     if model.main_input_name != "input_ids":
         return
     tokens = torch.arange(5, 9).unsqueeze(0)
-    inputs = {"input_ids": tokens}
+    inputs: dict[str, Any] = {"input_ids": tokens}
     takes = inspect.signature(model.forward).parameters
+    if "use_cache" in takes:
+        inputs["use_cache"] = False
     if "decoder_input_ids" in takes and getattr(model.config, "is_encoder_decoder", False):
         inputs["decoder_input_ids"] = tokens
     with torch.no_grad():
@@ -89,7 +93,9 @@ def is_section(name: str, value: Any) -> bool:
 
 
 def counts(fields: Fields, pattern: re.Pattern[str]) -> list[int]:
-    return [value for name, value in fields.items() if pattern.search(name) and type(value) is int and value > 0]
+    return [
+        value for name, value in fields.items() if pattern.search(name) and type(value) is int and value > 0
+    ]
 
 
 def hidden_size(fields: Fields) -> int | None:
@@ -187,14 +193,21 @@ class Plan:
         totals = set(counts(fields, LAYERS))
         if self.layers is None or not totals:
             return fields
-        by_layer = [name for name, value in fields.items() if isinstance(value, list) and len(value) in totals]
+        by_layer = [
+            name for name, value in fields.items() if isinstance(value, list) and len(value) in totals
+        ]
         kept = max([self.layers, *(count + 1 for count in counts(fields, LEADING_LAYERS))])
         for name in by_layer:
             kinds = [json.dumps(kind) for kind in fields[name]]
             if len(set(kinds)) <= 4:
                 kept = max(kept, *(kinds.index(kind) + 1 for kind in kinds))
         for name, value in fields.items():
-            if name not in by_layer and LAYER_NUMBERS.search(name) and "token" not in name and is_numbers(value):
+            if (
+                name not in by_layer
+                and LAYER_NUMBERS.search(name)
+                and "token" not in name
+                and is_numbers(value)
+            ):
                 kept = max(kept, min(value) + 1)
         tiny = dict(fields)
         for name, value in fields.items():

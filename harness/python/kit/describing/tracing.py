@@ -151,7 +151,9 @@ def index_in_memory(traced: Any, shapes: tuple[tuple[int, ...], ...]) -> Any:
     for number in numpy.unique(traced[:, 0]):
         rows, shape = traced[:, 0] == number, shapes[number]
         if shape:
-            indices[rows, 1 : 1 + len(shape)] = numpy.stack(numpy.unravel_index(traced[rows, 1], shape), axis=1)
+            indices[rows, 1 : 1 + len(shape)] = numpy.stack(
+                numpy.unravel_index(traced[rows, 1], shape), axis=1
+            )
     return indices
 
 

@@ -1,15 +1,23 @@
 //! `check`, on a tiny Llama that each test spoils in its own way.
 
+mod described;
 mod export;
+mod loading;
+mod transformers;
 
 use reshardcheck_core::Digest;
 use serde_json::json;
 
 use self::export::{Export, Filled};
-use super::{TestFolder, repository};
+use super::{CommandResult, TestFolder, repository};
+
+/// Runs a shell line without the Python of the ignored tests, which would take seconds to start.
+fn without_python(work: &TestFolder, line: &str) -> CommandResult {
+    work.sh(&format!("unset RESHARDCHECK_PYTHON; {line}"))
+}
 
 fn kinds(work: &TestFolder, path: &str) -> Vec<String> {
-    let report = work.sh(&format!("rc check {path} --json")).json();
+    let report = without_python(work, &format!("rc check {path} --json")).json();
     let findings = report["findings"].as_array().unwrap().iter();
     findings
         .map(|it| it["kind"].as_str().unwrap().to_owned())
@@ -110,9 +118,9 @@ fn experts_may_be_stacked_but_not_lost() {
 }
 
 #[test]
-fn an_unknown_architecture_gets_warnings() {
+fn a_model_without_a_description_is_compared_with_itself() {
     assert_finds(
-        &["empty_tensors", "numbering_gap", "incomplete_layer"],
+        &["numbering_gap", "ungathered_tensors", "incomplete_layer"],
         |it| {
             it.config["model_type"] = json!("novel");
             it.tensor("lm_head.weight").shape = vec![0];
@@ -126,27 +134,39 @@ fn an_unknown_architecture_gets_warnings() {
 fn a_warning_fails_only_a_strict_check_and_names_its_tensors() {
     let work = TestFolder::new();
     let mut export = Export::llama();
-    export.tensor("model.layers.1.mlp.up_proj.weight").value = f32::NAN;
-    export.tensor("model.layers.2.mlp.up_proj.weight").value = 0.0;
+    export.tensor("model.layers.2.mlp.down_proj.weight").value = 0.0;
     export.save_sharded(&work);
     work.sh("rc check m")
         .exits(0)
-        .prints("96 NaN values in 1 tensor")
-        .prints("0 errors and 2 warnings");
+        .prints("0 errors and 1 warning");
     let report = work.sh("rc check m --strict --json").exits(1).json();
     assert_eq!(report["sound"], false);
     assert_eq!(report["unread"], json!([]));
     assert_eq!(report["parts"][0]["architecture"], "llama");
-    let zeros = &report["findings"][1];
+    let zeros = &report["findings"][0];
     assert_eq!(
         [&zeros["kind"], &zeros["severity"]],
         ["zero_matrices", "warning"]
     );
     assert_eq!(
         zeros["tensors"],
-        json!(["model.layers.2.mlp.up_proj.weight"])
+        json!(["model.layers.2.mlp.down_proj.weight"])
     );
     assert_eq!(zeros["files"], json!(["model-00003-of-00003.safetensors"]));
+}
+
+#[test]
+fn values_that_no_training_leaves_are_an_error() {
+    for (value, kind) in [(f32::NAN, "not_finite"), (0.0, "unfilled_weights")] {
+        let work = TestFolder::new();
+        let mut export = Export::llama();
+        export.tensor("model.layers.1.mlp.up_proj.weight").value = value;
+        export.save(&work, "m");
+        work.sh("rc check m")
+            .exits(1)
+            .prints(kind)
+            .prints("layers.1.mlp.up_proj");
+    }
 }
 
 #[test]
@@ -184,12 +204,12 @@ fn only_the_model_is_held_to_the_config_and_a_trainer_may_wrap_it() {
     export.rename(|name| format!("module.{name}").replace(".1.", ".1._checkpoint_wrapped_module."));
     work.write("t/config.json", export.config.to_string());
     work.write("t/state.safetensors", export.bytes_of(|_| true));
-    assert_eq!(kinds(&work, "t"), [""; 0]);
+    assert_eq!(kinds(&work, "t/state.safetensors"), [""; 0]);
     work.write(
         "t/state.safetensors",
         export.bytes_of(|name| !name.contains("lm_head")),
     );
-    assert_eq!(kinds(&work, "t"), ["missing_tensors"]);
+    assert_eq!(kinds(&work, "t/state.safetensors"), ["missing_tensors"]);
 }
 
 #[test]
@@ -216,14 +236,17 @@ fn a_config_is_read_as_python_and_editors_write_it() {
     let config = work
         .read("m/config.json")
         .replacen('{', "{\r\n\"limit\": [0, Infinity],", 1);
-    work.write("m/config.json", format!("\u{feff}{config}"));
+    work.write("m/config.json", &config);
     assert_eq!(kinds(&work, "m"), ["shape_mismatch"]);
+    work.write("m/config.json", format!("\u{feff}{config}"));
+    assert_eq!(kinds(&work, "m"), ["json_malformed", "shape_mismatch"]);
+    work.sh("rc check m").prints("byte-order mark");
 
     export.config["hidden_size"] = json!("eight");
     export.save(&work, "m");
     work.sh("rc check m")
-        .exits(0)
-        .prints("not held to config.json")
+        .exits(1)
+        .prints("config_invalid")
         .prints("hidden_size");
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use reshardcheck_models::ModelConfig;
 use reshardcheck_models::configs::{
-    ConfigComparison, ConfigDifference, FieldValue, compare_configs,
+    ConfigComparison, ConfigDifference, FieldValue, StandardConfig, compare_configs,
 };
 
 use crate::weights::contents::{Contents, OwnConfig};
 use crate::weights::error::WeightsError;
-use crate::weights::model_config::describe;
 
 /// `None` if a side has no config or settings of its own.
 pub(super) fn compare(
@@ -19,10 +19,7 @@ pub(super) fn compare(
         return Ok(None);
     };
     let passed_over: Vec<String> = a.unstated.iter().chain(&b.unstated).cloned().collect();
-    let [standard_a, standard_b] = [
-        describe(&a.fields)?.standard(),
-        describe(&b.fields)?.standard(),
-    ];
+    let [standard_a, standard_b] = [standard(a)?, standard(b)?];
     let mut comparison = compare_configs(&standard_a, &standard_b, &passed_over);
     // Quantising is a cast, and the tensors show whether it was done as the config says.
     let is_quantised = |side: &OwnConfig| {
@@ -39,6 +36,13 @@ pub(super) fn compare(
     }
     comparison.different.extend(inexpressible_differences(a, b));
     Ok(Some(comparison))
+}
+
+fn standard(side: &OwnConfig) -> Result<StandardConfig, WeightsError> {
+    match &side.defaults {
+        Some(defaults) => Ok(StandardConfig::new(&side.fields, defaults)),
+        None => Ok(ModelConfig::parse(&side.fields)?.standard()),
+    }
 }
 
 /// A setting that no config can hold is a difference, unless the other side has the same.

@@ -77,6 +77,8 @@ impl DiffRequest<'_> {
         if self.reading.model.is_none() && hints::may_be_one_model(&report) {
             let as_models = Reading {
                 model: Some(Default::default()),
+                // A hint is not worth the seconds that Python takes to start.
+                describer: self.reading.describer.without_python(),
                 ..self.reading.clone()
             };
             if let Ok([OpenSide::Live(a), OpenSide::Live(b)]) = open_both(self, &as_models) {

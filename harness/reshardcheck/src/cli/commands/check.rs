@@ -1,18 +1,21 @@
 //! `reshardcheck check`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
 use reshardcheck_inspect::checking::{
-    CheckFinding, CheckReport, CheckedPart, FolderCheck, Severity,
+    CheckFinding, CheckReport, CheckVerdict, CheckedPart, FolderCheck, Reference, Severity,
 };
-use reshardcheck_support::text::{counted, one_line};
+use reshardcheck_support::text::{counted, one_line, quoted};
 
 use super::console::{self, BAD, GOOD, NOTICE};
 use super::{LimitFlags, Status};
+use crate::cli::flags::description::DescriptionFlags;
 
-/// The findings of one cause that are printed. `--json` has them all.
+/// The most findings of one kind that are printed. `--json` has them all.
 const MOST_SHOWN: usize = 24;
 
 /// Check that a checkpoint folder can be loaded and resumed
@@ -22,10 +25,14 @@ Exit status: 0 if there is no error, 1 if there is, 2 if the path could not be c
 
 Examples:
   reshardcheck check output/checkpoint-500
-  reshardcheck check output --strict --json")]
+  reshardcheck check output --strict --json
+  reshardcheck check --like base-model export")]
 pub(super) struct Check {
     /// A checkpoint, a step with its optimizer and trainer state, or a run folder with all its steps
     path: PathBuf,
+    /// Also report every tensor that this checkpoint has, and that PATH lacks or has in another shape
+    #[arg(long, value_name = "REFERENCE")]
+    like: Option<PathBuf>,
     /// Exit 1 on a warning too
     #[arg(long)]
     strict: bool,
@@ -33,12 +40,20 @@ pub(super) struct Check {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    description: DescriptionFlags,
+    #[command(flatten)]
     limits: LimitFlags,
 }
 
 impl Check {
     pub(super) fn run(self) -> anyhow::Result<Status> {
-        let check = FolderCheck::new(&self.path, self.limits.limits())?;
+        let limits = self.limits.limits();
+        let reference = self
+            .like
+            .as_deref()
+            .map(|path| Reference::open(path, limits));
+        let reference = reference.transpose().context("--like")?;
+        let check = FolderCheck::new(&self.path, limits, self.description.describer()?, reference)?;
         let bar = console::byte_bar(check.bytes());
         let report = check.run(&|bytes| bar.inc(bytes))?;
         drop(bar);
@@ -47,7 +62,19 @@ impl Check {
         } else {
             print_report(&report, self.strict);
         }
-        Ok(Status::finding_if(!report.is_sound(self.strict)))
+        let verdict = report.verdict(self.strict);
+        if verdict == CheckVerdict::NotSound {
+            return Ok(Status::Finding);
+        }
+        if let Some(failed) = report.not_held.iter().find(|it| it.reason.is_failure()) {
+            anyhow::bail!("{}", failed.reason);
+        }
+        let is_held = report.parts.iter().any(|part| part.architecture.is_some());
+        ensure!(
+            is_held || !self.description.has_file(),
+            "no model could be held to --description"
+        );
+        Ok(Status::Fine)
     }
 }
 
@@ -66,19 +93,60 @@ fn print_report(report: &CheckReport, is_strict: bool) {
     for caveat in caveats {
         say!("note: {}", one_line(caveat));
     }
+    print_not_held(report);
     for findings in report.findings.chunk_by(|a, b| a.cause == b.cause) {
         print_cause(findings, report.parts.len() + report.unread.len() > 1);
     }
-    let (style, verdict) = match report.is_sound(is_strict) {
-        true => (GOOD, "sound"),
-        false => (BAD, "not sound"),
+    let (style, verdict) = match report.verdict(is_strict) {
+        CheckVerdict::Sound => (GOOD, "sound"),
+        CheckVerdict::PartlyChecked => (NOTICE, "partly checked"),
+        CheckVerdict::NotSound => (BAD, "not sound"),
+        CheckVerdict::Failed => (BAD, "no verdict"),
     };
     say!(
-        "\n{style}{verdict}{style:#}: {} and {} in {}",
+        "\n{style}{verdict}{style:#}: {} and {} in {}{}",
         counted(report.count(Severity::Error), "error"),
         counted(report.count(Severity::Warning), "warning"),
         counted(report.parts.len(), "part"),
+        what_was_not_checked(report),
     );
+}
+
+/// Prints each reason once, since all the steps of a run usually share it.
+fn print_not_held(report: &CheckReport) {
+    let mut parts_by_reason: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for not_held in &report.not_held {
+        let parts = parts_by_reason.entry(not_held.reason.to_string());
+        parts.or_default().push(&not_held.part);
+    }
+    for (reason, parts) in parts_by_reason {
+        let subject = match parts[..] {
+            _ if report.parts.len() == 1 => "the model".to_owned(),
+            [only] => quoted(only),
+            _ => format!("each of {} models", parts.len()),
+        };
+        let note = format!("Which tensors {subject} should have is not checked: {reason}.");
+        say!("note: {}", one_line(&note));
+    }
+}
+
+/// Returns the end of the last line, which is empty if everything was checked.
+fn what_was_not_checked(report: &CheckReport) -> String {
+    let mut omissions = Vec::new();
+    match report.not_held.len() {
+        0 => {}
+        1 => omissions.push("which tensors the model should have".to_owned()),
+        count => omissions.push(format!("which tensors {count} models should have")),
+    }
+    match &report.unread[..] {
+        [] => {}
+        [only] => omissions.push(quoted(&only.name)),
+        all => omissions.push(format!("{} parts or entries that are not read", all.len())),
+    }
+    if omissions.is_empty() {
+        return String::new();
+    }
+    format!("; not checked: {}", omissions.join(", and "))
 }
 
 fn described(part: &CheckedPart) -> String {

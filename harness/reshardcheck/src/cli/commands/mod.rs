@@ -4,6 +4,7 @@
 
 mod check;
 mod completions;
+mod describe;
 mod diff;
 mod digest;
 mod fill;
@@ -37,6 +38,7 @@ pub(super) enum Command {
     Digest(digest::DigestCommand),
     Diff(diff::Diff),
     Check(check::Check),
+    Describe(describe::Describe),
     Init(init::Init),
     // The name stays the same in every release, so that a plugin of another release can ask for our version.
     #[command(name = "host", hide = true)]
@@ -58,6 +60,7 @@ impl Command {
             Command::Digest(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::Describe(command) => command.run(),
             Command::Init(command) => command.run(),
             Command::PytestServer(command) => command.run(),
             Command::Completions(command) => command.run(),

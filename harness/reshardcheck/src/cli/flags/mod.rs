@@ -2,6 +2,7 @@
 
 pub(crate) mod backend;
 pub(crate) mod converter;
+pub(crate) mod description;
 pub(crate) mod limits;
 pub(crate) mod schedule;
 pub(crate) mod selection;

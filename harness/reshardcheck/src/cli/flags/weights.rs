@@ -10,6 +10,8 @@ use reshardcheck_inspect::weights::{AsModel, NameChoice, Reading};
 use reshardcheck_models::Convention;
 use strum::VariantArray;
 
+use super::description::DescriptionFlags;
+
 #[derive(Args)]
 #[command(next_help_heading = "Tensors")]
 pub(crate) struct NameFlags {
@@ -43,6 +45,8 @@ pub(crate) struct WeightFlags {
     /// hf, megatron, vllm, torchtitan or meta (for `diff`, A's) [default: as the names show]
     #[arg(long, value_name = "NAME", requires = "model", value_parser = convention)]
     convention: Option<Convention>,
+    #[command(flatten)]
+    description: DescriptionFlags,
 }
 
 fn convention(name: &str) -> Result<Convention, String> {
@@ -71,7 +75,11 @@ impl NameFlags {
 }
 
 impl WeightFlags {
-    pub(crate) fn reading(&self, limits: Limits) -> Result<Reading, globset::Error> {
+    pub(crate) fn reading(&self, limits: Limits) -> anyhow::Result<Reading> {
+        anyhow::ensure!(
+            self.model || !self.description.has_file(),
+            "--description needs --model"
+        );
         let model = AsModel {
             convention: self.convention,
         };
@@ -79,6 +87,7 @@ impl WeightFlags {
             optimizer: self.optimizer,
             config: self.config.clone(),
             model: self.model.then_some(model),
+            describer: self.description.describer()?,
             ..self.names.reading(limits)?
         })
     }
