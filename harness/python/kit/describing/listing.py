@@ -79,7 +79,7 @@ def defaults_of(config: Any) -> Any:
         if parameter.default is None and isinstance(defaults.get(name), (int, float)):
             defaults[name] = None
     for name in getattr(config, "sub_configs", {}):
-        part = getattr(config, name, None)
+        part: Any = getattr(config, name, None)
         usual = defaults.get(name) or {}
         if hasattr(part, "to_json_string"):
             own = defaults_of(part)
@@ -180,7 +180,7 @@ def as_ranges(values: Numbers) -> str:
 
 
 def toml(value: Any) -> str:
-    """Spells a string or a list, for which JSON is TOML too. A literal string spares JSON text its escapes."""
+    """Spells a string or a list, for which JSON is TOML too. A literal string needs no escapes."""
     if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
         return f"'{value}'"
     return json.dumps(value, ensure_ascii=False)

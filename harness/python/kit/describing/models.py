@@ -41,7 +41,7 @@ def as_refusals() -> Iterator[None]:
     except (NotDescribed, MemoryError):
         raise
     except (ImportError, OSError) as error:
-        # A model may need another package, or a backbone's config from the hub. Neither is the config's fault.
+        # A model may need another package, or a backbone's config from the hub. The config is not at fault.
         raise NotDescribed(
             "unavailable", f"{VERSION} cannot build it here: {first_sentence(error)}"
         ) from error
@@ -89,8 +89,7 @@ class ModelSource:
         with tempfile.TemporaryDirectory() as folder, as_refusals():
             with open(os.path.join(folder, "config.json"), "w", encoding="utf-8") as file:
                 json.dump({name: value for name, value in self.fields.items() if name not in ignored}, file)
-            config = config_class.from_pretrained(folder)
-        return config
+            return config_class.from_pretrained(folder)
 
     def build(self, device: str = "meta") -> Any:
         config = self.config()

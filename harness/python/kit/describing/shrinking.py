@@ -1,8 +1,8 @@
 """Makes a full-sized config tiny, so that its model still builds and runs.
 
-Transformers does not say which fields are sizes, so their names decide. The numbers of heads are divided by one
-factor and the widths of heads by another, and the hidden size by both, which keeps their products equal. Plans
-are tried from the smallest up, and the first whose model runs a forward pass is taken.
+Transformers does not say which fields are sizes, so their names decide. The numbers of heads are divided by
+one factor, the widths of heads by another, and the hidden size by both, which keeps their products equal.
+Plans are tried from the smallest up, and the first whose model runs a forward pass is taken.
 """
 
 from __future__ import annotations
@@ -112,7 +112,7 @@ class Plan:
         self.head_width = head_width
         self.divides_heads = divides_heads
         self.token_ids: dict[int, int] = {}
-        # A projector names the hidden sizes of the towers that it joins, so each must shrink alike everywhere.
+        # A projector names the hidden sizes of the towers that it joins, so each shrinks alike everywhere.
         self.hidden_sizes: dict[int, int] = {}
         for fields in sections(full):
             if (hidden := hidden_size(fields)) and counts(fields, HEADS):

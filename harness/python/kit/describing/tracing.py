@@ -118,7 +118,7 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def trace(layout: Layout, points: Any) -> Any:
-    """For each row of indices into `layout`, returns the number of a tensor in memory and a position in it."""
+    """For each index into `layout`, returns the number of a tensor in memory and a position in it."""
     positions = layout.offset + points @ numpy.array(layout.strides, dtype=numpy.int64)
     copy = layout.storage
     if not isinstance(copy, Copy):

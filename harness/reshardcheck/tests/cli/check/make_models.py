@@ -1,4 +1,4 @@
-"""Writes tiny models of architectures that are not built in, in several spellings, into the current folder."""
+"""Writes tiny models of architectures that are not built in, in several spellings, into this folder."""
 
 from __future__ import annotations
 
