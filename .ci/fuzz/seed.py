@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import struct
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -77,12 +78,35 @@ def add_vllm() -> None:
     add_folder("vllm", files | {"config.json": compact(config)})
 
 
+def gguf_file(counts: dict[str, int], tensor: str, stored_type: int) -> bytes:
+    """Returns a file with these counts, a string, an array, and a tensor of one row."""
+
+    def text(string: str) -> bytes:
+        return struct.pack("<Q", len(string)) + string.encode()
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(counts) + 2)
+    header += text("general.architecture") + struct.pack("<I", 8) + text("llama")
+    header += text("tokenizer.ggml.tokens") + struct.pack("<IIQ", 9, 8, 1) + text("a")
+    header += b"".join(text(key) + struct.pack("<II", 4, count) for key, count in counts.items())
+    header += text(tensor) + struct.pack("<IQQIQ", 2, 32, 1, stored_type, 0)
+    return header + bytes(-len(header) % 32 + 128)
+
+
+def add_gguf() -> None:
+    """Adds a single file, and a set of two."""
+    add_folder("gguf", {"model.gguf": gguf_file({"general.alignment": 32}, "token_embd.weight", 8)})
+    first = gguf_file({"split.no": 0, "split.count": 2, "split.tensors.count": 2}, "rope_freqs.weight", 0)
+    second = gguf_file({"split.no": 1, "split.count": 2}, "output.weight", 2)
+    add_folder("gguf", {"m-00001-of-00002.gguf": first, "m-00002-of-00002.gguf": second})
+
+
 def main() -> None:
     for path in ROOT.glob("cases/*/*/case.json"):
         add_case(path)
     for checkpoint in ROOT.glob("harness/formats/tests/fixtures/*/checkpoint"):
         add_fixture(checkpoint)
     add_vllm()
+    add_gguf()
     add("baseline", b'# note\r\nsome-case wrong # why\r\n"odd id" unsupported\r\n@seen 0123abcd\r\n')
     add("worker_reply", compact({"protocol": 1, "name": "backend", "version": "1"}))
     add("worker_reply", compact({"id": 1, "status": "rejected", "message": "m", "code": "c", "detail": "d"}))

@@ -85,6 +85,7 @@ def transposed(bench: Bench) -> None:
 def export(bench: Bench) -> None:
     hf, megatron = bench.folder / "hf", bench.folder / "megatron"
     with_torch("llama_pair", hf, megatron)
+    with_torch("fp8_export", hf, bench.folder / "fp8")
     weights, twin = hf / "model.safetensors", bench.folder / "twin.safetensors"
     subprocess.run(["cp", "--reflink=never", weights, twin], check=True)
     cost = bench.medians(
@@ -92,12 +93,15 @@ def export(bench: Bench) -> None:
         hash=peer("hash_files", weights),
         diff=bench.ours("diff", weights, twin),
         as_model=bench.ours("diff", "--model", megatron, hf),
+        fp8=bench.ours("diff", "--model", "--allow-cast", hf, bench.folder / "fp8"),
         check=bench.ours("check", hf),
     )
     peer_row("`cmp` of two equal exports", cost["cmp"])
     row("`diff` of them", cost["diff"], times(cost["diff"], "`cmp`", cost["cmp"]))
     ratio = times(cost["as_model"], "`cmp`", cost["cmp"])
     row("`diff --model` of Megatron TP 4 with its export", cost["as_model"], ratio)
+    ratio = times(cost["fp8"], "`cmp`", cost["cmp"])
+    row("`diff --model --allow-cast` of the export with its block-FP8 form", cost["fp8"], ratio)
     row("`check` of the export", cost["check"], times(cost["check"], "SHA-256 of it", cost["hash"]))
 
 

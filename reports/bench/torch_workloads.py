@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import workloads
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.metadata import (
     ChunkStorageMetadata,
@@ -128,6 +128,22 @@ def llama_pair(hf: str, megatron: str) -> None:
         saved = {"args": args, "iteration": 1, "checkpoint_version": 3.0, "model": megatron_rank(model, rank)}
         torch.save(saved, folder / "model_optim_rng.pt")
     Path(megatron, "latest_checkpointed_iteration.txt").write_text("1")
+
+
+def fp8_export(hf: str, fp8: str) -> None:
+    """Quantises the projections of a Hugging Face folder in blocks of 128 by 128."""
+    model = load_file(Path(hf, "model.safetensors"))
+    for name in [name for name in model if name.endswith("_proj.weight")]:
+        rows, columns = model[name].shape
+        blocks = model[name].float().view(rows // 128, 128, columns // 128, 128)
+        scales = blocks.abs().amax((1, 3), keepdim=True) / 448
+        model[name] = (blocks / scales).view(rows, columns).to(torch.float8_e4m3fn)
+        model[f"{name}_scale_inv"] = scales.squeeze()
+    Path(fp8).mkdir()
+    save_file(model, Path(fp8, "model.safetensors"), {"format": "pt"})
+    config = json.loads(Path(hf, "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    Path(fp8, "config.json").write_text(json.dumps(config))
 
 
 if __name__ == "__main__":

@@ -58,6 +58,16 @@ impl GgmlType {
             dtype: None,
         })
     }
+
+    /// Returns the byte at which a block has its float16 scale, or `None` if it has no such scale.
+    pub fn scale_offset(self) -> Option<u64> {
+        match self.name {
+            "IQ1_M" | "MXFP4" | "NVFP4" => None,
+            "Q2_K" => Some(self.block_bytes - 4),
+            "Q3_K" | "Q6_K" | "TQ1_0" | "TQ2_0" => Some(self.block_bytes - 2),
+            _ => self.dtype.is_none().then_some(0),
+        }
+    }
 }
 
 impl fmt::Display for GgmlType {

@@ -11,7 +11,7 @@ use reshardcheck_support::text::quoted;
 pub enum OpenError {
     #[error(
         "{} is not a checkpoint in a known format (safetensors, torch.save, Hugging Face, \
-         PyTorch DCP, FSDP, DeepSpeed, Megatron, Meta or vLLM)",
+         PyTorch DCP, FSDP, DeepSpeed, Megatron, Meta, vLLM or GGUF)",
         path.display()
     )]
     NotACheckpoint { path: PathBuf },

@@ -24,7 +24,7 @@ mod torch;
 mod window;
 
 pub use error::OpenError;
-pub use opened::{Flaw, FlawKind, Opened, ReadOptions, Unreadable};
+pub use opened::{Flaw, FlawKind, GgufContents, Opened, ReadOptions, Unreadable};
 pub use part::Part;
 pub use part_kind::PartKind;
 use readers::{dcp, megatron, per_rank, weights, zero};

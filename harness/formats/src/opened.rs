@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use reshardcheck_core::{Checkpoint, Limits, Refusal};
+use reshardcheck_core::{Checkpoint, GgmlType, Limits, Refusal};
+use reshardcheck_models::settings::GgufSettings;
 use reshardcheck_models::{Arrangement, Convention};
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -42,6 +43,16 @@ pub struct Opened {
     /// Megatron's settings under the names that its `args` has, or the content of Meta's
     /// `params.json`.
     pub args: Map<String, Value>,
+    /// The settings and the quantised types of a GGUF file.
+    pub gguf: Option<GgufContents>,
+}
+
+/// What a GGUF file says beyond the names, dtypes and shapes of its tensors.
+#[derive(Clone, Debug, Default)]
+pub struct GgufContents {
+    pub settings: GgufSettings,
+    /// The type of each quantised tensor, by the tensor's index in the checkpoint.
+    pub quantised_types: BTreeMap<usize, GgmlType>,
 }
 
 /// A tensor of a kind that is not read, such as a sparse one. It blocks nothing if it is not wanted.

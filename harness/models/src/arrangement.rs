@@ -33,6 +33,8 @@ pub enum Convention {
     Vllm,
     Torchtitan,
     Meta,
+    // GGUF files are read in this convention, and no case is stored in it.
+    Gguf,
 }
 
 /// A departure from the plain form of a convention.

@@ -22,6 +22,7 @@ fn parallelisms(convention: Convention) -> &'static [&'static str] {
         Convention::Vllm => &["tp", "pp", "ep", "etp"],
         Convention::Torchtitan => &["dp"],
         Convention::Meta => &["tp"],
+        Convention::Gguf => &[],
     }
 }
 

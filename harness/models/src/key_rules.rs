@@ -11,6 +11,7 @@ use crate::description::{
 use crate::key_pattern::{KeyAddress, without_digits};
 use crate::module::{Division, Module, Parameter};
 use crate::rule::{KeyRule, Packing};
+use crate::settings::gguf_pairs_rotary_rows;
 use crate::spelling::{KeyPrefixes, Speller};
 use crate::{Convention, Variant};
 
@@ -40,8 +41,12 @@ impl KeyRules {
             Convention::Hf => config.saved_rules().to_vec(),
             _ => foreign_rules(description, &speller, convention, is_hybrid),
         };
-        let descends_from_meta = matches!(convention, Convention::Torchtitan | Convention::Meta);
-        Self::indexed(rules, descends_from_meta && description.pairs_rotary_rows)
+        let pairs_rotary_rows = match convention {
+            Convention::Torchtitan | Convention::Meta => description.pairs_rotary_rows,
+            Convention::Gguf => gguf_pairs_rotary_rows(config.model_type()),
+            _ => false,
+        };
+        Self::indexed(rules, pairs_rotary_rows)
     }
 
     /// Megatron's rules for the standard modules, which serve where there is no config.

@@ -240,6 +240,7 @@ impl SideSketch {
                 side.etp = side.usual_etp();
             }
             Convention::Torchtitan => side.dp = tp,
+            Convention::Gguf => {}
             Convention::Meta => {
                 side.tp = tp;
                 variant = Some(Variant::Llama2).filter(|_| is_source);

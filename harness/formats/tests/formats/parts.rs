@@ -173,16 +173,11 @@ fn files_of_other_programs_are_in_no_part() {
 }
 
 #[test]
-fn orbax_and_gguf_are_declined_by_name() {
-    for (file, content, word) in [
-        ("2/_CHECKPOINT_METADATA", "{}", "Orbax"),
-        ("q4.gguf", "GGUF", "GGUF"),
-    ] {
-        let folder = scratch();
-        fs::create_dir(folder.path().join("2")).unwrap();
-        fs::write(folder.path().join(file), content).unwrap();
-        assert_refused(folder.path(), Detail::FormatUnsupported, word);
-    }
+fn orbax_is_declined_by_name() {
+    let folder = scratch();
+    fs::create_dir(folder.path().join("2")).unwrap();
+    fs::write(folder.path().join("2/_CHECKPOINT_METADATA"), "{}").unwrap();
+    assert_refused(folder.path(), Detail::FormatUnsupported, "Orbax");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What Megatron and Meta keep in place of a config: `args` and `params.json`.
+//! What Megatron, Meta and GGUF keep in place of a config: `args`, `params.json` and metadata.
 //!
 //! `table` pairs the arguments with the fields of a config, for reading and for writing. Where the two do not
 //! pair one to one, a module such as `rotary` has both directions side by side.
@@ -7,6 +7,7 @@ mod activation;
 mod arguments;
 mod experts;
 mod family;
+mod gguf;
 mod meta;
 mod overlay;
 mod reading;
@@ -18,6 +19,8 @@ mod tests;
 mod window;
 
 pub use arguments::Settings;
+pub(crate) use gguf::gguf_pairs_rotary_rows;
+pub use gguf::{GgufError, GgufSettings};
 pub use meta::{MetaTensorSizes, meta_params};
 pub use overlay::{ConfigOrigin, Inexpressible};
 pub use reading::{Contradiction, SettledConfig};

@@ -1,0 +1,5 @@
+#![no_main]
+
+use reshardcheck_fuzz::read_parts;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| read_parts(input, &["GGUF"]));
