@@ -12,7 +12,7 @@ use reshardcheck_models::{
 use crate::layout::{Layout, Scheme, chunk, explicit, flat, mesh_1d};
 use crate::recipe::{Recipe, case};
 use crate::tensor::{Tensor, tensor};
-use crate::values::Values;
+use crate::values::{Values, mix};
 
 #[derive(Clone, Debug)]
 pub struct ModelConversion {
@@ -88,7 +88,12 @@ impl ModelConversion {
     ) -> Recipe {
         let weights = self.config.weights().iter().zip(0..);
         let tensors: Vec<Tensor> = weights
-            .map(|(weight, index)| self.tensor(weight).holding(values(weight, index)))
+            .map(|(weight, index)| {
+                let values = self
+                    .shiftable_values(weight, index)
+                    .unwrap_or_else(|| values(weight, index));
+                self.tensor(weight).holding(values)
+            })
             .collect();
         let mut recipe = case(id, description, tensors, self.layout(&self.source));
         if self.target != Arrangement::whole(Convention::Hf) {
@@ -96,10 +101,38 @@ impl ModelConversion {
         }
         recipe.of_model(Model {
             config: self.config.json().clone(),
+            description: self.config.description().text().map(str::to_owned),
             source: self.source.clone(),
             target: self.target.clone(),
             surroundings: self.surroundings,
         })
+    }
+
+    /// Returns values for a norm that a framework may store plus or minus one. They lie between 0 and 1 and
+    /// have so few bits that both sums are exact, so that a right converter gives the same bits.
+    fn shiftable_values(&self, weight: &Weight, index: u64) -> Option<Values> {
+        let may_shift = self.config.has_zero_centered_norms()
+            || self.surroundings == Some(Surroundings::ZeroCenteredNorms);
+        if !may_shift
+            || !weight
+                .modules
+                .iter()
+                .any(|module| module.role().ends_with("norm"))
+        {
+            return None;
+        }
+        let dtype = dtype_of(&self.config, weight);
+        let value = |position: u64| {
+            let noise = mix(index << 32 | position);
+            let fraction = |bits: u32| ((noise >> (64 - bits)) | 1) as f32 / (1 << bits) as f32;
+            match dtype {
+                Dtype::Float32 => u64::from(fraction(22).to_bits()),
+                Dtype::Bfloat16 => u64::from(fraction(7).to_bits() >> 16),
+                // These are the floats from 0.5 to 1 whose lowest bit is clear.
+                _ => 0x3800 | noise & 0x03fe,
+            }
+        };
+        Some(Values::Repeat((0..weight.shape[0]).map(value).collect()))
     }
 
     fn tensor(&self, weight: &Weight) -> Tensor {

@@ -4,6 +4,7 @@ mod conversion;
 mod damage;
 mod dense;
 mod experts;
+mod families;
 mod settings;
 mod shrink;
 #[cfg(feature = "sketches")]
@@ -22,6 +23,7 @@ pub(crate) fn catalog() -> Vec<Recipe> {
     let groups = [
         dense::specimens(),
         experts::specimens(),
+        families::specimens(),
         surroundings::specimens(),
     ];
     let specimens = groups.into_iter().flatten();

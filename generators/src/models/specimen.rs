@@ -11,12 +11,12 @@ use super::settings::unusual_settings;
 use crate::recipe::Recipe;
 use crate::values::Values;
 
-/// Small, so that the real rows of a tiny vocabulary reach every rank.
+/// Megatron's `make_vocab_size_divisible_by`. It is small, so that the real rows of a tiny vocabulary reach every rank.
 const VOCABULARY_MULTIPLE: u64 = 4;
 
 pub(super) struct Specimen {
     model_type: &'static str,
-    /// Its word in ids. The plain model of an architecture has none.
+    /// The specimen's word in ids. The plain model of an architecture has none.
     tag: &'static str,
     purpose: &'static str,
     sizes: Sizes,
@@ -31,7 +31,7 @@ struct Route {
     target: &'static str,
 }
 
-/// No two of its sizes are equal unless they must be, so that a mix-up shows.
+/// Returns a plain specimen. No two of its sizes are equal unless they must be, so that a mix-up shows.
 pub(super) fn specimen(model_type: &'static str, tag: &'static str) -> Specimen {
     use Size::*;
     let plain = Specimen {
@@ -63,7 +63,7 @@ pub(super) fn specimen(model_type: &'static str, tag: &'static str) -> Specimen 
 }
 
 impl Specimen {
-    /// What about it a converter can get wrong.
+    /// Says what a converter can get wrong about this model.
     pub(super) fn because(self, purpose: &'static str) -> Self {
         Self { purpose, ..self }
     }
@@ -75,14 +75,14 @@ impl Specimen {
         self
     }
 
-    /// As narrow as it can be, for a model that has many of something.
+    /// Makes the model as narrow as it can be, for one that has many of something.
     pub(super) fn narrow(self) -> Self {
         use Size::*;
         self.sized(&[(Hidden, 12), (Heads, 2), (KvHeads, 2), (HeadDim, 6)])
             .sized(&[(Intermediate, 8), (ExpertWidth, 4), (Vocabulary, 22)])
     }
 
-    /// With heads of 32, the least that vLLM's attention takes.
+    /// Gives the heads a width of 32, the least that vLLM's attention takes.
     pub(super) fn wide_heads(self) -> Self {
         self.sized(&[(Size::HeadDim, 32), (Size::Hidden, 16)])
     }
@@ -96,7 +96,7 @@ impl Specimen {
         self.with("tie_word_embeddings", true)
     }
 
-    /// transformers 5 reads the first name, and transformers 4 the second.
+    /// Sets the dtype under the names that transformers 5 and transformers 4 read.
     pub(super) fn of(self, dtype: &str) -> Self {
         self.with("dtype", dtype).with("torch_dtype", dtype)
     }
@@ -115,14 +115,14 @@ impl Specimen {
         self
     }
 
-    /// From each of these to `hf`.
+    /// Adds a conversion from each of these to `hf`.
     pub(super) fn exported(self, sources: &[&'static str]) -> Self {
         sources
             .iter()
             .fold(self, |specimen, source| specimen.route(source, "hf"))
     }
 
-    /// From `hf` to each of these.
+    /// Adds a conversion from `hf` to each of these.
     pub(super) fn loaded(self, targets: &[&'static str]) -> Self {
         targets
             .iter()
@@ -149,6 +149,11 @@ impl Specimen {
         [width, self.sizes[Size::Hidden]]
             .iter()
             .any(|len| !(len * element).is_multiple_of(16))
+    }
+
+    /// Goes to Megatron's layers and back, and the same with vLLM, on two ranks.
+    pub(super) fn trained_and_served(self) -> Self {
+        self.both_ways(&["megatron:tp=2,te", "vllm:tp=2"])
     }
 
     pub(super) fn recipes(&self) -> Vec<Recipe> {
@@ -183,7 +188,7 @@ fn side(text: &str) -> Arrangement {
     side
 }
 
-/// Named for the side that is not `hf`, or for the source.
+/// Returns the folder of a case, which is named for the side that is not `hf`, or else for the source.
 fn family(conversion: &ModelConversion) -> &'static str {
     let convention = match conversion.source.convention {
         Convention::Hf => conversion.target.convention,

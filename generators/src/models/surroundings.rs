@@ -61,6 +61,13 @@ fn megatron_flags() -> Vec<Specimen> {
         specimen("qwen2", "")
             .because("rotary_interleaved reorders the biases of q and k with their weights")
             .exported(&["megatron:tp=2,te,rotary_interleaved"]),
+        specimen("llama", "centered")
+            .because("layernorm_zero_centered_gamma stores each norm minus one")
+            .surrounded_by(Surroundings::ZeroCenteredNorms)
+            .exported(&["megatron:tp=2,te"]),
+        specimen("llama", "")
+            .because("a HybridModel gives attention and the MLP a layer number each")
+            .exported(&["megatron:tp=2,pp=2,te,hybrid"]),
         specimen("llama", "nogqa")
             .because("num_query_groups has no effect without group_query_attention")
             .sized(&[(KvHeads, 4)])

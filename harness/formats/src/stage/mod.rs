@@ -35,7 +35,7 @@ pub use self::error::{NestError, StagingError, Unfit};
 pub use self::format::SourceFormat;
 use self::fsdp::FsdpPlan;
 use self::hf::HfPlan;
-use self::megatron::{MegatronDistPlan, MegatronRanksPlan};
+use self::megatron::{MegatronDistPlan, MegatronRanksPlan, shift_norms};
 use self::meta::MetaPlan;
 pub use self::model_files::write_model_files;
 use self::output::StagingPlan;
@@ -86,6 +86,12 @@ impl Staging {
         if damage == Some(Detail::ReplicaDigestMismatch) {
             let failed = SystemError::io("read", job);
             shards.compare_copies(&case.fragments).map_err(failed)?;
+        }
+        if matches!(
+            self.format,
+            SourceFormat::Megatron | SourceFormat::MegatronDist
+        ) {
+            shift_norms(source.arranged()?, &mut shards);
         }
         let plan = self.plan(&source, &shards, STEP)?;
         if let Some(detail) = damage.filter(|_| !plan.shows_damage()) {

@@ -20,7 +20,11 @@ pub fn write_model_files(config: &Map<String, Value>, folder: &Path) -> Result<(
         "eos_token": end,
         "pad_token": end,
     });
-    let vocab_size = config.get("vocab_size").and_then(Value::as_u64);
+    let text_config = config.get("text_config").and_then(Value::as_object);
+    let vocab_size = text_config
+        .unwrap_or(config)
+        .get("vocab_size")
+        .and_then(Value::as_u64);
     write_json(&folder.join("config.json"), &Value::from(config.clone()))?;
     write_json(&folder.join("tokenizer_config.json"), &settings)?;
     write_json(

@@ -31,6 +31,8 @@ struct JobShard {
     entries: BTreeMap<String, Entry>,
     /// The keys of the payloads that hold one of several copies that disagree.
     disputed: BTreeSet<String>,
+    /// The number to add to each element of a payload, by the payload's key.
+    shifts: BTreeMap<String, i8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,13 @@ impl JobShards {
             }
         }
         Ok(())
+    }
+
+    /// Makes the piece's payload come out with `shift` added to each element.
+    pub(super) fn shift(&mut self, piece: &Piece, shift: i8) {
+        if let Some(shard) = self.files.get_mut(&piece.payload_file) {
+            shard.shifts.insert(piece.payload_key.clone(), shift);
+        }
     }
 
     /// Whether the piece's payload disagrees with a copy of it.
@@ -127,6 +136,7 @@ impl JobShards {
             dtype: entry.dtype()?,
             shape: entry.shape.clone(),
             origin: ByteOrigin::Stretch(&shard.path, entry.start..entry.start + entry.len),
+            shift: shard.shifts.get(&piece.payload_key).copied().unwrap_or(0),
         })
     }
 
@@ -160,6 +170,7 @@ impl JobShard {
             state: FileState::Whole,
             entries: BTreeMap::new(),
             disputed: BTreeSet::new(),
+            shifts: BTreeMap::new(),
         };
         if !shard.path.exists() {
             shard.state = FileState::Missing;

@@ -5,7 +5,9 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use reshardcheck_core::{Digest, Dtype, Hasher, Piece, Row, element_count, row_major_strides};
+use reshardcheck_core::{
+    Digest, Dtype, Hasher, PendingOperations, Piece, Row, element_count, row_major_strides,
+};
 use reshardcheck_support::files::read_at;
 
 use crate::pickle::Literal;
@@ -22,6 +24,8 @@ pub(super) struct JobTensor<'a> {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<u64>,
     pub(super) origin: ByteOrigin<'a>,
+    /// A number that is added to each element as it is written. Only the weights of norms have one.
+    pub(super) shift: i8,
 }
 
 #[derive(Clone)]
@@ -39,6 +43,7 @@ impl<'a> JobTensor<'a> {
             dtype,
             shape: shape.to_vec(),
             origin: ByteOrigin::Zeros,
+            shift: 0,
         }
     }
 
@@ -74,6 +79,20 @@ impl<'a> JobTensor<'a> {
 
     /// Writes the elements in row-major order.
     pub(super) fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.shift == 0 {
+            return self.write_unshifted(out);
+        }
+        let mut elements = Vec::new();
+        self.write_unshifted(&mut elements)?;
+        let addition = PendingOperations {
+            shift: self.shift,
+            ..PendingOperations::default()
+        };
+        addition.apply(self.dtype, &mut elements);
+        out.write_all(&elements)
+    }
+
+    fn write_unshifted(&self, out: &mut dyn Write) -> io::Result<()> {
         let written = match &self.origin {
             ByteOrigin::Zeros => 0,
             ByteOrigin::Stretch(path, bytes) => copy(path, bytes, out)?,

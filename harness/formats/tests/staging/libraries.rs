@@ -1,5 +1,6 @@
 //! The real libraries load what is staged: `RESHARDCHECK_PYTHON=path/to/python cargo test -- --ignored`.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
@@ -16,16 +17,22 @@ use crate::support::*;
 /// The most ranks that a case may have here, since each of Megatron's ranks is a process.
 const MOST_RANKS: u64 = 6;
 
+/// The families that Megatron can build from its local layers.
+#[rustfmt::skip]
+const LOCAL_FAMILIES: [&str; 11] = [
+    "llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "glm4_moe", "gpt2", "phi3", "deepseek_v3",
+];
+
 /// Stages each sound case that all the `stagings` hold, and has a script of `tests/python/load_staged`
 /// load them and compare the result with the oracles.
-fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> bool) {
+fn load_all(script: &str, stagings: &[Staging], mut is_wanted: impl FnMut(&Case) -> bool) {
     let mut kept = Vec::new();
     let mut listing = String::new();
     for recipe in catalog() {
-        if recipe.control().is_some() || recipe.is_heavy() {
+        if recipe.control().is_some() || recipe.is_heavy() || !is_wanted(&recipe.outline()) {
             continue;
         }
-        let Some(written) = WrittenCase::of(&recipe).filter(|it| is_wanted(&it.case)) else {
+        let Some(written) = WrittenCase::of(&recipe) else {
             continue;
         };
         let folders: Vec<_> = match stagings.iter().map(|it| written.stage(it)).collect() {
@@ -39,14 +46,15 @@ fn load_all(script: &str, stagings: &[Staging], is_wanted: impl Fn(&Case) -> boo
             "oracles": written.case.oracles,
             "oracle_file": written.folder.path().join(&written.case.oracle_file),
             "model": written.case.model,
-            "nest": stagings[0].nest(),
+            "nest": stagings.first().and_then(Staging::nest),
         });
         listing += &format!("{line}\n");
         kept.push((written.folder, folders));
     }
     // The count is exact, so that a format that starts to hold fewer cases shows.
-    let nest = stagings[0]
-        .nest()
+    let nest = stagings
+        .first()
+        .and_then(Staging::nest)
         .map_or(String::new(), |key| format!("-under-{key}"));
     insta::assert_snapshot!(format!("loaded-{script}{nest}"), kept.len());
     let list = scratch();
@@ -127,17 +135,33 @@ fn transformers_loads_hf() {
 }
 
 #[test]
+#[ignore = "needs torch and transformers"]
+fn transformers_runs_the_config_of_every_model_case() {
+    let mut seen = HashSet::new();
+    load_all("forward", &[], |case| {
+        let model = case.model.as_ref();
+        model.is_some_and(|model| seen.insert(json!(model.config).to_string()))
+    });
+}
+
+#[test]
 #[ignore = "needs torch and megatron-core"]
 fn megatron_loads_torch_dist_and_gets_the_rank_files() {
     let both = [SourceFormat::MegatronDist, SourceFormat::Megatron].map(staging);
     load_all("megatron", &both, |case| {
         // No local layer has the shapes of Transformer Engine's latent attention.
-        let is_latent = case.case_id.starts_with("deepseek_v3");
+        let is_latent = case.case_id.starts_with("deepseek_");
+        // The other families, a HybridModel and shifted norms need layers that only a GPU can build.
+        let family = case.case_id.split('-').next().unwrap_or_default();
+        let needs_gpu = !LOCAL_FAMILIES.contains(&family)
+            || ["-hybrid-", "-centered-", "-mtp-"]
+                .iter()
+                .any(|word| case.case_id.contains(word));
         let is_te = case
             .model
             .as_ref()
             .is_some_and(|it| it.source.has(Variant::Te));
-        case.world_size <= MOST_RANKS && is_to_hf(case) && !(is_latent && is_te)
+        case.world_size <= MOST_RANKS && is_to_hf(case) && !(is_latent && is_te) && !needs_gpu
     });
 }
 

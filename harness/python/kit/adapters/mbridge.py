@@ -33,8 +33,13 @@ def reshard(job: Job) -> None:
     is_export = is_hf_file(job, "target") and model.source.convention == "megatron"
     if not is_import and not is_export:
         raise Unsupported("mbridge converts between Megatron's layers and a Hugging Face folder")
-    if {*arrangement(job, "source")["variants"], *arrangement(job, "target")["variants"]} - {"te"}:
-        raise Unsupported("mbridge takes experts one by one")
+    variants = {*arrangement(job, "source")["variants"], *arrangement(job, "target")["variants"]} - {"te"}
+    if variants:
+        raise Unsupported(f"mbridge builds no model that is {min(variants)}")
+    if "vision_config" in model.config:
+        raise Unsupported("mbridge builds a vision tower only from Transformer Engine's layers")
+    if model.config.get("num_nextn_predict_layers"):
+        raise Unsupported("mbridge builds no prediction layers for this model")
     if model.config.get("mlp_only_layers") or model.config.get("decoder_sparse_step", 1) > 1:
         raise Unsupported("every layer of mbridge's qwen3_moe has experts")
     if is_import and model.config["model_type"] == "deepseek_v3":

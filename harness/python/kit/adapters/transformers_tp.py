@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 import torch._dynamo  # noqa: F401 - DTensor imports it on first use, which would cost every rank seconds.
@@ -24,6 +25,8 @@ from reshardcheck import Job, Unsupported
 NAME = "transformers-tp"
 VERSION = transformers.__version__
 
+_ONE_EXPERT = re.compile(r"\.experts\.\d")
+
 
 def reshard(job: Job) -> None:
     model = require_model(job, "from_pretrained")
@@ -32,7 +35,7 @@ def reshard(job: Job) -> None:
     variants = set(arrangement(job, "target")["variants"])
     if variants - {"stacked"}:
         raise Unsupported("from_pretrained does not cut as ZeRO does")
-    if "stacked" not in variants and any(".experts." in target.payload_key for target in job.targets):
+    if "stacked" not in variants and any(_ONE_EXPERT.search(target.payload_key) for target in job.targets):
         raise Unsupported("transformers holds a layer's experts stacked")
     require_startable(job.target_world_size)
     # Named here, so that its module is imported once and not by every rank.

@@ -4,6 +4,7 @@
 
 mod array;
 mod converter;
+mod families;
 mod faults;
 mod folders;
 mod fsdp;
@@ -21,10 +22,9 @@ use std::sync::{Arc, LazyLock};
 use reshardcheck_case::{JOB_FILE, MERGED_FILE, Model};
 use reshardcheck_generators::{Recipe, catalog};
 use reshardcheck_models::{Convention, Variant};
-use reshardcheck_report::{CaseReport, Identity, Verdict};
-use reshardcheck_runner::driver::{Answer, InProcess};
+use reshardcheck_report::{CaseReport, Verdict};
+use reshardcheck_runner::driver::Answer;
 use reshardcheck_runner::{Options, Runner, TestCase};
-use reshardcheck_support::Scratch;
 use serde_json::Value;
 use strum::{EnumMessage, VariantArray};
 
@@ -42,6 +42,11 @@ fn conversion_for(model: &Model) -> Option<Convert> {
     let source = &model.source;
     let is_llama_like = LLAMA_LIKE.contains(&model_type);
     let is_zero = source.has(Variant::Zero2) || source.has(Variant::Zero3);
+    let is_known =
+        is_llama_like || ["gpt2", "gpt_neox", "phi3", "deepseek_v3"].contains(&model_type);
+    if !is_known || source.has(Variant::Hybrid) {
+        return None;
+    }
     let is_export = model.target.to_string() == "hf";
     Some(match source.convention {
         Convention::Hf if is_export && !is_zero => |converter| Ok(vec![fsdp::merge(converter)?]),
@@ -99,18 +104,9 @@ fn answer(source: &Path, output: &Path, fault: Option<ConverterFault>) -> Answer
 }
 
 fn runner(fault: Option<ConverterFault>) -> Runner {
-    let identity = Identity {
-        name: "converter".into(),
-        version: "1".into(),
-    };
-    let driver = InProcess::new(identity, move |source, output| {
+    staged::runner_of(Options::default(), move |source, output| {
         answer(source, output, fault)
-    });
-    Runner::new(
-        Box::new(driver),
-        Scratch::private(None).unwrap(),
-        Options::default(),
-    )
+    })
 }
 
 struct ConverterTrial {
@@ -227,6 +223,7 @@ fn no_faulty_converter_survives() {
         }
         writeln!(table, "    {} {}", report.verdict, report.id).unwrap();
     }
+    table += &families::catches();
     table += &folders::catches();
     insta::with_settings!({snapshot_path => "../../../../reports", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!("faulty-converters", table);

@@ -1,4 +1,4 @@
-//! Runs a converter on a case that is staged in a real format, as `run --source-format` does.
+//! Runs a converter in this process on cases of the catalog, which may be staged in a real format.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use reshardcheck_formats::stage::{SourceFormat, Staging};
 use reshardcheck_generators::{Recipe, catalog};
 use reshardcheck_report::{CaseReport, Identity};
 use reshardcheck_runner::driver::{Answer, InProcess};
-use reshardcheck_runner::{Runner, TestCase};
+use reshardcheck_runner::{Options, Runner, TestCase};
 use reshardcheck_support::Scratch;
 
 static CATALOG: std::sync::LazyLock<Vec<Recipe>> = std::sync::LazyLock::new(catalog);
@@ -21,22 +21,29 @@ pub(crate) fn test_case(recipe: &Recipe) -> TestCase {
     TestCase::in_memory(recipe.build().unwrap()).unwrap()
 }
 
+pub(crate) fn runner_of(
+    options: Options,
+    convert: impl Fn(&Path, &Path) -> Answer + Send + Sync + 'static,
+) -> Runner {
+    let identity = Identity {
+        name: "converter".into(),
+        version: "1".into(),
+    };
+    let driver = Box::new(InProcess::new(identity, convert));
+    Runner::new(driver, Scratch::private(None).unwrap(), options)
+}
+
 /// Runs the cases in turn on one instance of the converter, and returns the last one's result.
 pub(crate) fn run_staged(
     format: SourceFormat,
     ids: &[&str],
     convert: impl Fn(&Path, &Path) -> Answer + Send + Sync + 'static,
 ) -> CaseReport {
-    let identity = Identity {
-        name: "converter".into(),
-        version: "1".into(),
-    };
     let options = ConverterOptions {
         staging: Some(Staging::new(format, None).unwrap()),
         ..ConverterOptions::default()
     };
-    let driver = Box::new(InProcess::new(identity, convert));
-    let runner = Runner::new(driver, Scratch::private(None).unwrap(), options.options());
+    let runner = runner_of(options.options(), convert);
     let mut reports: Vec<CaseReport> = Vec::new();
     for id in ids {
         reports.push(runner.run(&test_case(recipe(id))).unwrap().report);

@@ -9,6 +9,7 @@ use reshardcheck_models::Variant;
 use reshardcheck_models::settings::megatron_args;
 use serde_json::{Map, Value};
 
+use super::layer_args::layer_args;
 use crate::pickle::Literal;
 use crate::stage::arranged::{ArrangedCase, HeldTensor};
 
@@ -65,6 +66,7 @@ pub(super) fn saved_args(case: &ArrangedCase, format: &str) -> Literal {
 fn args_of_case(case: &ArrangedCase) -> Map<String, Value> {
     let source = &case.model.source;
     let mut args = megatron_args(&case.config, source);
+    args.extend(layer_args(&case.config, source));
     let mut set = |name: &str, value: Value| args.insert(name.to_owned(), value);
     if source.has(Variant::RotaryInterleaved) {
         set("rotary_interleaved", true.into());
@@ -72,6 +74,10 @@ fn args_of_case(case: &ArrangedCase) -> Map<String, Value> {
     if case.model.surroundings == Some(Surroundings::UnusedQueryGroups) {
         set("group_query_attention", false.into());
         set("num_query_groups", 1.into());
+    }
+    if case.model.surroundings == Some(Surroundings::ZeroCenteredNorms) {
+        set("apply_layernorm_1p", true.into());
+        set("layernorm_zero_centered_gamma", true.into());
     }
     for [field, origin] in COPIED {
         if let Some(value) = args.get(origin).cloned() {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use reshardcheck_case::Surroundings;
 use reshardcheck_models::RankTensor;
 use reshardcheck_support::SystemError;
 
@@ -9,6 +10,7 @@ use super::args::saved_args;
 use crate::pickle::Literal;
 use crate::stage::arranged::ArrangedCase;
 use crate::stage::output::write_bytes;
+use crate::stage::shards::JobShards;
 
 pub(super) const EXTRA_STATE: &str = "_extra_state";
 
@@ -32,6 +34,23 @@ pub(super) fn common_entries(
         ("num_floating_point_operations_so_far", Literal::Int(0)),
     ];
     entries.map(|(name, it)| (Literal::text(name), it)).into()
+}
+
+/// Makes the norms that Megatron stores minus one come out so. A job's own files hold the model's values.
+pub(in crate::stage) fn shift_norms(case: &ArrangedCase, shards: &mut JobShards) {
+    let centers_all = case.model.surroundings == Some(Surroundings::ZeroCenteredNorms);
+    for tensor in case.tensors() {
+        let is_norm = tensor.expected.key.ends_with("norm.weight")
+            || tensor.expected.key.ends_with("norm_weight");
+        let shift = if centers_all && is_norm {
+            1
+        } else {
+            tensor.expected.value_shift
+        };
+        if let Some(piece) = tensor.piece().filter(|_| shift != 0) {
+            shards.shift(piece, -shift);
+        }
+    }
 }
 
 /// A tensor's key inside its virtual stage's entry.

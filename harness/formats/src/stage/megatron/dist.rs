@@ -5,11 +5,12 @@ use std::path::Path;
 
 use reshardcheck_case::Fragment;
 use reshardcheck_core::{Piece, View, element_count, row_major_strides};
-use reshardcheck_models::{ModelConfig, Module, RankTensor, Size, Variant, Weight};
+use reshardcheck_models::{ModelConfig, Module, RankTensor};
 use reshardcheck_support::SystemError;
 use serde_json::json;
 
-use super::common::{EXTRA_STATE, common_entries, key_in_stage, linear_of, start_iteration};
+use super::common::{EXTRA_STATE, common_entries, linear_of, start_iteration};
+use super::dist_keys::{LeadingAxis, dist_key, is_legacy_experts, leading_axes, parts_of};
 use crate::pickle::Literal;
 use crate::stage::arranged::{ArrangedCase, RestatedFragments};
 use crate::stage::dcp::DcpPlan;
@@ -18,26 +19,11 @@ use crate::stage::output::{StagingPlan, write_file, write_json};
 use crate::stage::shards::{FileState, JobShards};
 use crate::torch::Saver;
 
-const LAYERS: &str = "decoder.layers.";
-
-/// Local layers save their norms under the names that Transformer Engine has for them.
-const NORM_NAMES: [[&str; 2]; 2] = [
-    ["input_layernorm.", "self_attention.linear_qkv.layer_norm_"],
-    ["pre_mlp_layernorm.", "mlp.linear_fc1.layer_norm_"],
-];
-
 pub(crate) struct MegatronDistPlan<'a> {
     case: &'a ArrangedCase<'a>,
     dcp: DcpPlan<'a>,
     lacks_tensor: bool,
     step: u64,
-}
-
-/// A rank tensor's index on an axis that it does not have itself.
-#[derive(Clone, Copy)]
-struct LeadingAxis {
-    index: u64,
-    size: u64,
 }
 
 pub(in crate::stage) fn dist_fragments(case: &ArrangedCase) -> Result<RestatedFragments, Unfit> {
@@ -46,7 +32,7 @@ pub(in crate::stage) fn dist_fragments(case: &ArrangedCase) -> Result<RestatedFr
         if is_legacy {
             swap_last_axes(piece, tensor);
         }
-        let mut axes = leading_axes(&case.config, tensor);
+        let mut axes = leading_axes(case, tensor);
         if is_legacy {
             // It has its axis of experts already.
             axes.pop();
@@ -55,7 +41,51 @@ pub(in crate::stage) fn dist_fragments(case: &ArrangedCase) -> Result<RestatedFr
             prepend(piece, axis);
         }
     };
-    case.restate(|tensor| dist_key(case, tensor), adjust)
+    let mut restated = case.restate(|tensor| dist_key(case, tensor), adjust)?;
+    let fused = std::mem::take(&mut restated.fragments);
+    for fragment in fused {
+        restated
+            .fragments
+            .extend(split_into_parts(&case.config, fragment));
+    }
+    Ok(restated)
+}
+
+/// Saves each part of a mixer's fused projection as a tensor of its own. Any other fragment stays as it is.
+fn split_into_parts(config: &ModelConfig, mut fragment: Fragment) -> Vec<Fragment> {
+    let parts = parts_of(&fragment.fqn);
+    if parts.is_empty() {
+        return vec![fragment];
+    }
+    // Such a tensor has a leading axis only in a model whose layers are all alike.
+    let all_rows: u64 = parts
+        .iter()
+        .map(|[_, role]| config.rows(Module::with_role(role)))
+        .sum();
+    let axis = usize::from(fragment.piece.global_shape[0] != all_rows);
+    let held = fragment.piece.element_offset[axis]..fragment.piece.region().end(axis);
+    view_of(&mut fragment.piece);
+    let mut fragments = Vec::new();
+    let mut start = 0;
+    for [suffix, role] in parts {
+        let rows = config.rows(Module::with_role(role));
+        let shared = held.start.max(start)..held.end.min(start + rows);
+        if !shared.is_empty() {
+            let mut piece = fragment.piece.clone();
+            piece.logical_tensor_id += &format!(".{suffix}");
+            let view = view_of(&mut piece);
+            view.offset += (shared.start - held.start) * view.strides[axis];
+            piece.global_shape[axis] = rows;
+            piece.element_offset[axis] = shared.start - start;
+            piece.element_extent[axis] = shared.end - shared.start;
+            piece.local_shape[axis] = shared.end - shared.start;
+            let mut part = Fragment::new(format!("{}.{suffix}", fragment.fragment_id), piece);
+            part.replica.group_id = Some(part.fqn.clone());
+            fragments.push(part);
+        }
+        start += rows;
+    }
+    fragments
 }
 
 impl<'a> MegatronDistPlan<'a> {
@@ -107,69 +137,6 @@ impl StagingPlan for MegatronDistPlan<'_> {
     }
 }
 
-fn weight_of<'c>(config: &'c ModelConfig, tensor: &RankTensor) -> &'c Weight {
-    &config.weights()[tensor.weight]
-}
-
-fn is_legacy_experts(case: &ArrangedCase, tensor: &RankTensor) -> bool {
-    case.model.source.has(Variant::LegacyGrouped)
-        && weight_of(&case.config, tensor).expert.is_some()
-}
-
-/// Whether the model has layers of two kinds. Those cannot share tensors, so their number stays in the key.
-fn has_mixed_layers(config: &ModelConfig) -> bool {
-    let mut layers = 0..config.size(Size::Layers);
-    config.size(Size::Experts) > 0 && layers.any(|layer| !config.is_sparse(layer))
-}
-
-fn dist_key(case: &ArrangedCase, tensor: &RankTensor) -> String {
-    let config = &case.config;
-    let weight = weight_of(config, tensor);
-    let key = key_in_stage(tensor);
-    let in_layer = key.strip_prefix(LAYERS).and_then(|it| it.split_once('.'));
-    let (Some(layer), Some((_, name))) = (weight.layer, in_layer) else {
-        let is_tied_head = config.is_tied() && key == "output_layer.weight";
-        let key = if is_tied_head {
-            "embedding.word_embeddings.weight"
-        } else {
-            key
-        };
-        return key.to_owned();
-    };
-    let mut name = name.to_owned();
-    if weight.expert.is_some() {
-        let number = if weight.modules == [Module::ExpertDown] {
-            2
-        } else {
-            1
-        };
-        name = format!("mlp.experts.experts.linear_fc{number}.weight");
-    }
-    // The layer for latent attention has no such map.
-    if !case.model.source.has(Variant::Te) && !config.has_module(Module::KvUp) {
-        for [local, saved] in NORM_NAMES {
-            name = name.replace(local, saved);
-        }
-    }
-    match has_mixed_layers(config) {
-        true => format!("{LAYERS}{layer}.{name}"),
-        false => format!("{LAYERS}{name}"),
-    }
-}
-
-/// Returns the axes that `torch_dist` puts in front of a tensor: first the layers, then the experts.
-fn leading_axes(config: &ModelConfig, tensor: &RankTensor) -> Vec<LeadingAxis> {
-    let weight = weight_of(config, tensor);
-    let axis = |index, size| LeadingAxis {
-        index,
-        size: config.size(size),
-    };
-    let layer = weight.layer.filter(|_| !has_mixed_layers(config));
-    let layer = layer.map(|index| axis(index, Size::Layers));
-    let expert = weight.expert.map(|index| axis(index, Size::Experts));
-    layer.into_iter().chain(expert).collect()
-}
-
 /// Lists the keys of the `_extra_state` entries. Each linear has an entry for each of its layers and experts,
 /// named by its place among them.
 fn extra_state_keys(case: &ArrangedCase) -> BTreeSet<String> {
@@ -179,7 +146,7 @@ fn extra_state_keys(case: &ArrangedCase) -> BTreeSet<String> {
         let Some(module) = linear_of(&key).filter(|_| key.ends_with(".weight")) else {
             continue;
         };
-        let mut axes = leading_axes(&case.config, tensor);
+        let mut axes = leading_axes(case, tensor);
         if axes.is_empty() {
             axes.push(LeadingAxis { index: 0, size: 1 });
         }

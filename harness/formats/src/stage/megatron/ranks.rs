@@ -95,7 +95,15 @@ impl<'a> MegatronRanksPlan<'a> {
         // The head has one even where it borrows the embedding's weight.
         let sizes = &self.case.model.source;
         if rank.place.pp + 1 == sizes.pp && stage + 1 == sizes.vpp {
-            entries.push(extra_state("output_layer"));
+            let is_in_wrapper = rank
+                .tensors
+                .iter()
+                .any(|it| it.expected.key.contains("language_model."));
+            entries.push(extra_state(if is_in_wrapper {
+                "language_model.output_layer"
+            } else {
+                "output_layer"
+            }));
         }
         Literal::OrderedDict(entries)
     }

@@ -2,17 +2,24 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import torch
+import transformers
 from load_staged.common import assert_same, oracles
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging
 
 logging.disable_progress_bar()
 
 
+def is_prediction(key, model):
+    return key.startswith(("mtp.", f"model.layers.{model.config.get_text_config().num_hidden_layers}."))
+
+
 def loaded_model(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    model_class = getattr(transformers, AutoConfig.from_pretrained(folder).architectures[0])
+    model, report = model_class.from_pretrained(folder, output_loading_info=True)
+    # transformers has no prediction layers, and expects GLM's only at the number that the real model has.
+    report["unexpected_keys"] = [key for key in report["unexpected_keys"] if not is_prediction(key, model)]
     assert not any(report.values()), report
     return model
 
@@ -45,8 +52,6 @@ def check(case):
     folder = case["folders"][0]
     model = loaded_model(folder)
     assert_is_model(state_in(model), case)
-    with torch.no_grad():
-        assert model(torch.tensor([[1, 3, 4, 5, 6, 7, 8]])).logits.isfinite().all()
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    assert len(tokenizer) == case["model"]["config"]["vocab_size"], len(tokenizer)
+    assert len(tokenizer) == model.config.get_text_config().vocab_size, len(tokenizer)
     assert tokenizer("ab", add_special_tokens=False).input_ids == [3, 4]

@@ -27,6 +27,8 @@ def require_model(job: Job, library: str, model_types: Container[str] | None = N
         raise Unsupported("this adapter makes the library's files itself: run it without --source-format")
     if model_types is not None and job.model.config["model_type"] not in model_types:
         raise Unsupported(f"{library} has no {job.model.config['model_type']}")
+    if "quantization_config" in job.model.config:
+        raise Unsupported(f"this adapter gives {library} no quantised weights")
     return job.model
 
 

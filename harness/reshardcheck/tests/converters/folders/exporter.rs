@@ -98,16 +98,11 @@ impl Exporter {
                 .max()
                 .unwrap();
         }
-        let scratch = tempfile::tempdir().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_reshardcheck"));
-        let done = command
-            .args(["reshard", "--model"])
-            .arg(step)
-            .arg(scratch.path())
-            .output()
-            .unwrap();
-        assert!(done.status.success(), "{done:?}");
-        let mut weights = array::load(&fs::read(scratch.path().join("model.safetensors")).unwrap());
+        let mut weights = merged(&step, &["--model"]);
+        if self.has(CenteredNormsCopied) {
+            let stored = merged(&step, &[]).remove("model.decoder.final_layernorm.weight");
+            weights.insert("model.norm.weight".to_owned(), stored.unwrap());
+        }
         if self.edits.contains(&("tie_word_embeddings", false.into())) {
             weights.insert(
                 "lm_head.weight".to_owned(),
@@ -159,4 +154,18 @@ impl Exporter {
         )
         .unwrap();
     }
+}
+
+/// Returns what `reshard` with these flags makes of a checkpoint.
+fn merged(checkpoint: &Path, flags: &[&str]) -> StateDict {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_reshardcheck"));
+    let done = command
+        .arg("reshard")
+        .args(flags)
+        .args([checkpoint, scratch.path()])
+        .output()
+        .unwrap();
+    assert!(done.status.success(), "{done:?}");
+    array::load(&fs::read(scratch.path().join("model.safetensors")).unwrap())
 }

@@ -19,6 +19,8 @@ pub(super) enum FolderFault {
     WeightsCachedByConfig,
     /// Takes `num_query_groups` for the number of KV heads without looking at `group_query_attention`.
     QueryGroupsAlwaysBelieved,
+    /// Copies the final norm as it is stored, without looking at `layernorm_zero_centered_gamma`.
+    CenteredNormsCopied,
     /// Writes Megatron's `padded_vocab_size` as the size of the vocabulary.
     PaddedVocabularyInConfig,
     /// Calls every model untied, and stores no head for one that is tied.
@@ -53,6 +55,7 @@ impl FolderFault {
                 "llama-megatron-tp4-te-again-to-hf",
             ],
             Self::QueryGroupsAlwaysBelieved => &["llama-megatron-nogqa-to-hf"],
+            Self::CenteredNormsCopied => &["llama-megatron-tp2-te-centered-to-hf"],
             Self::UntiedWithoutHead => &["llama-megatron-tp2-tied-to-hf"],
             _ => &["llama-megatron-tp2-to-hf"],
         }
