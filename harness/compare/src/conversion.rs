@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use regex_lite::Regex;
 use reshardcheck_core::Dtype;
 
 use crate::{Cast, Rename};
@@ -10,7 +11,24 @@ use crate::{Cast, Rename};
 #[derive(Clone, Debug, Default)]
 pub struct Conversion {
     pub cast: Option<Cast>,
+    pub cast_scope: CastScope,
     pub renames: Vec<Rename>,
+}
+
+/// The tensors that a cast applies to, by their names before any rename. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct CastScope {
+    /// If this list is not empty, a name must match one of its patterns.
+    pub only: Vec<Regex>,
+    /// A name must match none of these patterns.
+    pub except: Vec<Regex>,
+}
+
+impl CastScope {
+    fn has(&self, name: &str) -> bool {
+        let matches = |patterns: &[Regex]| patterns.iter().any(|pattern| pattern.is_match(name));
+        (self.only.is_empty() || matches(&self.only)) && !matches(&self.except)
+    }
 }
 
 impl Conversion {
@@ -18,8 +36,12 @@ impl Conversion {
         Rename::apply_all(&self.renames, name)
     }
 
-    pub fn dtype_of(&self, dtype: Dtype) -> Dtype {
-        self.cast.map_or(dtype, |cast| cast.applied_to(dtype))
+    /// Returns the dtype that the tensor `name` should have after the conversion, if it had `dtype` before.
+    pub fn dtype_of(&self, name: &str, dtype: Dtype) -> Dtype {
+        match self.cast {
+            Some(cast) if self.cast_scope.has(name) => cast.applied_to(dtype),
+            _ => dtype,
+        }
     }
 
     /// Returns two of `names` that the renames would give the same name, if there are any.

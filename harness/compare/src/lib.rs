@@ -13,7 +13,7 @@ mod rename;
 mod rename_guess;
 
 pub use cast::{Cast, CastError, is_castable};
-pub use conversion::Conversion;
+pub use conversion::{CastScope, Conversion};
 pub use pair::TensorPair;
 pub use read::{CheckpointReader, ProgressCallback, TensorValues, dense_strides};
 pub use rename::{Rename, RenameError};

@@ -11,6 +11,9 @@ use super::entry::{CaseReport, Verdict};
 /// A feature explains failures only if at least this share of the cases that have it fail.
 const LEAST_PRECISION: f64 = 0.25;
 
+/// A feature sets failures apart only if less than this share of the passing cases have it too.
+const MOST_PASSING: f64 = 0.5;
+
 pub struct FailureGroup<'a> {
     pub verdict: Verdict,
     /// The failed cases, with the smallest first.
@@ -73,13 +76,17 @@ pub fn group_failures<'a>(
     all: &'a [CaseReport],
 ) -> Vec<FailureGroup<'a>> {
     let passing = count_features(all.iter().filter(|case| case.verdict == Verdict::Pass));
+    let passes = all
+        .iter()
+        .filter(|case| case.verdict == Verdict::Pass)
+        .count();
     let mut groups = Vec::new();
     for verdict in Verdict::all() {
         let mut rest = failures.to_vec();
         rest.retain(|case| case.verdict == verdict);
         rest.sort_by_key(|case| (case.elements, case.features.len(), &case.id));
         while !rest.is_empty() {
-            let shared = most_distinctive_feature(&rest, &passing);
+            let shared = most_distinctive_feature(&rest, &passing, passes);
             let belongs = |case: &mut &CaseReport| {
                 shared.is_none_or(|feature| case.features.iter().any(|own| own == feature.name))
             };
@@ -97,6 +104,7 @@ pub fn group_failures<'a>(
 fn most_distinctive_feature<'a>(
     failures: &[&'a CaseReport],
     passing: &BTreeMap<&str, usize>,
+    passes: usize,
 ) -> Option<SharedFeature<'a>> {
     let counts = count_features(failures.iter().copied());
     let features = counts.into_iter().map(|(name, failing)| SharedFeature {
@@ -104,7 +112,11 @@ fn most_distinctive_feature<'a>(
         failing,
         passing: passing.get(name).copied().unwrap_or(0),
     });
+    // With no passing case there is nothing to set the failures apart from.
+    let is_rare_in_passes =
+        |feature: &SharedFeature| (feature.passing as f64) < MOST_PASSING * passes as f64;
     features
+        .filter(is_rare_in_passes)
         .filter(|feature| feature.failing > 1 && feature.precision() >= LEAST_PRECISION)
         .min_by(|a, b| b.score().total_cmp(&a.score()))
 }
@@ -126,6 +138,24 @@ mod tests {
     fn case(verdict: &str, features: &[&str]) -> CaseReport {
         let entry = json!({"id": "", "suite": "exact", "features": features, "verdict": verdict, "message": ""});
         serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn a_feature_is_not_named_if_most_passes_have_it_or_nothing_passed() {
+        let all = [
+            case("wrong", &["merge"]),
+            case("wrong", &["merge"]),
+            case("pass", &["merge"]),
+            case("pass", &["merge"]),
+            case("pass", &[]),
+        ];
+        for run in [&all[..], &all[..2]] {
+            let groups = group_failures(&Vec::from_iter(&all[..2]), run);
+            assert_eq!(
+                Vec::from_iter(groups.iter().map(FailureGroup::heading)),
+                ["2 cases"]
+            );
+        }
     }
 
     #[test]

@@ -11,6 +11,8 @@ use crate::{CaseReport, Report};
 /// The input of a JUnit report. With a baseline, a known failure is a skipped test and any deviation is a failed one.
 pub struct Junit<'a> {
     pub report: &'a Report,
+    /// The backend's last lines on standard output, by case id.
+    pub stdout: BTreeMap<&'a str, &'a str>,
     /// The backend's last lines on standard error, by case id.
     pub stderr: BTreeMap<&'a str, &'a str>,
     pub baseline: Option<&'a Baseline>,
@@ -57,8 +59,15 @@ impl Junit<'_> {
 
     fn test_of(&self, case: &CaseReport) -> quick_junit::TestCase {
         let mut test = quick_junit::TestCase::new(one_line(&case.id), self.status_of(case));
+        let mut output = Vec::new();
+        if let Some(stdout) = self.stdout.get(&*case.id).filter(|text| !text.is_empty()) {
+            output.push(stdout.to_string());
+        }
         if let Some(rejection) = &case.rejection {
-            test.set_system_out(printable(&format!("rejected: {}", rejection.message)));
+            output.push(format!("rejected: {}", rejection.message));
+        }
+        if !output.is_empty() {
+            test.set_system_out(printable(&output.join("\n")));
         }
         if let Some(stderr) = self.stderr.get(&*case.id).filter(|text| !text.is_empty()) {
             test.set_system_err(printable(stderr));

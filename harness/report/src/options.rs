@@ -21,7 +21,17 @@ pub struct RunOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cast: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cast_only: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cast_except: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rename: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub add_file: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_at: Option<String>,
 }
 
 /// A flag of the command line, with its value.
@@ -57,13 +67,24 @@ impl RunOptions {
             ("--nest", self.nest.as_ref()),
             ("--output-format", output_format),
             ("--target-convention", self.target_convention.as_ref()),
+            ("--source-at", self.source_at.as_ref()),
+            ("--output-at", self.output_at.as_ref()),
             ("--cast", self.cast.as_ref()),
         ];
-        let given = single
-            .into_iter()
-            .filter_map(|(name, value)| Some(Flag::new(name, value?)));
-        let renames = self.rename.iter().map(|rule| Flag::new("--rename", rule));
-        given.chain(renames).collect()
+        let repeated = [
+            ("--cast-only", &self.cast_only),
+            ("--cast-except", &self.cast_except),
+            ("--rename", &self.rename),
+            ("--add-file", &self.add_file),
+        ];
+        let mut flags = Vec::new();
+        for (name, value) in single {
+            flags.extend(value.map(|value| Flag::new(name, value)));
+        }
+        for (name, values) in repeated {
+            flags.extend(values.iter().map(|value| Flag::new(name, value)));
+        }
+        flags
     }
 }
 

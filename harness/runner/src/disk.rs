@@ -19,8 +19,8 @@ pub(crate) struct FailedJob<'a> {
     pub(crate) output: &'a Path,
     /// The approximate size of a right output, in bytes.
     pub(crate) output_bytes: u64,
-    /// The backend's message and its standard error.
-    pub(crate) said: [&'a str; 2],
+    /// The backend's message and what it printed on each stream.
+    pub(crate) said: [&'a str; 3],
 }
 
 impl FailedJob<'_> {
@@ -69,7 +69,7 @@ mod tests {
             folder: scratch.path(),
             output: scratch.path(),
             output_bytes,
-            said: ["it exited with status 1", ""],
+            said: ["it exited with status 1", "", ""],
         };
         assert!(!failed_job(100).is_due_to_full_disk());
         assert!(failed_job(u64::MAX).is_due_to_full_disk());

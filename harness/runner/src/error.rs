@@ -19,6 +19,8 @@ pub enum RunError {
     CannotSpawn { program: OsString, cause: io::Error },
     #[error("the backend will not start: {why}{}", on_next_line(stderr))]
     NoHello { why: String, stderr: String },
+    #[error("the command cannot be warmed: {why}{}", on_next_line(stderr))]
+    WarmServerFailed { why: String, stderr: String },
     #[error("cannot follow the backend: {0}")]
     Unreachable(io::Error),
     #[error("{} is not Unicode; choose another folder with --scratch", .0.display())]

@@ -1,5 +1,6 @@
-//! One job from start to end: staged, put to the backend, judged and cleared away.
+//! Runs one job from start to end: stages it, calls the backend, judges the output and removes the folder.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,22 +16,23 @@ use crate::disk::FailedJob;
 use crate::driver::{Answer, JobCall};
 use crate::error::RunError;
 use crate::folder_remover::FolderRemover;
+use crate::job_layout::JobLayout;
 use crate::judge::Judge;
 use crate::outcome::Outcome;
 use crate::running_backend::RunningBackend;
 use crate::snapshot::Snapshot;
 use crate::stage::{can_act, stage_job};
 
-/// A job of more is removed at once, since the next may need its room.
+/// A job with more bytes of tensors than this is removed at once, since the next job may need its room.
 const REMOVE_AT_ONCE_BYTES: u64 = 1 << 20;
-/// Staged damage can make a file of terabytes that is all a hole, so only so much of it is watched.
+/// Staged damage can make a file of terabytes that is all a hole, so only this much of each file is watched.
 const WATCHED_BYTES: u64 = 1 << 20;
 const MESSAGE_CHARACTERS: usize = 2000;
 
-/// Whether a case can be put to a backend.
+/// Says whether a case can be given to a backend.
 pub enum Readiness {
     Staged,
-    /// Why the source format or the other options rule it out.
+    /// The source format or another option rules the case out, for this reason.
     Unfit(String),
 }
 
@@ -42,17 +44,18 @@ type FillOutput = fn(&Case, &Path) -> Result<(), SystemError>;
 
 #[derive(Default)]
 pub struct Options {
-    /// For one job. By default a minute, and a second more for every 8 MiB of tensors.
+    /// The time limit for one job. The default is a minute, and a second more for every 8 MiB of tensors.
     pub timeout: Option<Duration>,
-    /// Where jobs' folders are moved to afterwards. It must be on the scratch folder's file system.
+    /// The folder that jobs' folders are moved to afterwards. It must be on the scratch folder's file system.
     pub keep: Option<PathBuf>,
-    /// In place of [`stage_job`].
+    /// A function that stages each case in place of [`stage_job`].
     pub stage: Option<Box<StageSource>>,
     pub fill_output: Option<FillOutput>,
+    pub layout: JobLayout,
     pub judge: Judge,
 }
 
-/// Whether a job's folder is of interest afterwards.
+/// Says whether `--keep` applies to a job's folder.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum KeepFolder {
     AsAsked,
@@ -81,7 +84,7 @@ impl JobRunner {
         self.scratch.path()
     }
 
-    /// The outcome of this one job, without regard to a control.
+    /// Runs this one job and returns its outcome, without regard to any control.
     pub(crate) fn attempt(
         &self,
         backend: &mut RunningBackend,
@@ -113,7 +116,7 @@ impl JobRunner {
         folder: &Path,
     ) -> Result<Outcome, RunError> {
         let job = self.job_call(case, folder);
-        // Not with their parents: after an interrupt, the scratch folder must stay gone.
+        // Their parents are not made, because after an interrupt the scratch folder must stay gone.
         for path in [folder, &job.output] {
             fs::create_dir(path).map_err(SystemError::io("make the folder", path))?;
         }
@@ -130,14 +133,18 @@ impl JobRunner {
             folder,
             output: &job.output,
             output_bytes: case.tensor_bytes(),
-            said: [&outcome.report.message, &outcome.stderr],
+            said: [
+                &outcome.report.message,
+                &outcome.printed.stdout,
+                &outcome.printed.stderr,
+            ],
         };
         // No lack of space makes a backend accept damage.
         let may_be_the_disk = outcome.verdict().fails() && outcome.verdict() != Verdict::Accepted;
         if may_be_the_disk && failed_job.is_due_to_full_disk() {
             return Err(self.disk_full(case));
         }
-        self.replace_scratch_paths(&mut outcome, folder);
+        self.replace_scratch_paths(&mut outcome, &job);
         Ok(outcome)
     }
 
@@ -145,6 +152,7 @@ impl JobRunner {
         let by_size = Duration::from_secs(60 + (case.tensor_bytes() >> 23));
         JobCall {
             case: case.id(),
+            folder: folder.to_owned(),
             source: folder.join("source"),
             output: folder.join("output"),
             model: case.record().model.as_ref(),
@@ -154,9 +162,26 @@ impl JobRunner {
 
     fn stage(&self, case: &TestCase, source: &Path) -> Result<Readiness, SystemError> {
         match &self.options.stage {
-            Some(stage) => stage(case, source),
-            None => stage_job(case, source).map(|()| Readiness::Staged),
+            Some(stage) => {
+                if let unfit @ Readiness::Unfit(_) = stage(case, source)? {
+                    return Ok(unfit);
+                }
+            }
+            None => stage_job(case, source)?,
         }
+        if let Some(name) = self.options.layout.clash_in(source) {
+            return Ok(Readiness::Unfit(format!(
+                "--add-file would replace the case's own {name}"
+            )));
+        }
+        self.options.layout.add_files(source)?;
+        Ok(Readiness::Staged)
+    }
+
+    fn call(&self, backend: &mut RunningBackend, job: &JobCall) -> Result<Answer, RunError> {
+        self.options
+            .layout
+            .while_placed(job, |placed| backend.call(placed))?
     }
 
     fn put_to_backend(
@@ -172,12 +197,12 @@ impl JobRunner {
             fill_output(case.record(), &job.output)?;
         }
         let is_output_occupied = job.has_output();
-        let mut answer = backend.call(job)?;
+        let mut answer = self.call(backend, job)?;
         if is_output_occupied && matches!(answer, Answer::Rejected { .. }) {
             // Declining to write over other files is right. A user would empty the folder and try again.
             remove_tree(&job.output);
             fs::create_dir(&job.output).map_err(SystemError::io("make the folder", &job.output))?;
-            answer = backend.call(job)?;
+            answer = self.call(backend, job)?;
         }
         if answer == Answer::Done && !case.is_damaged() {
             let judgement = self.options.judge.judge(case, &job.source, &job.output);
@@ -188,7 +213,7 @@ impl JobRunner {
             outcome.record_source_change(&change);
         }
         if outcome.verdict().fails() {
-            outcome.stderr = backend.stderr();
+            outcome.printed = backend.printed();
             outcome.earlier_jobs = backend.earlier_jobs().to_vec();
             outcome.wrote_output = outcome.verdict() == Verdict::Wrong && job.has_output();
         }
@@ -202,18 +227,24 @@ impl JobRunner {
         }
     }
 
-    /// Equal runs must give equal reports, so scratch paths are replaced by what they stand for.
-    fn replace_scratch_paths(&self, outcome: &mut Outcome, folder: &Path) {
+    /// Replaces scratch paths by their placeholders, so that equal runs give equal reports.
+    fn replace_scratch_paths(&self, outcome: &mut Outcome, job: &JobCall) {
         if outcome.verdict() == Verdict::Pass && outcome.report.rejection.is_none() {
             return;
         }
-        let places = [
-            (folder.join("source"), "{source}"),
-            (folder.join("output"), "{output}"),
-            (folder.to_owned(), "{job}"),
+        let placed = self.options.layout.as_placed(job);
+        let mut places = [
+            (placed.source, "{source}"),
+            (placed.output, "{output}"),
+            (placed.folder, "{job}"),
+            (job.source.clone(), "{source}"),
+            (job.output.clone(), "{output}"),
+            (job.folder.clone(), "{job}"),
             (self.scratch().join("kit"), "{kit}"),
             (self.scratch().to_owned(), "{scratch}"),
         ];
+        // One path may start with another, so the longest is replaced first.
+        places.sort_by_key(|(path, _)| Reverse(path.as_os_str().len()));
         let report = &mut outcome.report;
         let rejection = report.rejection.iter_mut().map(|said| &mut said.message);
         for text in rejection
@@ -228,7 +259,7 @@ impl JobRunner {
     }
 }
 
-/// Moves a job's folder under a name made from the case's id that is not taken.
+/// Moves a job's folder into `keep`, under a free name that is made from the case's id.
 fn move_to_kept_jobs(folder: &Path, keep: &Path, case: &TestCase) -> Result<PathBuf, SystemError> {
     if let Some(model) = &case.record().model {
         // A real format has no job.json to hold it.

@@ -9,6 +9,7 @@ mod disk;
 pub mod driver;
 mod error;
 mod folder_remover;
+mod job_layout;
 mod job_runner;
 mod judge;
 mod outcome;
@@ -21,6 +22,7 @@ mod stage;
 
 pub use case::{FileContent, TestCase};
 pub use error::RunError;
+pub use job_layout::{AddedFile, InnerPath, JobLayout, LayoutError};
 pub use job_runner::{Options, Readiness, StageSource};
 pub use judge::*;
 pub use outcome::Outcome;

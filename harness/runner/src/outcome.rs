@@ -7,7 +7,7 @@ use reshardcheck_case::Suite;
 use reshardcheck_report::{CaseReport, Picture, Rejection, SkippedBy, Verdict};
 
 use crate::case::TestCase;
-use crate::driver::Answer;
+use crate::driver::{Answer, Printed};
 use crate::judge::Judgement;
 use crate::snapshot::SourceChange;
 
@@ -17,7 +17,7 @@ pub struct Outcome {
     pub report: CaseReport,
     /// The message, laid out for a terminal.
     pub lines: Vec<String>,
-    pub stderr: String,
+    pub printed: Printed,
     pub kept: Option<PathBuf>,
     /// The ids of the jobs that the same process had before this one. Only a failure records them.
     pub earlier_jobs: Vec<String>,
@@ -49,7 +49,7 @@ impl Outcome {
         Self {
             report,
             lines: Vec::new(),
-            stderr: String::new(),
+            printed: Printed::default(),
             kept: None,
             earlier_jobs: Vec::new(),
             wrote_output: false,
@@ -162,7 +162,7 @@ impl Outcome {
                 "it rejected this case, but its verdict on the valid control, {id}, is {verdict}"
             ),
         );
-        self.stderr = control.stderr;
+        self.printed = control.printed;
         self.earlier_jobs = control.earlier_jobs;
         self.wrote_output = control.wrote_output;
     }
@@ -181,7 +181,7 @@ impl Outcome {
                 "it rejected this case, and then no longer passed the valid control, {id} ({verdict}: {message})"
             ),
         );
-        self.stderr = control.stderr;
+        self.printed = control.printed;
         self.wrote_output = true;
     }
 }

@@ -108,7 +108,7 @@ impl JobRequest {
     }
 }
 
-fn unicode(path: &Path) -> Result<String, RunError> {
+pub(crate) fn unicode(path: &Path) -> Result<String, RunError> {
     match path.to_str() {
         Some(text) => Ok(text.to_owned()),
         None => Err(RunError::PathNotUnicode(path.to_owned())),

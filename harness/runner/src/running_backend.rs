@@ -1,6 +1,6 @@
 //! Tracks one running instance of a backend, and the jobs that it has had.
 
-use crate::driver::{Answer, Driver, Instance, JobCall};
+use crate::driver::{Answer, Driver, Instance, JobCall, Printed};
 use crate::error::RunError;
 
 pub(crate) struct RunningBackend {
@@ -33,7 +33,7 @@ impl RunningBackend {
             .map_or(&[], |(_, earlier)| earlier)
     }
 
-    pub(crate) fn stderr(&mut self) -> String {
-        self.instance.stderr()
+    pub(crate) fn printed(&mut self) -> Printed {
+        self.instance.printed()
     }
 }

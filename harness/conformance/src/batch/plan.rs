@@ -26,6 +26,8 @@ pub struct BatchPlan {
     pub jobs: usize,
     /// Whether every failure is shown in full.
     pub verbose: bool,
+    /// Whether the run stops at the first failure that the baseline does not list.
+    pub fail_fast: bool,
 }
 
 impl BatchPlan {
@@ -52,6 +54,7 @@ impl BatchPlan {
             cases: self.selection.cases.clone(),
             after: self.after.clone(),
             jobs: self.jobs,
+            fail_fast: self.fail_fast,
             observe: Box::new(observe),
         };
         let mut results = self.finish(&run, schedule.run());
@@ -119,7 +122,7 @@ impl BatchPlan {
     }
 
     fn wants_recheck(&self, results: &BatchResults) -> bool {
-        results.early_stop.is_none()
+        results.stopped_by_trouble().is_none()
             && results.failure_if_nothing_runs().is_none()
             && self.after.is_empty()
             && matches!(results.baseline_update, BaselineUpdate::NotAsked)

@@ -41,6 +41,13 @@ impl BatchResults {
         self.early_stop.is_none() && self.finish_error.is_none() && self.report.broken.is_empty()
     }
 
+    /// Returns why the run stopped early, unless the user had asked it to stop at a failure.
+    pub fn stopped_by_trouble(&self) -> Option<&EarlyStop> {
+        self.early_stop
+            .as_ref()
+            .filter(|stop| !matches!(stop, EarlyStop::FirstFailure))
+    }
+
     /// Compares a case's verdict with the baseline, if the run has one.
     pub fn comparison(&self, case: &CaseReport) -> Option<BaselineComparison> {
         Some(self.baseline.as_ref()?.comparison(&case.id, case.verdict))
@@ -70,7 +77,10 @@ impl BatchResults {
     pub fn failure_if_nothing_runs(&self) -> Option<&Outcome> {
         let has_run =
             |outcome: &Outcome| outcome.verdict() == Verdict::Pass || outcome.wrote_output;
-        if self.outcomes.iter().any(has_run) {
+        // After --fail-fast, the cases that the backend would have finished have not been tried.
+        if self.outcomes.iter().any(has_run)
+            || matches!(self.early_stop, Some(EarlyStop::FirstFailure))
+        {
             return None;
         }
         let is_sign = |outcome: &&Outcome| match outcome.verdict() {
@@ -80,7 +90,7 @@ impl BatchResults {
         let signs = self.outcomes.iter().filter(is_sign);
         signs.min_by_key(|outcome| {
             let case = &outcome.report;
-            (case.damaged, outcome.stderr.is_empty(), case.elements)
+            (case.damaged, outcome.printed.is_empty(), case.elements)
         })
     }
 
@@ -88,8 +98,12 @@ impl BatchResults {
         let outcomes = self.outcomes.iter();
         Junit {
             report: &self.report,
+            stdout: outcomes
+                .clone()
+                .map(|outcome| (&*outcome.report.id, &*outcome.printed.stdout))
+                .collect(),
             stderr: outcomes
-                .map(|outcome| (&*outcome.report.id, &*outcome.stderr))
+                .map(|outcome| (&*outcome.report.id, &*outcome.printed.stderr))
                 .collect(),
             baseline: self.baseline.as_ref(),
             unknown_ids: &self.unknown_ids,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rayon::ThreadPoolBuildError;
+use reshardcheck_report::TestResult;
 use reshardcheck_runner::{Outcome, RunError, TestCase};
 
 use super::pool::work_through;
@@ -21,6 +22,7 @@ pub(super) struct Schedule {
     /// If this list is not empty, each case gets a new process, which is given these jobs first.
     pub(super) after: Vec<SelectedCase>,
     pub(super) jobs: usize,
+    pub(super) fail_fast: bool,
     /// This function is called with each outcome as soon as it is known.
     pub(super) observe: Box<dyn Fn(&Outcome) + Send + Sync>,
 }
@@ -38,6 +40,8 @@ pub(super) struct RunResults {
 pub enum EarlyStop {
     #[error("the run was interrupted")]
     Interrupted,
+    #[error("--fail-fast stopped the run at its first failure")]
+    FirstFailure,
     #[error(transparent)]
     Run(#[from] RunError),
     #[error("cannot start threads: {0}")]
@@ -47,6 +51,7 @@ pub enum EarlyStop {
 impl Schedule {
     /// Runs the cases. The first error stops the run, and so does an interrupt.
     pub(super) fn run(self) -> RunResults {
+        let count = self.cases.len();
         let shared = Arc::new(Mutex::new(RunResults::default()));
         let filling = Arc::clone(&shared);
         let ended = interrupt::unless_interrupted(move || self.run_all(&filling));
@@ -54,6 +59,8 @@ impl Schedule {
         match ended {
             None => results.early_stop = Some(EarlyStop::Interrupted),
             Some(Err(early_stop)) => results.early_stop = Some(early_stop),
+            // The first failure may have been among the last cases, and then nothing was left out.
+            Some(Ok(())) if results.outcomes.len() == count => results.early_stop = None,
             Some(Ok(())) => {}
         }
         results
@@ -110,7 +117,15 @@ impl Schedule {
         match outcome {
             Ok(outcome) => {
                 (self.observe)(&outcome);
-                results.lock().outcomes.push(outcome);
+                let result = self.run.test_result(&outcome.report);
+                let mut results = results.lock();
+                results.outcomes.push(outcome);
+                if self.fail_fast
+                    && matches!(result, TestResult::Failed(_) | TestResult::Deviates(_))
+                {
+                    results.early_stop.get_or_insert(EarlyStop::FirstFailure);
+                    return ControlFlow::Break(());
+                }
                 ControlFlow::Continue(())
             }
             Err(error) => {

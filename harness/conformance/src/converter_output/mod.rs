@@ -3,6 +3,7 @@
 
 mod config;
 mod model;
+mod nesting;
 mod pretrained;
 mod sizes;
 
@@ -21,6 +22,7 @@ use walkdir::WalkDir;
 
 use self::config::config_faults;
 use self::model::as_model;
+pub(crate) use self::nesting::Nesting;
 
 /// An output of up to this size is read, however small the case.
 const ANY_CASE_BYTES: u64 = 64 << 20;
@@ -30,6 +32,7 @@ pub(crate) fn read_output(
     case: &Case,
     source: &Path,
     output: &Path,
+    nesting: Option<&Nesting>,
 ) -> Result<Vec<OutputWeights>, OutputFault> {
     refuse_links(output)?;
     settle_earlier_export(output)?;
@@ -40,7 +43,16 @@ pub(crate) fn read_output(
         config,
         ..ReadOptions::default()
     };
-    let opened = main.open(&options).map_err(OutputFault::unreadable)?;
+    // Beside a config.json the weights are meant for transformers, which does not look under the key.
+    let nesting = nesting.filter(|_| !output.join("config.json").exists());
+    let open = |part: &Part| {
+        let mut opened = part.open(&options)?;
+        if let Some(nesting) = nesting {
+            nesting.remove_from(&mut opened.checkpoint, case);
+        }
+        Ok::<_, OpenError>(opened)
+    };
+    let opened = open(main).map_err(OutputFault::unreadable)?;
     let mut of_configs = Vec::new();
     if let Some(model) = &case.model {
         of_configs = config_faults(model, output, main, &opened)?;
@@ -49,7 +61,7 @@ pub(crate) fn read_output(
     all[0].faults.extend(of_configs);
     let mut junk = junk_files(&survey);
     for part in survey.unread(main) {
-        match part.open(&options) {
+        match open(part) {
             Ok(opened) if part.kind == PartKind::Model => {
                 all.push(weights_of(case, source, part, opened)?)
             }

@@ -7,12 +7,12 @@ use reshardcheck_compare::Conversion;
 use reshardcheck_formats::stage::{Staging, StagingError, write_earlier_export, write_model_files};
 use reshardcheck_models::Convention;
 use reshardcheck_report::RunOptions;
-use reshardcheck_runner::{Judge, Options, Readiness, TestCase, stage_job};
+use reshardcheck_runner::{JobLayout, Judge, Options, Readiness, TestCase, stage_job};
 use reshardcheck_support::text::quoted;
 use reshardcheck_support::{SystemError, remove_tree};
 use strum::Display;
 
-use crate::converter_output::read_output;
+use crate::converter_output::{Nesting, read_output};
 
 #[derive(Clone, Default)]
 pub struct ConverterOptions {
@@ -21,6 +21,7 @@ pub struct ConverterOptions {
     pub output_format: Option<OutputFormat>,
     pub target_convention: Option<Convention>,
     pub conversion: Conversion,
+    pub layout: JobLayout,
 }
 
 #[derive(Clone, Copy, PartialEq, Display, clap::ValueEnum)]
@@ -48,7 +49,14 @@ impl ConverterOptions {
             is_target_known: self.staging.is_none(),
         };
         if self.effective_output_format() == OutputFormat::Auto {
-            judge.read_output = Some(Box::new(read_output));
+            let nesting = self
+                .staging
+                .as_ref()
+                .and_then(Staging::nest)
+                .map(|key| Nesting::new(key, &self.conversion));
+            judge.read_output = Some(Box::new(move |case, source, output| {
+                read_output(case, source, output, nesting.as_ref())
+            }));
         }
         let mut options = Options::default();
         if self.staging.is_some() && judge.read_output.is_some() {
@@ -57,6 +65,7 @@ impl ConverterOptions {
         let terms = self.clone();
         Options {
             stage: Some(Box::new(move |case, source| terms.stage(case, source))),
+            layout: self.layout.clone(),
             judge,
             ..options
         }
@@ -66,14 +75,23 @@ impl ConverterOptions {
         let staging = self.staging.as_ref();
         let output_format = self.effective_output_format();
         let is_plain = staging.is_none() && output_format == OutputFormat::Target;
-        let Conversion { cast, renames } = &self.conversion;
+        let Conversion {
+            cast,
+            cast_scope,
+            renames,
+        } = &self.conversion;
         RunOptions {
             source_format: staging.map(|staging| staging.format().to_string()),
             nest: staging.and_then(Staging::nest).map(str::to_owned),
             output_format: (!is_plain).then(|| output_format.to_string()),
             target_convention: self.target_convention.map(|name| name.to_string()),
             cast: cast.as_ref().map(ToString::to_string),
-            rename: renames.iter().map(ToString::to_string).collect(),
+            cast_only: as_texts(&cast_scope.only),
+            cast_except: as_texts(&cast_scope.except),
+            rename: as_texts(renames),
+            add_file: as_texts(self.layout.added_files()),
+            source_at: self.layout.source_at().map(ToString::to_string),
+            output_at: self.layout.output_at().map(ToString::to_string),
         }
     }
 
@@ -119,4 +137,8 @@ impl ConverterOptions {
             Err(StagingError::System(error)) => Err(error),
         }
     }
+}
+
+fn as_texts(values: &[impl ToString]) -> Vec<String> {
+    values.iter().map(ToString::to_string).collect()
 }

@@ -55,7 +55,11 @@ fn backend_words(setup: &BackendSetup, shown_in: ShownIn) -> Vec<String> {
     if let BackendChoice::Worker(_) = setup.backend {
         words.push("--worker".to_owned());
     }
-    if let BackendChoice::Worker(argv) | BackendChoice::Command(argv) = &setup.backend {
+    // A warm command is run again cold, which for one case is quicker and gives the same verdict.
+    if let BackendChoice::Worker(argv)
+    | BackendChoice::Command(argv)
+    | BackendChoice::WarmCommand(argv) = &setup.backend
+    {
         words.push("--".to_owned());
         words.extend(argv.iter().cloned());
     }
@@ -81,11 +85,13 @@ fn flags_of(setup: &BackendSetup, shown_in: ShownIn) -> Vec<Flag> {
             flags.push(Flag::new(name, path.display()));
         }
     }
-    for (name, limit) in [
-        ("--timeout", setup.timeout),
-        ("--startup-timeout", setup.startup_timeout),
-    ] {
-        flags.extend(limit.map(|limit| Flag::new(name, limit.as_secs_f64())));
+    if let Some(limit) = setup.timeout {
+        flags.push(Flag::new("--timeout", limit.as_secs_f64()));
+    }
+    if let Some(limit) = setup.startup_timeout
+        && !matches!(setup.backend, BackendChoice::WarmCommand(_))
+    {
+        flags.push(Flag::new("--startup-timeout", limit.as_secs_f64()));
     }
     flags.extend(setup.converter.record().flags());
     flags

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reshardcheck_python::Kit;
-use reshardcheck_runner::driver::{CommandDriver, Driver, WorkerDriver};
+use reshardcheck_runner::driver::{
+    CommandDriver, Driver, NotWarmable, PythonCommand, WarmDriver, WorkerDriver,
+};
 use reshardcheck_runner::{Options, RunError, Runner};
 use reshardcheck_support::files::require_space;
 use reshardcheck_support::{Scratch, SystemError};
@@ -24,6 +26,8 @@ pub enum BackendChoice {
     Python(PathBuf),
     /// A program and its arguments, which is started for each job. The list is never empty.
     Command(Vec<String>),
+    /// The same as a command, but each job is a fork of one Python that has done the imports.
+    WarmCommand(Vec<String>),
     Worker(Vec<String>),
 }
 
@@ -49,6 +53,8 @@ pub enum SetupError {
     NoPythonFile(PathBuf),
     #[error("{0}; --scratch DIR picks another disk")]
     NoRoom(SystemError),
+    #[error("the command cannot be warmed: {0}")]
+    NotWarmable(#[from] NotWarmable),
     #[error("{flag} does nothing with this backend; it is for {meant_for}")]
     UselessFlag {
         flag: &'static str,
@@ -72,6 +78,11 @@ pub fn make_scratch(
 }
 
 impl BackendSetup {
+    /// Tells whether the backend is a command that starts Python anew for each job, and that could be warmed.
+    pub fn could_be_warmed(&self) -> bool {
+        matches!(&self.backend, BackendChoice::Command(argv) if PythonCommand::parse(argv).is_ok())
+    }
+
     /// Starts the backend. `scratch_bytes` is the room that the largest case will need.
     pub fn start(&self, scratch_bytes: u64) -> Result<Runner, SetupError> {
         self.refuse_useless_flags()?;
@@ -91,7 +102,11 @@ impl BackendSetup {
             self.backend,
             BackendChoice::Adapter(_) | BackendChoice::Python(_)
         );
-        let is_worker = is_python || matches!(self.backend, BackendChoice::Worker(_));
+        let is_worker = is_python
+            || matches!(
+                self.backend,
+                BackendChoice::Worker(_) | BackendChoice::WarmCommand(_)
+            );
         let useless = |flag, meant_for| Err(SetupError::UselessFlag { flag, meant_for });
         if self.interpreter.is_some() && !is_python {
             return useless(
@@ -102,7 +117,7 @@ impl BackendSetup {
         if self.startup_timeout.is_some() && !is_worker {
             return useless(
                 "--startup-timeout",
-                "--python, --worker and the adapters of --backend",
+                "--python, --worker, --warm and the adapters of --backend",
             );
         }
         if self.trace && matches!(self.backend, BackendChoice::Reference(_)) {
@@ -112,15 +127,27 @@ impl BackendSetup {
     }
 
     fn driver(&self, scratch: &Path) -> Result<Box<dyn Driver>, SetupError> {
+        let startup_timeout = self.startup_timeout.unwrap_or(STARTUP_TIMEOUT);
+        let command_driver = |argv: &[String]| CommandDriver {
+            argv: argv.to_vec(),
+            trace: self.trace,
+        };
         let argv = match &self.backend {
             BackendChoice::Reference(backend) => {
                 return Ok(Box::new(in_process("reference", Arc::clone(backend))));
             }
-            BackendChoice::Command(argv) => {
-                return Ok(Box::new(CommandDriver {
-                    argv: argv.clone(),
-                    trace: self.trace,
-                }));
+            BackendChoice::Command(argv) => return Ok(Box::new(command_driver(argv))),
+            BackendChoice::WarmCommand(argv) => {
+                let command = PythonCommand::parse(argv)?;
+                let script = Kit::unpack(scratch)?.folder().join("warm.py");
+                let driver = WarmDriver::launch(
+                    command_driver(argv),
+                    command,
+                    &script,
+                    scratch,
+                    startup_timeout,
+                )?;
+                return Ok(Box::new(driver));
             }
             BackendChoice::Worker(argv) => {
                 let kit = Kit::unpack(scratch)?;
@@ -141,7 +168,6 @@ impl BackendSetup {
                 self.python_worker(&Kit::unpack(scratch)?, file)
             }
         };
-        let startup_timeout = self.startup_timeout.unwrap_or(STARTUP_TIMEOUT);
         Ok(Box::new(WorkerDriver::launch(
             argv,
             startup_timeout,

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use reshardcheck_models::Size;
 use reshardcheck_models::settings::meta_params;
+use reshardcheck_models::{Size, Variant};
 use reshardcheck_support::SystemError;
 
 use super::arranged::{ArrangedCase, ArrangedRank};
@@ -50,9 +50,34 @@ impl StagingPlan for MetaPlan<'_> {
         let config = &self.case.config;
         let params = meta_params(config, &self.case.model.source);
         write_json(&folder.join("params.json"), &params.into())?;
-        let tokenizer = sentencepiece_model(config.size(Size::Vocabulary));
+        let vocab_size = config.size(Size::Vocabulary);
+        let tokenizer = if self.case.model.source.has(Variant::Llama2) {
+            sentencepiece_model(vocab_size)
+        } else {
+            tiktoken_model(vocab_size)
+        };
         write_bytes(&folder.join("tokenizer.model"), tokenizer)
     }
+}
+
+/// Lists tokens as Llama 3's tiktoken file does: on each line a token's bytes in Base64, and its rank.
+///
+/// Meta's loader adds 256 special tokens to the file's. However small the vocabulary is, the file has every single
+/// byte, since tiktoken needs those to encode any text.
+fn tiktoken_model(vocab_size: u64) -> Vec<u8> {
+    const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let mut text = Vec::new();
+    for rank in 0..vocab_size.saturating_sub(256).clamp(256, 1 << 24) as u32 {
+        // A token is its rank's own bytes without the leading zeros, so all the tokens differ.
+        let length = (4 - rank.leading_zeros() / 8).max(1);
+        let bits = rank << (8 * (3 - length));
+        for position in 0..4 {
+            let digit = BASE64[(bits >> (18 - 6 * position)) as usize % 64];
+            text.push(if position <= length { digit } else { b'=' });
+        }
+        text.extend(format!(" {rank}\n").bytes());
+    }
+    text
 }
 
 /// Encodes the tokens of `tokenizer.json` as SentencePiece's `ModelProto`. Every message is under 128 bytes, so

@@ -24,6 +24,11 @@ fn dcp_to_torch_is_judged_unmodified() {
         verdicts("dcp", &cases, converter),
         ["pass", "pass", "accepted"]
     );
+    // It keeps the top-level key, as it should.
+    assert_eq!(
+        verdicts("dcp --nest model", &cases[..1], converter),
+        ["pass"]
+    );
 }
 
 /// It drops frozen parameters under ZeRO-1, as `docs/library-bugs.md` shows.

@@ -150,3 +150,87 @@ fn a_source_format_selects_the_models_that_end_in_hf() {
         listed.stdout
     );
 }
+
+#[test]
+fn a_converter_gets_added_files_and_its_folders_where_it_wants_them() {
+    let work = TestFolder::new();
+    work.write("extra.yaml", "ours");
+    work.write(
+        "convert.sh",
+        r#"cd "$1" && test -f run/fsdp_0/extra.yaml -a -f run/fsdp_0/sub/meta.pt && "$RESHARDCHECK" reshard run/fsdp_0 $2"#,
+    );
+    let options = "--filter chunk-even-merge --source-format dcp --source-at run/fsdp_0 \
+        --add-file extra.yaml --add-file extra.yaml=sub/meta.pt";
+    for output in ["run/merged", "run/fsdp_0/inside/merged"] {
+        let writes_to = |path: &str| {
+            work.verdicts(&format!(
+                "{options} --output-at {output} -- sh convert.sh {{job}} {path}"
+            ))
+        };
+        assert_eq!(writes_to("elsewhere"), ["wrong"]);
+        let rerun = work.json("report.json")["cases"][0]["rerun"].to_string();
+        assert!(
+            rerun.contains(&format!("--output-at {output} --add-file")),
+            "{rerun}"
+        );
+        let moves = format!(
+            r#"-- sh -c 'sh convert.sh "$1" made && mv "$1"/made/* "$1"/{output}' sh {{job}}"#
+        );
+        assert_eq!(
+            work.verdicts(&format!("{options} --output-at {output} {moves}")),
+            ["pass"]
+        );
+    }
+    for (options, cause) in [
+        ("--add-file absent", "no file absent"),
+        (
+            "--add-file extra.yaml=job.json",
+            "would replace the case's own job.json",
+        ),
+        ("--source-at ../out", "without `..`"),
+        ("--source-at output", "cannot both lie at output"),
+        ("--cast-except norm", "--cast"),
+    ] {
+        work.sh(&format!("rc run --filter scalar {options}"))
+            .exits(2)
+            .complains(cause);
+    }
+}
+
+#[test]
+fn a_cast_can_be_limited_to_some_tensors() {
+    let work = TestFolder::new();
+    let uncast = |limit: &str| {
+        work.verdicts(&format!(
+            "--filter chunk-even-merge --cast bfloat16 {limit}"
+        ))
+    };
+    assert_eq!(uncast("--cast-except '^w$'"), ["pass"]);
+    assert_eq!(uncast("--cast-only norm"), ["pass"]);
+    assert_eq!(uncast("--cast-except norm"), ["wrong"]);
+    assert_eq!(uncast("--cast-only '^w$'"), ["wrong"]);
+}
+
+#[test]
+fn a_failing_commands_standard_output_is_shown_and_can_be_its_reason() {
+    let work = TestFolder::new();
+    work.sh("rc run --filter scalar --junit out.xml -- sh -c 'echo no rule for w; exit 1'")
+        .exits(1)
+        .prints("status 1: no rule for w")
+        .prints("its last lines on stdout:\n    | no rule for w");
+    assert!(work.read("out.xml").contains("<system-out>no rule for w"));
+}
+
+#[test]
+fn fail_fast_stops_at_the_first_failure_that_is_not_known() {
+    let work = TestFolder::new();
+    let run = "rc run --filter 'chunk-even-*' --jobs 1 --fail-fast";
+    work.sh(run).exits(0);
+    work.sh(&format!("{run} -- true"))
+        .exits(1)
+        .prints("1 failed (1 wrong), 0 unsupported, 2 not run");
+    work.write("known.txt", "chunk-even-merge wrong\n");
+    work.sh(&format!("{run} --baseline known.txt -- true"))
+        .exits(1)
+        .prints("2 failed (2 wrong), 0 unsupported, 1 not run");
+}

@@ -9,9 +9,12 @@ use reshardcheck_report::Identity;
 use crate::error::RunError;
 
 /// One job, as a backend gets it.
+#[derive(Clone)]
 pub struct JobCall<'a> {
     /// The case's id, which the backend must not learn.
     pub case: &'a str,
+    /// The job's own folder, which holds its source and its output.
+    pub folder: PathBuf,
     pub source: PathBuf,
     pub output: PathBuf,
     pub model: Option<&'a Model>,
@@ -38,6 +41,19 @@ pub enum Answer {
     TimedOut,
 }
 
+/// The last lines that a backend printed during a job.
+#[derive(Clone, Debug, Default)]
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Printed {
+    pub fn is_empty(&self) -> bool {
+        self.stdout.is_empty() && self.stderr.is_empty()
+    }
+}
+
 pub trait Driver: Send + Sync {
     fn identity(&self) -> Identity;
 
@@ -55,10 +71,9 @@ pub trait Instance: Send {
     /// Gives the backend a job. An error means that the backend cannot be run at all, and ends the run.
     fn call(&mut self, job: &JobCall) -> Result<Answer, RunError>;
 
-    /// Returns the last lines that the backend wrote to standard error during the last job. It may wait briefly for
-    /// them.
-    fn stderr(&mut self) -> String {
-        String::new()
+    /// Returns what the backend printed during the last job. It may wait briefly for that to arrive.
+    fn printed(&mut self) -> Printed {
+        Printed::default()
     }
 
     /// Tells whether the last job went to the same process as the job before it, and so may have met that job's state.

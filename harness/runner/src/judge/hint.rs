@@ -14,7 +14,7 @@ pub(super) fn explaining(
 ) -> Option<Conversion> {
     let mut added = Conversion {
         cast: guess_cast(&first.findings),
-        renames: Vec::new(),
+        ..Conversion::default()
     };
     let mut whole = given.clone();
     if let Some(mismatch) = name_mismatch(first) {

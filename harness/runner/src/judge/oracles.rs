@@ -66,8 +66,8 @@ impl<'a> Oracles<'a> {
     }
 
     /// Whether a tensor of dtype `own` may be written as `written`. A cast need not widen.
-    pub(super) fn allows_dtype(&self, own: Dtype, written: Dtype) -> bool {
-        let converted = self.conversion.dtype_of(own);
+    pub(super) fn allows_dtype(&self, name: &str, own: Dtype, written: Dtype) -> bool {
+        let converted = self.conversion.dtype_of(name, own);
         written == converted || written == own && own.width() < converted.width()
     }
 

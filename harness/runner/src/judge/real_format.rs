@@ -166,7 +166,10 @@ fn pair_up(
         };
         unseen.remove(&oracle);
         let record = &records[oracle];
-        if tensor.shape == record.shape && oracles.oracles.allows_dtype(record.dtype, tensor.dtype)
+        if tensor.shape == record.shape
+            && oracles
+                .oracles
+                .allows_dtype(&record.logical_tensor_id, record.dtype, tensor.dtype)
         {
             pairings.push(Pairing {
                 written: index,
@@ -195,7 +198,7 @@ fn pair_up(
                 shape: tensor.shape.clone(),
             },
             expected: Signature {
-                dtype: Some(conversion.dtype_of(record.dtype)),
+                dtype: Some(conversion.dtype_of(&record.logical_tensor_id, record.dtype)),
                 shape: record.shape.clone(),
             },
             causes,

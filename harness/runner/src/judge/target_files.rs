@@ -134,9 +134,11 @@ impl<'a> Located<'a> {
                 file: name.to_owned(),
                 key: Some(key.clone()),
             };
-            let dtype = entry
-                .dtype()
-                .filter(|&dtype| oracles.oracles.allows_dtype(pieces[0].dtype, dtype));
+            let dtype = entry.dtype().filter(|&dtype| {
+                oracles
+                    .oracles
+                    .allows_dtype(&pieces[0].logical_tensor_id, pieces[0].dtype, dtype)
+            });
             let dtype = dtype.filter(|_| entry.shape == pieces[0].payload_shape());
             match dtype {
                 Some(dtype) => {
@@ -230,7 +232,12 @@ fn misshapen<'a>(
             shape: entry.shape.clone(),
         },
         expected: Signature {
-            dtype: Some(oracles.oracles.conversion.dtype_of(piece.dtype)),
+            dtype: Some(
+                oracles
+                    .oracles
+                    .conversion
+                    .dtype_of(&piece.logical_tensor_id, piece.dtype),
+            ),
             shape: piece.payload_shape().to_vec(),
         },
         causes,

@@ -166,7 +166,9 @@ pub(super) fn explain_misshapen<'a>(
     written: TensorValues<'a>,
 ) -> Result<Vec<Cause>, SystemError> {
     let record = &oracles.oracles.records()[oracle];
-    if !oracles.oracles.allows_dtype(record.dtype, written.dtype())
+    if !oracles
+        .oracles
+        .allows_dtype(&record.logical_tensor_id, record.dtype, written.dtype())
         || !oracles.oracles.is_worth_reading(written.bytes())
     {
         return Ok(Vec::new());

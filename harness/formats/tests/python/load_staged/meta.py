@@ -1,3 +1,4 @@
+import base64
 import json
 from pathlib import Path
 
@@ -11,15 +12,26 @@ def feed_forward_width(params):
     return -(-width // params["multiple_of"]) * params["multiple_of"]
 
 
+def check_tokenizer(path, params, vocab_size):
+    is_llama2 = params["vocab_size"] == -1
+    if is_llama2:
+        tokenizer = SentencePieceProcessor(model_file=str(path))
+        assert tokenizer.vocab_size() == vocab_size
+        assert (tokenizer.bos_id(), tokenizer.eos_id(), tokenizer.encode("ab")[-2:]) == (1, 2, [3, 4])
+        return
+    lines = map(bytes.split, path.read_bytes().splitlines())
+    ranks = {base64.b64decode(token, validate=True): int(rank) for token, rank in lines}
+    assert sorted(ranks.values()) == list(range(max(256, vocab_size - 256)))
+    assert all(bytes([byte]) in ranks for byte in range(256))
+
+
 def check(case):
     folder = Path(case["folders"][0])
     params = json.loads((folder / "params.json").read_text())
     ranks = [torch.load(path, weights_only=True) for path in sorted(folder.glob("consolidated.*.pth"))]
     expected = oracles(case)
 
-    tokenizer = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
-    assert tokenizer.vocab_size() == len(expected["model.embed_tokens.weight"])
-    assert (tokenizer.bos_id(), tokenizer.eos_id(), tokenizer.encode("ab")[-2:]) == (1, 2, [3, 4])
+    check_tokenizer(folder / "tokenizer.model", params, len(expected["model.embed_tokens.weight"]))
 
     for layer in range(params["n_layers"]):
         gate, down, query = (

@@ -12,9 +12,9 @@ use reshardcheck_support::text::{counted, one_line};
 use crate::cli::Status;
 use crate::cli::console::{GOOD, case_bar};
 use crate::cli::flags::backend::BackendFlags;
-use crate::cli::flags::schedule::progress_on;
 use crate::cli::flags::selection::KindFlags;
 use crate::cli::print::failures;
+use crate::cli::print::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,7 +73,8 @@ impl Fuzz {
 
         let _deferred_interrupt = interrupt::defer();
         let bar = case_bar(self.count as usize);
-        let result = fuzz_run.run(runner, progress_on(&bar));
+        let progress = Progress::new(&bar, &fuzz_run.setup, self.count as usize, 1);
+        let result = fuzz_run.run(runner, move |outcome| progress.advance(outcome));
         bar.finish_and_clear();
         self.print(result)
     }

@@ -14,8 +14,9 @@ use reshardcheck_support::text::{one_line, printable};
 use crate::cli::Status;
 use crate::cli::console::{case_bar, print_error};
 use crate::cli::flags::backend::BackendFlags;
-use crate::cli::flags::schedule::{ScheduleFlags, progress_on};
+use crate::cli::flags::schedule::ScheduleFlags;
 use crate::cli::flags::selection::{SelectionFlags, fail_if_any, select};
+use crate::cli::print::progress::Progress;
 use crate::cli::print::run_results;
 
 const EXAMPLES: &str = "\
@@ -24,7 +25,7 @@ Examples:
   reshardcheck run --python my_backend.py --filter 'zero3-*' --keep kept/
   reshardcheck run --backend torch-dcp --baseline known.txt --junit results.xml
   reshardcheck run --quick --source-format dcp -- my-converter {source} {output}/model.pt
-  reshardcheck run --source-format megatron --cast bfloat16 -- my-exporter {source} {output}
+  reshardcheck run --source-format megatron --cast bfloat16 --warm -- python export.py {source} {output}
   reshardcheck run --source-format hf --target-convention megatron -- my-importer {source} {output} --tp {tp}";
 
 /// Check a backend against the corpus
@@ -72,7 +73,8 @@ impl Run {
         } else {
             case_bar(plan.selection.cases.len())
         };
-        let results = plan.run(run, progress_on(&bar));
+        let progress = Progress::new(&bar, &plan.setup, plan.selection.cases.len(), plan.jobs);
+        let results = plan.run(run, move |outcome| progress.advance(outcome));
         bar.finish_and_clear();
         let status = self.finish(&plan, &results, &files);
         if let (true, Err(error)) = (interrupt::is_pending(), &status) {
@@ -92,6 +94,7 @@ impl Run {
             jobs: self.schedule.jobs(setup.trace),
             selection: Arc::new(selection),
             verbose: self.verbose,
+            fail_fast: self.schedule.fail_fast,
             setup,
             criteria,
         })
@@ -108,7 +111,7 @@ impl Run {
         run_results::print(plan, results);
         files.write(results)?;
 
-        if let Some(early_stop) = &results.early_stop {
+        if let Some(early_stop) = results.stopped_by_trouble() {
             bail!("{early_stop}");
         }
         match &results.finish_error {

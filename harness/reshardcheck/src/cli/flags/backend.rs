@@ -28,10 +28,13 @@ pub(crate) struct BackendFlags {
     /// folder
     #[arg(long, requires = "command")]
     worker: bool,
+    /// Start the command's Python once, let it import, and fork it for each case. The verdicts stay the same
+    #[arg(long, requires = "command", conflicts_with = "worker")]
+    warm: bool,
     /// Give each case this many seconds [default: 60, and more for large cases]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// Give a worker this many seconds to start [default: 120]
+    /// Give a worker, or the imports of --warm, this many seconds to start [default: 120]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     startup_timeout: Option<Duration>,
     /// Show what is sent to the backend and what comes back, on standard error
@@ -40,7 +43,8 @@ pub(crate) struct BackendFlags {
     /// Make jobs' folders in DIR [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
-    /// A command to run for each case, with no shell; {source}, {output} and the target's {tp}, {pp} and {ep} are replaced
+    /// The command to run for each case, with no shell. {source}, {output} and {job} are replaced by folders, {tp},
+    /// {pp} and {ep} by the target's sizes, and {source_tp} and the like by the source's
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
     #[command(flatten)]
@@ -86,7 +90,11 @@ impl BackendFlags {
             _ if self.worker => BackendChoice::Worker(self.command.clone()),
             _ => {
                 self.warn_of_missing_placeholders();
-                BackendChoice::Command(self.command.clone())
+                if self.warm {
+                    BackendChoice::WarmCommand(self.command.clone())
+                } else {
+                    BackendChoice::Command(self.command.clone())
+                }
             }
         }
     }

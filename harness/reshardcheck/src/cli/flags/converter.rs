@@ -3,10 +3,12 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use reshardcheck_compare::{Cast, Conversion, Rename};
+use regex_lite::Regex;
+use reshardcheck_compare::{Cast, CastScope, Conversion, Rename};
 use reshardcheck_conformance::run::{ConverterOptions, OutputFormat};
 use reshardcheck_formats::stage::{SourceFormat, Staging};
 use reshardcheck_models::Convention;
+use reshardcheck_runner::{AddedFile, InnerPath, JobLayout};
 use strum::VariantArray;
 
 #[derive(Args)]
@@ -27,9 +29,24 @@ pub(crate) struct ConverterFlags {
     /// Expect the converter to round floats to DTYPE, to nearest even
     #[arg(long, value_name = "DTYPE")]
     cast: Option<Cast>,
+    /// Expect the cast only of tensors whose name has a match for REGEX. May be repeated
+    #[arg(long, value_name = "REGEX", requires = "cast")]
+    cast_only: Vec<Regex>,
+    /// Expect tensors whose name has a match for REGEX to keep their dtype. May be repeated
+    #[arg(long, value_name = "REGEX", requires = "cast")]
+    cast_except: Vec<Regex>,
     /// Expect the converter to replace REGEX by TEXT in tensors' names. May be repeated
     #[arg(long, value_name = "REGEX=TEXT")]
     rename: Vec<Rename>,
+    /// Copy FILE into each source folder, under its own name or as NAME. May be repeated
+    #[arg(long, value_name = "FILE[=NAME]")]
+    add_file: Vec<AddedFile>,
+    /// Put the source folder at this path inside {job} [default: source]
+    #[arg(long, value_name = "PATH")]
+    source_at: Option<InnerPath>,
+    /// Put the output folder at this path inside {job} [default: output]
+    #[arg(long, value_name = "PATH")]
+    output_at: Option<InnerPath>,
 }
 
 fn source_formats() -> impl TypedValueParser<Value = SourceFormat> {
@@ -53,8 +70,17 @@ impl ConverterFlags {
             staging: staging.transpose()?,
             output_format: self.output_format,
             target_convention: self.target_convention,
+            layout: JobLayout::new(
+                self.add_file.clone(),
+                self.source_at.clone(),
+                self.output_at.clone(),
+            )?,
             conversion: Conversion {
                 cast: self.cast,
+                cast_scope: CastScope {
+                    only: self.cast_only.clone(),
+                    except: self.cast_except.clone(),
+                },
                 renames: self.rename.clone(),
             },
         })

@@ -1,11 +1,8 @@
-//! The flags that say how cases are scheduled, and the progress bar of a run.
+//! The flags that say how cases are scheduled.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::Args;
-use indicatif::ProgressBar;
-use reshardcheck_runner::Outcome;
 
 /// The default is at most this many jobs, however many cores there are, because each worker may hold a large library.
 const DEFAULT_JOBS: usize = 8;
@@ -18,6 +15,9 @@ pub(crate) struct ScheduleFlags {
     /// Start a new process for each case, and give it the case ID first. May be repeated
     #[arg(long, value_name = "ID")]
     pub(crate) after: Vec<String>,
+    /// Stop at the first failure that the baseline does not list
+    #[arg(long, short = 'x', conflicts_with = "update_baseline")]
+    pub(crate) fail_fast: bool,
 }
 
 impl ScheduleFlags {
@@ -30,18 +30,5 @@ impl ScheduleFlags {
             cores.min(DEFAULT_JOBS)
         };
         self.jobs.map_or(default, usize::from)
-    }
-}
-
-/// Returns a function that advances the bar with each outcome.
-pub(crate) fn progress_on(bar: &ProgressBar) -> impl Fn(&Outcome) + Send + Sync + use<> {
-    let bar = bar.clone();
-    let failures = AtomicUsize::new(0);
-    move |outcome| {
-        if outcome.verdict().fails() {
-            let failed = failures.fetch_add(1, Ordering::Relaxed) + 1;
-            bar.set_message(format!("{failed} failed"));
-        }
-        bar.inc(1);
     }
 }

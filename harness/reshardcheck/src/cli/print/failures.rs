@@ -28,9 +28,14 @@ pub(crate) fn print_in_full(outcome: &Outcome, reproduction: Option<&Reproductio
     if let Some(picture) = &report.picture {
         print_indented(&picture.to_text(), "    ");
     }
-    if !outcome.stderr.is_empty() {
-        say!("  its last lines on stderr:");
-        print_indented(&outcome.stderr, "    | ");
+    for (stream, text) in [
+        ("stdout", &outcome.printed.stdout),
+        ("stderr", &outcome.printed.stderr),
+    ] {
+        if !text.is_empty() {
+            say!("  its last lines on {stream}:");
+            print_indented(text, "    | ");
+        }
     }
     if let Some(folder) = &outcome.kept {
         say!("  kept in: {}", one_line(&folder.to_string_lossy()));

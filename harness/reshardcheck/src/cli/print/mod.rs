@@ -3,4 +3,5 @@
 pub(crate) mod checkpoint_notes;
 pub(crate) mod difference;
 pub(crate) mod failures;
+pub(crate) mod progress;
 pub(crate) mod run_results;

@@ -6,12 +6,12 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use reshardcheck_models::{Arrangement, Convention};
 use reshardcheck_report::Identity;
 
 use super::group::{ProcessGroup, describe};
 use super::output_tail::{OutputTail, last_line_with_words, last_lines, print_trace};
-use crate::driver::interface::{Answer, Driver, Instance, JobCall};
+use super::placeholders::fill;
+use crate::driver::interface::{Answer, Driver, Instance, JobCall, Printed};
 use crate::error::RunError;
 
 /// The runner waits this long for a command's output to end. Only a process that has left its group keeps it open
@@ -27,7 +27,7 @@ pub struct CommandDriver {
 
 struct CommandInstance {
     command: CommandDriver,
-    last_stderr: Option<Arc<OutputTail>>,
+    last_printed: Printed,
 }
 
 impl Driver for CommandDriver {
@@ -44,7 +44,7 @@ impl Driver for CommandDriver {
     fn start(&self) -> Result<Box<dyn Instance>, RunError> {
         Ok(Box::new(CommandInstance {
             command: self.clone(),
-            last_stderr: None,
+            last_printed: Printed::default(),
         }))
     }
 }
@@ -53,103 +53,61 @@ impl Instance for CommandInstance {
     fn call(&mut self, job: &JobCall) -> Result<Answer, RunError> {
         let CommandDriver { argv, trace } = &self.command;
         let argv: Vec<OsString> = argv.iter().map(|word| fill(word, job)).collect();
-        let process = ProcessGroup::spawn(&argv, Stdio::null, *trace)?;
-        let status = process.exit_status(job.timeout)?;
+        let process = ProcessGroup::spawn(&argv, Stdio::null(), *trace)?;
+        let stdout = OutputTail::follow(process.take_stdout(), "stdout", *trace);
         let stderr = Arc::clone(&process.stderr);
+        let status = process.exit_status(job.timeout)?;
         drop(process);
 
-        let answer = status.map_or(Answer::TimedOut, |status| answer_of(status, &stderr));
-        if *trace {
-            print_trace("answer", &format!("{answer:?}"));
-        }
-        self.last_stderr = Some(stderr);
+        let stderr = stderr.text(OUTPUT_WAIT);
+        let stdout = stdout.text(OUTPUT_WAIT);
+        let answer;
+        (answer, self.last_printed) = conclude(status, &stdout, &stderr, *trace);
         Ok(answer)
     }
 
-    fn stderr(&mut self) -> String {
-        let text = self.last_stderr.as_ref().map(|tail| tail.text(OUTPUT_WAIT));
-        last_lines(&text.unwrap_or_default())
+    fn printed(&mut self) -> Printed {
+        self.last_printed.clone()
     }
 }
 
-fn answer_of(status: ExitStatus, stderr: &OutputTail) -> Answer {
-    let reason = || match last_line_with_words(&stderr.text(OUTPUT_WAIT)) {
-        Some(words) => format!("{}: {words}", describe(status)),
+/// Turns the end of a command into its answer and its last lines. `status` is `None` if it ran out of time.
+pub(super) fn conclude(
+    status: Option<ExitStatus>,
+    stdout: &str,
+    stderr: &str,
+    trace: bool,
+) -> (Answer, Printed) {
+    let answer = match status {
+        Some(status) => answer_of(
+            status,
+            last_line_with_words(stderr).or(last_line_with_words(stdout)),
+        ),
+        None => Answer::TimedOut,
+    };
+    if trace {
+        print_trace("answer", &format!("{answer:?}"));
+    }
+    let printed = Printed {
+        stdout: last_lines(stdout),
+        stderr: last_lines(stderr),
+    };
+    (answer, printed)
+}
+
+fn answer_of(status: ExitStatus, last_line: Option<&str>) -> Answer {
+    let reason = match last_line {
+        Some(line) => format!("{}: {line}", describe(status)),
         None => describe(status),
     };
     match status.code() {
         Some(0) => Answer::Done,
-        Some(77) => Answer::Unsupported(reason()),
+        Some(77) => Answer::Unsupported(reason),
         // 101 is a Rust panic, and from 126 on a shell reports signals and programs that it cannot run.
         Some(1..=100 | 102..=125) => Answer::Rejected {
-            message: reason(),
+            message: reason,
             code: None,
         },
         _ => Answer::Crashed(describe(status)),
-    }
-}
-
-/// Replaces placeholders in one pass, so that a path that itself has `{output}` in it stays as it is.
-fn fill(word: &str, job: &JobCall) -> OsString {
-    let mut pieces = word.split('{');
-    let mut filled = OsString::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let known = piece
-            .split_once('}')
-            .and_then(|(name, rest)| Some((value_of(name, job)?, rest)));
-        let (value, rest) = known.unwrap_or(("{".into(), piece));
-        filled.push(value);
-        filled.push(rest);
-    }
-    filled
-}
-
-fn value_of(placeholder: &str, job: &JobCall) -> Option<OsString> {
-    let whole = Arrangement::whole(Convention::Hf);
-    let target = job.model.map_or(&whole, |model| &model.target);
-    Some(match placeholder {
-        "source" => job.source.clone().into(),
-        "output" => job.output.clone().into(),
-        "tp" => target.tp.to_string().into(),
-        "pp" => target.pp.to_string().into(),
-        "vpp" => target.vpp.to_string().into(),
-        "ep" => target.ep.to_string().into(),
-        "etp" => target.etp.to_string().into(),
-        "dp" => target.dp.to_string().into(),
-        _ => return None,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use reshardcheck_case::Model;
-
-    use super::*;
-
-    fn filled(word: &str, model: Option<&Model>) -> OsString {
-        let job = JobCall {
-            case: "",
-            source: "/in/{output}".into(),
-            output: "/out".into(),
-            model,
-            timeout: Duration::ZERO,
-        };
-        fill(word, &job)
-    }
-
-    #[test]
-    fn only_placeholders_are_replaced_and_only_once() {
-        assert_eq!(filled("{source}:{output}/x", None), "/in/{output}:/out/x");
-        assert_eq!(filled("{{output}} {a} {} {", None), "{/out} {a} {} {");
-    }
-
-    #[test]
-    fn sizes_are_those_of_the_target() {
-        let model = serde_json::from_str(
-            r#"{"config": {}, "source": {"convention": "vllm", "tp": 8},
-                "target": {"convention": "megatron", "tp": 2, "pp": 3, "ep": 4}}"#,
-        );
-        assert_eq!(filled("{tp},{pp},{ep}", Some(&model.unwrap())), "2,3,4");
-        assert_eq!(filled("{tp},{pp},{ep}", None), "1,1,1");
     }
 }

@@ -36,8 +36,8 @@ pub(super) enum Received<T> {
 
 impl WorkerConnection {
     pub(super) fn open(argv: &[OsString], trace: bool) -> Result<Self, RunError> {
-        let process = ProcessGroup::spawn(argv, Stdio::piped, trace)?;
-        let (stdin, stdout) = process.take_pipes().expect("both were piped");
+        let process = ProcessGroup::spawn(argv, Stdio::piped(), trace)?;
+        let (stdin, stdout) = (process.take_stdin(), process.take_stdout());
         // Both pipes have a thread, so that a worker that stops reading or writing blocks nothing else.
         let (requests, unsent) = mpsc::channel();
         thread::spawn(move || write_lines(stdin, unsent));
@@ -109,7 +109,7 @@ impl WorkerConnection {
     }
 }
 
-fn write_lines(mut stdin: ChildStdin, lines: Receiver<String>) {
+pub(super) fn write_lines(mut stdin: ChildStdin, lines: Receiver<String>) {
     for line in lines {
         if stdin.write_all(line.as_bytes()).is_err() {
             return;

@@ -32,17 +32,13 @@ pub(super) struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// Starts a program. `stdio` makes both its standard input and its standard output.
-    pub(super) fn spawn(
-        argv: &[OsString],
-        stdio: fn() -> Stdio,
-        trace: bool,
-    ) -> Result<Self, RunError> {
+    /// Starts a program. Its standard output is a pipe, which the caller must take and read.
+    pub(super) fn spawn(argv: &[OsString], stdin: Stdio, trace: bool) -> Result<Self, RunError> {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]);
         command
-            .stdin(stdio())
-            .stdout(stdio())
+            .stdin(stdin)
+            .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut command = CommandWrap::from(command);
         #[cfg(unix)]
@@ -62,15 +58,18 @@ impl ProcessGroup {
         let process = Self {
             id: child.id(),
             leader: Arc::new(Mutex::new(child)),
-            stderr: OutputTail::follow(stderr, trace),
+            stderr: OutputTail::follow(stderr, "stderr", trace),
         };
         live.insert(process.id, Arc::clone(&process.leader));
         Ok(process)
     }
 
-    pub(super) fn take_pipes(&self) -> Option<(ChildStdin, ChildStdout)> {
-        let mut leader = self.leader.lock();
-        leader.stdin().take().zip(leader.stdout().take())
+    pub(super) fn take_stdin(&self) -> ChildStdin {
+        self.leader.lock().stdin().take().expect("it was piped")
+    }
+
+    pub(super) fn take_stdout(&self) -> ChildStdout {
+        self.leader.lock().stdout().take().expect("it was piped")
     }
 
     /// Waits for the leader to exit, and returns `None` if it is still running after `limit`.

@@ -25,20 +25,24 @@ struct TailState {
 }
 
 impl OutputTail {
-    /// Reads the stream to its end, on a thread of its own.
-    pub(super) fn follow(stream: impl Read + Send + 'static, trace: bool) -> Arc<Self> {
+    /// Reads the stream to its end, on a thread of its own. A trace shows its lines under `name`.
+    pub(super) fn follow(
+        stream: impl Read + Send + 'static,
+        name: &'static str,
+        trace: bool,
+    ) -> Arc<Self> {
         let tail = Arc::new(Self::default());
         let shared = Arc::clone(&tail);
-        thread::spawn(move || shared.read(stream, trace));
+        thread::spawn(move || shared.read(stream, name, trace));
         tail
     }
 
-    fn read(&self, mut stream: impl Read, trace: bool) {
+    fn read(&self, mut stream: impl Read, name: &str, trace: bool) {
         let mut buffer = [0; TAIL_BYTES];
         while let Ok(len @ 1..) = stream.read(&mut buffer) {
             if trace {
                 for line in String::from_utf8_lossy(&buffer[..len]).lines() {
-                    print_trace("stderr", line);
+                    print_trace(name, line);
                 }
             }
             let bytes = &mut self.state.lock().bytes;
@@ -94,7 +98,8 @@ mod tests {
     #[test]
     fn a_flood_keeps_its_end() {
         let flood = "noise\n".repeat(100_000) + "ValueError: a gap\r\n=====\n\n";
-        let text = OutputTail::follow(io::Cursor::new(flood), false).text(Duration::from_secs(60));
+        let text = OutputTail::follow(io::Cursor::new(flood), "stderr", false)
+            .text(Duration::from_secs(60));
         assert!(text.len() <= TAIL_BYTES);
         assert_eq!(last_lines(&text).lines().count(), TAIL_LINES);
         assert_eq!(last_line_with_words(&text), Some("ValueError: a gap"));

@@ -9,7 +9,7 @@ use reshardcheck_report::Identity;
 
 use super::connection::{Received, WorkerConnection};
 use super::output_tail::{OutputTail, last_lines};
-use crate::driver::interface::{Answer, Driver, Instance, JobCall};
+use crate::driver::interface::{Answer, Driver, Instance, JobCall, Printed};
 use crate::error::RunError;
 use crate::protocol::{Hello, JobRequest, Reply, ReplyStatus};
 
@@ -141,12 +141,15 @@ impl Instance for Worker {
         })
     }
 
-    fn stderr(&mut self) -> String {
+    fn printed(&mut self) -> Printed {
         let wait = match self.connection {
             Some(_) => BRIEF_OUTPUT_WAIT,
             None => OUTPUT_WAIT,
         };
-        last_lines(&self.stderr.text(wait))
+        Printed {
+            stdout: String::new(),
+            stderr: last_lines(&self.stderr.text(wait)),
+        }
     }
 
     fn remembers_jobs(&self) -> bool {
