@@ -167,6 +167,29 @@ def staging(bench: Bench) -> None:
     row(f"Making the `models` suite and staging it, once for each of {len(costs)} formats", total)
 
 
+def warm(bench: Bench) -> None:
+    def run(*flags: str) -> Command:
+        cases = [
+            "--suite",
+            "models",
+            "--filter",
+            "*-hf-dp*-to-hf",
+            "--source-format",
+            "dcp",
+            "--nest",
+            "model",
+        ]
+        merger = [Path(sys.executable).with_name("accelerate"), "merge-weights", "{source}", "{output}"]
+        return bench.ours("run", *cases, "--scratch", bench.output, *flags, "--", *merger)
+
+    cost = bench.medians(cold=run(), warm=run("--warm"))
+    peer_row("`run` of accelerate's merger on the FSDP model cases", cost["cold"])
+    speed = cost["cold"].seconds / cost["warm"].seconds
+    print(
+        f"| The same with `--warm` | {cost['warm'].seconds:.2f} | | {speed:.1f} times as fast |", flush=True
+    )
+
+
 def under_pytest(bench: Bench) -> None:
     project, tools = bench.folder / "project", bench.folder / "tools"
     project.mkdir()
@@ -195,6 +218,7 @@ GROUPS = [
     many_fragments,
     corpus,
     staging,
+    warm,
     under_pytest,
 ]
 

@@ -57,8 +57,11 @@ fn source_formats() -> impl TypedValueParser<Value = SourceFormat> {
 }
 
 fn conventions() -> impl TypedValueParser<Value = Convention> {
-    PossibleValuesParser::new(Convention::VARIANTS.iter().map(<&str>::from))
-        .try_map(|name| name.parse::<Convention>())
+    // No case ends in GGUF, which is only read.
+    let targets = Convention::VARIANTS
+        .iter()
+        .filter(|&&convention| convention != Convention::Gguf);
+    PossibleValuesParser::new(targets.map(<&str>::from)).try_map(|name| name.parse::<Convention>())
 }
 
 impl ConverterFlags {
