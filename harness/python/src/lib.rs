@@ -26,6 +26,14 @@ pub fn adapters() -> Vec<String> {
         .collect()
 }
 
+/// Returns the source of the script that describes models, so that its cached answers can be tied to it.
+pub fn describer_sources() -> impl Iterator<Item = &'static [u8]> {
+    let modules = FILES.get_dir("describing").into_iter().flat_map(Dir::files);
+    modules
+        .chain(FILES.get_file("describe.py"))
+        .map(|file| file.contents())
+}
+
 pub struct Kit(PathBuf);
 
 impl Kit {
@@ -44,6 +52,11 @@ impl Kit {
     /// The script that serves a backend file over the worker protocol.
     pub fn worker(&self) -> PathBuf {
         self.0.join("worker.py")
+    }
+
+    /// The script that reads a model's tensors from transformers.
+    pub fn describer(&self) -> PathBuf {
+        self.0.join("describe.py")
     }
 
     pub fn adapter(&self, name: &str) -> PathBuf {

@@ -25,7 +25,7 @@ pub(super) fn config_faults(
     part: &Part,
     opened: &Opened,
 ) -> Result<Vec<OutputFault>, OutputFault> {
-    let expected = ModelConfig::parse(&model.config).map_err(OutputFault::unreadable)?;
+    let expected = model.described().map_err(OutputFault::unreadable)?;
     let mut faults = settings_faults(&expected, opened);
     // Files of ranks are no folder for transformers, and neither are those of another framework.
     let is_for_transformers = model.target.convention == Convention::Hf

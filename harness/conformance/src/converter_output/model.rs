@@ -10,7 +10,7 @@ use super::sizes::wrong_sizes;
 
 /// Sees the weights as the case's model, under the names that transformers saves.
 pub(super) fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, OutputFault> {
-    let config = ModelConfig::parse(&model.config).map_err(OutputFault::unreadable)?;
+    let config = model.described().map_err(OutputFault::unreadable)?;
     let expected = model.target.convention;
     let tied_head = config.is_tied().then(|| TiedHead {
         head: config.head_name(),

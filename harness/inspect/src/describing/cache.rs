@@ -30,7 +30,9 @@ impl CacheSlot {
             hasher.update(part.as_encoded_bytes());
             hasher.update(&[0]);
         }
-        hasher.update(env!("CARGO_PKG_VERSION").as_bytes());
+        for source in reshardcheck_python::describer_sources() {
+            hasher.update(source);
+        }
         hasher.update(request.as_bytes());
         let name = format!("{}.json", hex::encode(hasher.finish().bytes()));
         let folder = user_cache_folder()?.join("reshardcheck/descriptions");

@@ -38,7 +38,7 @@ impl DescriberProcess {
         let stderr = File::create(&stderr_file).map_err(SystemError::io("write", &stderr_file))?;
         let mut command = Command::new(program);
         command
-            .arg(kit.folder().join("describe.py"))
+            .arg(kit.describer())
             .arg(time_limit.as_secs().to_string())
             .env("HF_HUB_OFFLINE", "1")
             .stdin(Stdio::piped())

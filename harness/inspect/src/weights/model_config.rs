@@ -65,10 +65,7 @@ impl FoundConfig {
             return found.under(settings.as_ref(), describer);
         }
         if let Some(model) = candidates.in_manifest {
-            return Ok(Self::plain(
-                ModelConfig::parse(&model.config)?,
-                ConfigSource::Manifest,
-            ));
+            return Ok(Self::plain(model.described()?, ConfigSource::Manifest));
         }
         let Some(other) = candidates.of_other_side else {
             let settings = settings.ok_or_else(|| WeightsError::NoConfig(path.to_owned()))?;

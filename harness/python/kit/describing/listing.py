@@ -31,7 +31,7 @@ def listing_of(source: ModelSource) -> str:
         f"defaults = {toml(json.dumps(defaults_of(config), sort_keys=True))}",
         f"config = {toml(json.dumps(source.fields, sort_keys=True))}",
     ]
-    for entry, members in tensor_entries(model).items():
+    for entry, members in tensor_entries(model, ties_of(model, source)).items():
         for numbers in as_products(members):
             ranges = ", ".join(f'{name} = "{as_ranges(values)}"' for name, values in zip(VARIABLES, numbers))
             lines += [
@@ -92,10 +92,23 @@ def defaults_of(config: Any) -> Any:
     return defaults
 
 
-def tensor_entries(model: Any) -> dict[tuple[str, ...], list[Numbers]]:
+def ties_of(model: Any, source: ModelSource) -> dict[str, list[str]]:
+    """Returns the name of each distinct tensor in memory, with the other names that it has."""
+    ties = {group[0]: group[1:] for group in names.tie_groups(model)}
+    # T5's class ties the head whatever the config says, and unties it when it loads a head of its own.
+    if source.fields.get("tie_word_embeddings") is False and getattr(
+        model.config, "tie_word_embeddings", False
+    ):
+        head = model.get_output_embeddings()
+        for name in (f"{name}.weight" for name, module in model.named_modules() if module is head):
+            ties = {first: [other for other in others if other != name] for first, others in ties.items()}
+            ties.setdefault(name, [])
+    return ties
+
+
+def tensor_entries(model: Any, ties: dict[str, list[str]]) -> dict[tuple[str, ...], list[Numbers]]:
     """Returns the lines of each kind of saved tensor, and the numbers in the names of its members."""
     shapes = names.shapes_in_memory(model)
-    ties = {group[0]: group[1:] for group in names.tie_groups(model)}
     followers = {name: shapes[name] for group in ties.values() for name in group}
     saved_followers = names.saved_tensors(model, followers).items()
     saved_name = {blocks[0].source: name for name, (_, blocks) in saved_followers if len(blocks) == 1}

@@ -146,6 +146,10 @@ fn a_listing_turns_the_tensors_in_memory_into_the_saved_ones() {
     with_listing("diff --model trainer export")
         .exits(1)
         .prints("norm_eps");
+
+    with_listing("generate case --config trainer --source hf:dp=2").exits(0);
+    work.sh("rm novel.toml; rc run --cases case --source-format fsdp")
+        .exits(0);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +60,15 @@ def main() -> None:
 
         del saved[max(key for key, tensor in saved.items() if ".1." in key and tensor.dim() > 1)]
         write(model, folder / "lost", saved)
+
+    # FLAN-T5 has a head of its own, although its class ties one.
+    folder = Path("untied")
+    shutil.copytree("models/T5ForConditionalGeneration/saved", folder)
+    tensors = load_file(folder / "model.safetensors")
+    tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    save_file({**tensors, "lm_head.weight": -tensors["shared.weight"]}, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "tie_word_embeddings": False}))
 
     Path("full-sized").mkdir()
     for model_type in ("llava", "olmoe", "mamba2", "t5"):

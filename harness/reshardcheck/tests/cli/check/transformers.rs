@@ -58,6 +58,8 @@ fn listings_agree_with_transformers() {
         assert_eq!(digests("respelled"), saved, "{model}");
     }
 
+    assert_eq!(verdict(&work.path("untied")), CheckVerdict::Sound);
+
     // The script has run a forward pass of each config that it returns.
     for name in work.names("full-sized") {
         let file = work.path("full-sized").join(&name);

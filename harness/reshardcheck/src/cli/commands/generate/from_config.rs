@@ -5,11 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use reshardcheck_generators::Recipe;
 use reshardcheck_generators::models::ModelConversion;
-use reshardcheck_models::{Arrangement, ModelConfig};
+use reshardcheck_inspect::describing::{ConfigToDescribe, Describer};
+use reshardcheck_models::Arrangement;
+use reshardcheck_models::configs::read_config;
 
 /// A side that is not given is `hf`, whole.
 pub(crate) fn recipe(
     config: &Path,
+    describer: &Describer,
     source: Option<&str>,
     target: Option<&str>,
     id: &str,
@@ -17,10 +20,18 @@ pub(crate) fn recipe(
 ) -> Result<Recipe> {
     let source: Arrangement = source.unwrap_or("hf").parse().context("--source")?;
     let target: Arrangement = target.unwrap_or("hf").parse().context("--target")?;
-    let config = if config.is_dir() {
-        ModelConfig::read(&config.join("config.json"))?
+    let mut file = config.to_owned();
+    if file.is_dir() {
+        file.push("config.json");
+    }
+    let given = ConfigToDescribe {
+        json: &read_config(&file)?,
+        file: Some(&file),
+    };
+    let config = if keeps_sizes {
+        describer.describe(given)?
     } else {
-        ModelConfig::read(config)?
+        describer.describe_for_case(given)?
     };
     if keeps_sizes {
         config.check_writable([&source, &target])?;

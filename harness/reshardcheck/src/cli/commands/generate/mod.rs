@@ -17,6 +17,7 @@ use reshardcheck_support::text::{counted, one_line};
 
 use self::from_checkpoint::CheckpointFlags;
 use crate::cli::Status;
+use crate::cli::flags::description::DescriptionFlags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,10 +78,16 @@ pub(super) struct Generate {
     target: Option<String>,
     #[command(flatten)]
     checkpoint: CheckpointFlags,
+    #[command(flatten)]
+    description: DescriptionFlags,
 }
 
 impl Generate {
     pub(super) fn run(self) -> Result<Status> {
+        anyhow::ensure!(
+            self.config.is_some() || !self.description.has_file(),
+            "--description needs --config"
+        );
         let source = self.source.as_deref();
         let target = self.target.as_deref();
         if let Some(from) = &self.from {
@@ -89,7 +96,9 @@ impl Generate {
         if let Some(config) = &self.config {
             require_free_folder(&self.dir, config)?;
             let id = folder_name(&resolve(&self.dir));
-            let recipe = from_config::recipe(config, source, target, &id, self.keep_sizes)?;
+            let describer = self.description.describer()?;
+            let recipe =
+                from_config::recipe(config, &describer, source, target, &id, self.keep_sizes)?;
             publish_folder(&self.dir, |staging| recipe.write_streamed(staging))?;
             say!("Wrote a case in {}", one_line(&self.dir.to_string_lossy()));
             return Ok(Status::Fine);
