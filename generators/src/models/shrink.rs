@@ -48,6 +48,9 @@ const LENGTHS: &[&[Size]] = &[
 /// What Megatron pads a tiny vocabulary to, so that its real rows reach every rank.
 const TINY_MULTIPLE: u64 = 2;
 
+/// transformers multiplies experts with a kernel that wants rows of a multiple of 16 bytes.
+const EXPERT_ROW_MULTIPLE: u64 = 8;
+
 /// The search gives up after so many sizes tried. A real config takes a few hundred.
 const ATTEMPTS: u64 = 200_000;
 
@@ -91,6 +94,13 @@ impl ModelConversion {
             attempts: ATTEMPTS,
         };
         search.divisors.extend(divisors(&self.target, &target));
+        if real[Experts] > 0 {
+            search.divisors.extend([Hidden, ExpertWidth].map(|size| Divisor {
+                size,
+                real: EXPERT_ROW_MULTIPLE,
+                tiny: EXPERT_ROW_MULTIPLE,
+            }));
+        }
         let start = Sizes::default().with(DenseLayers, real[DenseLayers].min(1));
         let is_listed = self.config.size(Layers) == 0;
         let ranks = (1..)
@@ -185,7 +195,7 @@ fn divisors(real: &Arrangement, tiny: &Arrangement) -> Vec<Divisor> {
         (real.ep, &[Experts]),
         (real.pp, &[Layers]),
         (real.pp * real.vpp, &[Layers]),
-        (2, &[HeadDim, RopeDim]),
+        (2, &[HeadDim, RopeDim, KvRank]),
     ] {
         divisors.extend(sizes.iter().map(|&size| Divisor {
             size,
@@ -279,7 +289,7 @@ fn length(sizes: &Sizes, factors: &[Size]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use reshardcheck_models::ModelConfig;
+    use reshardcheck_models::{Description, ModelConfig, model_types};
     use serde_json::{Value, json};
 
     use super::*;
@@ -316,5 +326,21 @@ mod tests {
         assert_eq!([tiny[KvHeads], tiny[Heads]], [2, 16]);
         assert_ne!(tiny[Hidden], tiny[Heads] * tiny[HeadDim]);
         assert_eq!(tiny[Experts], tiny[HeadDim]);
+    }
+
+    #[test]
+    fn every_family_shrinks_from_its_default_size() {
+        for model_type in model_types() {
+            let mut config = Description::built_in(model_type).unwrap().defaults().clone();
+            config.insert("model_type".to_owned(), model_type.into());
+            if model_type == "deepseek_v2" {
+                // The class's own default is odd, and so does not run.
+                config.insert("moe_intermediate_size".to_owned(), 1408.into());
+            }
+            let tiny = shrunk(config.into(), "hf:dp=3", "hf", 400_000);
+            if tiny[Experts] > 0 {
+                assert_eq!([tiny[Hidden] % 8, tiny[ExpertWidth] % 8], [0, 0], "{model_type}");
+            }
+        }
     }
 }

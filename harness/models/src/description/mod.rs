@@ -87,6 +87,11 @@ impl Description {
         self.model_type
     }
 
+    /// What transformers gives each field that a config leaves out.
+    pub fn defaults(&self) -> &Map<String, Value> {
+        &self.defaults
+    }
+
     /// The text that a case must carry to be read again. A built-in description needs none.
     pub fn text(&self) -> Option<&str> {
         self.text.as_deref()
