@@ -95,11 +95,13 @@ impl ModelConversion {
         };
         search.divisors.extend(divisors(&self.target, &target));
         if real[Experts] > 0 {
-            search.divisors.extend([Hidden, ExpertWidth].map(|size| Divisor {
-                size,
-                real: EXPERT_ROW_MULTIPLE,
-                tiny: EXPERT_ROW_MULTIPLE,
-            }));
+            search
+                .divisors
+                .extend([Hidden, ExpertWidth].map(|size| Divisor {
+                    size,
+                    real: EXPERT_ROW_MULTIPLE,
+                    tiny: EXPERT_ROW_MULTIPLE,
+                }));
         }
         let start = Sizes::default().with(DenseLayers, real[DenseLayers].min(1));
         let is_listed = self.config.size(Layers) == 0;
@@ -331,7 +333,10 @@ mod tests {
     #[test]
     fn every_family_shrinks_from_its_default_size() {
         for model_type in model_types() {
-            let mut config = Description::built_in(model_type).unwrap().defaults().clone();
+            let mut config = Description::built_in(model_type)
+                .unwrap()
+                .defaults()
+                .clone();
             config.insert("model_type".to_owned(), model_type.into());
             if model_type == "deepseek_v2" {
                 // The class's own default is odd, and so does not run.
@@ -339,7 +344,11 @@ mod tests {
             }
             let tiny = shrunk(config.into(), "hf:dp=3", "hf", 400_000);
             if tiny[Experts] > 0 {
-                assert_eq!([tiny[Hidden] % 8, tiny[ExpertWidth] % 8], [0, 0], "{model_type}");
+                assert_eq!(
+                    [tiny[Hidden] % 8, tiny[ExpertWidth] % 8],
+                    [0, 0],
+                    "{model_type}"
+                );
             }
         }
     }

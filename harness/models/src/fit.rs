@@ -297,6 +297,9 @@ impl Fit<'_> {
         if arrangement.pp == 1 && arrangement.vpp == 1 && arrangement.layers.is_empty() {
             return Ok(());
         }
+        let names = config.description().names.get(&arrangement.convention);
+        let writes_stages = names.and_then(|names| names.writes_stages) != Some(false);
+        self.require(writes_stages, "a pp of 1 for a case of this architecture")?;
         let is_megatron = arrangement.convention == Convention::Megatron;
         if is_megatron && arrangement.layers.is_empty() {
             self.divides("pp", arrangement.pp, Size::Layers)?;

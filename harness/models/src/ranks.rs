@@ -81,15 +81,12 @@ pub fn arrange(
 /// What an arrangement that the framework can hold still lacks for its files to be laid out here.
 fn unmet_for_writing(config: &ModelConfig, arrangement: &Arrangement) -> Option<&'static str> {
     let convention = arrangement.convention;
-    let names = config.description().names.get(&convention);
     if arrangement.has(Variant::Zero2) || arrangement.has(Variant::Zero3) {
         Some("flat buffers, not rank files, under ZeRO")
     } else if config.prediction_layers() > 0
         && !matches!(convention, Convention::Hf | Convention::Megatron)
     {
         Some("a model without prediction layers")
-    } else if arrangement.pp > 1 && names.is_some_and(|it| it.writes_stages == Some(false)) {
-        Some("a pp of 1 for a case of this architecture")
     } else {
         None
     }

@@ -71,7 +71,10 @@ impl ModelSketch {
 
     /// `None` if a convention lacks the architecture, or cannot hold these sizes.
     pub(super) fn conversion(&self) -> Option<ModelConversion> {
-        let model_type = model_types()[self.architecture];
+        let mut model_types = model_types();
+        // A failure shrinks towards the first architecture, which should be the plainest.
+        model_types.sort_by_key(|&name| name != "llama");
+        let model_type = model_types[self.architecture];
         let mut source = self.source.arrangement(true);
         let mut target = self.target.arrangement(false);
         let sizes = self.sizes([&source, &target]);
