@@ -257,6 +257,12 @@ impl Search {
         let Some(value) = self.settled(tiny, size) else {
             return true;
         };
+        // Heads that divide every hidden size that experts allow would leave that size no choice.
+        let is_uneven =
+            self.real[Experts] > 0 && !self.real[Hidden].is_multiple_of(self.real[Heads]);
+        if size == Heads && is_uneven && EXPERT_ROW_MULTIPLE.is_multiple_of(value) {
+            return false;
+        }
         let inner = match size {
             Heads => Some(KvHeads),
             Hidden => Some(Heads),
@@ -338,6 +344,10 @@ mod tests {
                 .defaults()
                 .clone();
             config.insert("model_type".to_owned(), model_type.into());
+            if model_type == "glm4_moe" {
+                // The released models have this field. Their heads do not divide their hidden size.
+                config.insert("head_dim".to_owned(), 128.into());
+            }
             if model_type == "deepseek_v2" {
                 // The class's own default is odd, and so does not run.
                 config.insert("moe_intermediate_size".to_owned(), 1408.into());
