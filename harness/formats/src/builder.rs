@@ -6,7 +6,9 @@ use std::io::{Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use reshardcheck_core::{Checksum, Chunk, Dtype, Error, Limits, LogicalTensor, Refusal, Region};
+use reshardcheck_core::{
+    Checkpoint, Checksum, Chunk, Dtype, Error, Limits, LogicalTensor, Refusal, Region,
+};
 use reshardcheck_support::Scratch;
 use reshardcheck_support::text::quoted;
 
@@ -193,11 +195,7 @@ impl Builder {
 
     /// Returns a path for a file that a reader decodes, which lasts as long as the checkpoint.
     pub(crate) fn scratch_path(&mut self, name: &str) -> Result<PathBuf, Error> {
-        let scratch = match &mut self.opened.checkpoint.scratch {
-            Some(scratch) => scratch,
-            none => none.insert(Arc::new(Scratch::private(None)?)),
-        };
-        Ok(scratch.path().join(name))
+        scratch_path(&mut self.opened.checkpoint, name)
     }
 
     /// Adds a tensor whose bytes no file has as they are. `layout` is relative to `bytes`.
@@ -258,4 +256,13 @@ pub(crate) fn mark_replicas(chunks: &mut [Chunk]) {
             chunks[index].replica_group = Some(number);
         }
     }
+}
+
+/// Returns a path for a temporary file that lasts as long as the checkpoint.
+pub(crate) fn scratch_path(checkpoint: &mut Checkpoint, name: &str) -> Result<PathBuf, Error> {
+    let scratch = match &mut checkpoint.scratch {
+        Some(scratch) => scratch,
+        none => none.insert(Arc::new(Scratch::private(None)?)),
+    };
+    Ok(scratch.path().join(name))
 }

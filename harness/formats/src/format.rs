@@ -46,6 +46,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     fn is_weight_files(&self) -> bool {
         false
     }
+
+    /// Whether a model in this format always comes with its optimizer's state.
+    fn holds_optimizer(&self) -> bool {
+        false
+    }
 }
 
 /// What one file is to the part that it belongs to.

@@ -27,6 +27,8 @@ pub struct Part {
     pub files: Vec<PathBuf>,
     /// The `config.json` of a model.
     pub config: Option<PathBuf>,
+    /// The other parts of a model's step that may hold its optimizer.
+    pub(crate) optimizers: Vec<Part>,
     pub(crate) precedence: Option<Precedence>,
     /// Whether the user named one file of a set, which is then read alone.
     pub(crate) is_one_of_a_set: bool,
@@ -54,6 +56,7 @@ impl Part {
                 .map(|name| folder.path.join(name))
                 .collect(),
             config: None,
+            optimizers: Vec::new(),
             precedence: detected.precedence,
             is_one_of_a_set: false,
             folder: Arc::clone(folder),
@@ -70,6 +73,16 @@ impl Part {
     /// under any name.
     pub fn is_named_by_config(&self) -> bool {
         self.precedence == Some(Precedence::NamedByConfig)
+    }
+
+    /// Whether another part of this model's step may hold its optimizer.
+    pub fn has_optimizer_beside(&self) -> bool {
+        !self.optimizers.is_empty()
+    }
+
+    /// Whether the part holds an optimizer's state, alone or beside a copy of the weights.
+    pub(crate) fn holds_optimizer(&self) -> bool {
+        self.kind == PartKind::Optimizer || self.reader.holds_optimizer()
     }
 
     /// Whether both values describe one part of one survey.

@@ -9,6 +9,7 @@ mod join;
 mod listed;
 mod megatron_ranks;
 mod names;
+pub mod optimizer;
 mod rank_tensor;
 #[cfg(test)]
 mod tests;

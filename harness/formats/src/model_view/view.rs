@@ -4,7 +4,7 @@ use reshardcheck_core::{Chunk, LogicalTensor};
 use reshardcheck_models::name_guesses::unwrapped;
 use reshardcheck_models::{
     Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention,
-    padded_vocabulary,
+    vocabulary_step,
 };
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
@@ -67,8 +67,8 @@ struct Viewer<'a> {
     config: &'a ModelConfig,
     rules: KeyRules,
     naming: Naming,
-    /// Whether it was joined from the files of ranks.
-    has_ranks: bool,
+    /// The number of tensor-parallel ranks, if the tensors were joined from the files of ranks.
+    rank_count: Option<u64>,
     /// Whether Megatron's norms multiply by one plus their weight.
     centers_norms: bool,
     view: ModelView,
@@ -97,7 +97,7 @@ impl<'a> Viewer<'a> {
             rules,
             naming,
             centers_norms: megatron_centers_norms(opened, config),
-            has_ranks: opened.sizes.is_some(),
+            rank_count: opened.sizes.as_ref().map(|sizes| sizes.tp),
             view,
             tensor_of,
             head_chunks: Vec::new(),
@@ -230,11 +230,18 @@ impl<'a> Viewer<'a> {
     /// The rows that an embedding must have. vLLM's ranks always pad alike; Megatron pads as it is told.
     fn stored_vocabulary(&self, shape: &[u64]) -> u64 {
         let real = self.config.size(Size::Vocabulary);
-        match self.naming.convention {
-            Convention::Vllm if self.has_ranks => {
-                padded_vocabulary(self.config, &Arrangement::whole(Convention::Vllm))
+        match (self.naming.convention, self.rank_count) {
+            (Convention::Vllm, Some(ranks)) => {
+                let step = vocabulary_step(&Arrangement::whole(Convention::Vllm));
+                let padded = real.next_multiple_of(step);
+                // SGLang pads further where the ranks cannot share the rows, and vLLM does not run.
+                if padded.is_multiple_of(ranks) {
+                    padded
+                } else {
+                    real.next_multiple_of(step * ranks)
+                }
             }
-            Convention::Vllm | Convention::Megatron => {
+            (Convention::Vllm | Convention::Megatron, _) => {
                 shape.first().map_or(real, |&rows| rows.max(real))
             }
             _ => real,

@@ -2,6 +2,7 @@
 
 mod config;
 mod listing;
+mod optimizers;
 mod start;
 mod steps;
 mod trainer;
@@ -9,4 +10,5 @@ mod verl;
 mod walk;
 
 pub use listing::Survey;
+pub(crate) use optimizers::saved_step;
 pub use start::survey;

@@ -26,7 +26,7 @@ const STEP_WORDS: [&str; 7] = [
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct StepName<'a> {
     pub(super) word: &'a str,
-    number: u64,
+    pub(super) number: u64,
 }
 
 impl<'a> StepName<'a> {

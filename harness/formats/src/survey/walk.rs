@@ -10,6 +10,7 @@ use reshardcheck_support::text::quoted;
 
 use super::config::{config_above, config_in, shares_config};
 use super::listing::{ModelChoice, Survey};
+use super::optimizers::link_optimizers;
 use super::steps::{POINTER_FILES, StepName, hub_revision, pointed_to};
 use super::trainer::{unfinished_last_step, unfinished_save};
 use super::verl::{VerlContents, kind_at};
@@ -59,6 +60,7 @@ pub(super) fn walk(root: &Path, depth: usize, limits: Limits) -> Result<Survey, 
         config: config_above(root),
     };
     let choice = walk.visit(Folder::list(root)?, context)?;
+    link_optimizers(&mut walk.survey.parts);
     Ok(Survey {
         choice,
         ..walk.survey

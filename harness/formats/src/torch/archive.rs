@@ -108,6 +108,11 @@ pub(crate) fn starts_as_torch_save(head: &[u8]) -> bool {
     head.starts_with(LOCAL_HEADER) && contains(head, b"/data.pkl") || is_legacy(head)
 }
 
+/// Whether the file can be read, and starts as one of `torch.save` does.
+pub(crate) fn is_torch_save(file: &NamedFile) -> bool {
+    file.head(512).is_ok_and(|head| starts_as_torch_save(&head))
+}
+
 fn is_legacy(head: &[u8]) -> bool {
     head.first() == Some(&PROTOCOL) && contains(head, LEGACY_MAGIC)
 }

@@ -14,7 +14,9 @@ mod storage_class;
 mod tensor;
 mod write;
 
-pub(crate) use archive::{Archive, Unpickled, load, load_file, starts_as_torch_save};
+pub(crate) use archive::{
+    Archive, Unpickled, is_torch_save, load, load_file, starts_as_torch_save,
+};
 pub(crate) use directory::{LOCAL_HEADER, looks_like_zip};
 pub(crate) use entry::{EntryContent, StateEntry};
 pub(crate) use scalar::read_counter;

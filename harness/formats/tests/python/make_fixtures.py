@@ -23,6 +23,7 @@ import zero_training
 from fixture_writer import Saver, make
 
 zero = partial(partial, zero_training.train_and_save)
+rewritten = partial(partial, optimizer_savers.rewritten_trainer)
 
 SMALL: dict[str, tuple[int, Saver]] = {
     "torch-dtypes": (1, savers.torch_dtypes),
@@ -60,6 +61,10 @@ SMALL: dict[str, tuple[int, Saver]] = {
     "deepspeed-autotp": (2, partial(stack_savers.deepspeed_without_zero, tensor_parallel={"autotp_size": 2})),
     "hub-named-by-config": (1, stack_savers.weights_named_by_config),
     "optimizer/trainer": (1, optimizer_savers.trainer),
+    "optimizer/changed": (1, rewritten(optimizer_savers.swap_key_and_value)),
+    "optimizer/halved": (1, rewritten(optimizer_savers.keep_first_half)),
+    "optimizer/empty": (1, rewritten(dict.clear)),
+    "optimizer/frozen": (1, optimizer_savers.trainer_with_frozen_weight),
     "optimizer/dcp": (2, optimizer_savers.named_in_dcp),
     "optimizer/verl": (2, optimizer_savers.verl_ranks),
     "optimizer/zero": (2, optimizer_savers.zero),

@@ -6,6 +6,7 @@ any framework's layout, so a moment that does not follow its weight shows.
 
 import glob
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,32 @@ def trainer() -> None:
     train(tiny_llama(), "checkpoint")
 
 
+def rewritten_trainer(change: Callable[[dict[int, dict[str, torch.Tensor]]], None]) -> None:
+    """Saves as Trainer does, and then changes the optimizer's state as a faulty tool would."""
+    trainer()
+    step = Path(f"checkpoint/checkpoint-{STEPS}")
+    saved = torch.load(step / "optimizer.pt")
+    change(saved["state"])
+    torch.save(saved, step / "optimizer.pt")
+    (step / "rng_state.pth").unlink()
+
+
+def swap_key_and_value(state: dict[int, dict[str, torch.Tensor]]) -> None:
+    """Also gives the embedding another step."""
+    state[2]["exp_avg"], state[3]["exp_avg"] = state[3]["exp_avg"], state[2]["exp_avg"]
+    state[0]["step"] += 1
+
+
+def keep_first_half(state: dict[int, dict[str, torch.Tensor]]) -> None:
+    state[0]["exp_avg"] = state[0]["exp_avg"].chunk(2)[0].clone()
+
+
+def trainer_with_frozen_weight() -> None:
+    model = tiny_llama()
+    model.model.layers[0].self_attn.k_proj.weight.requires_grad = False
+    train(model, "checkpoint")
+
+
 def named_in_dcp() -> None:
     model = tiny_llama()
     fully_shard(model)
@@ -69,9 +96,9 @@ def named_in_dcp() -> None:
     model.config.save_pretrained("checkpoint")
 
 
-def verl_ranks(model: Any = None) -> None:
+def verl_ranks() -> None:
     """Saves FSDP2's state in the files that verl's FSDPCheckpointManager writes."""
-    model = model or tiny_llama()
+    model = tiny_llama()
     fully_shard(model)
     save_for_rank(model.state_dict(), "model_world_size_{world}_rank_{rank}.pt")
     save_for_rank(marked_adam(model).state_dict(), "optim_world_size_{world}_rank_{rank}.pt")

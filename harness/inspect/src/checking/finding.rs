@@ -46,6 +46,8 @@ pub enum CheckCause {
     UnlikeReference,
     ScalesMissing,
     TiedHeadDiffers,
+    MomentsMisfit,
+    OptimizerStateEmpty,
     NotFinite,
     ZeroFile,
     UnfilledWeights,
@@ -145,6 +147,14 @@ impl CheckCause {
             Self::ShapeMismatch => {
                 "Correct config.json if the weights are right. Otherwise export again, without \
                  vocabulary padding and from all ranks."
+            }
+            Self::MomentsMisfit => {
+                "Resuming fails at the first update. Save the optimizer's state from all ranks, in the \
+                 order of the model's parameters, or resume without it."
+            }
+            Self::OptimizerStateEmpty => {
+                "Resuming starts Adam afresh without a word. Save the optimizer that did the training, \
+                 from the ranks that hold its state."
             }
             Self::NotFinite => {
                 "Go back to a step before the run diverged. If the source is finite, the export \

@@ -9,6 +9,7 @@ mod json;
 mod layers;
 mod like;
 mod loader;
+mod optimizer;
 mod outline;
 mod part;
 mod report;

@@ -11,6 +11,7 @@ use reshardcheck_support::files::folder_of;
 use super::content::{content_findings, name_files};
 use super::finding::{CheckCause, CheckFinding};
 use super::like::Reference;
+use super::optimizer::{OptimizerCheck, check_optimizer};
 use super::report::{CheckedPart, NotHeldReason, UncheckedPart};
 use super::structure::{ModelStructure, StructureCheck};
 use super::two_saves::hidden_shards;
@@ -94,6 +95,11 @@ impl PartCheck<'_> {
                 .findings
                 .extend(reference.findings(self.part, &opened, self.describer));
         }
+        let mut optimizer = OptimizerCheck::default();
+        if self.part.kind == PartKind::Model {
+            optimizer = check_optimizer(self.part, &opened, self.limits);
+        }
+        outcome.findings.extend(optimizer.finding);
         for flaw in opened.flaws {
             let mut finding = CheckCause::from(flaw.kind).because(flaw.message);
             finding.files = flaw.files.iter().map(|name| folder.join(name)).collect();
@@ -111,6 +117,7 @@ impl PartCheck<'_> {
         outcome.summary.format = opened.format.to_owned();
         outcome.summary.tensors = Some(opened.checkpoint.tensors.len());
         outcome.summary.caveats = opened.caveats;
+        outcome.summary.caveats.extend(optimizer.caveat);
         outcome.not_held = structure.not_held.take();
         outcome.summary.architecture = structure.architecture;
         outcome

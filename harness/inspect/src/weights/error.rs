@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use reshardcheck_core::{Error, Refusal};
 use reshardcheck_formats::OpenError;
 use reshardcheck_formats::model_view::ViewError;
+use reshardcheck_formats::model_view::optimizer::OptimizerError;
 use reshardcheck_models::ModelError;
 use reshardcheck_models::settings::{Contradiction, Inexpressible};
 use reshardcheck_support::SystemError;
@@ -66,8 +67,15 @@ pub enum WeightsError {
     Unstated { path: PathBuf, fields: Vec<String> },
     #[error("{} holds another model, in {}; empty the folder or choose another", output.display(), quoted(file))]
     OtherModelInOutput { output: PathBuf, file: String },
-    #[error("--optimizer finds no moments that it can read in {} ({format})", path.display())]
+    #[error("--optimizer finds no moments that it can read in {} ({format}); with --model it also reads the optimizer beside a model", path.display())]
     NoMoments { path: PathBuf, format: &'static str },
+    #[error("{}: {reason}", path.display())]
+    Optimizer {
+        path: PathBuf,
+        reason: Box<OptimizerError>,
+    },
+    #[error("the optimizer in {} does not record each parameter's step; --exclude '*.step' leaves the steps out", .0.display())]
+    NoSteps(PathBuf),
     #[error(transparent)]
     Config(#[from] ModelError),
     #[error("{}: {reason}", path.display())]

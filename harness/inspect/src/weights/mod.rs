@@ -11,6 +11,7 @@ mod locate;
 mod meter;
 mod model_config;
 mod open;
+mod optimizer;
 
 pub use choice::{AsModel, NameChoice, Reading};
 pub use contents::Contents;

@@ -15,6 +15,7 @@ use super::error::WeightsError;
 use super::locate::Location;
 use super::meter::Meter;
 use super::model_config::{ConfigCandidates, FoundConfig};
+use super::optimizer::TrainedModel;
 use crate::describing::Describer;
 
 /// The tensors at a path. Their metadata has been read, and their bytes have not.
@@ -233,10 +234,23 @@ impl Opener<'_> {
             .as_ref()
             .and_then(|model| model.convention);
         let view = ModelView::of(opened, &found.config, convention);
-        let view = view.map_err(|reason| WeightsError::View {
+        let mut view = view.map_err(|reason| WeightsError::View {
             path: self.path.to_owned(),
             reason,
         })?;
+        if self.reading.optimizer {
+            let model = TrainedModel {
+                path: self.path,
+                part: match self.location {
+                    Location::Part { part, .. } => Some(part),
+                    _ => None,
+                },
+                opened,
+                config: &found.config,
+                reading: self.reading,
+            };
+            model.add_optimizer(&mut view, contents)?;
+        }
         contents.model = Some(ModelContents::of(&view, found, &self.reading.names));
         if let Some(settings) = found.settings {
             let warnings = found.contradictions.iter().map(|contradiction| {

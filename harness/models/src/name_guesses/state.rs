@@ -61,7 +61,8 @@ const OTHER_BUFFERS: &[&str] = &[
 pub fn is_optimizer_state(name: &str) -> bool {
     has_component(name, |word| {
         word.starts_with("optim") || MOMENTS.contains(&word)
-    })
+    }) || name.ends_with(".weight.step")
+        || name.ends_with(".bias.step")
 }
 
 /// Returns whether a tensor belongs to the optimizer or the trainer, and not to the model.

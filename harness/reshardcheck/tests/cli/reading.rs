@@ -1,11 +1,13 @@
 //! The commands on what the real libraries wrote, whole and damaged.
 
+mod optimizer;
+
 use std::fs;
 
 use crate::{TestFolder, repository};
 
-/// A work with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
-fn desk_with(fixture: &str) -> TestFolder {
+/// Makes a working folder with a copy of one of the readers' fixtures as `checkpoint`, beside its `expected.json`.
+fn folder_with(fixture: &str) -> TestFolder {
     let work = TestFolder::new();
     let source = repository("harness/formats/tests/fixtures").join(fixture);
     let mut copy = work.command("cp");
@@ -28,7 +30,7 @@ fn digest_gives_the_tensors_that_the_library_cut() {
         ("megatron-ranks", ""),
         ("universal-zero3", "--optimizer"),
     ] {
-        let work = desk_with(fixture);
+        let work = folder_with(fixture);
         let digest = work
             .sh(&format!("rc digest checkpoint --json {flags}"))
             .exits(0)
@@ -39,7 +41,7 @@ fn digest_gives_the_tensors_that_the_library_cut() {
 
 #[test]
 fn a_part_is_read_by_the_name_that_its_files_share() {
-    let work = desk_with("ranks-fsdp2-tp");
+    let work = folder_with("ranks-fsdp2-tp");
     work.sh("rc digest checkpoint")
         .exits(0)
         .complains("extra_state_world_size_4");
@@ -49,12 +51,12 @@ fn a_part_is_read_by_the_name_that_its_files_share() {
 
 #[test]
 fn damage_exits_1_and_a_variant_2() {
-    let work = desk_with("ranks-placements");
+    let work = folder_with("ranks-placements");
     fs::remove_file(work.path("checkpoint/pytorch_model_fsdp_0_rank3.bin")).unwrap();
     work.sh("rc digest checkpoint")
         .exits(1)
         .complains("rank3.bin");
-    desk_with("refused")
+    folder_with("refused")
         .sh("rc digest sparse.pt")
         .exits(2)
         .complains("a sparse tensor");

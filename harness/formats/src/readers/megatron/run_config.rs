@@ -109,14 +109,14 @@ fn restore_megatron_args(settings: &mut Map<String, Value>, tokenizer: &Map<Stri
     }
 }
 
-/// Reads the settings that verl keeps for a DCP in `model/dist_ckpt`, or in `dist_ckpt` in its older
+/// Reads the settings that verl keeps for a DCP in `model/dist_ckpt` or `optimizer/dist_ckpt`, or in `dist_ckpt` in its older
 /// layout. They are empty for any other folder.
 pub(super) fn read_verl_config(dcp: &Folder, limits: Limits) -> Result<Map<String, Value>, Error> {
     let path = dcp
         .path
         .canonicalize()
         .map_err(Error::io("read", &dcp.path))?;
-    let levels_up = if path.ends_with("model/dist_ckpt") {
+    let levels_up = if path.ends_with("model/dist_ckpt") || path.ends_with("optimizer/dist_ckpt") {
         2
     } else if path.ends_with("dist_ckpt") {
         1

@@ -63,6 +63,10 @@ impl Format for DeepSpeed {
         is_state_file(&file.name).then_some(FileRole::OneOfSet)
     }
 
+    fn holds_optimizer(&self) -> bool {
+        true
+    }
+
     fn open(&self, part: &PartInput, options: &ReadOptions) -> Result<Opened, OpenError> {
         match self {
             Self::Universal => read_universal(part.folder, options),

@@ -226,3 +226,10 @@ pub(super) fn moments_caveat(is_wanted: bool, is_found: bool) -> Option<String> 
     };
     Some(caveat.to_owned())
 }
+
+/// Records the number of steps that the optimizer has taken, as the plain entry `optimizer.step`.
+pub(super) fn add_step(step: Option<f64>, builder: &mut Builder) {
+    if let Some(step) = step {
+        builder.add_plain("optimizer.step".to_owned(), Some(step.to_string()));
+    }
+}

@@ -8,7 +8,7 @@ use reshardcheck_support::text::counted;
 use super::files::{StateFiles, model_file, optimizer_file, unsupported};
 use super::layout::Stage;
 use super::model_state::ModelState;
-use super::module::{add_model, moments_caveat};
+use super::module::{add_model, add_step, moments_caveat};
 use super::optimizer_state::{MOMENTS, OptimizerState};
 use super::partitions::{Partitioned, layout_of};
 use super::slices::ExpectedSlices;
@@ -80,6 +80,10 @@ pub(crate) fn read(step: &Folder, options: &ReadOptions) -> Result<Opened, OpenE
 
     let stage = optimizers[0].state.stage;
     let weights = trained_weights(&models[0], &optimizers, options.optimizer, &mut builder)?;
+    if options.optimizer {
+        let first = &optimizers[0];
+        add_step(first.state.step(builder.file(first.file))?, &mut builder);
+    }
     if stage != Stage::One && models[0].state.frozen.is_none() {
         let caveat =
             "Frozen parameters are not listed, so any that were excluded on saving do not show.";

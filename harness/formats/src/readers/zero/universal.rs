@@ -6,7 +6,7 @@ use reshardcheck_core::{Detail, Error, Limits, element_count};
 
 use super::files::{is_state_file, model_file, ranks_in};
 use super::model_state::ModelState;
-use super::module::{add_model, moments_caveat};
+use super::module::{add_model, add_step, moments_caveat};
 use super::optimizer_state::MOMENTS;
 use super::reader::load_states;
 use super::weights::{FoundWeight, FoundWeights, FromFile};
@@ -15,10 +15,11 @@ use crate::error::{Faults, OpenError};
 use crate::folder::{Folder, NamedFile};
 use crate::opened::{Opened, ReadOptions};
 use crate::stored::StoredTensor;
-use crate::torch::{Unpickled, dense_tensor, load_file, read_state};
+use crate::torch::{EntryContent, Unpickled, dense_tensor, load_file, read_counter, read_state};
 
 pub(crate) const PARAMETERS_FOLDER: &str = "zero";
 const WEIGHTS: &str = "fp32";
+const STEP_FILE: &str = "step.pt";
 const OPTIMIZER_FILE: &str = "optimizer_state.pt";
 
 /// One file of a parameter's folder.
@@ -47,7 +48,19 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
     let wanted = parameter_files(step, &models, options.optimizer)?;
     if options.optimizer {
         let shared = step.file(&format!("{PARAMETERS_FOLDER}/{OPTIMIZER_FILE}"));
-        faults.keep(load_file(&shared, limits, read_state))?;
+        // The conversion of ZeRO-1 and 2 gives each parameter a step. That of ZeRO-3 keeps only the
+        // optimizer's own.
+        let own = wanted
+            .iter()
+            .map(|it| NamedFile::at(&it.file.path.with_file_name(STEP_FILE)));
+        let mut counted = None;
+        for file in [shared]
+            .into_iter()
+            .chain(own.filter(NamedFile::is_present).take(1))
+        {
+            counted = faults.keep(step_in(&file, limits))?.flatten().or(counted);
+        }
+        add_step(counted, &mut builder);
     }
     let loaded = faults.read_all(&wanted, |it| it.read(limits))?;
 
@@ -68,6 +81,21 @@ pub(crate) fn read_universal(step: &Folder, options: &ReadOptions) -> Result<Ope
         .extend(moments_caveat(options.optimizer, true));
     add_model(weights, models, is_partitioned, &mut builder)?;
     builder.finish("DeepSpeed universal")
+}
+
+/// Reads a file of optimizer state, and returns the first step that it counts.
+fn step_in(file: &NamedFile, limits: Limits) -> Result<Option<f64>, Error> {
+    let entries = load_file(file, limits, read_state)?.found;
+    let is_step = |name: &str| file.name == STEP_FILE || name.ends_with(".step");
+    match entries
+        .iter()
+        .find(|entry| is_step(&entry.name))
+        .map(|entry| &entry.content)
+    {
+        Some(EntryContent::Dense(stored)) => read_counter(file, stored),
+        Some(EntryContent::Plain(Some(number))) => Ok(number.parse().ok()),
+        _ => Ok(None),
+    }
 }
 
 fn parameter_files(

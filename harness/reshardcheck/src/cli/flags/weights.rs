@@ -33,7 +33,8 @@ pub(crate) struct NameFlags {
 pub(crate) struct WeightFlags {
     #[command(flatten)]
     names: NameFlags,
-    /// Add the moments of ZeRO and universal checkpoints, as NAME.exp_avg and NAME.exp_avg_sq
+    /// Add Adam's state as NAME.exp_avg and NAME.exp_avg_sq. With --model this reads the optimizer of
+    /// any format, and adds NAME.step
     #[arg(long)]
     optimizer: bool,
     /// Read the model that is stored, in Hugging Face's names and shapes, whatever the framework
