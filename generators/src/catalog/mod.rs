@@ -1,6 +1,7 @@
 //! Lists the recipe of every built-in case. An id is never changed or reused, because users'
 //! baselines name it.
 
+mod adapters;
 mod attention;
 mod combined;
 mod copies;
@@ -40,6 +41,7 @@ pub fn catalog() -> Vec<Recipe> {
         ("parts", parts::recipes()),
         ("attention", attention::recipes()),
         ("quantised", quantised::recipes()),
+        ("adapters", adapters::recipes()),
         ("stacks", stacks::recipes()),
         ("storage", storage::recipes()),
         ("ladder", ladder::recipes()),
