@@ -47,7 +47,7 @@ impl Cast {
 
     /// Rounds the elements in `stored`, which have the dtype `from`. Every NaN becomes the same
     /// NaN, because libraries differ in which payload bits a cast keeps.
-    pub(crate) fn round(self, from: Dtype, stored: &[u8]) -> Vec<u8> {
+    pub fn round(self, from: Dtype, stored: &[u8]) -> Vec<u8> {
         let width = self.0.width();
         let mut out = vec![0; stored.len() / from.width() * width];
         let layout = FloatFormat::of(self.0);

@@ -28,5 +28,6 @@ mod target;
 mod ties;
 mod verify;
 
+pub use output::Rounding;
 pub use source::{Source, TensorDigest, WindowVisitor};
 pub use sweep::Progress;

@@ -1,6 +1,7 @@
 //! Writes a target's files under temporary names, and moves them into place once every check has
 //! passed.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Write};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use reshardcheck_case::Target;
 use reshardcheck_core::tensor_file::Header;
-use reshardcheck_core::{Chunk, Detail, Error, Piece};
+use reshardcheck_core::{Chunk, Detail, Dtype, Error, LogicalTensor, Piece, Refusal};
 use reshardcheck_support::files::{
     TEMPORARY_PREFIX, create_zeroed, folder_of, prepare_replacement, require_space, resolve,
 };
@@ -22,6 +23,15 @@ use crate::spans::FileRegion;
 use crate::storage::FilePool;
 use crate::sweep::{Progress, WindowConsumer, WindowSink};
 use crate::verify::{SweepPurpose, Verifier};
+
+/// Gives tensors another dtype on their way into the output.
+pub trait Rounding: Sync {
+    /// Returns the dtype that the tensor is written in.
+    fn dtype_of(&self, name: &str, stored: Dtype) -> Dtype;
+
+    /// Converts some elements of a tensor for which [`Rounding::dtype_of`] returns another dtype.
+    fn round(&self, tensor: &LogicalTensor, elements: &[u8]) -> Result<Vec<u8>, Refusal>;
+}
 
 /// Returns the output folder's real path, or an error if writing `names` there would touch the
 /// source.
@@ -74,10 +84,17 @@ pub(crate) fn write(
     verifier: &Verifier,
     target: &Target,
     companions: &BTreeMap<String, Vec<u8>>,
+    rounding: Option<&dyn Rounding>,
     folder: &Path,
     progress: Progress,
 ) -> Result<(), Error> {
-    let mut files = plan(target)?;
+    let mut target = Cow::Borrowed(target);
+    if let Some(rounding) = rounding {
+        for piece in &mut target.to_mut().fragments {
+            piece.dtype = rounding.dtype_of(&piece.logical_tensor_id, piece.dtype);
+        }
+    }
+    let mut files = plan(&target)?;
     files.extend(companions.iter().map(|(name, bytes)| OutputFile {
         name,
         len: bytes.len() as u64,
@@ -101,7 +118,7 @@ pub(crate) fn write(
             .and_then(|mut new| new.write_all(&file.start))
             .map_err(Error::io("write in", parent))?;
     }
-    let writer = TargetWriter::new(&verifier.grouped, &files, &partial);
+    let writer = TargetWriter::new(&verifier.grouped, &files, &partial, rounding);
     verifier.check_content(SweepPurpose::Windows(&writer), progress)?;
     drop(writer);
 
@@ -155,10 +172,16 @@ struct TargetWriter<'a> {
     files: FilePool<'a>,
     /// The target's chunks for each tensor.
     chunks: Vec<Vec<Chunk>>,
+    rounding: Option<&'a dyn Rounding>,
 }
 
 impl<'a> TargetWriter<'a> {
-    fn new(grouped: &'a GroupedCheckpoint, files: &[OutputFile], paths: &'a [PathBuf]) -> Self {
+    fn new(
+        grouped: &'a GroupedCheckpoint,
+        files: &[OutputFile],
+        paths: &'a [PathBuf],
+        rounding: Option<&'a dyn Rounding>,
+    ) -> Self {
         let mut chunks = vec![Vec::new(); grouped.assemblies.len()];
         for (file, planned) in files.iter().enumerate() {
             for &(piece, byte) in &planned.pieces {
@@ -170,6 +193,7 @@ impl<'a> TargetWriter<'a> {
         Self {
             grouped,
             files: FilePool::for_writing(paths),
+            rounding,
             chunks,
         }
     }
@@ -178,12 +202,19 @@ impl<'a> TargetWriter<'a> {
 impl WindowSink for TargetWriter<'_> {
     fn consumer(&self, tensor: usize) -> WindowConsumer<'_> {
         let assembly = &self.grouped.assemblies[tensor];
-        let width = assembly.width();
+        let stored = assembly.tensor;
+        let dtype = self
+            .rounding
+            .map_or(stored.dtype, |it| it.dtype_of(&stored.name, stored.dtype));
+        let rounding = self.rounding.filter(|_| dtype != stored.dtype);
+        let width = dtype.width();
         let chunks = self.chunks[tensor]
             .iter()
             .map(|chunk| (&chunk.region, chunk));
         let mut active_regions = ActiveRegions::new(&assembly.tensor.shape, chunks);
         Box::new(move |window, bytes, buffers| {
+            let rounded = rounding.map(|it| it.round(stored, bytes)).transpose()?;
+            let bytes = rounded.as_deref().unwrap_or(bytes);
             let strides = packed_strides(&window.extent);
             for chunk in active_regions.advance(window) {
                 if let Some(shared) = overlap(window, &chunk.region) {

@@ -12,6 +12,7 @@ use reshardcheck_support::text::quoted;
 
 use crate::assembly::GroupedCheckpoint;
 use crate::oracle::{OracleCheck, OracleList};
+use crate::output::Rounding;
 use crate::sweep::{DiscardSink, Progress, WindowConsumer, WindowSink};
 use crate::verify::{SweepPurpose, Verifier};
 use crate::{folder, output, target};
@@ -228,6 +229,22 @@ impl<'a> Source<'a> {
         check_digests: bool,
         progress: Progress,
     ) -> Result<BTreeSet<String>, Error> {
+        self.reshard_rounding(output, check_digests, None, progress)
+    }
+
+    /// Makes this the target, in place of the source's own or of a merge into one file.
+    pub fn set_target(&mut self, target: Target) {
+        self.target = Some(target);
+    }
+
+    /// Works like [`Source::reshard`], and writes each tensor in the dtype that `rounding` gives it.
+    pub fn reshard_rounding(
+        &self,
+        output: &Path,
+        check_digests: bool,
+        rounding: Option<&dyn Rounding>,
+        progress: Progress,
+    ) -> Result<BTreeSet<String>, Error> {
         let target = match &self.target {
             Some(target) => Cow::Borrowed(target),
             None => Cow::Owned(merge_of(&self.checkpoint)),
@@ -243,7 +260,14 @@ impl<'a> Source<'a> {
             verifier.check_content(SweepPurpose::Checks, progress)?;
             return Err(fault.into());
         }
-        output::write(&verifier, &target, &self.companions, &output, progress)?;
+        output::write(
+            &verifier,
+            &target,
+            &self.companions,
+            rounding,
+            &output,
+            progress,
+        )?;
         Ok(names)
     }
 

@@ -4,4 +4,6 @@
 
 pub mod checking;
 pub mod describing;
+mod lora;
 pub mod weights;
+mod wording;

@@ -104,12 +104,12 @@ pub(super) fn rounding_error(rounded: f32, dtype: Dtype) -> f32 {
 
 /// Returns the largest power of two that does not exceed the magnitude of `value`.
 #[inline]
-fn power_of_two_below(value: f32) -> f32 {
+pub fn power_of_two_below(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & 0x7f80_0000)
 }
 
 /// Replaces the content of `out` with the elements in `bytes`, which have a float dtype.
-pub(super) fn to_floats(dtype: Dtype, bytes: &[u8], out: &mut Vec<f32>) {
+pub fn to_floats(dtype: Dtype, bytes: &[u8], out: &mut Vec<f32>) {
     out.clear();
     match dtype {
         Dtype::Float32 => out.extend(bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it))),

@@ -14,5 +14,6 @@ mod tensor;
 mod tests;
 
 pub use check::QuantisedDifferences;
+pub use codes::{power_of_two_below, to_floats};
 pub use diagnose::{Neighbour, explain};
 pub use tensor::{QuantisedTensor, UnfitScales};

@@ -1,14 +1,19 @@
 //! Writes weights as their target, merged into one file, or as a folder that transformers loads.
 
+mod form;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use reshardcheck_case::to_canonical_json;
+use reshardcheck_case::{MERGED_FILE, to_canonical_json};
+use reshardcheck_compare::Cast;
+use reshardcheck_engine::Rounding;
 use reshardcheck_models::configs::{compare_configs, read_config, read_config_text};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, shards_in};
 use serde::Serialize;
 
+use self::form::{ExportForm, INDEX_FILE};
 use super::choice::{AsModel, Reading};
 use super::companions::{files_in, read_companions};
 use super::contents::Contents;
@@ -80,21 +85,41 @@ impl Weights {
         Ok(())
     }
 
+    /// Writes the weights. `cast` and `largest_file` apply only if they were read as a model.
     pub fn export(
         mut self,
         output: &Path,
         checks_digests: bool,
+        cast: Option<Cast>,
+        largest_file: Option<u64>,
         meter: &dyn Meter,
     ) -> Result<ExportReport, WeightsError> {
         self.require_true_config()?;
+        let form = ExportForm { cast, largest_file };
         if let Some(found) = &self.config {
-            self.refuse_other_model_in(output, found, meter)?;
-            self.source.companions = self.small_files(found)?;
+            let mut files = self.small_files(found, form)?;
+            let (target, index) = form.shards_of(self.source.checkpoint()).unzip();
+            let mut weight_files = BTreeSet::from([MERGED_FILE.to_owned()]);
+            if let (Some(target), Some(index)) = (target, index) {
+                weight_files = target
+                    .fragments
+                    .iter()
+                    .map(|piece| piece.payload_file.clone())
+                    .collect();
+                weight_files.insert(INDEX_FILE.to_owned());
+                files.insert(INDEX_FILE.to_owned(), index);
+                self.source.set_target(target);
+            }
+            self.refuse_other_model_in(output, found, form, &weight_files, meter)?;
+            self.source.companions = files;
         }
         meter.begin(&self.path.to_string_lossy(), self.source.bytes());
+        let rounding = cast.map(|_| &form as &dyn Rounding);
         let written = self
             .source
-            .reshard(output, checks_digests, &|bytes| meter.advance(bytes))?;
+            .reshard_rounding(output, checks_digests, rounding, &|bytes| {
+                meter.advance(bytes)
+            })?;
         let present = shards_in(output).map_err(SystemError::io("list", output))?;
         let stale = present.filter(|name| !written.contains(name)).collect();
         Ok(ExportReport {
@@ -106,24 +131,35 @@ impl Weights {
     }
 
     /// The config, and the companions that lie with the source or else beside the config.
-    fn small_files(&self, found: &FoundConfig) -> Result<BTreeMap<String, Vec<u8>>, SystemError> {
+    fn small_files(
+        &self,
+        found: &FoundConfig,
+        form: ExportForm,
+    ) -> Result<BTreeMap<String, Vec<u8>>, SystemError> {
         let mut folders = self.own_folders.clone();
         folders.extend(found.file().map(|file| folder_of(file).to_owned()));
         let mut files = read_companions(&folders)?;
         // A file's text is kept, so that it loads in the release of transformers that wrote it.
-        let config = match found.file().filter(|file| file.is_file()) {
+        let mut json = found.config.json().clone();
+        form.adjust_config(&mut json);
+        let config = match found
+            .file()
+            .filter(|file| file.is_file() && json == *found.config.json())
+        {
             Some(file) => read_config_text(file)?.into_bytes(),
-            None => to_canonical_json(found.config.json()),
+            None => to_canonical_json(&json),
         };
         files.insert(CONFIG_FILE.to_owned(), config);
         Ok(files)
     }
 
-    /// An earlier export of this very model may be replaced, so that a command can be run again.
+    /// An earlier export of this very model may be replaced, if it is in the same files and dtypes, so that a command can be run again.
     fn refuse_other_model_in(
         &self,
         output: &Path,
         found: &FoundConfig,
+        form: ExportForm,
+        weight_files: &BTreeSet<String>,
         meter: &dyn Meter,
     ) -> Result<(), WeightsError> {
         let occupied = |file: &str| WeightsError::OtherModelInOutput {
@@ -134,7 +170,11 @@ impl Weights {
             name != "training_args.bin"
                 && WEIGHT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
         };
-        if let Some(file) = files_in(output).filter(is_weights).min() {
+        let present: BTreeSet<String> = files_in(output).filter(is_weights).collect();
+        if let Some(file) = present.difference(weight_files).next() {
+            return Err(occupied(file));
+        }
+        if let Some(file) = present.first() {
             let reading = Reading {
                 model: Some(AsModel::default()),
                 describer: self.describer.clone(),
@@ -143,8 +183,8 @@ impl Weights {
             let earlier = Weights::open(output, &reading).ok();
             let holds_one_model = |earlier: &Weights| earlier.contents.unread.is_empty();
             match earlier.filter(holds_one_model) {
-                Some(earlier) if has_same_tensors(self, &earlier, meter)? => {}
-                _ => return Err(occupied(&file)),
+                Some(earlier) if has_same_tensors(self, &earlier, &form, meter)? => {}
+                _ => return Err(occupied(file)),
             }
         }
         let config_file = output.join(CONFIG_FILE);

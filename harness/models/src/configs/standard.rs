@@ -219,7 +219,8 @@ fn derive_sizes(fields: &mut Object, defaults: &Object) {
     let heads = count("num_attention_heads");
     let head_width = count("hidden_size").and_then(|hidden| hidden.checked_div(heads?));
     let mlp_width = count("n_embd").and_then(|hidden| hidden.checked_mul(4));
-    let chooses_every_group = count("n_group").is_some() && count("n_group") == count("topk_group");
+    let chooses_every_group = fields.contains_key("n_group")
+        && count("n_group").is_none_or(|groups| groups == 1 || Some(groups) == count("topk_group"));
     let layers = count("num_hidden_layers");
     for (name, size) in DERIVED_SIZES
         .into_iter()

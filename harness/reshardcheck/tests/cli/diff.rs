@@ -1,5 +1,6 @@
 //! `diff`'s flags and hints, and what `diff`, `digest` and `reshard` say of a folder's parts.
 
+mod adapters;
 mod configs;
 
 use reshardcheck_core::Dtype;
@@ -107,6 +108,27 @@ fn a_finite_value_that_a_cast_made_infinite_is_a_difference() {
             );
         }
     }
+}
+
+#[test]
+fn many_tensors_that_differ_in_one_way_are_reported_once() {
+    let work = TestFolder::new();
+    let names: Vec<String> = (0..40).map(|layer| format!("layers.{layer}.w")).collect();
+    let mut tensors: Vec<_> = (0..)
+        .zip(&names)
+        .map(|(seed, name)| (&**name, weights(seed)))
+        .collect();
+    save(&work, "a.safetensors", Dtype::Float32, &tensors);
+    tensors[1..]
+        .iter_mut()
+        .for_each(|(_, values)| values.rotate_left(32));
+    tensors[0].1.fill(0.0);
+    save(&work, "b.safetensors", Dtype::Float32, &tensors);
+    let ran = work.sh("rc diff a.safetensors b.safetensors").exits(1);
+    let ran = ran
+        .prints("39 tensors alike: \"layers.{1-39}.w\"")
+        .prints("differs layers.0.w");
+    assert_eq!(ran.stdout.matches("differs").count(), 2);
 }
 
 #[test]

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rayon::prelude::*;
 use reshardcheck_compare::diagnose::ElementDifferences;
 use reshardcheck_compare::{CheckpointReader, TensorPair, TensorValues};
+use reshardcheck_engine::Rounding;
 use reshardcheck_support::SystemError;
 
 use super::explain::explain;
 use super::hints;
+use super::merged::OpenAdapter;
 use super::options::DiffOptions;
 use super::overflow::{Overflow, has_non_finite};
 use super::report::{DiffReport, Difference, DifferenceKind};
@@ -21,24 +23,36 @@ use crate::weights::open::Weights;
 pub(super) fn compare(
     sides: [&Weights; 2],
     options: &DiffOptions,
+    adapter: Option<&OpenAdapter>,
     meter: &dyn Meter,
 ) -> Result<DiffReport, WeightsError> {
     let readers = sides.map(|side| CheckpointReader::new(side.source.checkpoint()));
     let mut tensors = readers.each_ref().map(CheckpointReader::all_values);
     for (own, other) in [(0, 1), (1, 0)] {
-        let head = tied_head(sides[own], &tensors[own], &tensors[other]);
+        let other = Some(&*tensors[other])
+            .filter(|_| !adapter.is_some_and(OpenAdapter::touches_vocabulary));
+        let head = tied_head(sides[own], &tensors[own], other);
         tensors[own].extend(head);
     }
     let [a, b]: [ByName; 2] = tensors
         .each_ref()
         .map(|side| side.iter().map(|values| (values.name(), values)).collect());
     let mut report = DiffReport::default();
-    let unjudged = Unjudged {
+    let mut unjudged = Unjudged {
         a: a.clone(),
         b: b.clone(),
     };
     // Each other way of comparing goes here. It takes its tensors out of `unjudged`, counts those that are
     // right in `equal_tensors`, and reports the others as `DifferenceKind::Found`.
+    if let Some(adapter) = adapter {
+        adapter.compare(
+            sides[0],
+            &mut unjudged,
+            options.allows_cast,
+            &mut report,
+            meter,
+        )?;
+    }
     let shared = compare_bits(&unjudged, options.allows_cast, &mut report, meter)?;
     report
         .different
@@ -59,7 +73,9 @@ pub(super) fn compare(
 
     report.hints.extend(hints::of_casts(&report));
     let is_pair = |ours: &str, theirs: &str| {
-        let pair = TensorPair::in_one_dtype(a[ours], b[theirs]);
+        let pair = a
+            .get(ours)
+            .and_then(|ours| TensorPair::in_one_dtype(ours, b[theirs]));
         pair.is_some_and(|pair| pair.is_equal(&|_| ()).unwrap_or(false))
     };
     report
@@ -98,10 +114,11 @@ fn compare_bits<'a>(
     Ok(shared)
 }
 
-/// Whether the two have the same tensors, bit for bit.
+/// Whether B has the tensors that A has after `rounding`, and no others.
 pub(in crate::weights) fn has_same_tensors(
     a: &Weights,
     b: &Weights,
+    rounding: &dyn Rounding,
     meter: &dyn Meter,
 ) -> Result<bool, SystemError> {
     let readers = [a, b].map(|side| CheckpointReader::new(side.source.checkpoint()));
@@ -112,8 +129,12 @@ pub(in crate::weights) fn has_same_tensors(
         .collect();
     meter.begin("comparing", b.source.bytes());
     for values in &ours {
-        match by_name.get(values.name()) {
-            Some(twin) if values.equals(twin)? => meter.advance(twin.bytes()),
+        let dtype = rounding.dtype_of(values.name(), values.dtype());
+        let twin = by_name
+            .get(values.name())
+            .filter(|twin| twin.dtype() == dtype);
+        match twin.and_then(|twin| TensorPair::in_one_dtype(values, twin)) {
+            Some(pair) if pair.is_equal(&|bytes| meter.advance(bytes))? => {}
             _ => return Ok(false),
         }
     }
@@ -121,15 +142,16 @@ pub(in crate::weights) fn has_same_tensors(
 }
 
 /// The embedding under the head's name, if a model ties the two and the other side has a head of its own.
+/// Without the other side's tensors, the head is always wanted.
 fn tied_head<'a>(
     side: &Weights,
     ours: &[TensorValues<'a>],
-    theirs: &[TensorValues],
+    theirs: Option<&[TensorValues]>,
 ) -> Option<TensorValues<'a>> {
     let config = &side.config.as_ref()?.config;
     let head = config.head_name();
     let has_head = |tensors: &[TensorValues]| tensors.iter().any(|values| values.name() == head);
-    if !config.is_tied() || has_head(ours) || !has_head(theirs) {
+    if !config.is_tied() || has_head(ours) || !theirs.is_none_or(has_head) {
         return None;
     }
     let embedding = config.embedding_name();

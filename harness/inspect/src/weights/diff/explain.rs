@@ -64,7 +64,11 @@ pub(super) fn explain<'a>(
     };
     let mut in_b = CauseFinder::new(all(b), Vec::new(), allows_cast);
     for name in &report.only_in_a {
-        let twin = in_b.twin_of(a[name.as_str()])?;
+        // An adapter may bring a tensor that neither side has.
+        let Some(values) = a.get(name.as_str()) else {
+            continue;
+        };
+        let twin = in_b.twin_of(values)?;
         note(
             DiffSide::A,
             name,

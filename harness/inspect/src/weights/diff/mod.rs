@@ -4,7 +4,9 @@ mod by_digest;
 mod by_values;
 mod configs;
 mod explain;
+mod groups;
 mod hints;
+mod merged;
 mod options;
 mod overflow;
 mod report;
@@ -13,5 +15,6 @@ mod unjudged;
 
 pub(super) use by_values::has_same_tensors;
 pub use options::DiffOptions;
+pub(super) use overflow::has_non_finite;
 pub use report::{DiffReport, DiffSide};
 pub use request::DiffRequest;

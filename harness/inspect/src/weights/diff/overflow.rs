@@ -48,7 +48,7 @@ fn numbers(dtype: Dtype, bytes: &[u8]) -> impl Iterator<Item = f64> {
 
 /// Whether any element is infinite or NaN. The usual dtypes are tested without a branch, since every block of
 /// a cast passes through here.
-pub(super) fn has_non_finite(dtype: Dtype, bytes: &[u8]) -> bool {
+pub(in crate::weights) fn has_non_finite(dtype: Dtype, bytes: &[u8]) -> bool {
     let exponent: u16 = match dtype {
         Dtype::Bfloat16 => 0x7f80,
         Dtype::Float16 => 0x7c00,

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use reshardcheck_core::Detail;
 use reshardcheck_formats::OpenError;
 
+use super::merged::OpenAdapter;
 use super::options::DiffOptions;
 use super::report::DiffReport;
 use super::{by_digest, by_values, configs, hints};
@@ -40,8 +42,22 @@ enum OpenSide {
 
 impl DiffRequest<'_> {
     pub fn run(&self, meter: &dyn Meter) -> Result<DiffReport, WeightsError> {
+        let adapter = self
+            .options
+            .adapter
+            .as_deref()
+            .map(|path| OpenAdapter::open(path, &self.reading))
+            .transpose()?;
         let mut report = match open_both(self, &self.reading)? {
-            [OpenSide::Live(a), OpenSide::Live(b)] => self.compare_live(*a, *b, meter)?,
+            [OpenSide::Live(a), OpenSide::Live(b)] => {
+                self.compare_live(*a, *b, adapter.as_ref(), meter)?
+            }
+            _ if adapter.is_some() => {
+                let why = "--adapter needs the values of both sides, and a saved digest has none";
+                return Err(WeightsError::Refused(vec![
+                    Detail::FormatUnsupported.because(why),
+                ]));
+            }
 
             [a, b] => {
                 let report = by_digest::compare(a.digests(meter)?, b.digests(meter)?);
@@ -57,10 +73,11 @@ impl DiffRequest<'_> {
         if report.equal && report.equal_tensors == 0 {
             return Err(WeightsError::NothingSelected);
         }
-        report.add_config(configs::compare(
-            [&report.a, &report.b],
-            self.options.allows_cast,
-        )?);
+        let mut config = configs::compare([&report.a, &report.b], self.options.allows_cast)?;
+        if let (Some(adapter), Some(config)) = (&adapter, &mut config) {
+            adapter.excuse_config(config);
+        }
+        report.add_config(config);
         Ok(report)
     }
 
@@ -68,12 +85,13 @@ impl DiffRequest<'_> {
         &self,
         a: Weights,
         b: Weights,
+        adapter: Option<&OpenAdapter>,
         meter: &dyn Meter,
     ) -> Result<DiffReport, WeightsError> {
         a.check(meter)?;
         b.check(meter)?;
 
-        let mut report = by_values::compare([&a, &b], &self.options, meter)?;
+        let mut report = by_values::compare([&a, &b], &self.options, adapter, meter)?;
         if self.reading.model.is_none() && hints::may_be_one_model(&report) {
             let as_models = Reading {
                 model: Some(Default::default()),

@@ -14,6 +14,7 @@ use reshardcheck_support::text::{counted, one_line, quoted};
 use super::console::{self, BAD, GOOD, NOTICE};
 use super::{LimitFlags, Status};
 use crate::cli::flags::description::DescriptionFlags;
+use crate::cli::flags::json_copy::JsonCopyFlag;
 
 /// The most findings of one kind that are printed. `--json` has them all.
 const MOST_SHOWN: usize = 24;
@@ -43,6 +44,8 @@ pub(super) struct Check {
     description: DescriptionFlags,
     #[command(flatten)]
     limits: LimitFlags,
+    #[command(flatten)]
+    json_copy: JsonCopyFlag,
 }
 
 impl Check {
@@ -57,6 +60,7 @@ impl Check {
         let bar = console::byte_bar(check.bytes());
         let report = check.run(&|bytes| bar.inc(bytes))?;
         drop(bar);
+        self.json_copy.write(&report.to_json(self.strict))?;
         if self.json {
             console::print_json(&report.to_json(self.strict));
         } else {

@@ -7,6 +7,7 @@ use clap::Args;
 use reshardcheck_inspect::weights::{DiffOptions, DiffRequest};
 
 use super::{LimitFlags, Status, console};
+use crate::cli::flags::json_copy::JsonCopyFlag;
 use crate::cli::flags::weights::WeightFlags;
 use crate::cli::print::checkpoint_notes::{print_notes, to_failure};
 use crate::cli::print::difference;
@@ -15,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   reshardcheck diff checkpoints/step-1000 merged/model.safetensors
   reshardcheck diff megatron/iter_0001000 exported/ --model --allow-cast
+  reshardcheck diff base/ merged/ --model --adapter adapter/
   reshardcheck diff step-1000.digest.json exported/ --strip-prefix model. --exclude 'optim*'";
 
 /// Compare two checkpoints bit for bit, in any formats and layouts, and with --model their configs too
@@ -31,10 +33,15 @@ pub(super) struct Diff {
     /// Take floats of two dtypes as equal if the wider, rounded to nearest even, is the narrower
     #[arg(long)]
     allow_cast: bool,
+    /// Ask whether B is A with this LoRA adapter merged in
+    #[arg(long, value_name = "FOLDER", requires = "model")]
+    adapter: Option<PathBuf>,
     #[command(flatten)]
     weights: WeightFlags,
     #[command(flatten)]
     limits: LimitFlags,
+    #[command(flatten)]
+    json_copy: JsonCopyFlag,
 }
 
 impl Diff {
@@ -46,11 +53,13 @@ impl Diff {
             options: DiffOptions {
                 allows_cast: self.allow_cast,
                 wants_digests: self.json,
+                adapter: self.adapter.clone(),
             },
         };
         let report = request.run(&console::stage_bar()).map_err(to_failure)?;
         print_notes(&self.a, &report.a);
         print_notes(&self.b, &report.b);
+        self.json_copy.write(&report)?;
         if self.json {
             console::print_json(&report);
         } else {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use reshardcheck_compare::Cast;
 use reshardcheck_inspect::weights::Weights;
 use reshardcheck_support::text::{counted, one_line};
 
@@ -27,6 +28,12 @@ pub(super) struct Reshard {
     /// Skip digests and checksums. Coverage, replicas and ties are still checked
     #[arg(long)]
     no_verify: bool,
+    /// Round the weights to bfloat16, float16, float32 or float64
+    #[arg(long, value_name = "DTYPE", requires = "model", value_parser = wide_cast)]
+    cast: Option<Cast>,
+    /// Cut the weights into files of at most this size, such as 5GB or 500MiB, with an index
+    #[arg(long, value_name = "SIZE", requires = "model", value_parser = byte_count)]
+    max_shard_size: Option<u64>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,6 +41,37 @@ pub(super) struct Reshard {
     weights: WeightFlags,
     #[command(flatten)]
     limits: LimitFlags,
+}
+
+/// A model in 8 bits needs scales, which a cast does not make.
+fn wide_cast(text: &str) -> Result<Cast, &'static str> {
+    let cast = text
+        .parse::<Cast>()
+        .ok()
+        .filter(|cast| cast.dtype().width() > 1);
+    cast.ok_or("the dtypes are bfloat16, float16, float32 and float64")
+}
+
+fn byte_count(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.trim_end().trim_end_matches('b');
+    let (prefix, step) = unit
+        .strip_suffix('i')
+        .map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|known| *known == prefix);
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * step.powi(power as i32));
+    bytes
+        .filter(|bytes| *bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .ok_or("give a size such as 5GB or 500MiB")
 }
 
 impl Reshard {
@@ -55,7 +93,13 @@ impl Reshard {
             );
             return Ok(Status::Finding);
         }
-        let export = weights.export(&self.output, !self.no_verify, &console::stage_bar());
+        let export = weights.export(
+            &self.output,
+            !self.no_verify,
+            self.cast,
+            self.max_shard_size,
+            &console::stage_bar(),
+        );
         let export = export.map_err(to_failure)?;
         if let Some(stale) = export.stale.first() {
             warn!(

@@ -1,7 +1,5 @@
 //! Prints what `diff` found, for a person at a terminal.
 
-use std::collections::HashMap;
-
 use reshardcheck_inspect::weights::{DiffReport, DiffSide};
 use reshardcheck_models::configs::{ConfigComparison, ConfigDifference};
 use reshardcheck_support::text::{counted, one_line, shortened};
@@ -10,14 +8,12 @@ use super::checkpoint_notes::some_names;
 use crate::cli::console::{BAD, GOOD, NOTICE};
 
 pub(crate) fn print(report: &DiffReport) {
-    print_unmatched(report, DiffSide::A, &report.only_in_a);
-    print_unmatched(report, DiffSide::B, &report.only_in_b);
-    for difference in &report.different {
-        say!(
-            "{BAD}differs{BAD:#} {}: {}",
-            one_line(&difference.name),
-            difference.message()
-        );
+    print_unmatched(report, DiffSide::A);
+    print_unmatched(report, DiffSide::B);
+    for group in report.grouped_differences() {
+        let difference = group.first;
+        let subject = subject_of(&difference.name, group.all);
+        say!("{BAD}differs{BAD:#} {subject}: {}", difference.message());
         for cause in difference.diagnosis() {
             say!("  diagnosis: {}", one_line(&cause));
         }
@@ -79,17 +75,29 @@ fn config_summary(config: Option<&ConfigComparison>) -> String {
     }
 }
 
-fn print_unmatched(report: &DiffReport, side: DiffSide, names: &[String]) {
-    let traced = report.traced.iter().filter(|traced| traced.side == side);
-    let traced: HashMap<_, _> = traced.map(|traced| (&traced.name, traced)).collect();
-    for name in names {
+fn print_unmatched(report: &DiffReport, side: DiffSide) {
+    for group in report.grouped_unmatched(side) {
+        let (name, traced) = group.first;
         let origin = traced
-            .get(name)
-            .map(|traced| format!("; {}", traced.diagnosis()));
+            .map(|traced| format!("; {}", traced.diagnosis()))
+            .unwrap_or_default();
         say!(
-            "{BAD}only in {side}{BAD:#} {}",
-            one_line(&format!("{name}{}", origin.unwrap_or_default()))
+            "{BAD}only in {side}{BAD:#} {}{}",
+            subject_of(name, group.all),
+            one_line(&origin)
         );
+    }
+}
+
+/// Names one tensor, or a whole group with one tensor as its example.
+fn subject_of(name: &str, all: Option<(usize, String)>) -> String {
+    let name = one_line(name);
+    match all {
+        Some((count, patterns)) => format!(
+            "{count} tensors alike: {}\n  for example {name}",
+            one_line(&patterns)
+        ),
+        None => name.to_string(),
     }
 }
 

@@ -105,6 +105,46 @@ fn an_export_takes_its_companions_along_and_replaces_no_other_model() {
 }
 
 #[test]
+fn an_export_can_be_cast_and_cut_into_files() {
+    let work = TestFolder::new();
+    megatron_and_its_export(&work);
+    work.sh("rc reshard --model export wide --cast float32")
+        .exits(0);
+    work.edit_json("wide/config.json", |config| {
+        config["torch_dtype"] = "float32".into();
+        config["transformers_weights"] = "model.safetensors".into();
+    });
+    let export = "rc reshard --model wide out --cast bf16 --max-shard-size 2KiB";
+    work.sh(&format!("{export} && {export} && rc check out"))
+        .exits(0);
+    work.sh("rc diff --model wide out")
+        .exits(1)
+        .prints("--allow-cast");
+    work.sh("rc diff --model wide out --allow-cast").exits(0);
+    assert_eq!(work.json("out/config.json")["torch_dtype"], "bfloat16");
+    assert_eq!(
+        work.json("out/config.json").get("transformers_weights"),
+        None
+    );
+    assert!(
+        work.names("out")
+            .iter()
+            .any(|name| name.starts_with("model-00002-of-"))
+    );
+    work.sh("rc reshard --model wide out --cast bf16")
+        .exits(2)
+        .complains("another model");
+
+    let mut bytes = std::fs::read(work.path("wide/model.safetensors")).unwrap();
+    bytes.splice(bytes.len() - 4.., 1e6f32.to_le_bytes());
+    work.write("wide/model.safetensors", bytes);
+    work.sh("rc reshard --model wide half --cast float16")
+        .exits(1)
+        .complains("too large");
+    assert!(!work.path("half").exists());
+}
+
+#[test]
 fn the_optimizer_flag_fails_where_it_adds_nothing() {
     let work = TestFolder::new();
     megatron_and_its_export(&work);

@@ -1,4 +1,4 @@
-"""Saves small models with megatron-core, and holds each export by `reshard --model` to Megatron's own logits."""
+"""Saves small models with megatron-core, and holds their exports to the logits that Megatron gives."""
 
 import argparse
 import contextlib
