@@ -35,6 +35,7 @@ pub enum CheckCause {
     JsonMalformed,
     ConfigInvalid,
     ConfigContradicted,
+    AdapterUnusable,
     PrefixedNames,
     MisnamedTensors,
     MissingTensors,
@@ -55,6 +56,7 @@ pub enum CheckCause {
     ZeroMatrices,
     IndexStale,
     ContextLengthDiffers,
+    AdapterDoubtful,
     UnusedTensors,
     EmptyTensors,
     IncompleteLayer,
@@ -130,6 +132,13 @@ impl CheckCause {
             Self::UnfilledWeights | Self::ZeroFile => {
                 "They were allocated and never filled: copy or export again, and compare with \
                  `reshardcheck diff`."
+            }
+            Self::AdapterUnusable => {
+                "Save the adapter again with PEFT's save_pretrained, from gathered parameters, and keep \
+                 its own adapter_config.json with it."
+            }
+            Self::AdapterDoubtful => {
+                "Compare the adapter with the model that it was trained on, by --like BASE."
             }
             Self::PrefixedNames => {
                 "Save the unwrapped model, or strip the prefix with `reshardcheck reshard --model`. \

@@ -16,8 +16,8 @@ use crate::describing::{ConfigToDescribe, Describer};
 
 /// The model of a checkpoint that the user trusts. Only its metadata is read.
 pub struct Reference {
-    part: Part,
-    opened: Opened,
+    pub(super) part: Part,
+    pub(super) opened: Opened,
 }
 
 impl Reference {

@@ -1,5 +1,6 @@
 //! Checks whether a checkpoint folder can be loaded and resumed, and collects every finding in every part.
 
+mod adapter;
 mod content;
 mod expected;
 mod finding;

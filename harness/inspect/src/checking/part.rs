@@ -8,6 +8,7 @@ use reshardcheck_engine::{Progress, Source};
 use reshardcheck_formats::{OpenError, Opened, Part, PartKind, ReadOptions, survey};
 use reshardcheck_support::files::folder_of;
 
+use super::adapter::check_adapter;
 use super::content::{content_findings, name_files};
 use super::finding::{CheckCause, CheckFinding};
 use super::like::Reference;
@@ -90,7 +91,10 @@ impl PartCheck<'_> {
         let options = self.read_options();
         let hidden = hidden_shards(self.part, &opened.checkpoint, self.parts, &options)?;
         outcome.findings.extend(hidden);
-        if let Some(reference) = self.reference {
+        if let Some(adapter) = check_adapter(self.part, &opened.checkpoint, self.reference)? {
+            outcome.findings.extend(adapter.findings);
+            structure.not_held = adapter.not_held;
+        } else if let Some(reference) = self.reference {
             outcome
                 .findings
                 .extend(reference.findings(self.part, &opened, self.describer));

@@ -62,6 +62,8 @@ pub enum NotHeldReason {
     InvalidConfig,
     #[error("it is an adapter, one shard or a file of further weights, and so no whole model")]
     NoWholeModel,
+    #[error("{0}")]
+    OtherAdapter(String),
     #[error(transparent)]
     Undescribed(DescribeError),
     #[error(transparent)]

@@ -23,7 +23,7 @@ _MOST_NAMES = 12
 
 
 def check(path: _Path, *, strict: bool = False, like: _Path | None = None) -> CheckResult:
-    """Asks whether a checkpoint can be loaded and resumed. The options are the flags of `reshardcheck check`."""
+    """Asks whether a checkpoint can be loaded and resumed. The options are the command's flags."""
     with tempfile.TemporaryDirectory(prefix="reshardcheck-") as scratch:
         report, text = _run("check", {"strict": strict, "like": like}, [path], Path(scratch))
     findings = tuple(
@@ -53,9 +53,9 @@ def diff(
 ) -> DiffResult:
     """Compares B with A, which is taken as right. The options are the flags of `reshardcheck diff`.
 
-    A side is a path, a module, a state dict, or an iterable of names and tensors or of buckets of them. A side
-    that is in memory passes through a temporary folder in `scratch`. `config` is a path, a mapping or a config
-    of transformers. With DTensors, every rank must make the call.
+    A side is a path, a module, a state dict, or an iterable of names and tensors or of buckets of them.
+    A side that is in memory passes through a temporary folder in `scratch`. `config` is a path, a mapping
+    or a config of transformers. With DTensors, every rank must make the call.
     """
     with tempfile.TemporaryDirectory(prefix="reshardcheck-", dir=scratch) as name:
         folder = Path(name).absolute()
@@ -173,7 +173,7 @@ def each_value(values: Any) -> list[Any]:
 
 
 def _run(command: str, flags: dict[str, Any], paths: list[_Path], folder: Path) -> tuple[dict[str, Any], str]:
-    """Returns the command's JSON, which is empty if it refused a damaged checkpoint, and all that it printed."""
+    """Returns the command's JSON and all that it printed. There is no JSON for a damaged checkpoint."""
     report = folder / "report.json"
     line = [find_binary(), command, f"--json-to={report}"]
     for flag, value in flags.items():
