@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reshardcheck_core::{Error, Limits, Refusal};
+use reshardcheck_models::Convention;
 
 use crate::error::OpenError;
 use crate::folder::{Folder, NamedFile};
@@ -68,6 +69,8 @@ pub(crate) struct PartInput<'a> {
     pub(crate) kind: PartKind,
     /// The `config.json` that the user gave, or else the part's own.
     pub(crate) config: Option<&'a Path>,
+    /// The convention that the files were written for, if the caller knows it.
+    pub(crate) convention: Option<Convention>,
 }
 
 /// A part that a format found in a folder.

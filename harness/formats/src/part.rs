@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use reshardcheck_core::Detail;
+use reshardcheck_models::Convention;
 
 use crate::error::{OpenError, some_of};
 use crate::folder::{Folder, NamedFile};
@@ -92,7 +93,18 @@ impl Part {
 
     /// Reads the part's metadata. Only a part that is no model may turn out to have no tensors.
     pub fn open(&self, options: &ReadOptions) -> Result<Opened, OpenError> {
+        self.open_as(None, options)
+    }
+
+    /// Reads a part that is known to be written for a convention. That settles what the files leave
+    /// open, such as whether they are cut for vLLM or for SGLang.
+    pub fn open_as(
+        &self,
+        convention: Option<Convention>,
+        options: &ReadOptions,
+    ) -> Result<Opened, OpenError> {
         let input = PartInput {
+            convention,
             folder: &self.folder,
             kind: self.kind,
             config: options.config.as_deref().or(self.config.as_deref()),

@@ -19,6 +19,8 @@ pub(crate) struct RankSet {
     pub(crate) args: Map<String, Value>,
     /// The content of `config.json`.
     pub(crate) config: Option<Map<String, Value>>,
+    /// Whether SGLang saved the files, which have vLLM's names but not all of its cuts.
+    pub(crate) is_sglangs: bool,
     pub(crate) ranks: Vec<RankState>,
 }
 

@@ -45,8 +45,9 @@ pub(crate) fn read_output(
     };
     // Beside a config.json the weights are meant for transformers, which does not look under the key.
     let nesting = nesting.filter(|_| !output.join("config.json").exists());
+    let convention = case.model.as_ref().map(|model| model.target.convention);
     let open = |part: &Part| {
-        let mut opened = part.open(&options)?;
+        let mut opened = part.open_as(convention, &options)?;
         if let Some(nesting) = nesting {
             nesting.remove_from(&mut opened.checkpoint, case);
         }

@@ -141,8 +141,9 @@ fn join_vllm(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
         };
         for (key, held) in &rank.tensors {
             let known = config.as_ref().zip(rules.as_ref());
-            let found =
-                known.and_then(|(config, rules)| vllm_origin(config, rules, key, held, share));
+            let found = known.and_then(|(config, rules)| {
+                vllm_origin(config, rules, key, held, share, set.is_sglangs)
+            });
             if found.as_ref().is_some_and(|found| found.is_filler) {
                 continue;
             }
@@ -170,6 +171,7 @@ fn vllm_origin(
     key: &str,
     held: &Held,
     share: Share,
+    is_sglangs: bool,
 ) -> Option<VllmOrigin> {
     let (rule, address, mut shape) = rules.matching(key).find_map(|(rule, address)| {
         let whole = WholeTensor::new(config, rule, address, false)?;
@@ -182,6 +184,15 @@ fn vllm_origin(
     let has_whole_experts = rule.has_expert_axis() && rows < shape[0];
     let cut = match has_whole_experts {
         true => Some(AxisCut::chunk(0, shape[0], share)),
+        // SGLang gives a rank its share of each, also in Phi-3, where vLLM cuts the two as one.
+        false
+            if is_sglangs
+                && rule.modules == [Module::Gate, Module::Up]
+                && config.model_type() == "phi3" =>
+        {
+            let half = shape[0] / 2;
+            Some(AxisCut::chunk(0, half, share).and(half, half, share))
+        }
         false => tensor_parallel_cut(config, rule, address.parameter, &shape, share),
     };
     let origin = Origin {

@@ -123,6 +123,7 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
         sizes,
         args,
         config: None,
+        is_sglangs: false,
         ranks,
     })
 }

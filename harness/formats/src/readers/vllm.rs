@@ -36,9 +36,7 @@ impl Format for ShardedState {
     }
 
     fn open(&self, part: &PartInput, options: &ReadOptions) -> Result<Opened, OpenError> {
-        open_joined(self.name(), part, options, |builder| {
-            read(part.folder, builder)
-        })
+        open_joined(self.name(), part, options, |builder| read(part, builder))
     }
 }
 
@@ -80,7 +78,8 @@ impl VllmName {
 
 /// Reads every rank's files. The files go to the builder, and the tensors are returned to be
 /// joined.
-fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
+fn read(part: &PartInput, builder: &mut Builder) -> Result<RankSet, OpenError> {
+    let folder = part.folder;
     let names: BTreeSet<VllmName> = folder.names().filter_map(VllmName::parse).collect();
     let last_stage = names.iter().filter_map(|name| name.pp).max();
     let tp = names.iter().map(|name| name.tp + 1).max().unwrap_or(1);
@@ -149,8 +148,14 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
         sizes,
         args: Default::default(),
         config: None,
+        is_sglangs: part.convention.is_none() && !ranks.iter().any(has_cache_scales),
         ranks,
     })
+}
+
+/// Whether a rank has the scales of the KV cache, which vLLM always saves and SGLang does not.
+fn has_cache_scales(rank: &RankState) -> bool {
+    rank.tensors.keys().any(|key| key.ends_with("._k_scale"))
 }
 
 /// Counts the ranks of each pipeline stage. SGLang numbers its files through all stages, so there a

@@ -4,7 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use reshardcheck_core::Detail;
+use reshardcheck_core::tensor_file::Header;
+use reshardcheck_core::{Digest, Dtype};
+use reshardcheck_formats::model_view::ModelView;
 use reshardcheck_formats::{FlawKind, PartKind};
+use reshardcheck_models::ModelConfig;
 use serde_json::json;
 
 use crate::support::*;
@@ -232,4 +236,106 @@ fn six_bit_floats_are_read_as_their_bytes() {
     let found = &digests(folder.path()).unwrap()["w"];
     assert_eq!(found["dtype"], "float6_e2m3fn_packed");
     assert_eq!(found["shape"], json!([2, 3]));
+}
+
+/// Writes one rank's file of byte tensors, each given as its name, its rows and its bytes.
+fn write_rank(folder: &Path, rank: u64, tensors: &[(&str, u64, &[u8])]) {
+    let shapes: Vec<[u64; 2]> = tensors
+        .iter()
+        .map(|&(_, rows, bytes)| [rows, bytes.len() as u64 / rows])
+        .collect();
+    let planned = tensors
+        .iter()
+        .zip(&shapes)
+        .map(|(it, shape)| (it.0, Dtype::Uint8, &shape[..]));
+    let (header, mut file) = Header::plan_for_torch(planned).unwrap();
+    file.resize(header.file_len as usize, 0);
+    for &(name, _, bytes) in tensors {
+        file[header.entries[name].start as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    fs::write(
+        folder.join(format!("model-rank-{rank}-part-0.safetensors")),
+        file,
+    )
+    .unwrap();
+}
+
+fn write_config(folder: &Path, model_type: &str, heads: u64) {
+    let config = json!({
+        "model_type": model_type, "num_hidden_layers": 2, "hidden_size": heads, "vocab_size": 5,
+        "num_attention_heads": heads, "intermediate_size": 2,
+    });
+    fs::write(folder.join("config.json"), config.to_string()).unwrap();
+}
+
+#[test]
+fn sglang_cuts_the_gate_of_phi3_apart_and_vllm_does_not() {
+    const FUSED: &str = "model.layers.0.mlp.gate_up_proj.weight";
+    for (has_scales, joined) in [(false, b"GgHhUuVv"), (true, b"GgUuHhVv")] {
+        let folder = scratch();
+        write_config(folder.path(), "phi3", 2);
+        for (rank, rows) in [(0, b"GgUu"), (1, b"HhVv")] {
+            let tensors = [
+                (FUSED, 2, &rows[..]),
+                ("model.layers.0.self_attn.attn._k_scale", 1, b"1"),
+            ];
+            write_rank(folder.path(), rank, &tensors[..1 + usize::from(has_scales)]);
+        }
+        assert_eq!(
+            digests(folder.path()).unwrap()[FUSED]["sha256"],
+            json!(Digest::of(joined))
+        );
+    }
+}
+
+#[test]
+fn sglang_numbers_its_ranks_through_all_stages() {
+    let folder = scratch();
+    write_config(folder.path(), "llama", 2);
+    for rank in 0..4 {
+        let name = format!("model.layers.{}.mlp.down_proj.weight", rank / 2);
+        write_rank(folder.path(), rank, &[(&name, 2, b"ab")]);
+    }
+    let sizes = opened(folder.path()).sizes.unwrap();
+    assert_eq!((sizes.tp, sizes.pp), (2, 2));
+    fs::remove_file(folder.path().join("model-rank-3-part-0.safetensors")).unwrap();
+    assert_refused(folder.path(), Detail::MissingShard, "model-rank-3");
+}
+
+#[test]
+fn sglang_pads_the_vocabulary_until_three_ranks_can_share_it() {
+    let folder = scratch();
+    write_config(folder.path(), "llama", 3);
+    for rank in 0..3 {
+        write_rank(
+            folder.path(),
+            rank,
+            &[("model.embed_tokens.weight", 64, &[1; 64 * 3])],
+        );
+    }
+    let config = ModelConfig::read(&folder.path().join("config.json")).unwrap();
+    let view = ModelView::of(&opened(folder.path()), &config, None).unwrap();
+    assert_eq!(view.checkpoint.tensors[0].shape, [5, 3]);
+}
+
+#[test]
+fn fsdp_dtensor_keeps_the_gate_and_the_up_projection_apart() {
+    let json = json!({
+        "model_type": "mixtral", "num_hidden_layers": 1, "hidden_size": 2, "vocab_size": 5,
+        "num_attention_heads": 1, "num_key_value_heads": 1, "intermediate_size": 3, "num_local_experts": 2,
+    });
+    let config = ModelConfig::parse(json.as_object().unwrap()).unwrap();
+    for (stored, weight) in [
+        ("linear_fc1.weight1_w", "1.w1"),
+        ("linear_fc1.weight0_v", "0.w3"),
+        ("local_experts.1.linear_fc1.weight_v", "1.w3"),
+    ] {
+        let mut opened = reshardcheck_formats::Opened::default();
+        let name = format!("model.module.decoder.layers.0.mlp.experts.{stored}");
+        let tensor = reshardcheck_core::LogicalTensor::new(name, Dtype::Float32, &[3, 2]);
+        opened.checkpoint.tensors.push(tensor);
+        let view = ModelView::of(&opened, &config, None).unwrap();
+        let expected = format!("model.layers.0.block_sparse_moe.experts.{weight}.weight");
+        assert_eq!(view.checkpoint.tensors[0].name, expected);
+    }
 }

@@ -155,6 +155,7 @@ pub(super) fn read(
         sizes,
         args,
         config: None,
+        is_sglangs: false,
         ranks,
     })
 }
