@@ -14,6 +14,7 @@ mod ladder;
 mod large;
 mod meshes;
 mod models;
+mod optimizer;
 mod padding;
 mod parts;
 mod quantised;
@@ -43,6 +44,7 @@ pub fn catalog() -> Vec<Recipe> {
         ("quantised", quantised::recipes()),
         ("adapters", adapters::recipes()),
         ("stacks", stacks::recipes()),
+        ("optimizer", optimizer::recipes()),
         ("storage", storage::recipes()),
         ("ladder", ladder::recipes()),
         ("thresholds", thresholds::recipes()),
