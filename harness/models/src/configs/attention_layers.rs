@@ -21,6 +21,7 @@ const INTERVALS: [(&str, &str); 3] = [
 
 /// `fields` has its defaults already, but for `layer_types`.
 pub(super) fn settle_attention_layers(fields: &mut Object, defaults: &Object) {
+    spell_out_intervals(fields);
     if fields.get(WINDOW_SWITCH).is_some_and(is_unset) {
         fields.insert(WINDOW.to_owned(), Value::Null);
     }
@@ -51,10 +52,52 @@ pub(super) fn settle_attention_layers(fields: &mut Object, defaults: &Object) {
     }
 }
 
+/// Llama 4 and SmolLM3 have lists of layers that follow from an interval when they are left out.
+fn spell_out_intervals(fields: &mut Object) {
+    let Some(layers) = layer_count(fields) else {
+        return;
+    };
+    let is_nth = |layer: u64, interval| (layer + 1).is_multiple_of(interval);
+    if let Some(interval) = fields
+        .remove("no_rope_layer_interval")
+        .and_then(|it| it.as_u64())
+        && fields.get("no_rope_layers").is_none_or(is_unset)
+    {
+        let flags = (0..layers).map(|layer| u8::from(!is_nth(layer, interval)));
+        fields.insert("no_rope_layers".to_owned(), flags.collect());
+    }
+    if let Some(interval) = fields
+        .get("interleave_moe_layer_step")
+        .and_then(Value::as_u64)
+        && given(fields, "moe_layers").is_none()
+    {
+        let sparse = (0..layers).filter(|layer| is_nth(*layer, interval));
+        fields.insert("moe_layers".to_owned(), sparse.collect());
+    }
+}
+
+fn layer_count(fields: &Object) -> Option<u64> {
+    let layers = fields.get("num_hidden_layers")?.as_u64();
+    layers.filter(|layers| *layers <= MOST_LAYERS)
+}
+
 fn implied_layer_types(fields: &Object, defaults: &Object) -> Option<Vec<Value>> {
     let count = |name: &str| fields.get(name)?.as_u64();
-    let layers = 0..count("num_hidden_layers").filter(|layers| *layers <= MOST_LAYERS)?;
+    let layers = 0..layer_count(fields)?;
     let default = defaults.get(LAYER_TYPES)?;
+    if let Some(Value::Array(flags)) = fields.get("no_rope_layers")
+        && fields.contains_key("attention_chunk_size")
+    {
+        let has_chunks = given(fields, "attention_chunk_size").is_some();
+        let kind = |flag| {
+            if is_unset(flag) || !has_chunks {
+                FULL
+            } else {
+                "chunked_attention"
+            }
+        };
+        return Some(flags.iter().map(|flag| kind(flag).into()).collect());
+    }
     for (name, other) in INTERVALS {
         if let Some(interval) = count(name) {
             let kind = |layer: u64| {

@@ -165,3 +165,17 @@ fn an_alias_counts_only_in_a_class_that_has_it() {
     );
     assert_eq!(llama.different[0].field, "num_attention_heads");
 }
+
+#[test]
+fn a_list_of_layers_that_is_left_out_follows_from_its_interval() {
+    let llama4 = json!({"num_hidden_layers": 2, "interleave_moe_layer_step": 2, "moe_layers": null,
+        "no_rope_layer_interval": 2, "no_rope_layers": null, "attention_chunk_size": 8, "layer_types": null});
+    let saved = json!({"moe_layers": [1], "no_rope_layers": [1, 0], "layer_types": ["chunked_attention", "full_attention"]});
+    assert_differ(&llama4, json!({}), saved, &[]);
+    assert_differ(
+        &llama4,
+        json!({}),
+        json!({"moe_layers": [0]}),
+        &["moe_layers"],
+    );
+}
