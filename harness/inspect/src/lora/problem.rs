@@ -1,11 +1,12 @@
 //! What can be wrong with an adapter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use reshardcheck_support::text::quoted;
 
 use super::keys::PREFIX;
+use crate::wording::name_patterns;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProblemKind {
@@ -119,9 +120,14 @@ impl fmt::Display for AdapterProblem {
                 write!(formatter, " and should be {expected:?}")?;
             }
         }
-        match self.names.len() - 1 {
-            0 => Ok(()),
-            more => write!(formatter, ", and {more} more"),
+        if self.names.len() == 1 {
+            return Ok(());
         }
+        let modules = self.names.iter().map(|name| {
+            let name = name.strip_prefix(PREFIX).unwrap_or(name);
+            name.split_once(".lora_").map_or(name, |(module, _)| module)
+        });
+        let modules = Vec::from_iter(modules.collect::<BTreeSet<&str>>());
+        write!(formatter, "; in all, {}", name_patterns(&modules))
     }
 }

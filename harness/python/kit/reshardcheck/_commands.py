@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Union
 
 from ._binary import CommandError, find_binary
 from ._results import CheckResult, ConfigDifference, DiffResult, Finding, TensorDifference
-from ._spool import Spool, write_config
+from ._spool import Spool, with_mixtrals_names, write_config
 
 _Path = Union[str, os.PathLike[str]]
 _Words = Union[str, Iterable[str]]
@@ -59,6 +60,8 @@ def diff(
     """
     with tempfile.TemporaryDirectory(prefix="reshardcheck-", dir=scratch) as name:
         folder = Path(name).absolute()
+        if model and "mixtral" in map(_model_type, (a, b, config)):
+            a, b = (with_mixtrals_names(side) if _is_stream(side) else side for side in (a, b))
         sides = [_Side.of(a, folder / "A"), _Side.of(b, folder / "B")]
         if config is not None and not isinstance(config, (str, os.PathLike)):
             write_config(folder, config)
@@ -114,7 +117,7 @@ class _Side:
         spool = Spool(folder)
         spool.fill(source)
         side = cls(folder, set(spool.file_numbers), spool.repeated)
-        side.is_stream = not hasattr(source, "state_dict") and not isinstance(source, Mapping)
+        side.is_stream = _is_stream(source)
         if hasattr(source, "named_buffers"):
             side.buffers = [name for name, _ in source.named_buffers() if name in spool.file_numbers]
         # DistributedDataParallel keeps the model, and so its config, in `module`.
@@ -129,6 +132,21 @@ class _Side:
             return []
         kinds = {name.rpartition(".")[2] for name in other.names}
         return [name for name in self.buffers if name.rpartition(".")[2] not in kinds]
+
+
+def _is_stream(source: Any) -> bool:
+    return not hasattr(source, "state_dict") and not isinstance(source, (Mapping, str, os.PathLike))
+
+
+def _model_type(source: Any) -> object:
+    """The `model_type` of a module, a config, or the path of a config or a model, if it shows one."""
+    if isinstance(source, (str, os.PathLike)):
+        file = Path(source, "config.json") if Path(source).is_dir() else Path(source)
+        # The command reports a config that cannot be read.
+        with suppress(OSError, ValueError):
+            source = json.loads(file.read_bytes()) if file.suffix == ".json" else None
+    config = getattr(getattr(source, "module", source), "config", source)
+    return config.get("model_type") if isinstance(config, Mapping) else getattr(config, "model_type", None)
 
 
 def _diff_result(report: dict[str, Any], text: str, repeated: list[str], unsent: list[str]) -> DiffResult:

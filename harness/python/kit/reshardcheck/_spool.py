@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -29,6 +30,14 @@ def named_tensors(source: Any) -> Iterator[tuple[str, Any]]:
             yield item[0], item[1]
         else:
             yield from named_tensors(item)
+
+
+def with_mixtrals_names(stream: Any) -> Iterator[tuple[str, Any]]:
+    """verl sends Mixtral's experts under Qwen's names. No saved model may have those, but a stream may."""
+    for name, value in named_tensors(stream):
+        for sent, saved in ("gate_proj", "w1"), ("down_proj", "w2"), ("up_proj", "w3"):
+            name = re.sub(rf"\.mlp(\.experts\.\d+\.){sent}\.", rf".block_sparse_moe\g<1>{saved}.", name)
+        yield name, value
 
 
 def write_config(folder: Path, config: Any) -> None:

@@ -40,7 +40,6 @@ ADAPTERS: dict[str, tuple[Any, torch.dtype, dict[str, Any]]] = {
     "biases": (LLAMA, torch.bfloat16, QUERY_AND_VALUE | {"bias": "all"}),
     "lora-bias": (LLAMA, torch.float32, QUERY_AND_VALUE | {"lora_bias": True}),
     "untied": (TIED, torch.bfloat16, QUERY_AND_VALUE | {"modules_to_save": ["lm_head", "norm"]}),
-    "tied": (TIED, torch.float32, {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
     "conv1d": (GPT2, torch.float32, {"target_modules": ["c_attn", "c_proj"]}),
 }
 DECLINED: dict[str, tuple[Any, torch.dtype, dict[str, Any]]] = {
@@ -74,20 +73,24 @@ def train(name: str, config: Any, dtype: torch.dtype, options: dict[str, Any]) -
     return model
 
 
-def check_merges(name: str, model: Any) -> None:
+def check_merges(name: str) -> None:
+    def load() -> Any:
+        base = transformers.AutoModelForCausalLM.from_pretrained(f"{name}/base")
+        return peft.PeftModel.from_pretrained(base, f"{name}/adapter")
+
     def compare(merged: Any, status: int, text: str = "") -> None:
         merged.save_pretrained(f"{name}/merged")
         expect(f"diff --model {name}/base {name}/merged --adapter {name}/adapter", status, text)
 
     def with_scale_times(factor: float) -> Any:
-        scaled = copy.deepcopy(model)
+        scaled = load()
         for layer in scaled.modules():
             if isinstance(layer, peft.tuners.lora.LoraLayer):
                 layer.scaling["default"] *= factor
         return scaled.merge_and_unload()
 
-    compare(copy.deepcopy(model).merge_and_unload(), 0)
-    compare(copy.deepcopy(model).to(model.dtype).merge_and_unload(safe_merge=True), 0)
+    compare(load().merge_and_unload(), 0)
+    compare(load().to(ADAPTERS[name][1]).merge_and_unload(safe_merge=True), 0)
     compare(with_scale_times(0), 1, "not merged")
     compare(with_scale_times(2), 1, "merged twice")
     compare(with_scale_times(0.9), 1, "where the config says")
@@ -99,15 +102,21 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     for name, recipe in ADAPTERS.items():
-        check_merges(name, train(name, *recipe))
+        train(name, *recipe)
+        check_merges(name)
     for name, recipe in DECLINED.items():
         train("declined", *recipe)
         expect("diff --model declined/base declined/base --adapter declined/adapter", 2, name)
-    # PEFT merges into the one tensor that the tied head shares, which the adapter alone leaves as it is.
-    train(
-        "shared", TIED, torch.float32, {"target_modules": ["embed_tokens"]}
-    ).merge_and_unload().save_pretrained("shared/merged")
-    expect("diff --model shared/base shared/merged --adapter shared/adapter", 1, "differs lm_head.weight")
+    # PEFT merges into the tensor that the embedding and the head share, once for each that has matrices.
+    for ties_adapter, complaint in (False, "differs lm_head.weight"), (True, "merged twice"):
+        options = {"target_modules": ["embed_tokens"], "ensure_weight_tying": ties_adapter}
+        model = train("shared", TIED, torch.float32, options)
+        tokens = torch.arange(8)[None]
+        trained = model(tokens).logits
+        merged = model.merge_and_unload()
+        assert not torch.allclose(merged(tokens).logits, trained, atol=1e-3)
+        merged.save_pretrained("shared/merged")
+        expect("diff --model shared/base shared/merged --adapter shared/adapter", 1, complaint)
 
 
 main()
