@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use reshardcheck_core::{Checkpoint, Limits};
-use reshardcheck_formats::{ReadOptions, StoredFormat, survey};
+use reshardcheck_formats::{ReadOptions, survey};
 use reshardcheck_support::files::is_plain_name;
 
 const SEPARATOR: &[u8] = b"\n--file--";
@@ -17,8 +17,8 @@ const LIMITS: Limits = Limits {
     fragments: 1 << 16,
 };
 
-/// Writes the folder, and opens each of its parts that has one of these formats.
-pub fn read_parts(input: &[u8], formats: &[StoredFormat]) {
+/// Writes the folder, and opens each of its parts that has a format of one of these names.
+pub fn read_parts(input: &[u8], formats: &[&str]) {
     let folder = tempfile::tempdir().unwrap();
     let starts = memchr::memmem::find_iter(input, SEPARATOR);
     let mut start = 0;

@@ -1,6 +1,5 @@
 #![no_main]
 
 use reshardcheck_fuzz::read_parts;
-use reshardcheck_formats::StoredFormat::Dcp;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| read_parts(input, &[Dcp]));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| read_parts(input, &["PyTorch DCP"]));

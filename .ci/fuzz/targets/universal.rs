@@ -1,6 +1,5 @@
 #![no_main]
 
 use reshardcheck_fuzz::read_parts;
-use reshardcheck_formats::StoredFormat::Universal;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| read_parts(input, &[Universal]));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| read_parts(input, &["DeepSpeed universal"]));
