@@ -177,6 +177,8 @@ fn dtype_of(config: &ModelConfig, weight: &Weight) -> Dtype {
         .iter()
         .find_map(|field| config.json().get(*field)?.as_str());
     match declared {
+        _ if config.is_block_fp8(weight) => Dtype::Float8E4m3fn,
+        _ if weight.is_block_scale() => Dtype::Float32,
         Some("bfloat16") if !weight.is_buffer() => Dtype::Bfloat16,
         Some("float16") if !weight.is_buffer() => Dtype::Float16,
         _ => Dtype::Float32,

@@ -5,6 +5,7 @@ mod damage;
 mod dense;
 mod experts;
 mod families;
+mod quantised;
 mod settings;
 mod shrink;
 #[cfg(feature = "sketches")]
@@ -25,6 +26,7 @@ pub(crate) fn catalog() -> Vec<Recipe> {
         experts::specimens(),
         families::specimens(),
         surroundings::specimens(),
+        quantised::specimens(),
     ];
     let specimens = groups.into_iter().flatten();
     let mut recipes: Vec<Recipe> = specimens.flat_map(|specimen| specimen.recipes()).collect();

@@ -163,7 +163,11 @@ impl Specimen {
             flags.insert("experts_implementation".to_owned(), "eager".into());
         }
         let config = ModelConfig::new(self.model_type, &self.sizes, &flags);
-        let config = Arc::new(config.expect("a specimen's config is sound"));
+        let config = Arc::new(
+            config
+                .expect("a specimen's config is sound")
+                .with_block_scales(),
+        );
         let recipe = |route: &Route| {
             let mut conversion = ModelConversion::unchecked(
                 Arc::clone(&config),

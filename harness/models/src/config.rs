@@ -8,6 +8,7 @@ use reshardcheck_support::text::shortened;
 use serde_json::{Map, Value};
 
 use crate::Convention;
+use crate::block_scales::scale_weights;
 use crate::configs::read_config;
 use crate::description::{Description, model_types};
 use crate::dimensions::Dimensions;
@@ -81,6 +82,14 @@ impl ModelConfig {
         check_modules(&config)?;
         config.weights = WeightList::of(&config);
         Ok(config)
+    }
+
+    /// Adds the scales of a block-FP8 model to its weights, which is how a case holds them.
+    #[must_use]
+    pub fn with_block_scales(mut self) -> Self {
+        let scales = scale_weights(&self);
+        self.weights.all.extend(scales);
+        self
     }
 
     fn without_modules(

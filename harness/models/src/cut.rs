@@ -52,6 +52,25 @@ impl AxisCut {
             .push(edge(share.index)..edge(share.index + 1));
         self
     }
+
+    /// Returns the same cut of a tensor that has one element for each block of this shape, or `None` if
+    /// the cut goes through a block.
+    pub fn in_blocks(&self, block: &[u64]) -> Option<Self> {
+        let side = *block.get(self.axis)?;
+        let edge = |index: u64| {
+            index
+                .checked_div(side)
+                .filter(|_| index.is_multiple_of(side))
+        };
+        let stretches = self
+            .stretches
+            .iter()
+            .map(|it| Some(edge(it.start)?..edge(it.end)?));
+        Some(Self {
+            axis: self.axis,
+            stretches: stretches.collect::<Option<_>>()?,
+        })
+    }
 }
 
 impl Slices {

@@ -10,6 +10,7 @@
 
 mod arrangement;
 mod block;
+mod block_scales;
 mod config;
 pub mod configs;
 mod cut;
@@ -37,6 +38,7 @@ mod whole;
 
 pub use arrangement::{Arrangement, ArrangementError, Convention, Variant};
 pub use block::{Along, Block};
+pub use block_scales::BLOCK_SCALE_SUFFIX;
 pub use config::ModelConfig;
 pub use cut::{AxisCut, Share, Slice, Slices};
 pub use description::{Description, model_types};

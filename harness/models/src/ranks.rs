@@ -6,6 +6,7 @@ use std::ops::Range;
 use reshardcheck_core::element_count;
 
 use crate::block::Block;
+use crate::block_scales::scale_tensors;
 use crate::config::ModelConfig;
 use crate::cut::{AxisCut, Share, Slice, Slices};
 use crate::dimensions::within_limit;
@@ -58,6 +59,12 @@ pub fn arrange(
             let weight = config.weights()[twin.weight].name.clone();
             return Err(ModelError::Unplaced { convention, weight });
         }
+        let requirement = "cuts between the blocks that share a scale";
+        let scales = scale_tensors(config, &tensors);
+        tensors.extend(scales.ok_or(ModelError::Unmet {
+            convention,
+            requirement,
+        })?);
         files.push(RankFile {
             rank,
             place,

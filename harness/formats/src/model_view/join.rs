@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reshardcheck_core::{Detail, Refusal};
 use reshardcheck_models::{
-    Arrangement, AxisCut, Convention, KeyRules, ModelConfig, Module, Share, WholeTensor,
-    tensor_parallel_cut,
+    Arrangement, AxisCut, BLOCK_SCALE_SUFFIX, Convention, KeyRules, ModelConfig, Module, Share,
+    WholeTensor, tensor_parallel_cut,
 };
 use reshardcheck_support::text::quoted;
 
@@ -142,7 +142,15 @@ fn join_vllm(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
         for (key, held) in &rank.tensors {
             let known = config.as_ref().zip(rules.as_ref());
             let found = known.and_then(|(config, rules)| {
-                vllm_origin(config, rules, key, held, share, set.is_sglangs)
+                let origin_of = |key: &str, held: &Held| {
+                    vllm_origin(config, rules, key, held, share, set.is_sglangs)
+                };
+                origin_of(key, held).or_else(|| {
+                    let matrix_key = key.strip_suffix(BLOCK_SCALE_SUFFIX)?;
+                    let matrix = rank.tensors.get(matrix_key)?;
+                    origin_of(matrix_key, matrix)?
+                        .into_scales(&matrix.stored.shape, &held.stored.shape)
+                })
             });
             if found.as_ref().is_some_and(|found| found.is_filler) {
                 continue;
@@ -163,6 +171,24 @@ struct VllmOrigin {
     has_whole_experts: bool,
     /// Whether the rank's tensor only has zeros in place of what the first rank holds.
     is_filler: bool,
+}
+
+impl VllmOrigin {
+    /// Returns the origin of a matrix's block scales, given the shapes in which one rank has the two.
+    fn into_scales(self, matrix: &[u64], scales: &[u64]) -> Option<Self> {
+        let divided = |shape: &[u64], divisors: &[u64]| -> Option<Vec<u64>> {
+            let exactly =
+                |(len, by): (&u64, &u64)| len.checked_div(*by).filter(|_| len.is_multiple_of(*by));
+            shape.iter().zip(divisors).map(exactly).collect()
+        };
+        let block = divided(matrix, scales).filter(|_| matrix.len() == scales.len())?;
+        let cuts = self.origin.cuts.iter().map(|cut| cut.in_blocks(&block));
+        let origin = Origin {
+            shape: divided(&self.origin.shape, &block)?,
+            cuts: cuts.collect::<Option<_>>()?,
+        };
+        Some(Self { origin, ..self })
+    }
 }
 
 fn vllm_origin(

@@ -36,7 +36,7 @@ pub(super) struct RestatedFragments {
 
 impl<'a> ArrangedCase<'a> {
     pub(super) fn of(case: &'a Case, model: &'a Model) -> Result<Self, Unfit> {
-        let config = model.described()?;
+        let config = model.described()?.with_block_scales();
         let payload_of = |it: &'a Fragment| ((it.piece.rank(), &*it.piece.payload_key), it);
         let payloads: HashMap<_, _> = case.fragments.iter().map(payload_of).collect();
         let mut ranks = Vec::new();

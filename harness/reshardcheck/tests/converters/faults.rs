@@ -76,6 +76,10 @@ pub(crate) enum ConverterFault {
     /// Cuts the linears that take columns by rows.
     #[strum(message = "https://github.com/InternLM/lmdeploy/pull/4911")]
     ShardAxisAssumed,
+    /// Cuts all FP8 scales by rows, also where their matrix is cut by columns.
+    ScalesCutByRows,
+    /// Joins the FP8 scales of gate and up, and then cuts them as one block.
+    ScalesSplitAsOneBlock,
     /// Joins Meta's embedding by rows, also for Llama 2.
     #[strum(message = "https://github.com/InternLM/lmdeploy/pull/4911")]
     EmbeddingAxisAssumed,

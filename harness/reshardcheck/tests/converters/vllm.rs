@@ -6,6 +6,8 @@ use crate::array::{Attempt, NdArray, StateDict, get};
 use crate::converter::Converter;
 use crate::faults::ConverterFault::*;
 
+const SCALES: &str = "weight_scale_inv";
+
 struct Loader<'a> {
     converter: &'a Converter<'a>,
     model: &'a StateDict,
@@ -121,16 +123,40 @@ impl Loader<'_> {
                 let fused = NdArray::cat(&[whole.chunk(0, self.rank, self.tp), keys, values], 0)?;
                 (key.replace("q_proj", "qkv_proj"), fused)
             }
+            "gate_proj" if parameter == SCALES && self.converter.has(ScalesSplitAsOneBlock) => {
+                let fused = NdArray::cat(
+                    &[whole.clone(), sibling("gate_proj", "up_proj")?.clone()],
+                    0,
+                )?;
+                (
+                    key.replace("gate_proj", "gate_up_proj"),
+                    fused.chunk(0, self.rank, self.tp),
+                )
+            }
             "gate_proj" => (
                 key.replace("gate_proj", "gate_up_proj"),
                 self.gate_up(whole, sibling("gate_proj", "up_proj")?, self.rank, self.tp)?,
             ),
-            "o_proj" | "down_proj" if parameter == "weight" => {
+            "o_proj" | "down_proj"
+                if parameter == SCALES && self.converter.has(ScalesCutByRows) =>
+            {
+                (key.to_owned(), whole.chunk(0, self.rank, self.tp))
+            }
+            "o_proj" | "down_proj" if parameter != "bias" => {
                 let axis = usize::from(!self.converter.has(ShardAxisAssumed));
                 (key.to_owned(), whole.chunk(axis, self.rank, self.tp))
             }
             "gate" => {
-                self.add_experts(key.strip_suffix("gate.weight").unwrap(), state)?;
+                let block = key.strip_suffix("gate.weight").unwrap();
+                self.add_experts(block, "weight", state)?;
+                if self
+                    .converter
+                    .model
+                    .config
+                    .contains_key("quantization_config")
+                {
+                    self.add_experts(block, SCALES, state)?;
+                }
                 (key.replace("mlp.gate.", "mlp.experts.gate."), whole.clone())
             }
             _ => (key.to_owned(), whole.clone()),
@@ -158,7 +184,7 @@ impl Loader<'_> {
         NdArray::cat(&[gate.chunk(0, rank, of), up.chunk(0, rank, of)], 0)
     }
 
-    fn add_experts(&self, block: &str, state: &mut StateDict) -> Attempt<()> {
+    fn add_experts(&self, block: &str, parameter: &str, state: &mut StateDict) -> Attempt<()> {
         let converter = self.converter;
         let mut experts: Vec<usize> = (0..converter.experts()).collect();
         if converter.has(ExpertIdsStringSorted) {
@@ -168,7 +194,7 @@ impl Loader<'_> {
             let of = |expert| {
                 get(
                     self.model,
-                    &format!("{block}experts.{expert}.{name}.weight"),
+                    &format!("{block}experts.{expert}.{name}.{parameter}"),
                 )
                 .cloned()
             };
@@ -198,11 +224,11 @@ impl Loader<'_> {
             second.push(weight(expert, down)?.chunk(1, self.rank % etp, etp));
         }
         state.insert(
-            format!("{block}experts.routed_experts.w13_weight"),
+            format!("{block}experts.routed_experts.w13_{parameter}"),
             NdArray::stack(&first)?,
         );
         state.insert(
-            format!("{block}experts.routed_experts.w2_weight"),
+            format!("{block}experts.routed_experts.w2_{parameter}"),
             NdArray::stack(&second)?,
         );
         Ok(())
