@@ -13,6 +13,11 @@ pub enum ViewError {
     Model(#[from] ModelError),
     #[error("its args have {flag} set, so its weights are no rearrangement of Hugging Face's")]
     OtherMeaning { flag: &'static str },
+    #[error(
+        "{} is quantised, and its scales cannot be cut or joined as the model's weights are",
+        quoted(name)
+    )]
+    ScalesCannotFollow { name: String },
 }
 
 /// A stored tensor that is no part of the model.

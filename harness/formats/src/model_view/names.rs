@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use reshardcheck_models::name_guesses::{is_ignored_buffer, is_training_state};
+use reshardcheck_models::settings::GgufSettings;
 use reshardcheck_models::{Convention, KeyRules, ModelConfig};
 
 /// torchtitan saves its moving averages of the weights under this prefix.
@@ -19,7 +20,10 @@ pub(super) const DEEPEST_PREFIX: usize = 5;
 pub(super) const SAMPLE: usize = 1000;
 
 pub(super) fn is_no_weight(name: &str) -> bool {
-    is_ignored_buffer(name) || is_training_state(name) || name.starts_with(MOVING_AVERAGES)
+    is_ignored_buffer(name)
+        || is_training_state(name)
+        || name.starts_with(MOVING_AVERAGES)
+        || name == GgufSettings::ROTARY_FACTORS
 }
 
 /// The rules of a convention, in the form that these names show.

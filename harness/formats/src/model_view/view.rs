@@ -1,6 +1,6 @@
 //! From a convention's whole tensors to those that transformers saves.
 
-use reshardcheck_core::{Chunk, LogicalTensor};
+use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
 use reshardcheck_models::name_guesses::unwrapped;
 use reshardcheck_models::{
     Arrangement, Convention, KeyRules, ModelConfig, Module, Size, WholeTensor, check_convention,
@@ -8,9 +8,11 @@ use reshardcheck_models::{
 };
 
 use super::findings::{Misshapen, Unaccounted, UnaccountedReason, ViewError};
+use super::followers::{StandInPlace, place_followers, with_stand_ins};
 use super::implied::{megatron_centers_norms, megatron_pairs_rotary_rows};
 use super::listed::view_by_listing;
 use super::names::{Naming, is_no_weight, rules_for};
+use super::quantised::{is_activation_scale, quantisation_config, stored_weights};
 use super::tied_head::add_tied_head;
 use super::unused_bias::is_unused_router_bias;
 use super::viewed::{ModelView, keep_names_apart};
@@ -24,7 +26,28 @@ impl ModelView {
         config: &ModelConfig,
         given: Option<Convention>,
     ) -> Result<Self, ViewError> {
-        let stored = &opened.checkpoint;
+        let quantised = stored_weights(opened, config);
+        let plain = with_stand_ins(&opened.checkpoint, &quantised);
+        let mut view = Self::of_plain(opened, &plain, config, given)?;
+        if !quantised.is_empty() {
+            view.quantised = place_followers(
+                &mut view.checkpoint,
+                &opened.checkpoint,
+                &quantised,
+                &view.stand_in_places,
+            )?;
+            mark_replicas(&mut view.checkpoint.chunks);
+        }
+        Ok(view)
+    }
+
+    /// Makes the view of `stored`, which is the checkpoint of `opened` with no weight quantised.
+    fn of_plain(
+        opened: &Opened,
+        stored: &Checkpoint,
+        config: &ModelConfig,
+        given: Option<Convention>,
+    ) -> Result<Self, ViewError> {
         let names: Vec<String> = stored
             .tensors
             .iter()
@@ -33,7 +56,10 @@ impl ModelView {
         let mut weight_names = names.clone();
         weight_names.retain(|name| !is_no_weight(name));
         let known = given.or(opened.convention);
-        if let Some(convention) = known {
+        // The config of a GGUF file comes from its metadata, so the format has the architecture.
+        if let Some(convention) =
+            known.filter(|&it| it != Convention::Gguf || opened.gguf.is_none())
+        {
             check_convention(config, convention)?;
         }
         if let Some(listing) = config.listing() {
@@ -119,7 +145,7 @@ impl<'a> Viewer<'a> {
             }
             Err(reason) => {
                 let mut keys = self.naming.keys(unwrapped).into_iter();
-                if let Some(key) = keys.find(|key| self.config.is_extra(key)) {
+                if let Some(key) = keys.find(|key| self.is_extra(key)) {
                     self.view.pass_through(&key, tensor, chunks);
                     self.view.extras.push(key);
                     return;
@@ -129,6 +155,11 @@ impl<'a> Viewer<'a> {
                 self.view.unaccounted.push(Unaccounted { name, reason });
             }
         }
+    }
+
+    fn is_extra(&self, key: &str) -> bool {
+        self.config.is_extra(key)
+            || is_activation_scale(key) && quantisation_config(self.config).is_some()
     }
 
     fn place(
@@ -154,6 +185,16 @@ impl<'a> Viewer<'a> {
                 ));
                 tensors.len() - 1
             });
+        }
+        if chunks.is_empty() {
+            let places = whole.blocks.iter().filter_map(|block| {
+                Some(StandInPlace {
+                    name: tensor.name.clone(),
+                    tensor: self.tensor_of[block.weight]?,
+                    block: Some(block.clone()),
+                })
+            });
+            self.view.stand_in_places.extend(places);
         }
         let is_tied_head = self.config.is_tied() && whole.modules == [Module::Head];
         let placed = if is_tied_head {

@@ -6,6 +6,8 @@ use reshardcheck_core::{Checkpoint, Chunk, LogicalTensor};
 use reshardcheck_models::Convention;
 
 use super::findings::{Misshapen, Unaccounted};
+use super::followers::StandInPlace;
+use super::quantised::QuantisedWeight;
 
 #[derive(Clone, Debug)]
 pub struct ModelView {
@@ -26,6 +28,10 @@ pub struct ModelView {
     pub missing: Vec<String>,
     /// Training state, and buffers that are no weights.
     pub left_out: Vec<String>,
+    /// The weights that the checkpoint holds as codes and scales.
+    pub quantised: Vec<QuantisedWeight>,
+    /// Where the tensors without data went. The stand-ins for quantised weights are among them.
+    pub(super) stand_in_places: Vec<StandInPlace>,
 }
 
 impl ModelView {
@@ -51,6 +57,8 @@ impl ModelView {
             misshapen: Vec::new(),
             missing: Vec::new(),
             left_out: Vec::new(),
+            quantised: Vec::new(),
+            stand_in_places: Vec::new(),
         }
     }
 
@@ -61,6 +69,13 @@ impl ModelView {
         checkpoint
             .tensors
             .push(LogicalTensor::new(name, tensor.dtype, &tensor.shape));
+        if chunks.is_empty() {
+            self.stand_in_places.push(StandInPlace {
+                name: tensor.name.clone(),
+                tensor: index,
+                block: None,
+            });
+        }
         let renumbered = |&chunk: &&Chunk| Chunk {
             tensor: index,
             ..chunk.clone()

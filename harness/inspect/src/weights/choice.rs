@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use globset::GlobSet;
 use reshardcheck_compare::Rename;
 use reshardcheck_core::{Checkpoint, Checksum, Limits};
+use reshardcheck_formats::model_view::QuantisedWeight;
 use reshardcheck_models::Convention;
 
 use super::error::WeightsError;
@@ -105,10 +106,25 @@ impl NameChoice {
         Ok(())
     }
 
-    /// Drops the tensors that are not selected, with all that could fail on their account.
-    pub(super) fn select_tensors(&self, checkpoint: &mut Checkpoint) {
+    /// Drops the tensors that are not selected, with all that could fail on their account. The codes and
+    /// the scales of a weight in `quantised` are selected by that weight's name too.
+    pub(super) fn select_tensors(
+        &self,
+        checkpoint: &mut Checkpoint,
+        quantised: &[QuantisedWeight],
+    ) {
+        let mut weight_of: HashMap<&str, &str> = HashMap::new();
+        for weight in quantised {
+            let stored = weight.scales.iter().chain([&weight.codes]);
+            weight_of.extend(stored.map(|name| (&**name, &*weight.name)));
+        }
+        let selects = |name: &str| {
+            let names = [name, weight_of.get(name).unwrap_or(&name)];
+            names.iter().any(|name| self.selects(name))
+                && !names.iter().any(|name| self.exclude.is_match(name))
+        };
         let mut kept = 0..;
-        let new_index = |name: &str| self.selects(name).then(|| kept.next()).flatten();
+        let new_index = |name: &str| selects(name).then(|| kept.next()).flatten();
         let new_indices: Vec<Option<usize>> = checkpoint
             .tensors
             .iter()
@@ -119,9 +135,7 @@ impl NameChoice {
             return;
         }
         drop_unneeded_checksums(checkpoint, &new_indices);
-        checkpoint
-            .tensors
-            .retain(|tensor| self.selects(&tensor.name));
+        checkpoint.tensors.retain(|tensor| selects(&tensor.name));
         checkpoint.chunks.retain_mut(|chunk| {
             new_indices[chunk.tensor]
                 .map(|index| chunk.tensor = index)

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use reshardcheck_core::{Error, Refusal};
+use reshardcheck_core::{Error, GgmlType, Refusal};
 use reshardcheck_formats::OpenError;
 use reshardcheck_formats::model_view::ViewError;
 use reshardcheck_formats::model_view::optimizer::OptimizerError;
 use reshardcheck_models::ModelError;
-use reshardcheck_models::settings::{Contradiction, Inexpressible};
+use reshardcheck_models::settings::{Contradiction, GgufError, Inexpressible};
 use reshardcheck_support::SystemError;
-use reshardcheck_support::text::quoted;
+use reshardcheck_support::text::{counted, quoted};
 
 use crate::describing::DescribeError;
 
@@ -76,6 +76,31 @@ pub enum WeightsError {
     },
     #[error("the optimizer in {} does not record each parameter's step; --exclude '*.step' leaves the steps out", .0.display())]
     NoSteps(PathBuf),
+    #[error("{}: {reason}", path.display())]
+    GgufMetadata { path: PathBuf, reason: GgufError },
+    #[error(
+        "{} has {} quantised as {kinds}, such as {}. No bound holds for the error of such a value, so they \
+         cannot be compared with their originals; --exclude leaves them out",
+        path.display(),
+        counted(*weights, "weight"),
+        quoted(example)
+    )]
+    UnboundedQuantisation {
+        path: PathBuf,
+        kinds: String,
+        weights: usize,
+        example: String,
+    },
+    #[error(
+        "the two sides quantise {} in different ways; compare each with the model that it was made from",
+        quoted(name)
+    )]
+    QuantisedInTwoWays { name: String },
+    #[error("{} has weights in ggml's type {stored_type}, which transformers does not load from safetensors", path.display())]
+    GgmlExport {
+        path: PathBuf,
+        stored_type: GgmlType,
+    },
     #[error(transparent)]
     Config(#[from] ModelError),
     #[error("{}: {reason}", path.display())]

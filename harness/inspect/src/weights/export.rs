@@ -8,6 +8,7 @@ use std::path::Path;
 use reshardcheck_case::{MERGED_FILE, to_canonical_json};
 use reshardcheck_compare::Cast;
 use reshardcheck_engine::Rounding;
+use reshardcheck_formats::model_view::Quantisation;
 use reshardcheck_models::configs::{compare_configs, read_config, read_config_text};
 use reshardcheck_support::SystemError;
 use reshardcheck_support::files::{folder_of, shards_in};
@@ -59,6 +60,11 @@ impl Weights {
             return Ok(());
         };
         let path = self.path.clone();
+        for weight in &self.quantised {
+            if let Quantisation::Ggml(stored_type) = weight.quantisation {
+                return Err(WeightsError::GgmlExport { path, stored_type });
+            }
+        }
         if !found.inexpressible.is_empty() {
             return Err(WeightsError::Inexpressible {
                 path,

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use reshardcheck_case::Model;
 use reshardcheck_formats::Opened;
 use reshardcheck_models::configs::read_config;
-use reshardcheck_models::settings::{ConfigOrigin, Contradiction, Inexpressible, Settings};
+use reshardcheck_models::settings::{
+    ConfigOrigin, Contradiction, GgufSettings, Inexpressible, Settings,
+};
 use reshardcheck_models::{ModelConfig, check_convention};
 
 use super::error::WeightsError;
@@ -52,6 +54,9 @@ impl FoundConfig {
         candidates: ConfigCandidates,
         describer: &Describer,
     ) -> Result<Self, WeightsError> {
+        if let Some(gguf) = &opened.gguf {
+            return Self::from_gguf(path, &gguf.settings, candidates);
+        }
         let settings = opened.settings();
         if let Some(file) = candidates.file {
             let config = ConfigToDescribe {
@@ -156,6 +161,33 @@ impl FoundConfig {
         };
         Ok(Self {
             settings: Some(settings.name()),
+            inexpressible: settled.inexpressible,
+            unstated: settled.unstated,
+            ..Self::plain(config, ConfigSource::Settings)
+        })
+    }
+
+    /// llama.cpp reads no `config.json`, so another config only helps to tell Mistral from Llama.
+    fn from_gguf(
+        path: &Path,
+        settings: &GgufSettings,
+        candidates: ConfigCandidates,
+    ) -> Result<Self, WeightsError> {
+        let of_file = || ModelConfig::read(candidates.file?).ok();
+        let like = candidates
+            .of_other_side
+            .map(|other| other.config.clone())
+            .or_else(of_file);
+        let settled =
+            settings
+                .as_config(like.as_ref())
+                .map_err(|reason| WeightsError::GgufMetadata {
+                    path: path.to_owned(),
+                    reason,
+                })?;
+        let config = ModelConfig::parse(&settled.json)?;
+        Ok(Self {
+            settings: Some("its GGUF metadata"),
             inexpressible: settled.inexpressible,
             unstated: settled.unstated,
             ..Self::plain(config, ConfigSource::Settings)

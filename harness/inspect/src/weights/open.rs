@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use reshardcheck_case::Model;
 use reshardcheck_core::{Checkpoint, Error};
 use reshardcheck_engine::Source;
-use reshardcheck_formats::model_view::ModelView;
+use reshardcheck_formats::model_view::{ModelView, QuantisedWeight};
 use reshardcheck_formats::{Opened, ReadOptions};
 use reshardcheck_support::text::quoted;
 
@@ -25,6 +25,10 @@ pub struct Weights {
     pub contents: Contents,
     /// The config by which the tensors were read, under `--model`.
     pub(super) config: Option<FoundConfig>,
+    /// The weights that are held as codes and scales, under `--model`.
+    pub(super) quantised: Vec<QuantisedWeight>,
+    /// Whether llama.cpp quantised the weights with an importance matrix.
+    pub(super) used_importance_matrix: bool,
     /// The folders in which the checkpoint may keep its tokenizer.
     pub(super) own_folders: Vec<PathBuf>,
     /// The source of the description by which they were read.
@@ -118,6 +122,8 @@ impl Opener<'_> {
                 source,
                 contents,
                 config: None,
+                quantised: Vec::new(),
+                used_importance_matrix: false,
                 own_folders: Vec::new(),
                 describer: self.reading.describer.clone(),
                 has_manifest: true,
@@ -148,6 +154,7 @@ impl Opener<'_> {
         contents.describe(&opened, names);
         names.rename_tensors(self.path, &mut opened.checkpoint)?;
         let mut config = None;
+        let mut quantised = Vec::new();
         if self.reading.model.is_some() {
             let candidates = ConfigCandidates {
                 file: self.config_file(),
@@ -160,16 +167,21 @@ impl Opener<'_> {
                 candidates,
                 &self.reading.describer,
             )?);
-            opened.checkpoint = self.view(&opened, found, &mut contents)?;
+            let view = self.view(&opened, found, &mut contents)?;
+            (opened.checkpoint, quantised) = (view.checkpoint, view.quantised);
         }
         self.require_moments(&opened.checkpoint, opened.format)?;
-        names.select_tensors(&mut opened.checkpoint);
+        names.select_tensors(&mut opened.checkpoint, &quantised);
         let source = Source::of_checkpoint(self.path, opened.checkpoint, self.reading.limits);
         Ok(Weights {
             path: self.path.to_owned(),
             source: source.map_err(WeightsError::at(self.path))?,
             contents,
             config,
+            quantised,
+            used_importance_matrix: opened
+                .gguf
+                .is_some_and(|gguf| gguf.settings.used_importance_matrix()),
             own_folders: self.location.own_folders(self.path),
             describer: self.reading.describer.clone(),
             has_manifest: false,
@@ -227,7 +239,7 @@ impl Opener<'_> {
         opened: &Opened,
         found: &FoundConfig,
         contents: &mut Contents,
-    ) -> Result<Checkpoint, WeightsError> {
+    ) -> Result<ModelView, WeightsError> {
         let convention = self
             .reading
             .model
@@ -258,6 +270,18 @@ impl Opener<'_> {
             });
             contents.warnings.extend(warnings);
         }
-        Ok(view.checkpoint)
+        // Megatron's arguments have been read as the config, so they were not skipped.
+        let is_other =
+            |name: &String| found.settings.is_none() || !name.split('.').any(|part| part == "args");
+        contents.skipped.retain(is_other);
+        contents.values.retain(|name, _| is_other(name));
+        if opened.gguf.is_some() {
+            // The other keys are compared as the config, or only describe the file.
+            contents.skipped.retain(|key| key.starts_with("tokenizer."));
+            contents
+                .values
+                .retain(|key, _| key.starts_with("tokenizer."));
+        }
+        Ok(view)
     }
 }

@@ -19,6 +19,7 @@ mod options;
 mod page;
 mod published;
 mod pytest_server;
+mod quantised;
 mod reading;
 mod released;
 mod reports;

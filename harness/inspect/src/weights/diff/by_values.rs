@@ -9,12 +9,12 @@ use reshardcheck_engine::Rounding;
 use reshardcheck_support::SystemError;
 
 use super::explain::explain;
-use super::hints;
 use super::merged::OpenAdapter;
 use super::options::DiffOptions;
 use super::overflow::{Overflow, has_non_finite};
 use super::report::{DiffReport, Difference, DifferenceKind};
 use super::unjudged::{ByName, Unjudged};
+use super::{hints, quantised};
 use crate::weights::error::WeightsError;
 use crate::weights::meter::Meter;
 use crate::weights::open::Weights;
@@ -53,6 +53,9 @@ pub(super) fn compare(
             meter,
         )?;
     }
+    if options.allows_cast {
+        quantised::compare(sides, &mut unjudged, &mut report, meter)?;
+    }
     let shared = compare_bits(&unjudged, options.allows_cast, &mut report, meter)?;
     report
         .different
@@ -72,6 +75,9 @@ pub(super) fn compare(
     explain(&mut report, &a, &b, options.allows_cast, meter)?;
 
     report.hints.extend(hints::of_casts(&report));
+    if !options.allows_cast {
+        report.hints.extend(hints::of_quantised(sides));
+    }
     let is_pair = |ours: &str, theirs: &str| {
         let pair = a
             .get(ours)

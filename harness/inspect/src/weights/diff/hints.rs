@@ -42,6 +42,14 @@ pub(super) fn may_be_one_model(report: &DiffReport) -> bool {
     is_reshaped || !report.only_in_a.is_empty() || !report.only_in_b.is_empty()
 }
 
+/// Suggests dequantising if one of two models has quantised weights and the other has none.
+pub(super) fn of_quantised(sides: [&Weights; 2]) -> Option<Hint> {
+    match sides.map(|side| side.quantised.len()) {
+        [0, weights @ (1..)] | [weights @ (1..), 0] => Some(Hint::Dequantise { weights }),
+        _ => None,
+    }
+}
+
 /// Suggests `--model` if the two sides, read as models, have the same names and shapes.
 pub(super) fn of_models(a: &Weights, b: &Weights) -> Option<Hint> {
     let [ours, theirs] = [a, b].map(|weights| {
@@ -50,5 +58,5 @@ pub(super) fn of_models(a: &Weights, b: &Weights) -> Option<Hint> {
             .map(|tensor| (&tensor.name, &tensor.shape))
             .collect::<HashSet<_>>()
     });
-    (ours == theirs).then_some(Hint::Model)
+    of_quantised([a, b]).or((ours == theirs).then_some(Hint::Model))
 }

@@ -9,8 +9,10 @@ mod hints;
 mod merged;
 mod options;
 mod overflow;
+mod quantised;
 mod report;
 mod request;
+mod unbounded;
 mod unjudged;
 
 pub(super) use by_values::has_same_tensors;

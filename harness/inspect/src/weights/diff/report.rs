@@ -17,6 +17,8 @@ use crate::weights::contents::Contents;
 pub struct DiffReport {
     pub equal: bool,
     pub equal_tensors: usize,
+    /// How many of the equal tensors are quantised on one side, and so equal only to within one step.
+    pub within_one_step: usize,
     pub only_in_a: Vec<String>,
     pub only_in_b: Vec<String>,
     pub different: Vec<Difference>,
@@ -100,6 +102,9 @@ pub enum Hint {
         tensors: usize,
     },
     Model,
+    Dequantise {
+        weights: usize,
+    },
 }
 
 impl DiffReport {
@@ -256,6 +261,11 @@ impl fmt::Display for Hint {
                     counted(*tensors, "more tensor")
                 )
             }
+            Self::Dequantise { weights } => write!(
+                formatter,
+                "with --model and --allow-cast, {} would be dequantised and compared",
+                counted(*weights, "weight")
+            ),
             Self::Model => write!(
                 formatter,
                 "the two store one architecture in different ways; --model compares them as models"

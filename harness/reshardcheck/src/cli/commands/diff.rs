@@ -30,7 +30,7 @@ pub(super) struct Diff {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Take floats of two dtypes as equal if the wider, rounded to nearest even, is the narrower
+    /// Take floats of two dtypes as equal if the wider, rounded to nearest even, is the narrower. With --model, also take a quantised weight as equal if it is within one step of its original
     #[arg(long)]
     allow_cast: bool,
     /// Ask whether B is A with this LoRA adapter merged in

@@ -109,6 +109,12 @@ fn print_summary(report: &DiffReport) {
         report.only_in_a.len(),
         report.only_in_b.len()
     );
+    if report.within_one_step > 0 {
+        summary += &format!(
+            "; {} of the equal are quantised and within one step",
+            report.within_one_step
+        );
+    }
     if report.a.has_unaccounted() || report.b.has_unaccounted() {
         summary += "; some tensors are no part of the model";
     }
