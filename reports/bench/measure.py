@@ -105,6 +105,19 @@ def export(bench: Bench) -> None:
     row("`check` of the export", cost["check"], times(cost["check"], "SHA-256 of it", cost["hash"]))
 
 
+def lora(bench: Bench) -> None:
+    base, adapter, merged = (bench.folder / name for name in ("base", "adapter", "merged"))
+    with_torch("llama_pair", base, bench.folder / "megatron")
+    script: list[str | Path] = [sys.executable, HERE / "peft_workloads.py"]
+    subprocess.run([*script, "write_merge", base, adapter, merged], check=True)
+    cost = bench.medians(
+        peft=Command([*script, "merge_and_compare", base, adapter, merged], prints_seconds=True),
+        ours=bench.ours("diff", "--model", base, merged, "--adapter", adapter),
+    )
+    peer_row("PEFT's merge of a rank-16 adapter, and `torch.equal`", cost["peft"])
+    row("`diff --model --adapter` of that merge", cost["ours"], times(cost["ours"], "PEFT", cost["peft"]))
+
+
 def many_chunks(bench: Bench) -> None:
     dcp = bench.folder / "dcp"
     with_torch("many_chunks", dcp, "256", "1200")
@@ -213,6 +226,7 @@ GROUPS = [
     narrow,
     transposed,
     export,
+    lora,
     many_chunks,
     many_tensors,
     many_fragments,

@@ -13,6 +13,24 @@ from playwright.sync_api import sync_playwright
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = os.path.abspath(shutil.which(os.environ["RESHARDCHECK_BIN"]))
 CASES = ["chunk-even-*", "chunk-uneven-*", "scalar", "single-rank", "bad-dtype-same-width-even"]
+SHAPES = {
+    "replicas": "replicas-beside-shards-merge",
+    "padding": "padding-after-merge",
+    "overlap": "bad-overlap-seam-even",
+    "many": "ranks-33-to-65",
+    "model": "llama-megatron-tp2-to-hf",
+    "tied model": "llama-hf-dp3-tied-to-hf",
+    "even": "chunk-even-merge",
+    "uneven": "chunk-uneven-merge",
+}
+LOSER = """
+import starter
+def reshard(job):
+    starter.reshard(job)
+    for target in job.targets:
+        if target.logical_tensor_id == "model.norm.weight":
+            target.write(target.buffer())
+"""
 BACKENDS = {
     "corrupter": """
 import starter
@@ -54,6 +72,21 @@ def runs(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A folder with a page of cases that are hard to draw, and a backend that spoils one tensor."""
+    folder = tmp_path_factory.mktemp("shapes")
+    shutil.copy(ROOT / "harness/python/starters/backend.py", folder / "starter.py")
+    (folder / "loser.py").write_text(LOSER)
+    cases = ["--suite=all", *(f"--filter={case}" for case in SHAPES.values())]
+    reshardcheck(folder, "run", *cases, "--json=reference.json")
+    reshardcheck(
+        folder, "run", *cases, "--python=loser.py", f"--interpreter={sys.executable}", "--json=loser.json"
+    )
+    reshardcheck(folder, "report", "reference.json", "loser.json", "--html=page.html")
+    return folder
+
+
 @pytest.fixture
 def render_edited(runs, tmp_path):
     """Renders the corrupter's report after a change, as page.html and page.md in the folder returned."""
@@ -78,7 +111,7 @@ def browser():
 def visit(browser):
     """Opens a file. The test fails if the page has an error, opens a dialog or asks for anything else."""
     contexts = []
-    mishaps = []
+    problems = []
 
     def open_page(path, address="", width=1440, height=900, **options):
         contexts.append(
@@ -86,11 +119,11 @@ def visit(browser):
         )
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
-        page.on("pageerror", mishaps.append)
-        page.on("dialog", lambda dialog: (mishaps.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: line.type == "error" and mishaps.append(line.text))
+        page.on("pageerror", problems.append)
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         page.on(
-            "request", lambda request: request.url.startswith(path.as_uri()) or mishaps.append(request.url)
+            "request", lambda request: request.url.startswith(path.as_uri()) or problems.append(request.url)
         )
         page.goto(path.as_uri() + address)
         return page
@@ -98,4 +131,4 @@ def visit(browser):
     yield open_page
     for context in contexts:
         context.close()
-    assert not mishaps
+    assert not problems

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
-from conftest import BINARY, ROOT
+from conftest import BINARY, ROOT, SHAPES
 
 PUBLISHED = ROOT / "reports" / "conformance.html"
 ADDRESSES = ["", "#features", "#cases", "#run=corrupter&category=silent", "#case=chunk-uneven-reshard"]
@@ -179,8 +180,92 @@ def test_every_published_cause_links_to_a_heading(visit):
     page = visit(PUBLISHED)
     expect(page.get_by_text("No cause recorded")).to_have_count(0)
     links = page.locator(".causes a:not([href^='#'])").evaluate_all("all => all.map((a) => a.href)")
-    bugs = ROOT / "docs" / "library-bugs.md"
-    headings = re.findall(r"^#{2,} (.*)", bugs.read_text(), re.MULTILINE)
-    anchors = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    bugs = PUBLISHED.with_name("library-bugs.html")
+    anchors = re.findall(r'<h[23] id="(.*?)"', bugs.read_text())
     assert links
     assert set(links) <= {f"{bugs.as_uri()}#{anchor}" for anchor in anchors}
+
+
+def test_back_returns_to_the_same_filter_position_and_focus(shapes, visit):
+    page = visit(shapes / "page.html", "#run=reference", height=240)
+    page.get_by_role("searchbox").fill("exact -many_ranks e*t")
+    shown = page.locator(".cases li:visible")
+    count = shown.count()
+    assert 2 < count < page.locator(".cases li").count()
+    assert "filter=exact+-many_ranks+e*t" in page.url
+    last = shown.last.locator("a")
+    last.scroll_into_view_if_needed()
+    name, top = last.text_content(), page.evaluate("scrollY")
+    assert top > 0
+    last.click()
+    expect(page.locator("#view h1")).to_have_text(name)
+    assert page.evaluate("scrollY") == 0
+
+    page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("exact -many_ranks e*t")
+    expect(shown).to_have_count(count)
+    expect(page.locator(":focus")).to_have_text(name)
+    assert page.evaluate("scrollY") == top
+    page.reload()
+    expect(shown).to_have_count(count)
+
+
+def test_the_copied_line_reproduces_its_failure(runs, visit):
+    address = "#case=chunk-uneven-merge&run=corrupter"
+    page = visit(runs / "page.html", address, permissions=["clipboard-read", "clipboard-write"])
+    result = page.locator("#view section").first
+    result.get_by_role("button", name="Copy").click()
+    expect(result.get_by_role("button")).to_have_text("Copied")
+    line = page.evaluate("navigator.clipboard.readText()")
+    path = os.pathsep.join([str(Path(BINARY).parent), str(Path(sys.executable).parent), os.defpath])
+    again = line.replace(" run ", " run --json=again.json ", 1)
+    assert subprocess.run(again, shell=True, cwd=runs, env={"PATH": path}).returncode == 1
+    [case] = json.loads((runs / "again.json").read_text())["cases"]
+    assert case["message"] == result.locator("pre").first.text_content()
+
+
+def test_a_features_cell_counts_passes_failures_and_cases_not_judged_apart(runs, visit):
+    page = visit(runs / "page.html", "#features", height=300)
+    exact = page.locator(".matrix tr").filter(has=page.get_by_role("link", name="exact", exact=True))
+    expect(exact.locator("td").last.locator("span")).to_have_text(
+        ["1 failed loudly", "3 passed", "4 not judged"]
+    )
+    table = page.locator("#view .scroll").first
+    table.evaluate("box => { box.scrollIntoView(); box.scrollTop = box.scrollHeight; }")
+    assert table.evaluate("box => box.scrollTop") > 0
+    expect(table.locator("thead th").last).to_be_in_viewport()
+
+
+def test_models_are_counted_by_architecture_and_a_tied_one_has_that_feature(shapes, visit):
+    page = visit(shapes / "page.html")
+    llama = page.locator("#overview .matrix tr").filter(has_text="llama")
+    expect(llama.locator("td")).to_have_text(["2 passed", "2 silently wrong"])
+    llama.locator("td a").first.click()
+    expect(page.locator(".cases li")).to_have_count(2)
+    follow(page, "#feature=tied", "tied")
+    expect(page.locator(".cases li a")).to_have_text([re.compile("^llama-.*tied")])
+
+
+def test_a_drawing_shows_replicas_padding_overlaps_and_what_it_leaves_out(shapes, visit):
+    page = visit(shapes / "page.html", "#cases")
+    source = page.locator("#view > .drawings figure").first
+    for case in json.loads((shapes / "reference.json").read_text())["cases"]:
+        follow(page, f"#case={case['id']}&run=reference", case["id"])
+        if case["id"] == SHAPES["replicas"]:
+            expect(source.locator("text").first).to_have_text(re.compile(r"0[,+]\d"))
+        if case["id"] == SHAPES["many"]:
+            expect(source).to_contain_text("more shards not drawn")
+        assert (source.locator(".overlap").count() > 0) == (case["id"] == SHAPES["overlap"])
+        # Megatron pads the vocabulary.
+        assert (source.locator(".padding").count() > 0) == (case["id"] in (SHAPES["padding"], SHAPES["model"]))
+
+
+def test_the_tensor_that_is_drawn_is_the_one_that_failed(shapes, visit):
+    page = visit(shapes / "page.html", f"#case={SHAPES['model']}&run=loser")
+    expect(page.locator("#view section pre").first).to_contain_text("model.norm.weight")
+    expect(page.locator("#view > .note").first).to_contain_text('"model.norm.weight"')
+
+
+def test_a_known_bug_that_no_case_shows_is_on_the_page(render_edited, visit):
+    folder = render_edited(lambda report: report["backend"].update(name="deepspeed-universal"))
+    expect(visit(folder / "page.html").get_by_text("ds_to_universal swaps parameters")).to_be_visible()

@@ -18,6 +18,9 @@ pub struct CaseReport {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub damaged: bool,
     pub features: Vec<String>,
+    /// The `model_type` of a model case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
     pub verdict: Verdict,
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,7 +36,7 @@ pub struct CaseReport {
     /// The causes that the wrong bytes show. They are in `message` too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diagnosis: Vec<String>,
-    /// The layout of the case's tensor that is cut into the most regions.
+    /// The layout of one tensor: the one that failed or is damaged if that is known, or else the most cut one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Picture>,
     /// The layout of one tensor that was wrong, and where it was wrong.

@@ -23,16 +23,32 @@ pub struct Picture {
     pub source: Vec<Tile>,
     pub target: Vec<Tile>,
     pub wrong: Vec<Tile>,
+    /// The places where two different regions of the source cover the same elements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overlaps: Vec<Tile>,
+    /// How many further tiles of the source and of the target there are, which were too many to keep.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: [usize; 2],
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A box on the two axes that are shown.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub struct Tile {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u64>,
     pub offset: [u64; 2],
     pub extent: [u64; 2],
+    /// The further ranks that hold this box: replicas, or parts that differ only on an axis that is not shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_ranks: Vec<u64>,
+    /// The padding that is stored before the box on the two axes, and the padding after it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub padding: [[u64; 2]; 2],
 }
 
 /// A picture whose wrong cells are still being marked.
@@ -76,7 +92,7 @@ impl Canvas {
         shown.sort_unstable();
         let across = shown.pop();
         let axes = [shown.pop(), across];
-        let picture = Picture {
+        let mut picture = Picture {
             tensor: tensor.to_owned(),
             shape: shape.to_vec(),
             axes,
@@ -84,7 +100,10 @@ impl Canvas {
             source: tiles(axes, &source),
             target: tiles(axes, &target),
             wrong: Vec::new(),
+            overlaps: overlaps(axes, &source),
+            left_out: [0, 0],
         };
+        picture.keep_first(MAX_SHARDS);
         Self {
             picture,
             wrong_cells: BTreeSet::new(),
@@ -136,9 +155,9 @@ impl Canvas {
             match picture.wrong.iter_mut().find(is_above) {
                 Some(above) => above.extent[0] += extent[0],
                 None => picture.wrong.push(Tile {
-                    rank: None,
                     offset,
                     extent,
+                    ..Tile::default()
                 }),
             }
         }
@@ -146,16 +165,76 @@ impl Canvas {
     }
 }
 
-/// Turns pieces into tiles. Where several regions look alike along these axes, the first stands for all.
+/// Returns the values on the two axes that are shown. An axis that the tensor lacks has the value `absent`.
+fn shown(axes: [Option<usize>; 2], values: &[u64], absent: u64) -> [u64; 2] {
+    axes.map(|axis| {
+        axis.and_then(|axis| values.get(axis).copied())
+            .unwrap_or(absent)
+    })
+}
+
+/// Turns pieces into tiles. Regions that look alike along these axes make one tile, which names all their ranks.
 fn tiles(axes: [Option<usize>; 2], pieces: &[&Piece]) -> Vec<Tile> {
+    let mut tiles: Vec<Tile> = Vec::new();
+    let mut positions = BTreeMap::new();
+    for piece in pieces {
+        let offset = shown(axes, &piece.element_offset, 0);
+        let extent = shown(axes, &piece.element_extent, 1);
+        let position = *positions.entry((offset, extent)).or_insert(tiles.len());
+        match tiles.get_mut(position) {
+            Some(tile) => tile
+                .other_ranks
+                .extend(piece.rank().filter(|&rank| Some(rank) != tile.rank)),
+            None => tiles.push(Tile {
+                rank: piece.rank(),
+                offset,
+                extent,
+                other_ranks: Vec::new(),
+                padding: [&piece.padding.before, &piece.padding.after]
+                    .map(|side| shown(axes, side, 0)),
+            }),
+        }
+    }
+    for tile in &mut tiles {
+        tile.other_ranks.sort_unstable();
+        tile.other_ranks.dedup();
+    }
+    tiles
+}
+
+/// Finds where different regions meet on every axis. Only the first regions are compared, as only those are drawn.
+fn overlaps(axes: [Option<usize>; 2], pieces: &[&Piece]) -> Vec<Tile> {
     let mut seen = BTreeSet::new();
-    let all = pieces.iter().map(|piece| Tile {
-        rank: piece.rank(),
-        offset: axes.map(|axis| axis.map_or(0, |axis| piece.element_offset[axis])),
-        extent: axes.map(|axis| axis.map_or(1, |axis| piece.element_extent[axis])),
-    });
-    let distinct = all.filter(|tile| seen.insert((tile.offset, tile.extent)));
-    distinct.take(MAX_SHARDS).collect()
+    let distinct = pieces
+        .iter()
+        .filter(|piece| seen.insert((&piece.element_offset, &piece.element_extent)));
+    let distinct: Vec<&Piece> = distinct.copied().take(MAX_SHARDS).collect();
+    let mut boxes = BTreeSet::new();
+    for (position, first) in distinct.iter().enumerate() {
+        for second in &distinct[position + 1..] {
+            let start = |axis: usize| first.element_offset[axis].max(second.element_offset[axis]);
+            let end = |piece: &Piece, axis: usize| {
+                piece.element_offset[axis].saturating_add(piece.element_extent[axis])
+            };
+            let length = |axis: usize| {
+                end(first, axis)
+                    .min(end(second, axis))
+                    .saturating_sub(start(axis))
+            };
+            if (0..first.global_shape.len()).all(|axis| length(axis) > 0) {
+                boxes.insert((
+                    axes.map(|axis| axis.map_or(0, start)),
+                    axes.map(|axis| axis.map_or(1, length)),
+                ));
+            }
+        }
+    }
+    let tile = |(offset, extent)| Tile {
+        offset,
+        extent,
+        ..Tile::default()
+    };
+    boxes.into_iter().take(MAX_SHARDS).map(tile).collect()
 }
 
 impl Tile {
@@ -170,8 +249,9 @@ impl Tile {
 }
 
 impl Picture {
-    /// Pictures the case's tensor that is cut into the most regions, with nothing marked as wrong.
-    pub fn of_layout(case: &Case) -> Option<Self> {
+    /// Pictures a tensor with nothing marked as wrong: `wanted` if the case has it, and otherwise the tensor that is
+    /// cut into the most regions.
+    pub fn of_layout(case: &Case, wanted: Option<&str>) -> Option<Self> {
         let target = case.full_target().fragments;
         let source = case.fragments.iter().map(|fragment| &fragment.piece);
         let mut regions: BTreeMap<&str, (&Piece, BTreeSet<_>)> = BTreeMap::new();
@@ -180,12 +260,25 @@ impl Picture {
             let (_, seen) = entry.or_insert_with(|| (piece, BTreeSet::new()));
             seen.insert((&piece.element_offset, &piece.element_extent));
         }
-        let (piece, _) = regions.values().rev().max_by_key(|(_, seen)| seen.len())?;
+        let most_cut = || regions.values().rev().max_by_key(|(_, seen)| seen.len());
+        let (piece, _) = wanted
+            .and_then(|name| regions.get(name))
+            .or_else(most_cut)?;
         let mut picture =
             Canvas::new(&piece.logical_tensor_id, &piece.global_shape, case, &target).finish();
-        picture.source.truncate(LAYOUT_SHARDS);
-        picture.target.truncate(LAYOUT_SHARDS);
+        picture.keep_first(LAYOUT_SHARDS);
         Some(picture)
+    }
+
+    /// Drops all but the first `count` tiles of the source and of the target, and notes how many it dropped.
+    fn keep_first(&mut self, count: usize) {
+        for (tiles, left_out) in [&mut self.source, &mut self.target]
+            .into_iter()
+            .zip(&mut self.left_out)
+        {
+            *left_out += tiles.len().saturating_sub(count);
+            tiles.truncate(count);
+        }
     }
 
     /// Returns the tensor's name and shape, and says which axes are shown.

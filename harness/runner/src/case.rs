@@ -6,9 +6,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles, StageAction, Suite, features};
+use reshardcheck_case::{
+    CASE_FILE, Case, CaseFile, CaseFiles, Model, StageAction, Suite, features,
+};
 use reshardcheck_core::{Detail, Digest, Limits, Refusal, element_count};
+use reshardcheck_models::ModelConfig;
 use reshardcheck_support::files::is_plain_name;
+use reshardcheck_support::{Scratch, SystemError};
 
 #[derive(Clone, Debug)]
 enum Content {
@@ -31,6 +35,8 @@ pub struct TestCase {
     /// The fragment list as it was written, when it is too damaged to parse.
     pub(crate) raw_fragments: Option<String>,
     content: Content,
+    /// The folder of `content`, if it exists only for this case.
+    temporary_folder: Option<Arc<Scratch>>,
     digest: OnceLock<Digest>,
 }
 
@@ -66,8 +72,31 @@ impl TestCase {
             control: None,
             raw_fragments: file.raw_fragments,
             content,
+            temporary_folder: None,
             digest: OnceLock::new(),
         })
+    }
+
+    /// Makes a case from the files in a scratch folder, which lasts for as long as the case does.
+    pub fn in_scratch(folder: Scratch, file: CaseFile) -> Result<Self, Refusal> {
+        let mut case = Self::in_folder(folder.path(), file)?;
+        case.temporary_folder = Some(Arc::new(folder));
+        Ok(case)
+    }
+
+    /// Frees the memory of the case's files, by moving them to a new folder in `parent`.
+    pub fn move_to_disk(&mut self, parent: &Path) -> Result<(), SystemError> {
+        let Content::Memory(files) = &self.content else {
+            return Ok(());
+        };
+        let folder = Scratch::private(Some(parent))?;
+        for (name, bytes) in files {
+            let path = folder.path().join(name);
+            fs::write(&path, bytes).map_err(SystemError::io("write", &path))?;
+        }
+        self.content = Content::Folder(folder.path().to_owned());
+        self.temporary_folder = Some(Arc::new(folder));
+        Ok(())
     }
 
     /// Returns a case's suite, or `None` if no job can carry the refusal that the case expects.
@@ -94,11 +123,37 @@ impl TestCase {
 
     /// Returns the features that follow from the case's geometry, and the labels that it carries.
     pub fn features(&self) -> Vec<String> {
-        let all: BTreeSet<String> = features(&self.record)
-            .into_iter()
-            .chain(self.record.features.clone())
-            .collect();
+        Self::features_of(&self.record)
+    }
+
+    pub fn features_of(record: &Case) -> Vec<String> {
+        let mut all: BTreeSet<String> = features(record).into_iter().collect();
+        all.extend(record.features.iter().cloned());
+        // A model's tie is in its config, and its fragments need not show it. The generator cannot add this label,
+        // because a case's labels are part of its bytes, which never change.
+        if record.model.as_ref().is_some_and(has_tied_head) {
+            all.insert("tied".to_owned());
+        }
         all.into_iter().collect()
+    }
+
+    /// Returns the `model_type` of a model case.
+    pub fn architecture(&self) -> Option<&str> {
+        self.record
+            .model
+            .as_ref()?
+            .config
+            .get("model_type")?
+            .as_str()
+    }
+
+    /// Returns a tensor whose fragments differ from those in the case's control, if it is damaged in that way.
+    pub(crate) fn damaged_tensor(&self) -> Option<&str> {
+        let own = fragment_summaries(&self.record);
+        let sound = fragment_summaries(&self.control.as_ref()?.record);
+        own.symmetric_difference(&sound)
+            .next()
+            .map(|summary| summary.tensor)
     }
 
     /// Counts the elements in all the case's logical tensors.
@@ -189,5 +244,44 @@ impl TestCase {
                 "{name} is not a regular file; such damage belongs in expect.stage"
             ))),
         }
+    }
+}
+
+/// The parts of a fragment that damage may change.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FragmentSummary<'a> {
+    tensor: &'a str,
+    rank: Option<u64>,
+    dtype: &'static str,
+    geometry: [&'a [u64]; 3],
+    digest: Option<&'a [u8]>,
+}
+
+fn fragment_summaries(record: &Case) -> BTreeSet<FragmentSummary<'_>> {
+    let mut summaries = BTreeSet::new();
+    for fragment in &record.fragments {
+        let piece = &fragment.piece;
+        summaries.insert(FragmentSummary {
+            tensor: &piece.logical_tensor_id,
+            rank: piece.rank(),
+            dtype: piece.dtype.name(),
+            geometry: [
+                &piece.global_shape,
+                &piece.element_offset,
+                &piece.element_extent,
+            ],
+            digest: fragment
+                .fragment_digest
+                .as_ref()
+                .map(|digest| &digest.bytes()[..]),
+        });
+    }
+    summaries
+}
+
+fn has_tied_head(model: &Model) -> bool {
+    match model.config.get("tie_word_embeddings") {
+        Some(stated) => stated == true,
+        None => ModelConfig::parse(&model.config).is_ok_and(|config| config.is_tied()),
     }
 }

@@ -23,6 +23,8 @@ pub struct Outcome {
     pub earlier_jobs: Vec<String>,
     /// Whether a backend that failed did finish the case or its control, and wrote something.
     pub wrote_output: bool,
+    /// The tensor that the judge's first finding is about.
+    failed_tensor: Option<String>,
 }
 
 impl Outcome {
@@ -33,6 +35,7 @@ impl Outcome {
             suite: case.suite,
             damaged: case.is_damaged(),
             features: case.features(),
+            architecture: case.architecture().map(str::to_owned),
             verdict: Verdict::Pass,
             message: String::new(),
             description: case.description.clone(),
@@ -53,6 +56,7 @@ impl Outcome {
             kept: None,
             earlier_jobs: Vec::new(),
             wrote_output: false,
+            failed_tensor: None,
         }
     }
 
@@ -79,12 +83,17 @@ impl Outcome {
             self.lines = findings.lines();
             self.report.diagnosis = findings.diagnosis();
             self.report.picture = findings.picture();
+            self.failed_tensor = findings.tensor().map(str::to_owned);
         }
     }
 
     /// Adds the picture of the case's layout, which only a report needs.
     pub fn add_layout_picture(&mut self, case: &TestCase) {
-        self.report.layout = Picture::of_layout(case.record());
+        let tensor = self
+            .failed_tensor
+            .as_deref()
+            .or_else(|| case.damaged_tensor());
+        self.report.layout = Picture::of_layout(case.record(), tensor);
     }
 
     /// Sets the verdict that follows from the backend's answer. For a sound case that it has done, the judge decides

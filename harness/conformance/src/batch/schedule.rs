@@ -81,7 +81,15 @@ impl Schedule {
         shared.sort_by_key(|case| case.is_damaged());
 
         let run_one = |case: &&SelectedCase| self.record(self.outcome_of(case, &earlier), results);
-        work_through(&shared, self.jobs, run_one)?;
+        let run_series = |series: &Vec<&SelectedCase>| {
+            series.iter().try_for_each(|case| {
+                if results.lock().early_stop.is_some() {
+                    return ControlFlow::Break(());
+                }
+                run_one(case)
+            })
+        };
+        work_through(&in_series(shared, self.jobs), self.jobs, run_series)?;
         if results.lock().early_stop.is_none() {
             work_through(&largest, 1, run_one)?;
         }
@@ -134,4 +142,18 @@ impl Schedule {
             }
         }
     }
+}
+
+/// Groups the cases into series, each of which one thread runs in order.
+///
+/// The cases that take much memory are one series, which starts first so that it does not end long after the others.
+fn in_series(cases: Vec<&SelectedCase>, jobs: usize) -> Vec<Vec<&SelectedCase>> {
+    let takes_memory = |case: &&SelectedCase| jobs > 1 && case.takes_much_memory();
+    let (large, others): (Vec<_>, Vec<_>) = cases.into_iter().partition(takes_memory);
+    let mut series = Vec::new();
+    if !large.is_empty() {
+        series.push(large);
+    }
+    series.extend(others.into_iter().map(|case| vec![case]));
+    series
 }

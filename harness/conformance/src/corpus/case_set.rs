@@ -107,13 +107,8 @@ impl Corpus {
     }
 
     fn load_once(&self, entry: &CorpusEntry) -> Result<Arc<TestCase>, CaseFault> {
-        let is_control = || {
-            BUILT_IN
-                .values()
-                .any(|other| other.control.as_ref() == Some(&entry.id))
-        };
-        // Heavy cases would fill the memory, so only those that are wanted again are kept.
-        if entry.is_heavy() && !is_control() {
+        // Heavy cases would fill the memory, so one is made again each time that it is needed as a control.
+        if entry.is_heavy() {
             return self.assemble(entry);
         }
         entry.loaded.get_or_init(|| self.assemble(entry)).clone()

@@ -12,6 +12,7 @@ use reshardcheck_models::Convention;
 use reshardcheck_report::Flag;
 
 use super::features::FeatureFilter;
+use super::selected_case::SelectedCase;
 
 #[derive(Clone, Default)]
 pub struct Criteria {
@@ -113,6 +114,11 @@ impl Criteria {
         self.staging
             .as_ref()
             .is_none_or(|staging| staging.admits(case).is_ok())
+    }
+
+    /// Does the same for a selected case, whose whole record is made only if there is a source format.
+    pub fn can_stage_selected(&self, case: &SelectedCase) -> bool {
+        self.staging.is_none() || self.can_stage(&case.record_with_pieces())
     }
 
     /// Returns the flags that select one of the cases again. They do not include the converter's options.

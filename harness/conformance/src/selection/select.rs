@@ -197,7 +197,7 @@ impl Criteria {
             return Err(SelectionError::NoneWithFeatures(count));
         }
         if self.quick {
-            cases.retain(|case| self.can_stage(case.record()));
+            cases.retain(|case| self.can_stage_selected(case));
             cases = quick::pick(cases);
         }
         if cases.is_empty() {

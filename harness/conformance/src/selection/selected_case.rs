@@ -1,17 +1,21 @@
 //! Holds a selected case. A heavy case is known only by its outline, and is made when it is about to run.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use reshardcheck_case::{Case, Suite, features, to_compact_json};
+use reshardcheck_case::{Case, Suite, to_compact_json};
 use reshardcheck_core::{Digest, Limits};
 use reshardcheck_generators::Recipe;
 use reshardcheck_report::BrokenCase;
 use reshardcheck_runner::{RunError, TestCase};
 use reshardcheck_support::Scratch;
 
-use crate::corpus::{Corpus, CorpusEntry};
+use crate::corpus::{Corpus, CorpusEntry, make};
 use crate::validation::read_case;
+
+/// A built-in case with more bytes of tensors than this is moved to disk as soon as it has been made.
+const LARGEST_IN_MEMORY: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct SelectedCase {
@@ -36,8 +40,6 @@ enum CaseContent {
 /// A case that is ready to run.
 pub struct PreparedCase {
     pub case: Arc<TestCase>,
-    /// This folder holds the files of a case that is too large for memory.
-    _folder: Option<Scratch>,
 }
 
 impl SelectedCase {
@@ -45,13 +47,18 @@ impl SelectedCase {
         let Some(recipe) = entry.recipe().filter(|recipe| recipe.is_heavy()) else {
             return corpus.load(entry).map(Self::loaded);
         };
-        let outline = recipe.outline();
+        let mut outline = recipe.outline();
+        let features = TestCase::features_of(&outline);
+        let digest = Digest::of(&to_compact_json(&outline));
+        // The pieces of all the heavy cases together would take more memory than the largest case does.
+        outline.fragments = Vec::new();
+        outline.target = None;
         Ok(Self {
             id: recipe.id.clone(),
             suite: recipe.suite(),
-            features: features(&outline),
+            features,
             description: Some(recipe.description.clone()),
-            digest: Digest::of(&to_compact_json(&outline)),
+            digest,
             content: CaseContent::Outlined {
                 outline: Arc::new(outline),
                 entry: Arc::clone(entry),
@@ -71,12 +78,22 @@ impl SelectedCase {
         }
     }
 
-    /// Returns the case's record. That of a heavy case lacks its digests and its damage.
+    /// Returns the case's record. That of a heavy case has only its tensors, its model and what it expects.
     pub fn record(&self) -> &Case {
         match &self.content {
             CaseContent::Loaded(case) => case.record(),
             CaseContent::Outlined { outline, .. } => outline,
         }
+    }
+
+    /// Returns the case's record with its fragments and its target. That of a heavy case lacks digests and damage.
+    pub fn record_with_pieces(&self) -> Cow<'_, Case> {
+        if let CaseContent::Outlined { entry, .. } = &self.content
+            && let Some(recipe) = entry.recipe()
+        {
+            return Cow::Owned(recipe.outline());
+        }
+        Cow::Borrowed(self.record())
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -85,6 +102,11 @@ impl SelectedCase {
 
     pub fn is_heavy(&self) -> bool {
         matches!(self.content, CaseContent::Outlined { .. })
+    }
+
+    /// Tells whether making the case takes so much memory that only one such case should be made at a time.
+    pub fn takes_much_memory(&self) -> bool {
+        self.is_heavy() && self.tensor_bytes() > LARGEST_IN_MEMORY
     }
 
     pub fn tensor_bytes(&self) -> u64 {
@@ -117,12 +139,12 @@ impl SelectedCase {
         }
         let case = match &self.content {
             CaseContent::Loaded(case) => Arc::clone(case),
+            CaseContent::Outlined { entry, corpus, .. } if self.takes_much_memory() => {
+                make_on_disk(entry, corpus, scratch)?
+            }
             CaseContent::Outlined { entry, corpus, .. } => corpus.load(entry)?,
         };
-        Ok(PreparedCase {
-            case,
-            _folder: None,
-        })
+        Ok(PreparedCase { case })
     }
 
     fn large_recipe(&self) -> Option<&Recipe> {
@@ -133,6 +155,23 @@ impl SelectedCase {
     }
 }
 
+/// Makes a built-in case and then its control, so that only one of them is in memory at a time.
+fn make_on_disk(
+    entry: &CorpusEntry,
+    corpus: &Corpus,
+    scratch: &Path,
+) -> Result<Arc<TestCase>, RunError> {
+    let Some(recipe) = entry.recipe() else {
+        return Ok(corpus.load(entry)?);
+    };
+    let mut case = make(recipe).map_err(RunError::unusable(&entry.id))?;
+    case.move_to_disk(scratch)?;
+    if let Some(control) = recipe.control().and_then(|id| corpus.find(id)) {
+        case.control = Some(make_on_disk(control, corpus, scratch)?);
+    }
+    Ok(Arc::new(case))
+}
+
 fn write_out(recipe: &Recipe, scratch: &Path) -> Result<PreparedCase, RunError> {
     let id = &recipe.id;
     let folder = Scratch::private(Some(scratch))?;
@@ -140,10 +179,9 @@ fn write_out(recipe: &Recipe, scratch: &Path) -> Result<PreparedCase, RunError> 
         .write_streamed(folder.path())
         .map_err(RunError::unusable(id))?;
     let file = read_case(folder.path(), Limits::default()).map_err(RunError::unusable(id))?;
-    let mut case = TestCase::in_folder(folder.path(), file).map_err(RunError::unusable(id))?;
+    let mut case = TestCase::in_scratch(folder, file).map_err(RunError::unusable(id))?;
     case.suite = Suite::Large;
     Ok(PreparedCase {
         case: Arc::new(case),
-        _folder: Some(folder),
     })
 }

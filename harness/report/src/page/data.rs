@@ -53,8 +53,10 @@ struct CaseData {
     is_sound: bool,
     /// The positions in `labels` of the case's suite and features.
     labels: Vec<usize>,
-    /// The position in `pictures` of the case's layout.
-    layout: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    architecture: Option<String>,
+    /// The position in `pictures` of the case's layout in each run, which depends on the tensor that failed.
+    layouts: Vec<Option<usize>>,
     /// The position in `results` of the case's result in each run.
     results: Vec<Option<usize>>,
 }
@@ -84,11 +86,18 @@ struct PictureData {
     source: Vec<TileData>,
     target: Vec<TileData>,
     wrong: Vec<TileData>,
+    overlaps: Vec<TileData>,
+    left_out: [usize; 2],
 }
 
-/// A tile's rank, offset and extent. They are a tuple because the names of fields would be most of the page.
+/// A tile's ranks, offset, extent and padding. They are a tuple because the names of fields would be most of the page.
 #[derive(PartialEq, Eq, Hash, Serialize)]
-struct TileData(Option<u64>, [u64; 2], [u64; 2]);
+struct TileData(
+    Vec<u64>,
+    [u64; 2],
+    [u64; 2],
+    #[serde(skip_serializing_if = "Option::is_none")] Option<[[u64; 2]; 2]>,
+);
 
 impl<'a> PageData<'a> {
     pub(super) fn of(runs: &[RunSummary], overview: &'a Overview) -> Self {
@@ -103,9 +112,7 @@ impl<'a> PageData<'a> {
                 let data = cases
                     .entry(&case.id)
                     .or_insert_with(|| pools.case(case, runs.len()));
-                if data.layout.is_none() {
-                    data.layout = case.layout.as_ref().map(|layout| pools.picture(layout));
-                }
+                data.layouts[column] = case.layout.as_ref().map(|layout| pools.picture(layout));
                 let cause = cause_numbers.get(&case.id).copied();
                 data.results[column] = Some(pools.result(case, run, cause));
             }
@@ -150,7 +157,8 @@ impl Pools {
             description: printable(case.description.as_deref().unwrap_or_default()),
             is_sound: !case.damaged,
             labels,
-            layout: None,
+            architecture: case.architecture.as_deref().map(printable),
+            layouts: vec![None; runs],
             results: vec![None; runs],
         }
     }
@@ -184,13 +192,24 @@ impl Pools {
     }
 
     fn picture(&mut self, picture: &Picture) -> usize {
-        let tile = |tile: &Tile| TileData(tile.rank, tile.offset, tile.extent);
+        let tile = |tile: &Tile| {
+            let ranks = tile.rank.iter().chain(&tile.other_ranks).copied().collect();
+            let is_padded = tile.padding != [[0; 2]; 2];
+            TileData(
+                ranks,
+                tile.offset,
+                tile.extent,
+                is_padded.then_some(tile.padding),
+            )
+        };
         self.pictures.add(PictureData {
             caption: printable(&picture.caption()),
             size: picture.size,
             source: picture.source.iter().map(tile).collect(),
             target: picture.target.iter().map(tile).collect(),
             wrong: picture.wrong.iter().map(tile).collect(),
+            overlaps: picture.overlaps.iter().map(tile).collect(),
+            left_out: picture.left_out,
         })
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use reshardcheck_support::text::one_line;
 
+use super::architectures::ArchitectureTable;
 use super::category::Category;
 use super::changes::RunChange;
 use super::notes::LibraryNotes;
@@ -30,6 +31,7 @@ pub fn to_markdown(reports: &[Report], notes: &LibraryNotes) -> String {
         blocks.push("These runs were not over the same cases.".to_owned());
     }
     blocks.push(legend(&overview));
+    blocks.extend(architecture_section(&overview.architectures));
     blocks.extend(overview.changes.iter().flat_map(change_section));
     blocks.extend(overview.runs.iter().flat_map(run_section));
     blocks.join("\n\n") + "\n"
@@ -74,6 +76,35 @@ fn legend(overview: &Overview) -> String {
     lines.join("\n")
 }
 
+fn architecture_section(architectures: &ArchitectureTable) -> Vec<String> {
+    if architectures.rows.is_empty() {
+        return Vec::new();
+    }
+    let labels: Vec<String> = architectures
+        .runs
+        .iter()
+        .map(|run| as_text(&run.label))
+        .collect();
+    let mut header = vec!["Architecture"];
+    header.extend(labels.iter().map(String::as_str));
+    let rows = architectures.rows.iter().map(|row| {
+        let cells = row.cells.iter().map(|cell| cell.text.clone());
+        [as_text(&row.architecture)]
+            .into_iter()
+            .chain(cells)
+            .collect()
+    });
+    vec![
+        "## Sound cases by architecture".to_owned(),
+        table(&header, rows),
+    ]
+}
+
+/// Returns a link whose text is already escaped.
+fn link_to(address: &str, text: &str) -> String {
+    format!("[{text}](<{}>)", address.replace(['<', '>', '|'], ""))
+}
+
 fn change_section(change: &RunChange) -> [String; 2] {
     let heading = format!(
         "## What changed from {} to {}",
@@ -95,6 +126,12 @@ fn run_section(run: &RunOverview) -> Vec<String> {
             .map(|drives| format!("Drives: {}", as_text(drives))),
     );
     blocks.extend(run.caveats.iter().map(|caveat| as_text(caveat)));
+    for bug in run.unshown_bugs {
+        blocks.push(format!(
+            "A known bug that no case shows: {}.",
+            link_to(&bug.link, &as_text(&bug.title))
+        ));
+    }
     let is_reason = |cause: &&CauseOverview| cause.category == Category::NotJudged;
     let (reasons, failures): (Vec<_>, Vec<_>) = run.causes.iter().partition(is_reason);
     let mut rows: Vec<Vec<String>> = failures.into_iter().map(cause_row).collect();
@@ -127,7 +164,7 @@ fn cause_row(cause: &CauseOverview) -> Vec<String> {
     let mut title = as_text(&cause.title);
     let mut example = as_text(&cause.example);
     match cause.link {
-        Some(link) => title = format!("[{title}](<{}>)", link.replace(['<', '>', '|'], "")),
+        Some(link) => title = link_to(link, &title),
         None if cause.category != Category::NotJudged => {
             example = format!("{example}: {}", as_text(&cause.message));
         }

@@ -3,6 +3,7 @@
 //! `summary` sorts each run's cases into the categories of `category`, and groups them by cause.
 //! `markdown` and `html` write that out. The page's script draws single cases from `data`.
 
+mod architectures;
 mod category;
 mod changes;
 mod data;

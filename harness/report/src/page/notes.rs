@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use globset::{Glob, GlobSet};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::category::Category;
 
@@ -27,6 +27,15 @@ pub enum NotesError {
 struct AdapterNotes {
     drives: String,
     causes: Vec<KnownCause>,
+    unshown_bugs: Vec<UnshownBug>,
+}
+
+/// A bug that has been reproduced in an adapter's library, but that no case can show.
+#[derive(Debug, Serialize)]
+pub(super) struct UnshownBug {
+    pub(super) title: String,
+    pub(super) link: String,
+    pub(super) category: Category,
 }
 
 /// An entry of `library-bugs.md`, and the cases that one adapter fails for it.
@@ -50,6 +59,9 @@ struct AdapterRecord {
     /// Maps each cause to the patterns of the case ids that fail for it.
     #[serde(default)]
     failures: BTreeMap<String, Vec<String>>,
+    /// The causes that are known in the library, and that no case shows.
+    #[serde(default)]
+    without_cases: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,15 +86,51 @@ impl LibraryNotes {
     pub fn parse(findings: &str, bugs_page: &str) -> Result<Self, NotesError> {
         let file: FindingsFile = serde_json::from_str(findings)?;
         let mut adapters = BTreeMap::new();
-        for (name, AdapterRecord { drives, failures }) in file.adapters {
+        for (
+            name,
+            AdapterRecord {
+                drives,
+                failures,
+                without_cases,
+            },
+        ) in file.adapters
+        {
             let mut causes = Vec::new();
             for (id, globs) in failures {
                 let record = file.causes.get(&id).ok_or(NotesError::UnknownCause(id))?;
                 causes.push(KnownCause::new(record, &globs, bugs_page)?);
             }
-            adapters.insert(name, AdapterNotes { drives, causes });
+            let mut unshown_bugs = Vec::new();
+            for id in without_cases {
+                let record = file.causes.get(&id).ok_or(NotesError::UnknownCause(id))?;
+                let KnownCause {
+                    title,
+                    link,
+                    category,
+                    ..
+                } = KnownCause::new(record, &[], bugs_page)?;
+                unshown_bugs.push(UnshownBug {
+                    title,
+                    link,
+                    category,
+                });
+            }
+            adapters.insert(
+                name,
+                AdapterNotes {
+                    drives,
+                    causes,
+                    unshown_bugs,
+                },
+            );
         }
         Ok(Self { adapters })
+    }
+
+    pub(super) fn unshown_bugs(&self, backend: &str) -> &[UnshownBug] {
+        self.adapters
+            .get(backend)
+            .map_or(&[], |adapter| &adapter.unshown_bugs)
     }
 
     pub(super) fn drives(&self, backend: &str) -> Option<&str> {

@@ -6,8 +6,10 @@ use reshardcheck_support::text::{counted, printable, shortened};
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::architectures::ArchitectureTable;
 use super::category::{Category, TERMS, Term};
 use super::changes::{RunChange, changes};
+use super::notes::UnshownBug;
 use super::summary::{CauseGroup, RunSummary};
 use crate::{Report, Verdict};
 
@@ -20,6 +22,7 @@ pub(super) struct Overview<'a> {
     pub(super) terms: &'static [Term],
     pub(super) categories: Vec<CategoryTerm>,
     pub(super) runs: Vec<RunOverview<'a>>,
+    pub(super) architectures: ArchitectureTable,
     pub(super) changes: Vec<RunChange>,
 }
 
@@ -47,6 +50,7 @@ pub(super) struct RunOverview<'a> {
     /// Sentences about the cases that the counts leave out.
     pub(super) caveats: Vec<String>,
     pub(super) causes: Vec<CauseOverview<'a>>,
+    pub(super) unshown_bugs: &'a [UnshownBug],
 }
 
 /// The answer to "does it corrupt weights silently?".
@@ -84,6 +88,7 @@ impl<'a> Overview<'a> {
             terms: &TERMS,
             categories: Category::VARIANTS.iter().map(term).collect(),
             runs,
+            architectures: ArchitectureTable::of(summaries),
             changes: changes(reports),
         }
     }
@@ -125,6 +130,7 @@ impl<'a> RunOverview<'a> {
                 .map(|group| format!("{} × {}", group.cases.len(), brief(&group.title))),
             caveats: caveats(run.report),
             causes: run.causes.iter().map(CauseOverview::of).collect(),
+            unshown_bugs: run.unshown_bugs,
         }
     }
 }
@@ -142,6 +148,14 @@ impl Corruption {
             scope += "; not every case was run";
         }
         let is_seen = run.count(Category::Silent) > 0;
+        if !is_seen
+            && run
+                .unshown_bugs
+                .iter()
+                .any(|bug| bug.category == Category::Silent)
+        {
+            scope += "; but see its known bug";
+        }
         let gave_output =
             run.report.cases.iter().any(|case| {
                 !case.damaged && matches!(case.verdict, Verdict::Pass | Verdict::Wrong)

@@ -4,8 +4,8 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const SVG = "http://www.w3.org/2000/svg";
-// In pixels: the largest drawing, the largest element, and the smallest tile that gets a label.
-const DRAWING = { height: 160, width: 240, element: 28, labelled: 14 };
+// These are in pixels: the largest drawing, the largest element, the smallest tile that gets a label, and one character.
+const DRAWING = { height: 160, width: 240, element: 28, labelled: 14, character: 7 };
 const RANK_COLOURS = 6;
 
 function fill(node, attributes, children) {
@@ -47,44 +47,84 @@ function labelsOf(testCase) {
   return testCase.labels.map((index) => data.labels[index]);
 }
 
-function drawing(title, picture, tiles, isWrong) {
+/** Names a tile's ranks in the room that it has. "0+3" stands for rank 0 and three others. */
+function rankLabel(ranks, width) {
+  const all = ranks.join(",");
+  return all.length * DRAWING.character <= width || ranks.length < 2 ? all : `${ranks[0]}+${ranks.length - 1}`;
+}
+
+/** Draws one map of a tensor. Each layer is a kind of tile ("shard", "overlap" or "wrong") with its tiles. */
+function drawing(title, picture, layers, leftOut) {
   const [rows, columns] = picture.size.map((length) => Math.max(length, 1));
   const down = Math.min(DRAWING.height / rows, DRAWING.element);
   const across = Math.min(DRAWING.width / columns, DRAWING.element);
   const whole = { width: columns * across, height: rows * down };
-  const shapes = tiles.map(([rank, [row, column], [rowCount, columnCount]]) => {
-    // A damaged case's region may reach far outside its tensor.
-    const x = Math.min(column * across, whole.width);
-    const y = Math.min(row * down, whole.height);
-    const width = Math.max(Math.min(columnCount * across, whole.width + DRAWING.labelled - x), 2);
-    const height = Math.max(Math.min(rowCount * down, whole.height + DRAWING.labelled - y), 2);
-    const label = isWrong ? "×" : String(rank ?? "");
-    return [
-      svg("rect", { class: isWrong ? "wrong" : `rank-${(rank ?? 0) % RANK_COLOURS}`, x, y, width, height }),
-      Math.min(width, height) >= DRAWING.labelled && svg("text", { x: x + width / 2, y: y + height / 2 }, label),
-    ];
-  });
-  const frame = { width: whole.width + DRAWING.labelled, height: whole.height + DRAWING.labelled };
+  const margin = DRAWING.labelled;
+  // Padding, and a damaged case's region, may reach far outside the tensor.
+  const box = (row, column, rowCount, columnCount) => {
+    const x = Math.max(Math.min(column * across, whole.width), -margin);
+    const y = Math.max(Math.min(row * down, whole.height), -margin);
+    const width = Math.max(Math.min((column + columnCount) * across, whole.width + margin) - x, 2);
+    const height = Math.max(Math.min((row + rowCount) * down, whole.height + margin) - y, 2);
+    return { x, y, width, height };
+  };
+  const shapes = [];
+  const outlines = [];
+  for (const [kind, tiles] of Object.entries(layers)) {
+    for (const [ranks, [row, column], [rowCount, columnCount], padding] of tiles) {
+      const place = box(row, column, rowCount, columnCount);
+      const isShard = kind === "shard";
+      const style = isShard ? `rank-${(ranks[0] ?? 0) % RANK_COLOURS}` : kind;
+      const tip = isShard ? `${ranks.length > 1 ? "Ranks" : "Rank"} ${ranks.join(", ")}` : kind;
+      shapes.push(svg("rect", { class: style, ...place }, svg("title", {}, tip)));
+      if (kind !== "overlap" && Math.min(place.width, place.height) >= DRAWING.labelled) {
+        const centre = { x: place.x + place.width / 2, y: place.y + place.height / 2 };
+        shapes.push(svg("text", centre, isShard ? rankLabel(ranks, place.width) : "×"));
+      }
+      if (padding) {
+        const [[above, left], [below, right]] = padding;
+        const padded = box(row - above, column - left, above + rowCount + below, left + columnCount + right);
+        outlines.push(svg("rect", { class: "padding", ...padded }));
+      }
+    }
+  }
+  const frame = { width: whole.width + 2 * margin, height: whole.height + 2 * margin };
+  const viewBox = `${-margin} ${-margin} ${frame.width} ${frame.height}`;
+  const label = `${title}: ${counted(Object.values(layers)[0].length + leftOut, "region")}`;
   const image = svg(
     "svg",
-    { ...frame, role: "img", "aria-label": `${title}: ${counted(tiles.length, "region")}` },
+    { ...frame, viewBox, role: "img", "aria-label": label },
     svg("rect", { class: "whole", ...whole }),
     shapes,
+    outlines,
   );
-  return html("figure", {}, html("figcaption", {}, title), image);
+  const remark = leftOut > 0 && html("small", {}, `${counted(leftOut, "more shard")} not drawn`);
+  return html("figure", {}, html("figcaption", {}, title), image, remark);
+}
+
+/** Returns the sentences that explain the marks which a picture has. */
+function drawingKey(picture) {
+  const shards = [...picture.source, ...picture.target];
+  return [
+    shards.some(([ranks]) => ranks.length > 1) &&
+      "A tile with several ranks is replicated, or is cut on an axis that is not shown.",
+    shards.some((tile) => tile[3]) && "A dashed outline shows a shard with its padding.",
+    picture.overlaps.length > 0 && "A red patch with a thick outline is covered by two shards.",
+  ].filter(Boolean);
 }
 
 function drawings(index) {
   const picture = data.pictures[index];
   if (!picture) return [];
+  const [sourceLeftOut, targetLeftOut] = picture.left_out;
   return [
-    html("p", { class: "note" }, `The tensor ${picture.caption}`),
+    html("p", { class: "note" }, [`The tensor ${picture.caption}.`, ...drawingKey(picture)].join(" ")),
     html(
       "div",
       { class: "drawings" },
-      drawing("Source ranks", picture, picture.source, false),
-      picture.target.length > 0 && drawing("Target ranks", picture, picture.target, false),
-      picture.wrong.length > 0 && drawing("Wrong", picture, picture.wrong, true),
+      drawing("Source ranks", picture, { shard: picture.source, overlap: picture.overlaps }, sourceLeftOut),
+      picture.target.length > 0 && drawing("Target ranks", picture, { shard: picture.target }, targetLeftOut),
+      picture.wrong.length > 0 && drawing("Wrong", picture, { wrong: picture.wrong }, 0),
     ),
   ];
 }
@@ -102,7 +142,27 @@ function rerunLine(run, testCase) {
   return `reshardcheck run --suite ${labelsOf(testCase)[0]} --filter=${word} ${run.flags}`.trim();
 }
 
-function resultSection(run, testCase) {
+function commandWithCopyButton(line) {
+  const command = html("pre", { class: "command" }, line);
+  const button = html("button", { type: "button", "aria-live": "polite" }, "Copy");
+  button.addEventListener("click", async () => {
+    getSelection().selectAllChildren(command);
+    try {
+      await navigator.clipboard.writeText(line);
+      button.textContent = "Copied";
+    } catch {
+      // A page that is served without TLS has no clipboard. The line is selected, for the reader to copy.
+      button.textContent = "Selected";
+    }
+  });
+  return html("div", { class: "rerun" }, command, button);
+}
+
+function layoutOf(run, testCase) {
+  return testCase.layouts[data.runs.indexOf(run)];
+}
+
+function resultSection(run, testCase, layoutAbove) {
   const result = resultOf(run, testCase);
   const cause = run.causes[result.cause];
   return html(
@@ -113,9 +173,9 @@ function resultSection(run, testCase) {
     cause?.link && html("p", {}, "Cause: ", html("a", { href: cause.link }, cause.title)),
     result.message && html("pre", {}, result.message),
     result.rejection && html("pre", {}, `It said: ${result.rejection}`),
-    drawings(result.picture),
+    drawings(result.picture ?? (layoutOf(run, testCase) === layoutAbove ? null : layoutOf(run, testCase))),
     html("small", {}, "To run it again:"),
-    html("pre", { class: "command" }, rerunLine(run, testCase)),
+    commandWithCopyButton(rerunLine(run, testCase)),
   );
 }
 
@@ -127,17 +187,20 @@ function caseView(id, chosenRun) {
     run === chosenRun ? -1 : data.categories.indexOf(categoryOf(resultOf(run, testCase).category));
   runs.sort((a, b) => order(a) - order(b));
   const input = testCase.is_sound ? "Sound input." : "Damaged input, which must be rejected.";
+  // The first run is the one that the reader chose, or else the worst. Its layout is of the tensor that failed.
+  const layout = runs.map((run) => layoutOf(run, testCase)).find((index) => index !== null);
   return [
     heading(id),
     html("p", {}, [input, testCase.description].join(" ")),
     html("p", {}, labelsOf(testCase).map((feature, at) => [at > 0 && ", ", link({ feature }, feature)])),
-    drawings(testCase.layout),
-    runs.map((run) => resultSection(run, testCase)),
+    drawings(layout),
+    runs.map((run) => resultSection(run, testCase, layout)),
   ];
 }
 
 function isListed(testCase, run, address) {
   if (address.feature && !labelsOf(testCase).includes(address.feature)) return false;
+  if (address.architecture && testCase.architecture !== address.architecture) return false;
   if (address.input && testCase.is_sound !== (address.input === "sound")) return false;
   if (!run) return true;
   const result = resultOf(run, testCase);
@@ -154,6 +217,20 @@ function listItem(testCase, run) {
   return html("li", {}, link({ case: testCase.id, run: run.key }, testCase.id), " ", tag(result), detail);
 }
 
+/** Returns a test of a text against a filter. Every word must occur, "-word" must not, and "*" matches anything. */
+function filterOf(query) {
+  const words = query.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
+  const occurs = (word, text) => {
+    let position = 0;
+    return word.split("*").every((part) => {
+      const found = text.indexOf(part, position);
+      position = found + part.length;
+      return found >= 0;
+    });
+  };
+  return (text) => words.every((word) => (word.startsWith("-") ? !occurs(word.slice(1), text) : occurs(word, text)));
+}
+
 function listView(run, address) {
   const cases = data.cases.filter((testCase) => isListed(testCase, run, address));
   if (run) {
@@ -162,35 +239,48 @@ function listView(run, address) {
   }
   const cause = run?.causes[address.cause];
   const category = categoryOf(address.category);
-  const title = [run?.label, category?.label, cause?.title, address.feature].filter(Boolean).join(": ");
+  const title = [run?.label, category?.label, cause?.title, address.feature, address.architecture]
+    .filter(Boolean)
+    .join(": ");
   const items = cases.map((testCase) => listItem(testCase, run));
-  const count = html("p", { role: "status" }, counted(items.length, "case"));
+  const texts = cases.map((testCase, at) =>
+    [...items[at].childNodes].map((node) => node.textContent).concat(labelsOf(testCase)).join(" ").toLowerCase(),
+  );
+  const count = html("p", { role: "status" });
   const search = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter these cases" });
-  search.addEventListener("input", () => {
-    const words = search.value.trim().toLowerCase();
-    for (const item of items) item.hidden = !item.textContent.toLowerCase().includes(words);
+  const applyFilter = () => {
+    const matches = filterOf(search.value);
+    items.forEach((item, at) => (item.hidden = !matches(texts[at])));
     count.textContent = counted(items.filter((item) => !item.hidden).length, "case");
+  };
+  search.value = address.filter ?? "";
+  applyFilter();
+  search.addEventListener("input", () => {
+    applyFilter();
+    const filtered = new URLSearchParams({ ...address, filter: search.value });
+    if (!search.value) filtered.delete("filter");
+    history.replaceState(history.state, "", `#${filtered}`);
   });
   return [
     heading(title || "All cases"),
     category && html("p", {}, category.meaning),
-    cause?.link && html("p", {}, html("a", { href: cause.link }, "Its entry in library-bugs.md")),
+    cause?.link && html("p", {}, html("a", { href: cause.link }, "Its entry and reproduction")),
     search,
+    html("small", {}, "Words match ids, features and results. All must match; -word leaves out, and * is any text."),
     count,
     html("ul", { class: "cases" }, items),
   ];
 }
 
-/** The worst that happened to these cases, and how often. */
+/** Counts these cases by what happened to them. The cell has the colour of the worst. */
 function matrixCell(run, cases, address) {
   const results = cases.map((testCase) => resultOf(run, testCase)).filter(Boolean);
   const size = (category) => results.filter((result) => result.category === category.key).length;
-  const worst = data.categories.find(size);
-  if (!worst) return html("td", { class: "zero" }, "not run");
-  const isPass = worst.key === "passed";
-  const text = `${size(worst)}${isPass ? ` of ${results.length}` : ""} ${worst.short}`;
-  const style = isPass && size(worst) === results.length ? "all-passed" : worst.key;
-  return html("td", { class: style }, link({ run: run.key, ...address }, text));
+  const present = data.categories.filter(size);
+  if (present.length === 0) return html("td", { class: "zero" }, "not run");
+  const style = present.length === 1 && present[0].key === "passed" ? "all-passed" : present[0].key;
+  const lines = present.map((category) => html("span", {}, `${size(category)} ${category.short} `));
+  return html("td", { class: style }, link({ run: run.key, ...address }, lines));
 }
 
 function matrix(title, input) {
@@ -211,7 +301,7 @@ function matrix(title, input) {
 function featuresView() {
   return [
     heading("By feature"),
-    html("p", {}, "A cell counts the worst result among the cases with that feature, and opens to them all."),
+    html("p", {}, "A cell counts the results of the cases with that feature, and opens to those cases."),
     matrix("Sound input", "sound"),
     matrix("Damaged input", "damaged"),
   ];
@@ -223,7 +313,7 @@ function viewAt(address) {
   if ("case" in address) return caseView(address.case, run);
   if ("features" in address) return featuresView();
   if ("run" in address && !run) return [heading("No such run")];
-  if (run || "feature" in address || "cases" in address) return listView(run, address);
+  if (run || "feature" in address || "architecture" in address || "cases" in address) return listView(run, address);
   return null;
 }
 
@@ -237,10 +327,42 @@ function show() {
   document.getElementById("overview").hidden = Boolean(content);
   const start = content ? view.querySelector("h1") : document.getElementById(fragment);
   document.title = content ? `${start.textContent} - Resharding conformance` : "Resharding conformance";
+  if (history.state?.position) return restorePosition(history.state.position);
   if (content || fragment === "top") window.scrollTo(0, 0);
   else start?.scrollIntoView();
   start?.focus({ preventScroll: true });
 }
 
+function controls() {
+  return [...document.querySelectorAll("a, input, button")];
+}
+
+function scrollingTables() {
+  return [...document.querySelectorAll(".scroll")];
+}
+
+/** Notes where the reader is in this entry of the history, so that Back can return there. */
+function savePosition(focused) {
+  const position = {
+    top: window.scrollY,
+    tables: scrollingTables().map((table) => [table.scrollLeft, table.scrollTop]),
+    focus: controls().indexOf(focused),
+  };
+  history.replaceState({ position }, "");
+}
+
+function restorePosition(position) {
+  controls()[position.focus]?.focus({ preventScroll: true });
+  scrollingTables().forEach((table, at) => table.scrollTo(...(position.tables[at] ?? [0, 0])));
+  window.scrollTo(0, position.top);
+}
+
+// A view is built anew each time, so the browser cannot restore a position in it.
+history.scrollRestoration = "manual";
+document.addEventListener("click", (event) => {
+  const followed = event.target.closest("a");
+  if (followed) savePosition(followed);
+});
+document.addEventListener("scrollend", () => savePosition(document.activeElement), { capture: true });
 window.addEventListener("hashchange", show);
 show();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::category::Category;
-use super::notes::LibraryNotes;
+use super::notes::{LibraryNotes, UnshownBug};
 use crate::{CaseReport, Report, SkippedBy, Verdict, group_failures};
 
 /// At most this many reasons are listed, because a backend may word each one differently. The rarest form one group.
@@ -17,6 +17,7 @@ pub(super) struct RunSummary<'a> {
     pub(super) drives: Option<&'a str>,
     /// The groups of the cases that did not pass. The worst category comes first, and within it the largest group.
     pub(super) causes: Vec<CauseGroup<'a>>,
+    pub(super) unshown_bugs: &'a [UnshownBug],
 }
 
 /// Cases that fail for one cause, or are not judged for one reason.
@@ -47,6 +48,7 @@ impl<'a> RunSummary<'a> {
                     .drives(&report.backend.name)
                     .or(report.description.as_deref()),
                 causes: causes(report, notes),
+                unshown_bugs: notes.unshown_bugs(&report.backend.name),
             });
         }
         runs

@@ -97,6 +97,18 @@ impl Findings {
             .collect()
     }
 
+    /// Returns the tensor that the first finding is about, if it is about one.
+    pub fn tensor(&self) -> Option<&str> {
+        match &self.first {
+            Finding::WrongValues(wrong) => Some(&wrong.picture.tensor),
+            Finding::MissingTensor(tensor)
+            | Finding::MissingKey { tensor, .. }
+            | Finding::Misshapen { tensor, .. }
+            | Finding::WronglyCut { tensor, .. } => Some(tensor),
+            _ => None,
+        }
+    }
+
     pub fn picture(&self) -> Option<Picture> {
         match &self.first {
             Finding::WrongValues(wrong) => Some(wrong.picture.clone()),

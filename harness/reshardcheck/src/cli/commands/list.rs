@@ -37,7 +37,7 @@ impl List {
         let cases = selection
             .cases
             .iter()
-            .filter(|case| criteria.can_stage(case.record()));
+            .filter(|case| criteria.can_stage_selected(case));
         if self.json {
             let cases: Vec<Value> = cases.map(to_json).collect();
             console::print_json(&json!({"cases": cases}));

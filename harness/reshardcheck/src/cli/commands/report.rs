@@ -37,11 +37,7 @@ pub(super) struct Render {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Link the causes of libraries' failures to this address. The default fits a page in reports/
-    #[arg(
-        long,
-        value_name = "ADDRESS",
-        default_value = "../docs/library-bugs.md"
-    )]
+    #[arg(long, value_name = "ADDRESS", default_value = "library-bugs.html")]
     library_bugs: String,
 }
 
