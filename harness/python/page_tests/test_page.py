@@ -254,7 +254,7 @@ def test_a_drawing_shows_replicas_padding_overlaps_and_what_it_leaves_out(shapes
         if case["id"] == SHAPES["replicas"]:
             expect(source.locator("text").first).to_have_text(re.compile(r"0[,+]\d"))
         if case["id"] == SHAPES["many"]:
-            expect(source).to_contain_text("more shards not drawn")
+            expect(source).to_contain_text("1 more shard not drawn")
         assert (source.locator(".overlap").count() > 0) == (case["id"] == SHAPES["overlap"])
         # Megatron pads the vocabulary.
         assert (source.locator(".padding").count() > 0) == (case["id"] in (SHAPES["padding"], SHAPES["model"]))
