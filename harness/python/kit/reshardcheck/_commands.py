@@ -122,8 +122,9 @@ class _Side:
             side.buffers = [name for name, _ in source.named_buffers() if name in spool.file_numbers]
         # DistributedDataParallel keeps the model, and so its config, in `module`.
         for holder in (getattr(source, "module", None), source):
-            if hasattr(getattr(holder, "config", None), "to_dict"):
-                write_config(folder, holder.config)
+            config = getattr(holder, "config", None)
+            if hasattr(config, "to_dict"):
+                write_config(folder, config)
         return side
 
     def buffers_lacking_in(self, other: _Side) -> list[str]:
@@ -202,7 +203,7 @@ def _run(command: str, flags: dict[str, Any], paths: list[_Path], folder: Path) 
     # An architecture that is not built in is described by the transformers of the caller.
     environment = {"RESHARDCHECK_PYTHON": sys.executable, **os.environ, "NO_COLOR": "1"}
     done = subprocess.run(
-        [*line, "--", *map(os.fspath, paths)],
+        [*line, "--", *each_value(paths)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
