@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BINARY = os.path.abspath(shutil.which(os.environ["RESHARDCHECK_BIN"]))
 CASES = ["chunk-even-*", "chunk-uneven-*", "scalar", "single-rank", "bad-dtype-same-width-even"]
 SHAPES = {
-    "replicas": "replicas-beside-shards-merge",
+    "replicas": "replicas-whole-merge",
     "padding": "padding-after-merge",
     "overlap": "bad-overlap-seam-even",
     "many": "ranks-33-to-65",
