@@ -103,7 +103,7 @@ fn differences(
     }
     // A size such as 32.0 compares equal to 32, but no loader takes it.
     if faults.is_empty()
-        && let Err(cause) = ModelConfig::parse(written)
+        && let Err(cause) = ModelConfig::described(written, expected.description().clone())
     {
         faults.push(OutputFault::UnusableConfig {
             file: file.to_owned(),

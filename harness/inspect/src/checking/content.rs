@@ -7,7 +7,7 @@ use reshardcheck_core::{Checkpoint, Error};
 use reshardcheck_engine::{Progress, Source};
 use reshardcheck_formats::PartKind;
 
-use super::finding::CheckFinding;
+use super::finding::{CheckCause, CheckFinding};
 use super::head::differing_head;
 use super::values::{ValueSummary, non_finite};
 use super::zeros::zeros;
@@ -16,7 +16,7 @@ use super::zeros::zeros;
 pub(super) fn content_findings(
     source: &Source,
     kind: PartKind,
-    is_tied: bool,
+    head_differs: Option<CheckCause>,
     progress: Progress,
 ) -> Result<Vec<CheckFinding>, Error> {
     let tensors = &source.checkpoint().tensors;
@@ -31,8 +31,8 @@ pub(super) fn content_findings(
     if kind == PartKind::Model {
         let reader = CheckpointReader::new(source.checkpoint());
         findings.extend(zeros(&reader, &summaries)?);
-        if is_tied {
-            findings.extend(differing_head(&reader, &summaries)?);
+        if let Some(cause) = head_differs {
+            findings.extend(differing_head(&reader, &summaries, cause)?);
         }
     }
     Ok(findings)

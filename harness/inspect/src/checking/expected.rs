@@ -15,7 +15,7 @@ use super::loader::Loader;
 use super::outline::Outline;
 use super::report::NotHeldReason;
 use super::spare::{misnamed, spare_findings};
-use super::wording::{name_patterns, number_ranges};
+use crate::wording::{name_patterns, number_ranges};
 
 /// The endings of transformers' classes that predict tokens, in lower case.
 const LANGUAGE_MODELS: &[&str] = &["forcausallm", "lmheadmodel", "forconditionalgeneration"];

@@ -56,6 +56,7 @@ pub enum CheckCause {
     ZeroMatrices,
     IndexStale,
     ContextLengthDiffers,
+    TieFlagDoubtful,
     AdapterDoubtful,
     UnusedTensors,
     EmptyTensors,
@@ -180,7 +181,7 @@ impl CheckCause {
                 "Delete the index that is left over, or fetch the files that it lists."
             }
             Self::WrongExtension => "Rename the file, or convert it: loaders go by the extension.",
-            Self::TiedHeadDiffers => {
+            Self::TiedHeadDiffers | Self::TieFlagDoubtful => {
                 "Set tie_word_embeddings to false if the head was trained apart. Otherwise a loader \
                  may drop one of the two."
             }

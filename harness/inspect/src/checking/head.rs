@@ -12,6 +12,7 @@ use super::values::ValueSummary;
 pub(super) fn differing_head(
     reader: &CheckpointReader,
     summaries: &[ValueSummary],
+    cause: CheckCause,
 ) -> Result<Option<CheckFinding>, SystemError> {
     let tensors = &reader.checkpoint().tensors;
     let is_weight = |&index: &usize| {
@@ -47,8 +48,6 @@ pub(super) fn differing_head(
             quoted(pair[0]),
             quoted(pair[1])
         );
-        CheckCause::TiedHeadDiffers
-            .because(message)
-            .of_tensors(&pair)
+        cause.because(message).of_tensors(&pair)
     }))
 }

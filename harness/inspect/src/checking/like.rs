@@ -11,8 +11,8 @@ use reshardcheck_models::name_guesses::{is_ignored_buffer, is_training_state, un
 use reshardcheck_support::text::counted;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::wording::name_patterns;
 use crate::describing::{ConfigToDescribe, Describer};
+use crate::wording::name_patterns;
 
 /// The model of a checkpoint that the user trusts. Only its metadata is read.
 pub struct Reference {

@@ -4,8 +4,8 @@ mod adapter;
 mod content;
 mod expected;
 mod finding;
+mod hashed_files;
 mod head;
-mod hub;
 mod json;
 mod layers;
 mod like;
@@ -20,7 +20,6 @@ mod structure;
 mod table;
 mod two_saves;
 mod values;
-mod wording;
 mod zeros;
 
 use std::ffi::OsStr;
@@ -33,7 +32,7 @@ use reshardcheck_formats::{OpenError, Part, PartKind, survey};
 use reshardcheck_support::SystemError;
 
 pub use self::finding::{CheckFinding, Severity};
-use self::hub::HubBlob;
+use self::hashed_files::{HashedFile, hashed_files};
 pub use self::like::Reference;
 use self::part::{PartCheck, size_of};
 use self::report::UncheckedPart;
@@ -49,7 +48,7 @@ pub struct FolderCheck {
     others: Vec<PathBuf>,
     /// The faults of the folder, which belong to no one part.
     faults: Vec<Refusal>,
-    blobs: Vec<HubBlob>,
+    hashed: Vec<HashedFile>,
     limits: Limits,
     /// Whether the user named a folder, in which a loader has to find the weights by their file's name.
     is_folder: bool,
@@ -91,7 +90,7 @@ impl FolderCheck {
         };
         let files = survey.parts.iter().flat_map(|part| &part.files);
         Ok(Self {
-            blobs: hub::blobs_of(files.chain(&survey.others)),
+            hashed: hashed_files(files.chain(&survey.others)),
             root: survey.root,
             parts: survey.parts,
             others: survey.others,
@@ -106,21 +105,23 @@ impl FolderCheck {
     /// Returns about how many bytes the progress of [`Self::run`] will add up to.
     pub fn bytes(&self) -> u64 {
         let parts = self.parts.iter().map(|part| size_of(&part.files));
-        parts.chain(self.blobs.iter().map(|blob| blob.len)).sum()
+        parts.chain(self.hashed.iter().map(|file| file.len)).sum()
     }
 
     /// Reads every part. Damage is a finding, so this fails only if the machine does, or if no model could be
     /// read and nothing is known against the folder.
     pub fn run(&self, progress: Progress) -> Result<CheckReport, OpenError> {
-        // Hashing a blob takes one core, and the tensors are read on the others meanwhile.
-        let (of_blobs, of_parts) =
-            rayon::join(|| self.check_blobs(progress), || self.check_parts(progress));
+        // Hashing a file takes one core, and the tensors are read on the others meanwhile.
+        let (of_hashes, of_parts) = rayon::join(
+            || self.check_hashes(progress),
+            || self.check_parts(progress),
+        );
         let PartsOutcome {
             mut report,
             unsupported,
         } = of_parts?;
         let findings = &mut report.findings;
-        findings.extend(of_blobs?);
+        findings.extend(of_hashes?);
         findings.extend(self.faults.iter().cloned().map(CheckFinding::from));
         findings.extend(self.others.iter().filter_map(|it| json::malformed(it)));
         for part in self
@@ -140,10 +141,10 @@ impl FolderCheck {
         }
     }
 
-    fn check_blobs(&self, progress: Progress) -> Result<Vec<CheckFinding>, SystemError> {
-        let blobs = self.blobs.par_iter();
-        blobs
-            .filter_map(|blob| blob.mismatch(progress).transpose())
+    fn check_hashes(&self, progress: Progress) -> Result<Vec<CheckFinding>, SystemError> {
+        self.hashed
+            .par_iter()
+            .filter_map(|file| file.mismatch(progress).transpose())
             .collect()
     }
 

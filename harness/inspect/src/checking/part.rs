@@ -161,7 +161,12 @@ impl PartCheck<'_> {
             Ok(source) => source,
             Err(error) => return Ok(vec![finding_of(error)?]),
         };
-        match content_findings(&source, self.part.kind, structure.is_tied, self.progress) {
+        match content_findings(
+            &source,
+            self.part.kind,
+            structure.head_differs,
+            self.progress,
+        ) {
             Ok(found) => findings.extend(found),
             Err(error) => findings.push(finding_of(error)?),
         }

@@ -6,7 +6,7 @@ use reshardcheck_support::text::counted;
 
 use super::finding::{CheckCause, CheckFinding};
 use super::table::WeightTable;
-use super::wording::name_patterns;
+use crate::wording::name_patterns;
 
 /// Returns a finding for the quantised weights without scales. A model can also be cast to 8 bits with no
 /// scales at all, so some scales must be there, or be promised by the config or by a packed weight's name.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::finding::{CheckCause, CheckFinding};
 use super::loader::Loader;
-use super::wording::{name_patterns, number_ranges};
+use crate::wording::{name_patterns, number_ranges};
 
 /// What a tensor keeps when a module on its path is renamed or moved: its numbers, its last two words and its shape.
 #[derive(PartialEq, Eq, Hash)]

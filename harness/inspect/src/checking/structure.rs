@@ -24,8 +24,8 @@ pub(super) struct ModelStructure {
     pub(super) architecture: Option<&'static str>,
     /// Why the part was held to no architecture.
     pub(super) not_held: Option<NotHeldReason>,
-    /// Whether a head, if one is stored, must equal the embedding.
-    pub(super) is_tied: bool,
+    /// The kind of finding for a stored head that differs from the embedding, or `None` if it may differ.
+    pub(super) head_differs: Option<CheckCause>,
 }
 
 /// A part that is a model, with what is needed to check its structure.
@@ -49,10 +49,10 @@ impl StructureCheck<'_> {
         let is_whole = loader == Loader::FromPretrained
             || !has_adapter && !is_beside_the_model(self.part, self.parts);
 
-        let mut structure = ModelStructure {
-            is_tied: is_whole && declares_tie(settings),
-            ..ModelStructure::default()
-        };
+        let mut structure = ModelStructure::default();
+        if is_whole {
+            structure.head_differs = tie_by_flags(settings);
+        }
         structure.not_held = if is_whole {
             self.hold_to_config(config.as_ref(), &mut structure).err()
         } else {
@@ -84,10 +84,11 @@ impl StructureCheck<'_> {
         if loader == Loader::FromPretrained {
             structure.findings.extend(pad_token_past_the_end(&model));
         }
-        structure.is_tied = match model.listing() {
+        let is_tied = match model.listing() {
             Some(listing) => listing.tied_names().any(is_head),
             None => model.is_tied(),
         };
+        structure.head_differs = is_tied.then_some(CheckCause::TiedHeadDiffers);
         structure.findings.extend(held_to(&model, outline, loader)?);
         structure.architecture = Some(model.model_type());
         Ok(())
@@ -148,11 +149,17 @@ fn is_fault_of_the_config(error: &DescribeError) -> bool {
     )
 }
 
-/// Returns whether a config or Megatron's `args` tie the head to the embedding.
-fn declares_tie(settings: &Map<String, Value>) -> bool {
+/// Returns what a differing head means for a model without a description. Megatron always obeys its flag,
+/// but a few classes of transformers ignore theirs.
+fn tie_by_flags(settings: &Map<String, Value>) -> Option<CheckCause> {
     let flag = |name: &str| settings.get(name).and_then(Value::as_bool);
-    flag("tie_word_embeddings") == Some(true)
-        || flag("untie_embeddings_and_output_weights") == Some(false)
+    if flag("untie_embeddings_and_output_weights") == Some(false) {
+        Some(CheckCause::TiedHeadDiffers)
+    } else if flag("tie_word_embeddings") == Some(true) {
+        Some(CheckCause::TieFlagDoubtful)
+    } else {
+        None
+    }
 }
 
 /// Whatever the architecture, Megatron loads a head if its `args` say that the head is not tied.

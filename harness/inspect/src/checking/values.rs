@@ -8,7 +8,7 @@ use reshardcheck_models::name_guesses;
 use reshardcheck_support::text::counted;
 
 use super::finding::{CheckCause, CheckFinding};
-use super::wording::name_patterns;
+use crate::wording::name_patterns;
 
 /// The facts about one tensor's values that have been seen so far. Several threads add to it.
 #[derive(Default)]

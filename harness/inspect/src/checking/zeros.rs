@@ -10,7 +10,7 @@ use reshardcheck_support::text::{counted, quoted};
 
 use super::finding::{CheckCause, CheckFinding};
 use super::values::{ValueSummary, is_zero};
-use super::wording::name_patterns;
+use crate::wording::name_patterns;
 
 /// Returns whether a tensor is a matrix that training does not usually leave at zero.
 fn is_trained_matrix(tensor: &LogicalTensor) -> bool {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::finding::{CheckCause, CheckFinding};
 use super::table::WeightTable;
-use super::wording::{name_patterns, number_ranges};
+use crate::wording::{name_patterns, number_ranges};
 
 /// The fields by which a config says that its layers differ.
 const UNEVEN_LAYERS: &[&str] = &["num_kv_shared_layers", "block_configs", "cla_share_factor"];

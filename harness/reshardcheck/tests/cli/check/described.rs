@@ -150,6 +150,14 @@ fn a_listing_turns_the_tensors_in_memory_into_the_saved_ones() {
     with_listing("generate case --config trainer --source hf:dp=2").exits(0);
     work.sh("rm novel.toml; rc run --cases case --source-format fsdp")
         .exits(0);
+    let converter = r#"rc run --cases case --source-format fsdp -- sh -c '"$RESHARDCHECK" reshard --model "$0" "$1" --description "$2" && sed -i "$3" "$1/config.json"' {source} {output} "$PWD/kept.toml""#;
+    work.write("kept.toml", LISTING);
+    work.sh(&format!("{converter} s/nothing//")).exits(0);
+    work.sh(&format!(
+        "{converter} 's/\"norm_eps\": [^,]*/\"norm_eps\": 0.5/'"
+    ))
+    .exits(1)
+    .prints("norm_eps");
 }
 
 #[test]

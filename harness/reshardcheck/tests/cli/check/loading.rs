@@ -166,3 +166,26 @@ fn a_lost_last_rank_or_stage_of_vllm_is_an_error() {
         without_python(&work, &format!("rc digest {lost}")).exits(1);
     }
 }
+
+#[test]
+fn a_tie_flag_is_only_doubted_where_the_class_is_unknown() {
+    assert_finds(&["tie_flag_doubtful"], |it| {
+        it.config["model_type"] = json!("novel");
+        it.config["tie_word_embeddings"] = json!(true);
+    });
+}
+
+#[test]
+fn metas_checklist_shows_swapped_ranks() {
+    let work = TestFolder::new();
+    let fixture = crate::repository("harness/formats/tests/fixtures/meta/checkpoint");
+    let copy = format!(
+        "cp -r '{}' m && cd m && md5sum *.pth > checklist.chk",
+        fixture.display()
+    );
+    work.sh(&copy).exits(0);
+    assert!(!kinds(&work, "m").contains(&"checksum_mismatch".to_owned()));
+    work.sh("cd m && mv *00.pth first && mv *01.pth consolidated.00.pth && mv first consolidated.01.pth")
+        .exits(0);
+    work.sh("rc check m").exits(1).prints("checklist.chk lists");
+}
