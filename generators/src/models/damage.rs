@@ -1,4 +1,5 @@
-//! The damaged model cases: a lost rank, stage or expert, and copies that disagree.
+//! Defines the damaged model cases: a lost rank, stage or expert, a tensor that was never saved, and copies
+//! that disagree.
 
 use reshardcheck_core::Detail::{
     CoverageGap, MissingShard, PayloadKeyMissing, ReplicaDigestMismatch,
@@ -114,7 +115,7 @@ static HEAD_COPY: Damage = damage(
     |draft| alter_copy(draft, "embed_tokens"),
 );
 
-/// The kinds that the fuzzer draws from.
+/// The kinds of damage that the fuzzer draws from.
 #[cfg(feature = "sketches")]
 pub(super) static KINDS: [&Damage; 6] = [
     &LOST_RANK,
@@ -125,7 +126,7 @@ pub(super) static KINDS: [&Damage; 6] = [
     &LOST_LAYER,
 ];
 
-/// Each with the id of its control.
+/// The damaged cases. Each is a kind of damage and the id of its control.
 static CASES: &[(&Damage, &str)] = &[
     (&LOST_RANK, "llama-megatron-tp2-to-hf"),
     (&LOST_RANK, "llama-hf-dp3-to-hf"),
@@ -215,7 +216,7 @@ fn omit_tensors(draft: &mut Draft, name_part: &str) -> Option<()> {
     Some(())
 }
 
-/// The sign changes, so that the copies still differ after any cast.
+/// Changes a sign in the last copy of a tensor, so that the copies still differ after any cast.
 fn alter_copy(draft: &mut Draft, name_part: &str) -> Option<()> {
     let index = draft.case.fragments.iter().rposition(|fragment| {
         fragment.replica.member_index > 0 && fragment.piece.logical_tensor_id.contains(name_part)

@@ -155,7 +155,7 @@ fn llama_stages() -> Vec<Specimen> {
     ]
 }
 
-/// Each vector is constant, at a value of its own.
+/// Makes each vector constant, at a value of its own.
 fn constant_vectors(weight: &Weight, index: u64) -> Values {
     match weight.shape.len() {
         1 => Values::Repeat(vec![(1.0 + index as f32 / 64.0).to_bits().into()]),

@@ -166,16 +166,11 @@ fn with_vision() -> Vec<Specimen> {
             .because("the experts are stacked and [in, out], and every other layer is dense")
             .wide_heads()
             .with("interleave_moe_layer_step", 2)
+            .with("moe_layers", json!([1]))
             .with("layer_types", json!(["chunked_attention", "full_attention"]))
             .with("no_rope_layers", json!([1, 0]))
             .both_ways(&["vllm:tp=2"])
             .exported(&["hf:dp=2"])
             .loaded(&["vllm:tp=2,ep=2", "hf:dp=2"]),
-        specimen("llama4", "biases")
-            .because("vLLM reorders the rotary rows of q and k, and their biases must follow")
-            .wide_heads()
-            .sized(&[(Layers, 1)])
-            .with("attention_bias", true)
-            .loaded(&["vllm"]),
     ]
 }

@@ -17,7 +17,7 @@ const CONVENTIONS: [Convention; 5] = [
     Convention::Meta,
 ];
 
-/// Draws that may come to nothing in a row before the conventions count as having no model in common.
+/// The number of draws in a row that may fail before the conventions count as having no model in common.
 const BLANKS: usize = 1000;
 
 pub struct ModelDraws {
@@ -48,7 +48,8 @@ fn sides(convention: Option<Convention>) -> impl Strategy<Value = SideSketch> {
 }
 
 impl ModelDraws {
-    /// `damaged` is the share of sketches, from 0 to 1, that get damage. A given `hf` target is whole.
+    /// Starts a stream. `damaged` is the share of sketches, from 0 to 1, that get damage. A given `hf` target
+    /// is whole.
     pub fn new(
         seed: u64,
         damaged: f64,
@@ -115,7 +116,7 @@ impl ModelDraw {
         self.0.clone()
     }
 
-    /// The simplest sketch that still fails, within so many attempts.
+    /// Returns the simplest sketch that still fails, within so many attempts.
     pub fn shrink(self, attempts: usize, fails: impl Fn(&ModelSketch) -> bool) -> ModelSketch {
         let mut smallest = self.0;
         let mut left = attempts;

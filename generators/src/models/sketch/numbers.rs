@@ -20,27 +20,29 @@ pub struct ModelSketch {
     pub(super) architecture: usize,
     pub(super) source: SideSketch,
     pub(super) target: SideSketch,
-    /// KV heads, queries to a KV head, head width, hidden size, MLP width, vocabulary, layers, experts, their width.
+    /// The model's sizes: KV heads, queries to a KV head, head width, hidden size, MLP width, vocabulary,
+    /// layers, experts, their width.
     pub(super) sizes: [u64; 9],
-    /// A tied head, biases, bfloat16: each on if not 0.
+    /// Whether the model has a tied head, biases and bfloat16 weights. Each is on if it is not 0.
     pub(super) options: [u64; 3],
     pub(super) damage: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SideSketch {
-    /// Its name, which shrinking leaves alone.
+    /// The side's convention, which shrinking leaves alone.
     pub(super) convention: Convention,
-    /// Each less one: tp (or dp), pp, vpp, ep, and the vocabulary's multiple.
+    /// The side's sizes, each less one: tp (or dp), pp, vpp, ep, and the vocabulary's multiple.
     pub(super) ranks: [u64; 5],
-    /// The convention's variant, experts that no rank cuts, a longer first stage: each on if not 0.
+    /// Whether the side has the convention's variant, experts that no rank cuts and a longer first stage. Each
+    /// is on if it is not 0.
     pub(super) options: [u64; 3],
-    /// For an `hf` source, in place of its variant: 1 is ZeRO 2, and 2 is ZeRO 3.
+    /// The ZeRO stage of an `hf` source, which replaces its variant: 1 is ZeRO 2, and 2 is ZeRO 3.
     pub(super) zero: u64,
 }
 
 impl ModelSketch {
-    /// The case, and after it its control if it is damaged. The values do not depend on `id`.
+    /// Returns the case, and after it its control if it is damaged. The values do not depend on `id`.
     pub fn recipes(&self, id: &str, description: &str) -> Vec<Recipe> {
         let Some(conversion) = self.conversion() else {
             return Vec::new();
@@ -69,7 +71,7 @@ impl ModelSketch {
         sketches.filter(|sketch| sketch.conversion().is_some())
     }
 
-    /// `None` if a convention lacks the architecture, or cannot hold these sizes.
+    /// Returns the conversion, or `None` if a convention lacks the architecture or cannot hold these sizes.
     pub(super) fn conversion(&self) -> Option<ModelConversion> {
         let mut model_types = model_types();
         // A failure shrinks towards the first architecture, which should be the plainest.
@@ -201,7 +203,7 @@ fn least_multiple(from: u64, divisors: [u64; 2]) -> u64 {
 }
 
 impl SideSketch {
-    /// A target has only the sizes that a command is told: tp, pp and ep.
+    /// Returns the side's arrangement. A target varies only in tp, pp and ep.
     fn arrangement(&self, is_source: bool) -> Arrangement {
         let [tp, pp, vpp, ep, multiple] = self.ranks.map(|count| count + 1);
         let [is_variant, has_whole_experts, _] = self.options.map(|option| option > 0);

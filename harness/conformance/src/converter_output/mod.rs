@@ -111,7 +111,8 @@ fn is_named_like_weights(path: &Path) -> bool {
     WEIGHT_EXTENSIONS.iter().any(|known| extension == *known)
 }
 
-/// Readers follow links, as the hub cache needs, but a link to the source is no output.
+/// Refuses a link that leaves the output. Readers follow links, as the hub cache needs, but a link to the
+/// source is no output.
 fn refuse_links(output: &Path) -> Result<(), OutputFault> {
     let entries = WalkDir::new(output)
         .follow_root_links(false)
@@ -168,7 +169,8 @@ fn weights_of(
     })
 }
 
-/// A sparse file can declare more than could be read in any useful time.
+/// Refuses an output that is far larger than the case. A sparse file can declare more than could be read in any
+/// useful time.
 fn refuse_bulk(checkpoint: &Checkpoint, expected: u64) -> Result<(), OutputFault> {
     let checksummed = checkpoint
         .checksums
@@ -182,7 +184,8 @@ fn refuse_bulk(checkpoint: &Checkpoint, expected: u64) -> Result<(), OutputFault
     Ok(())
 }
 
-/// Whether it is stored as transformers saves, which a right merger may do byte for byte as the source does.
+/// Whether the part is stored as transformers saves, which a right merger may do byte for byte as the source
+/// does.
 fn is_merged(part: &Part) -> bool {
     let is_named_so = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();

@@ -42,7 +42,7 @@ pub(super) fn as_model(opened: Opened, model: &Model) -> Result<OutputWeights, O
     })
 }
 
-/// The output in the convention that was asked for, unless it is plainly in another.
+/// Views the output in the convention that was asked for, unless it is plainly in another.
 fn view_as(
     opened: &Opened,
     config: &ModelConfig,

@@ -88,7 +88,7 @@ fn loaded_name<'a>(folder: &Path, config: &'a Map<String, Value>) -> Result<&'a 
     }
 }
 
-/// Our readers accept a byte-order mark, but Python's `json` does not.
+/// Refuses a byte-order mark, which our readers accept but Python's `json` does not.
 fn require_plain_utf8(folder: &Path, name: &str) -> Result<(), LoadFailure> {
     let mut start = [0];
     let read = open_regular(&folder.join(name)).and_then(|mut file| file.read_exact(&mut start));

@@ -5,7 +5,8 @@ use reshardcheck_core::tensor_file::Header;
 
 use crate::TestFolder;
 
-/// The reference, followed by some mischief in which `$1` is the source and `$2` the output.
+/// Returns a command that runs the reference and then a script, in which `$1` is the source and `$2` the
+/// output.
 fn then(mischief: &str) -> String {
     format!(
         "-- sh -c '\"$RESHARDCHECK\" reshard \"$1\" \"$2\" && cd \"$2\" && {mischief}' sh {{source}} {{output}}"
@@ -167,7 +168,7 @@ fn a_closed_pipe_is_quiet() {
 
 const MERGE: &str = "\"$RESHARDCHECK\" reshard \"$1\" \"$2\"";
 
-/// The run of a shell script, in which `$1` is the source and `$2` the output.
+/// Runs a shell script as the backend. In it `$1` is the source and `$2` the output.
 fn run_script(work: &TestFolder, flags: &str, script: &str) -> crate::CommandResult {
     work.write("script", script);
     work.sh(&format!(

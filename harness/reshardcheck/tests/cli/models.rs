@@ -45,7 +45,7 @@ fn write_source(work: &TestFolder, folder: &str, recipe: &Recipe) {
     );
 }
 
-/// A work with the source of a whole `hf` case in `a`, and in `b` with its tensors edited.
+/// Returns a folder with the source of a whole `hf` case in `a`, and in `b` with its tensors edited.
 fn edited(id: &str, edit: impl for<'a> Fn(&mut Vec<(String, TensorView<'a>)>)) -> TestFolder {
     let work = TestFolder::new();
     let recipe = suite().into_iter().find(|recipe| recipe.id == id).unwrap();
