@@ -16,7 +16,7 @@ fn config() -> ModelConfig {
     let json = json!({
         "model_type": "qwen3_moe", "num_hidden_layers": 2, "hidden_size": 3, "num_attention_heads": 1,
         "head_dim": 4, "intermediate_size": 6, "vocab_size": 6, "num_experts": 2, "moe_intermediate_size": 5,
-        "tie_word_embeddings": true,
+        "num_key_value_heads": 1, "tie_word_embeddings": true,
     });
     ModelConfig::parse(json.as_object().unwrap()).unwrap()
 }
@@ -91,7 +91,7 @@ fn singleton_shards_have_gate_and_up_apart() {
 }
 
 #[test]
-fn megatron_flags_reorder_rotary_rows_or_are_declined() {
+fn megatron_reorders_rotary_rows_if_its_args_say_so() {
     let mut opened = opened(&[(
         "decoder.layers.0.self_attention.linear_qkv.weight",
         &[12, 3],
@@ -102,11 +102,21 @@ fn megatron_flags_reorder_rotary_rows_or_are_declined() {
         .args
         .insert("rotary_interleaved".to_owned(), true.into());
     assert_eq!(row_starts(&view(&opened), key), [12, 18, 15, 21]);
-    opened
-        .args
-        .insert("apply_layernorm_1p".to_owned(), true.into());
-    let error = ModelView::of(&opened, &config(), None).unwrap_err();
-    assert!(error.to_string().contains("apply_layernorm_1p"));
+}
+
+#[test]
+fn a_norm_that_megatron_stores_minus_one_is_read_plus_one() {
+    let mut opened = opened(&[("decoder.final_layernorm.weight", &[3])]);
+    let read = |opened: &Opened| {
+        let mut element = (-0.25f32).to_le_bytes();
+        let pending = view(opened).checkpoint.chunks[0].lazy;
+        pending.apply(Dtype::Float32, &mut element);
+        f32::from_le_bytes(element)
+    };
+    assert_eq!(read(&opened), -0.25);
+    let flag = "layernorm_zero_centered_gamma";
+    opened.args.insert(flag.to_owned(), true.into());
+    assert_eq!(read(&opened), 0.75);
 }
 
 #[test]

@@ -10,6 +10,8 @@ use crate::torch::size_literal;
 const MODULE: &str = "torch.distributed.checkpoint.metadata";
 /// A real save draws a random UUID. A fixed one keeps the staged bytes the same in every run.
 const SAVE_ID: &str = "6f1d2c3a-5b4e-4a70-9c81-2d3e4f5a6b7c";
+/// A real save records the path that it was given. A fixed one keeps the staged bytes the same in every folder.
+const CHECKPOINT_ID: &str = "checkpoint";
 
 pub(super) struct MetadataWriter<'a> {
     nest: Option<&'a str>,
@@ -51,10 +53,10 @@ impl<'a> MetadataWriter<'a> {
         self.place(name, Literal::None, file, bytes);
     }
 
-    /// Returns the pickle. `checkpoint_id` is the path that the save was given.
-    pub(super) fn finish(self, checkpoint_id: &str, is_flattened: bool) -> Vec<u8> {
+    /// Returns the pickle.
+    pub(super) fn finish(self, is_flattened: bool) -> Vec<u8> {
         let storage_meta = [
-            ("checkpoint_id", Literal::text(checkpoint_id)),
+            ("checkpoint_id", Literal::text(CHECKPOINT_ID)),
             ("save_id", Literal::text(SAVE_ID)),
             ("load_id", Literal::None),
             ("modules", Literal::List(Vec::new())),

@@ -116,8 +116,7 @@ impl StagingPlan for DcpPlan<'_> {
                 self.write_data(file, objects, &mut metadata, out)
             })?;
         }
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        let pickle = metadata.finish(&name, self.is_flattened);
+        let pickle = metadata.finish(self.is_flattened);
         write_bytes(&folder.join(METADATA_FILE), pickle)
     }
 }
