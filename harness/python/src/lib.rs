@@ -1,4 +1,4 @@
-//! The Python kit, the bundled adapters and the starters, as the binary carries them.
+//! Embeds the Python kit, the bundled adapters and the starters in the binary.
 //!
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
@@ -9,14 +9,14 @@ use reshardcheck_support::SystemError;
 
 static FILES: Dir = include_dir!("$OUT_DIR/kit");
 
-/// A small resharder that passes.
+/// The source of a small resharder that passes, which `init` writes.
 pub const BACKEND_STARTER: &str = include_str!("../starters/backend.py");
-/// Runs the corpus on `backend.py` under pytest.
+/// The source of a pytest module that runs the corpus on `backend.py`.
 pub const PYTEST_STARTER: &str = include_str!("../starters/test_reshard.py");
-/// What each adapter drives, and the causes of its failures, as JSON for the results page.
+/// The JSON that tells the results page what each adapter drives, and why its cases fail.
 pub const ADAPTER_FINDINGS: &str = include_str!("../kit/adapters/findings.json");
 
-/// The names that `--backend` takes besides `reference`.
+/// Returns the names of the bundled adapters, which `--backend` takes besides `reference`.
 pub fn adapters() -> Vec<String> {
     let files = FILES.get_dir("adapters").into_iter().flat_map(Dir::files);
     files
@@ -49,7 +49,7 @@ impl Kit {
         &self.0
     }
 
-    /// The script that serves a backend file over the worker protocol.
+    /// Returns the path of the script that serves a backend file over the worker protocol.
     pub fn worker(&self) -> PathBuf {
         self.0.join("worker.py")
     }

@@ -5,6 +5,7 @@ mod content;
 mod expected;
 mod finding;
 mod hashed_files;
+mod gguf;
 mod head;
 mod json;
 mod layers;

@@ -11,6 +11,7 @@ use reshardcheck_support::files::folder_of;
 use super::adapter::check_adapter;
 use super::content::{content_findings, name_files};
 use super::finding::{CheckCause, CheckFinding};
+use super::gguf;
 use super::like::Reference;
 use super::optimizer::{OptimizerCheck, check_optimizer};
 use super::report::{CheckedPart, NotHeldReason, UncheckedPart};
@@ -84,7 +85,7 @@ impl PartCheck<'_> {
         }
     }
 
-    fn check_opened(&self, opened: Opened, outcome: &mut PartOutcome) -> Result<(), OpenError> {
+    fn check_opened(&self, mut opened: Opened, outcome: &mut PartOutcome) -> Result<(), OpenError> {
         let path = &self.part.path;
         let folder = if path.is_dir() { path } else { folder_of(path) };
         let mut structure = self.check_structure(&opened);
@@ -124,6 +125,9 @@ impl PartCheck<'_> {
         outcome.summary.caveats.extend(optimizer.caveat);
         outcome.not_held = structure.not_held.take();
         outcome.summary.architecture = structure.architecture;
+        if let Some(contents) = &opened.gguf {
+            gguf::keep_only_scales(&mut opened.checkpoint, contents);
+        }
         outcome
             .findings
             .extend(self.check_content(opened.checkpoint, structure)?);
@@ -133,6 +137,9 @@ impl PartCheck<'_> {
     fn check_structure(&self, opened: &Opened) -> ModelStructure {
         if self.part.kind != PartKind::Model {
             return ModelStructure::default();
+        }
+        if let Some(contents) = &opened.gguf {
+            return gguf::structure(opened, contents);
         }
         // Nothing can be said to be missing from one shard that is named alone.
         if is_numbered_shard(&self.part.path) {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::finding::{CheckFinding, Severity};
 use crate::describing::DescribeError;
 use reshardcheck_models::ModelError;
+use reshardcheck_models::settings::GgufError;
 
 #[derive(Debug, Default)]
 pub struct CheckReport {
@@ -68,6 +69,8 @@ pub enum NotHeldReason {
     Undescribed(DescribeError),
     #[error(transparent)]
     View(ViewError),
+    #[error(transparent)]
+    Gguf(GgufError),
     #[error("it has names that its architecture does not, such as {}. Give a --description or --like", quoted(.0))]
     UnknownName(String),
 }

@@ -164,6 +164,30 @@ fn the_metadata_is_the_config_whatever_lies_beside_it() {
 }
 
 #[test]
+fn check_holds_the_tensors_to_the_metadata() {
+    let work = TestFolder::new();
+    let check = |change: fn(&mut TinyGguf)| {
+        let mut file = TinyGguf::new(Q8_0);
+        change(&mut file);
+        work.write("model.gguf", file.bytes());
+        work.sh("rc check model.gguf")
+    };
+    check(|file| file.tensors.truncate(10))
+        .exits(1)
+        .prints("down_proj");
+    check(|file| file.counts[3].1 = 64)
+        .exits(1)
+        .prints("[64, 32]");
+    check(|file| file.counts.truncate(4))
+        .exits(1)
+        .prints("llama.attention.head_count");
+    check(|file| file.scale = f32::NAN).exits(1).prints("NaN");
+    check(|file| file.architecture = "novel")
+        .exits(0)
+        .prints("novel");
+}
+
+#[test]
 fn a_file_that_is_cut_short_is_refused() {
     let work = TestFolder::new();
     let bytes = TinyGguf::new(Q8_0).bytes();

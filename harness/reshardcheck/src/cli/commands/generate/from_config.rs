@@ -1,4 +1,4 @@
-//! `generate --config`: a case of the user's own architecture.
+//! `generate --config` makes a case of the user's own architecture.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use reshardcheck_inspect::describing::{ConfigToDescribe, Describer};
 use reshardcheck_models::Arrangement;
 use reshardcheck_models::configs::read_config;
 
-/// A side that is not given is `hf`, whole.
+/// Returns the recipe of the case. A source or target that is not given is `hf` on one rank.
 pub(crate) fn recipe(
     config: &Path,
     describer: &Describer,

@@ -1,4 +1,4 @@
-//! `generate`: writes the corpus, or one case of the user's own model.
+//! `generate` writes the corpus, or one case of the user's own model.
 
 mod drift;
 mod from_checkpoint;
@@ -33,7 +33,7 @@ Examples:
 #[command(group = ArgGroup::new("own").args(["from", "config"]))]
 #[command(group = ArgGroup::new("names").args(["filter", "exclude", "strip_prefix", "rename"]).multiple(true).requires("from"))]
 pub(super) struct Generate {
-    /// The corpus's folder; with --from or --config, the new case's
+    /// The folder to write the corpus in. With --from or --config, it is the new case's folder
     dir: PathBuf,
     /// Write nothing, and name what differs from the generator
     #[arg(long, conflicts_with = "own")]
@@ -41,7 +41,7 @@ pub(super) struct Generate {
     /// Also replace generated files that have been edited since
     #[arg(long, conflicts_with_all = ["check", "own"])]
     force: bool,
-    /// Also the cases that are otherwise made at run time, but for the large suite: about 1.2 GB
+    /// Also write the cases that are otherwise made at run time, except the large suite. They take about 1.2 GB
     #[arg(long, conflicts_with = "own")]
     all: bool,
     /// Make one case from this checkpoint's tensors
@@ -68,7 +68,7 @@ pub(super) struct Generate {
         help_heading = "One case"
     )]
     source: Option<String>,
-    /// The case's target, spelled the same way [default: one rank]
+    /// The case's target, spelled like --source [default: one rank]
     #[arg(
         long,
         value_name = "LAYOUT",
