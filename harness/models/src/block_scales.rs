@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use reshardcheck_core::Region;
 
-use crate::config::ModelConfig;
-use crate::module::{Module, Parameter};
-use crate::rank_file::RankTensor;
-use crate::weights::Weight;
+use crate::layout::rank_file::RankTensor;
+use crate::model::config::ModelConfig;
+use crate::model::module::{Module, Parameter};
+use crate::model::weights::Weight;
 
 /// What follows a matrix's name in the name of its scales, in transformers and in vLLM.
 pub const BLOCK_SCALE_SUFFIX: &str = "_scale_inv";
@@ -23,7 +23,7 @@ impl ModelConfig {
     /// Returns whether the config declares block FP8, and `weight` is a matrix that it applies to.
     pub fn is_block_fp8(&self, weight: &Weight) -> bool {
         let is_matrix = weight.parameter == Parameter::Weight && weight.shape.len() == 2;
-        let is_projection = weight.layer.is_some() && weight.modules != [Module::Router];
+        let is_projection = weight.layer.is_some() && weight.modules != [Module::ROUTER];
         is_matrix && is_projection && !weight.is_block_scale() && self.fp8_block().is_some()
     }
 }

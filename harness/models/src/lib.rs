@@ -9,50 +9,34 @@
 //! Internal to `reshardcheck`: this crate's items may change in any release.
 
 mod arrangement;
-mod block;
 mod block_scales;
-mod config;
 pub mod configs;
-mod cut;
 mod description;
-mod dimensions;
 mod error;
-mod fit;
-mod key_pattern;
-mod key_rules;
-mod limits;
+mod layout;
 pub mod listing;
-mod module;
+mod model;
 pub mod name_guesses;
-mod packing;
-mod pieces;
-mod rank_file;
-mod ranks;
-mod rule;
+mod naming;
 pub mod settings;
-mod size;
-mod spelling;
-mod tiny_config;
-mod weights;
-mod whole;
 
 pub use arrangement::{Arrangement, ArrangementError, Convention, Variant};
-pub use block::{Along, Block};
 pub use block_scales::BLOCK_SCALE_SUFFIX;
-pub use config::ModelConfig;
-pub use cut::{AxisCut, Share, Slice, Slices};
 pub use description::{Description, model_types};
 pub use error::ModelError;
-pub use fit::{
+pub use layout::block::{Along, Block};
+pub use layout::cut::{AxisCut, Share, Slice, Slices};
+pub use layout::fit::{
     check_convention, check_fit, padded_vocabulary, spread_layers, stage_layers, vocabulary_step,
 };
-pub use key_pattern::KeyAddress;
-pub use key_rules::KeyRules;
-pub use module::{Module, Parameter};
-pub use pieces::pieces;
-pub use rank_file::{RankFile, RankPlace, RankTensor, world_size};
-pub use ranks::arrange;
-pub use rule::KeyRule;
-pub use size::{Size, Sizes};
-pub use weights::Weight;
-pub use whole::{WholeTensor, tensor_parallel_cut};
+pub use layout::pieces::pieces;
+pub use layout::rank_file::{RankFile, RankPlace, RankTensor, world_size};
+pub use layout::ranks::arrange;
+pub use layout::whole::{WholeTensor, tensor_parallel_cut};
+pub use model::config::ModelConfig;
+pub use model::module::{Module, Parameter};
+pub use model::size::{Size, Sizes};
+pub use model::weights::Weight;
+pub use naming::key_pattern::KeyAddress;
+pub use naming::key_rules::KeyRules;
+pub use naming::rule::KeyRule;

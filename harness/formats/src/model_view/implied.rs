@@ -69,7 +69,7 @@ pub(super) fn megatron_pairs_rotary_rows(
         .and_then(Value::as_f64)
         .unwrap_or(1.0);
     let rotates_whole_heads = rotated >= 1.0
-        && config.has_module(Module::Key)
+        && config.has_module(Module::KEY)
         && config.size(Size::HeadDim).is_multiple_of(2);
     if is_set(flag) && !rotates_whole_heads {
         return Err(ViewError::OtherMeaning { flag });

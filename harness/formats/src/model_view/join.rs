@@ -110,7 +110,7 @@ fn join_meta(joiner: &mut Joiner<'_>) -> Result<(), Refusal> {
             let origin = rules.matching(key).last().map(|(rule, address)| {
                 // Llama 2 cuts the embedding by columns, and later releases by rows.
                 let axis = match rule.modules[..] {
-                    [Module::Embedding]
+                    [Module::EMBEDDING]
                         if shape.len() == 2 && hidden.is_some_and(|all| all != shape[1]) =>
                     {
                         Some(1)
@@ -213,7 +213,7 @@ fn vllm_origin(
         // SGLang gives a rank its share of each, also in Phi-3, where vLLM cuts the two as one.
         false
             if is_sglangs
-                && rule.modules == [Module::Gate, Module::Up]
+                && rule.modules == [Module::GATE, Module::UP]
                 && config.model_type() == "phi3" =>
         {
             let half = shape[0] / 2;

@@ -184,8 +184,8 @@ impl RankReader<'_> {
         let rotary_rows = rotary_rows.and_then(Value::as_u64).unwrap_or(1);
         let rows = held.stored.shape.first().copied();
         let is_cut = match first.modules[..] {
-            [Module::QueryDown] => rows < latent_width(),
-            [Module::KvDown] => {
+            [Module::QUERY_DOWN] => rows < latent_width(),
+            [Module::KV_DOWN] => {
                 rows < latent_width().map(|width| width.saturating_add(rotary_rows))
             }
             _ => false,
@@ -210,7 +210,7 @@ impl RankReader<'_> {
         let is_plain = stored.strides[..] == row_major_strides(&stored.shape)[..];
         let elements = stored.elements();
         stored.shape = match rule.modules[..] {
-            [Module::ExpertDown] => vec![self.experts, rows.checked_div(self.experts)?, columns],
+            [Module::EXPERT_DOWN] => vec![self.experts, rows.checked_div(self.experts)?, columns],
             _ => vec![self.experts, rows, columns.checked_div(self.experts)?],
         };
         stored.strides = row_major_strides(&stored.shape).into();

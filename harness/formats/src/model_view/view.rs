@@ -196,7 +196,7 @@ impl<'a> Viewer<'a> {
             });
             self.view.stand_in_places.extend(places);
         }
-        let is_tied_head = self.config.is_tied() && whole.modules == [Module::Head];
+        let is_tied_head = self.config.is_tied() && whole.modules == [Module::HEAD];
         let placed = if is_tied_head {
             &mut self.head_chunks
         } else {

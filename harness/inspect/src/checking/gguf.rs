@@ -23,13 +23,20 @@ pub(super) fn structure(opened: &Opened, gguf: &GgufContents) -> ModelStructure 
             return structure;
         }
     };
-    match config.map(|model| (held_to(&model, outline(opened, gguf), Loader::Trainer), model)) {
+    match config.map(|model| {
+        (
+            held_to(&model, outline(opened, gguf), Loader::Trainer),
+            model,
+        )
+    }) {
         Ok((Ok(findings), model)) => {
             structure.findings = findings;
             structure.architecture = Some(model.model_type());
         }
         Ok((Err(reason), _)) => structure.not_held = Some(reason),
-        Err(why) => structure.findings.push(CheckCause::ConfigInvalid.because(why)),
+        Err(why) => structure
+            .findings
+            .push(CheckCause::ConfigInvalid.because(why)),
     }
     structure
 }
@@ -37,7 +44,13 @@ pub(super) fn structure(opened: &Opened, gguf: &GgufContents) -> ModelStructure 
 /// Returns the tensors in the shapes of their values, as if none were quantised.
 fn outline(opened: &Opened, gguf: &GgufContents) -> Outline {
     let mut outline = Outline::of(opened);
-    for (tensor, stored) in outline.0.checkpoint.tensors.iter_mut().zip(&opened.checkpoint.tensors) {
+    for (tensor, stored) in outline
+        .0
+        .checkpoint
+        .tensors
+        .iter_mut()
+        .zip(&opened.checkpoint.tensors)
+    {
         tensor.dtype = Dtype::Float32;
         tensor.shape.clone_from(&gguf.settings.shapes[&stored.name]);
     }

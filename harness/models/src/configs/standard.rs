@@ -8,7 +8,7 @@ use super::attention_layers::settle_attention_layers;
 use super::relevance::{Relevance, relevance, remove_generation_fields};
 use super::rotary::{OLDER_FIELDS, ROTARY, complete_rotary, take_rotary};
 use super::values::{Object, given, object};
-use crate::config::ModelConfig;
+use crate::model::config::ModelConfig;
 
 pub(crate) const TEXT_CONFIG: &str = "text_config";
 const TIE: &str = "tie_word_embeddings";

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::expression::Expression;
 use super::names::NameTable;
 use crate::Convention;
-use crate::module::{Division, Scope};
+use crate::model::module::{Division, Scope};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::file::DescriptionFile;
 use super::{Description, built_in};
-use crate::module::interned;
+use crate::model::module::interned;
 
 /// The only version of the format so far.
 const FORMAT: u64 = 1;

@@ -27,7 +27,7 @@ pub(crate) use self::names::{NameTable, RuleEntry};
 use crate::Convention;
 use crate::error::ModelError;
 use crate::listing::{Listing, is_listing};
-use crate::module::interned;
+use crate::model::module::interned;
 
 /// An architecture, with everything that its file inherits filled in.
 #[derive(Clone, Debug, Default)]

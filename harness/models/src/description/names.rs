@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::expression::Expression;
 use crate::Variant;
-use crate::module::Division;
-use crate::rule::Packing;
+use crate::model::module::Division;
+use crate::naming::rule::Packing;
 
 /// The text that replaces each `{name}` in keys.
 pub(crate) type Prefixes = BTreeMap<String, String>;

@@ -8,8 +8,8 @@ use super::inheritance::Mistake;
 use super::{Description, RuleEntry};
 use crate::Convention;
 use crate::error::ModelError;
-use crate::module::Scope;
-use crate::rule::Packing;
+use crate::model::module::Scope;
+use crate::naming::rule::Packing;
 
 /// The names that every formula can read beside the dimensions.
 const CONFIG_NAMES: [&str; 2] = ["config", "root"];

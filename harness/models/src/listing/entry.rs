@@ -7,7 +7,7 @@ use reshardcheck_support::text::quoted;
 use serde::Deserialize;
 
 use super::{ListedTensor, Listing, TensorInMemory};
-use crate::block::{Along, Block};
+use crate::layout::block::{Along, Block};
 
 /// The limit on saved names and places in memory together. The largest open models have about 400,000.
 pub(super) const MOST_NAMES: u64 = 1 << 21;

@@ -16,8 +16,8 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::file::is_listing;
 pub use self::sizes::refuse_absurd_sizes;
-use crate::block::Block;
 use crate::error::ModelError;
+use crate::layout::block::Block;
 
 /// The tensors of one model, under the names that transformers saves and those that it has in memory.
 #[derive(Clone, Debug, Default)]

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::arguments::Settings;
 use super::overlay::Overlay;
-use crate::config::ModelConfig;
 use crate::configs::{Object, is_unset, object};
-use crate::size::Size;
+use crate::model::config::ModelConfig;
+use crate::model::size::Size;
 
 const DENSE_WIDTH: &str = "ffn_hidden_size";
 const EXPERT_WIDTH: &str = "moe_ffn_hidden_size";

@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::overlay::Inexpressible;
 use super::reading::SettledConfig;
-use crate::config::ModelConfig;
 use crate::configs::{Object, ROTARY, object};
+use crate::model::config::ModelConfig;
 
 /// The keys that llama.cpp requires of every architecture here, each with its field in a config.
 const REQUIRED_KEYS: [(&str, &str); 6] = [

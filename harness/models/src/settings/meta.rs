@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::Settings;
 use super::staged::megatron_model_args;
-use crate::config::ModelConfig;
 use crate::configs::object;
-use crate::size::Size;
+use crate::model::config::ModelConfig;
+use crate::model::size::Size;
 use crate::{Arrangement, Variant};
 
 /// Each pair is a field that Meta's `params.json` always or usually has, and Megatron's argument for it.

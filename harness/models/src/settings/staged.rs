@@ -4,11 +4,11 @@ use serde_json::{Map, Value, json};
 
 use super::table::{ROWS, add_other_spellings};
 use super::{activation, experts, rotary, window};
-use crate::config::ModelConfig;
 use crate::configs::{Object, object};
-use crate::fit::{padded_vocabulary, stage_layers, vocabulary_multiple};
-use crate::module::Module;
-use crate::size::Size;
+use crate::layout::fit::{padded_vocabulary, stage_layers, vocabulary_multiple};
+use crate::model::config::ModelConfig;
+use crate::model::module::Module;
+use crate::model::size::Size;
 use crate::{Arrangement, Variant};
 
 /// The fields of Megatron's `args` that describe the model and its ranks, all but `params_dtype`. An argument
@@ -27,9 +27,9 @@ pub(super) fn megatron_model_args(config: &ModelConfig) -> Object {
         args.extend(row.argument_for(fields));
     }
     args.extend(structure_args(config));
-    let is_gated = config.has_module(Module::Gate) || config.has_module(Module::ExpertGate);
+    let is_gated = config.has_module(Module::GATE) || config.has_module(Module::EXPERT_GATE);
     args.extend(activation::to_args(fields, is_gated));
-    if !config.has_module(Module::Positions) {
+    if !config.has_module(Module::POSITIONS) {
         args.extend(rotary::to_args(fields));
     }
     args.extend(window::to_args(fields));
@@ -46,8 +46,8 @@ pub(super) fn megatron_model_args(config: &ModelConfig) -> Object {
 
 /// The arguments that follow from which tensors the model has, and from their sizes.
 fn structure_args(config: &ModelConfig) -> Object {
-    let is_latent = config.has_module(Module::KvUp);
-    let learns_positions = config.has_module(Module::Positions);
+    let is_latent = config.has_module(Module::KV_UP);
+    let learns_positions = config.has_module(Module::POSITIONS);
     let mut args = object(json!({
         "num_layers": config.size(Size::Layers),
         "hidden_size": config.size(Size::Hidden),
@@ -57,18 +57,18 @@ fn structure_args(config: &ModelConfig) -> Object {
         "num_query_groups": config.size(Size::KvHeads),
         "kv_channels": config.size(Size::HeadDim),
         "multi_latent_attention": is_latent,
-        "normalization": if config.has_bias(Module::FinalNorm) { "LayerNorm" } else { "RMSNorm" },
+        "normalization": if config.has_bias(Module::FINAL_NORM) { "LayerNorm" } else { "RMSNorm" },
         "apply_layernorm_1p": config.has_zero_centered_norms(),
         "position_embedding_type": if learns_positions { "learned_absolute" } else { "rope" },
         "rotary_base": 10_000,
         "rotary_percent": 1.0,
         "rotary_interleaved": false,
-        "add_bias_linear": config.has_bias(Module::Output),
-        "add_qkv_bias": config.has_bias(Module::Query),
-        "qk_layernorm": is_latent || config.has_module(Module::QueryNorm),
+        "add_bias_linear": config.has_bias(Module::OUTPUT),
+        "add_qkv_bias": config.has_bias(Module::QUERY),
+        "qk_layernorm": is_latent || config.has_module(Module::QUERY_NORM),
         "untie_embeddings_and_output_weights": !config.is_tied(),
         "vocab_size": config.size(Size::Vocabulary),
-        "moe_router_enable_expert_bias": config.has_module(Module::RouterBias),
+        "moe_router_enable_expert_bias": config.has_module(Module::ROUTER_BIAS),
     }));
     if is_latent {
         let query_rank = config.size(Size::QueryRank);

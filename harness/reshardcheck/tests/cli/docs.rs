@@ -63,8 +63,14 @@ fn the_readme_counts_the_bugs_and_the_faults() {
         )
     );
     assert_eq!(
-        numbers("README.md", "all # faulty converters with wrong tensors, and all # whose tensors are right"),
-        numbers("reports/faulty-converters.snap", "# converters with wrong tensors.* # converters with right tensors")
+        numbers(
+            "README.md",
+            "all # faulty converters with wrong tensors, and all # whose tensors are right"
+        ),
+        numbers(
+            "reports/faulty-converters.snap",
+            "# converters with wrong tensors.* # converters with right tensors"
+        )
     );
 }
 

@@ -36,7 +36,7 @@ pub(super) fn layer_args(config: &ModelConfig, arrangement: &Arrangement) -> Map
             set(argument, config.dimension(dimension).into());
         }
     }
-    if config.rows(Module::Query) > config.size(Size::Heads) * config.size(Size::HeadDim) {
+    if config.rows(Module::QUERY) > config.size(Size::Heads) * config.size(Size::HeadDim) {
         set("attention_output_gate", true.into());
     }
     if has("shared_expert.output_gate") {

@@ -1,50 +1,17 @@
-//! Lists the tensors that transformers saves for a config.
+//! Lists a model's weights, in the order of the model.
 
-use std::collections::HashMap;
-
-use crate::config::ModelConfig;
-use crate::key_pattern::KeyAddress;
-use crate::module::{Module, Parameter, Scope};
-use crate::packing::packed_shape;
-use crate::rule::KeyRule;
-use crate::size::Size;
-
-/// One tensor that transformers saves. A tied model has none for its head.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Weight {
-    pub name: String,
-    pub shape: Vec<u64>,
-    /// Its layer of the decoder.
-    pub layer: Option<u64>,
-    /// Its number in another list, such as the blocks of a vision tower.
-    pub block: Option<u64>,
-    /// Its expert, unless it holds none or all of them.
-    pub expert: Option<u64>,
-    pub modules: Vec<Module>,
-    pub parameter: Parameter,
-    /// Whether it serves only multi-token prediction. transformers drops such tensors when it loads.
-    pub is_prediction: bool,
-    is_buffer: bool,
-}
-
-impl Weight {
-    /// Whether it is no parameter, so that FSDP leaves a copy on every rank.
-    pub fn is_buffer(&self) -> bool {
-        self.is_buffer
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct WeightList {
-    pub(crate) all: Vec<Weight>,
-    /// A weight that holds all experts is listed under no expert.
-    positions: HashMap<(Module, KeyAddress), usize>,
-}
+use crate::layout::packing::packed_shape;
+use crate::model::config::ModelConfig;
+use crate::model::module::{Module, Parameter, Scope};
+use crate::model::size::Size;
+use crate::model::weights::{Weight, WeightList};
+use crate::naming::key_pattern::KeyAddress;
+use crate::naming::rule::KeyRule;
 
 impl WeightList {
     pub(crate) fn of(config: &ModelConfig) -> Self {
         let mut rules = config.written_rules();
-        rules.retain(|rule| !(config.is_tied() && rule.modules == [Module::Head]));
+        rules.retain(|rule| !(config.is_tied() && rule.modules == [Module::HEAD]));
         // Within a layer, what only dense or only sparse layers have comes after the rest.
         rules.sort_by_key(|rule| {
             let kind = &config.module(config.modules_in(rule)[0]).layer_kind;
@@ -77,34 +44,6 @@ impl WeightList {
             list.add(config, rule, None, None);
         }
         list
-    }
-
-    /// Tensors that belong to no module, each a name, a shape and whether it is a buffer.
-    pub(crate) fn plain(tensors: Vec<(String, Vec<u64>, bool)>) -> Self {
-        let weight = |(name, shape, is_buffer)| Weight {
-            name,
-            shape,
-            layer: None,
-            block: None,
-            expert: None,
-            modules: Vec::new(),
-            parameter: Parameter::Weight,
-            is_prediction: false,
-            is_buffer,
-        };
-        Self {
-            all: tensors.into_iter().map(weight).collect(),
-            positions: HashMap::new(),
-        }
-    }
-
-    pub(crate) fn position_of(&self, module: Module, address: KeyAddress) -> Option<usize> {
-        let of_all_experts = KeyAddress {
-            expert: None,
-            ..address
-        };
-        let own = self.positions.get(&(module, address));
-        (own.or_else(|| self.positions.get(&(module, of_all_experts)))).copied()
     }
 
     /// Adds the weight and the bias that a rule has at one place, if the layer there has its modules.

@@ -1,149 +1,40 @@
-//! A `config.json` read by the description of its architecture.
+//! A model at the sizes of one `config.json`, and what can be asked of it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 
-use reshardcheck_support::text::shortened;
 use serde_json::{Map, Value};
 
 use crate::Convention;
-use crate::block_scales::scale_weights;
-use crate::configs::read_config;
-use crate::description::{Description, model_types};
-use crate::dimensions::Dimensions;
-use crate::error::ModelError;
-use crate::key_pattern::KeyAddress;
-use crate::key_rules::hf_rules;
-use crate::limits::{check_modules, check_sizes};
+use crate::description::Description;
 use crate::listing::Listing;
-use crate::module::{Module, Parameter, SizedModule};
-use crate::rule::KeyRule;
-use crate::size::{Size, Sizes};
-use crate::spelling::Speller;
-use crate::weights::{Weight, WeightList};
+use crate::model::dimensions::Dimensions;
+use crate::model::module::{Module, Parameter};
+use crate::model::size::{Size, Sizes};
+use crate::model::sized_module::SizedModule;
+use crate::model::weights::{Weight, WeightList};
+use crate::naming::key_pattern::KeyAddress;
+use crate::naming::rule::KeyRule;
+use crate::naming::spelling::Speller;
 
 /// A model at its sizes: its modules, and the tensors in which transformers saves them.
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
-    description: Arc<Description>,
-    json: Map<String, Value>,
-    dimensions: Dimensions,
-    sizes: Sizes,
+    pub(super) description: Arc<Description>,
+    pub(super) json: Map<String, Value>,
+    pub(super) dimensions: Dimensions,
+    pub(super) sizes: Sizes,
     /// For each kind of layer, whether each layer is of that kind. The prediction layers come last.
-    layer_kinds: BTreeMap<String, Vec<bool>>,
-    modules: HashMap<Module, SizedModule>,
+    pub(super) layer_kinds: BTreeMap<String, Vec<bool>>,
+    pub(super) modules: HashMap<Module, SizedModule>,
     /// Every rule of the `hf` convention.
-    saved_rules: Vec<KeyRule>,
+    pub(super) saved_rules: Vec<KeyRule>,
     /// For each module, the position in `saved_rules` of the rule by which transformers saves it.
-    saved_by: HashMap<Module, usize>,
-    weights: WeightList,
+    pub(super) saved_by: HashMap<Module, usize>,
+    pub(super) weights: WeightList,
 }
 
 impl ModelConfig {
-    pub fn read(path: &Path) -> Result<Self, ModelError> {
-        Self::parse(&read_config(path)?)
-    }
-
-    /// Reads a config by the built-in description of its `model_type`.
-    pub fn parse(json: &Map<String, Value>) -> Result<Self, ModelError> {
-        match json.get("model_type").filter(|value| !value.is_null()) {
-            Some(Value::String(model_type)) => {
-                Self::described(json, Description::built_in(model_type)?)
-            }
-            Some(other) => Err(ModelError::BadField {
-                field: "model_type".to_owned(),
-                value: shortened(&other.to_string(), 40),
-                expected: "a string",
-            }),
-            None => Err(ModelError::NoModelType {
-                supported: model_types(),
-            }),
-        }
-    }
-
-    pub fn described(
-        json: &Map<String, Value>,
-        description: Arc<Description>,
-    ) -> Result<Self, ModelError> {
-        if let Some(listing) = &description.listing {
-            listing.check_fits(json)?;
-            let tensors = listing.tensors().iter();
-            let tensors = tensors.map(|it| (it.name.clone(), it.shape.clone(), it.is_buffer));
-            let weights = WeightList::plain(tensors.collect());
-            let config = Self::without_modules(json, description, Dimensions::default());
-            return Ok(Self { weights, ..config });
-        }
-        let dimensions = Dimensions::read(&description, json)?;
-        let mut config = Self::without_modules(json, description, dimensions);
-        check_sizes(&config)?;
-        config.find_layer_kinds()?;
-        config.find_modules()?;
-        check_modules(&config)?;
-        config.weights = WeightList::of(&config);
-        Ok(config)
-    }
-
-    /// Adds the scales of a block-FP8 model to its weights, which is how a case holds them.
-    #[must_use]
-    pub fn with_block_scales(mut self) -> Self {
-        let scales = scale_weights(&self);
-        self.weights.all.extend(scales);
-        self
-    }
-
-    fn without_modules(
-        json: &Map<String, Value>,
-        description: Arc<Description>,
-        dimensions: Dimensions,
-    ) -> Self {
-        Self {
-            description,
-            json: json.clone(),
-            sizes: Sizes::from_fn(|size| dimensions.get(size.name())),
-            dimensions,
-            layer_kinds: BTreeMap::new(),
-            modules: HashMap::new(),
-            saved_rules: Vec::new(),
-            saved_by: HashMap::new(),
-            weights: WeightList::default(),
-        }
-    }
-
-    fn find_layer_kinds(&mut self) -> Result<(), ModelError> {
-        let conditions = &self.description.layer_kinds;
-        let mut variables = self.dimensions.variables.clone();
-        for layer in 0..self.size(Size::Layers) + self.prediction_layers() {
-            variables.set("layer", layer);
-            // The other kinds may depend on this one, as `dense` does.
-            if let Some(condition) = conditions.get("sparse") {
-                variables.set("sparse", condition.holds(&variables)?.into());
-            }
-            for (kind, condition) in conditions {
-                let layers = self.layer_kinds.entry(kind.clone()).or_default();
-                layers.push(condition.holds(&variables)?);
-            }
-        }
-        Ok(())
-    }
-
-    fn find_modules(&mut self) -> Result<(), ModelError> {
-        self.saved_rules = hf_rules(&self.description, &self.speller());
-        for (position, rule) in self.saved_rules.iter().enumerate() {
-            for &module in rule.modules.iter().filter(|_| rule.variant.is_none()) {
-                if self.saved_by.contains_key(&module) {
-                    continue;
-                }
-                let entry = &self.description.modules[module.role()];
-                if let Some(sized) = SizedModule::of(entry, &self.dimensions.variables)? {
-                    self.modules.insert(module, sized);
-                    self.saved_by.insert(module, position);
-                }
-            }
-        }
-        Ok(())
-    }
-
     pub fn description(&self) -> &Arc<Description> {
         &self.description
     }
@@ -251,12 +142,12 @@ impl ModelConfig {
 
     /// The name of the token embedding. It is empty if the description has no such module.
     pub fn embedding_name(&self) -> String {
-        self.name_of(Module::Embedding)
+        self.name_of(Module::EMBEDDING)
     }
 
     /// The name that the head has, or would have if it were not tied. It is empty if there is no head.
     pub fn head_name(&self) -> String {
-        self.name_of(Module::Head)
+        self.name_of(Module::HEAD)
     }
 
     fn name_of(&self, module: Module) -> String {
@@ -302,7 +193,7 @@ impl ModelConfig {
     /// The index of the weight that holds a module. That of a tied head is the embedding's.
     pub(crate) fn weight_of(&self, module: Module, address: KeyAddress) -> Option<usize> {
         let module = match module {
-            Module::Head if self.is_tied() => Module::Embedding,
+            Module::HEAD if self.is_tied() => Module::EMBEDDING,
             other => other,
         };
         self.weights.position_of(module, address)

@@ -131,7 +131,11 @@ impl FieldReader<'_> {
     fn missing(&self, dimension: &Dimension) -> ModelError {
         let description = self.description;
         let dimensions = description.dimensions.values();
-        let required = dimensions.filter_map(|it| it.field.clone().filter(|_| it.required && it.value.is_none()));
+        let required = dimensions.filter_map(|it| {
+            it.field
+                .clone()
+                .filter(|_| it.required && it.value.is_none())
+        });
         ModelError::MissingField {
             model_type: description.model_type,
             field: dimension.spellings().next().unwrap_or_default().to_owned(),

@@ -2,14 +2,14 @@
 
 use reshardcheck_core::{Dims, Region};
 
-use crate::block::{Along, Block};
-use crate::config::ModelConfig;
-use crate::cut::{AxisCut, Share};
-use crate::key_pattern::KeyAddress;
-use crate::module::{Module, Parameter};
-use crate::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
-use crate::rule::{KeyRule, Packing};
-use crate::size::Size;
+use crate::layout::block::{Along, Block};
+use crate::layout::cut::{AxisCut, Share};
+use crate::layout::packing::{RowRun, packed_shape, row_runs, with_rotary_pairs};
+use crate::model::config::ModelConfig;
+use crate::model::module::{Module, Parameter};
+use crate::model::size::Size;
+use crate::naming::key_pattern::KeyAddress;
+use crate::naming::rule::{KeyRule, Packing};
 
 #[derive(Clone, Debug)]
 pub struct WholeTensor {

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use crate::Variant;
-use crate::key_pattern::{KeyAddress, KeyPattern};
-use crate::module::{Division, Module, Parameter, Scope};
+use crate::model::module::{Division, Module, Parameter, Scope};
+use crate::naming::key_pattern::{KeyAddress, KeyPattern};
 
 /// A rule with its keys spelled out. Where a key lacks the number that its modules need, the tensor has a
 /// leading axis for the layers or the experts.

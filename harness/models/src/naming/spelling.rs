@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::description::{ModuleEntry, NameTable, RuleEntry, Variables};
-use crate::key_pattern::{KeyPattern, Numbering};
-use crate::module::{Division, Module, Scope};
-use crate::rule::KeyRule;
+use crate::model::module::{Division, Module, Scope};
+use crate::naming::key_pattern::{KeyPattern, Numbering};
+use crate::naming::rule::KeyRule;
 
 /// In Megatron's `HybridModel`, the keys that begin so are in the second block of their layer.
 const SECOND_BLOCK: [&str; 2] = ["mlp.", "pre_mlp_layernorm"];

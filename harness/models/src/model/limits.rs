@@ -1,11 +1,11 @@
 //! Refuses a config whose sizes contradict each other, or are so large that listing its tensors would not end.
 
-use crate::config::ModelConfig;
-use crate::dimensions::within_limit;
 use crate::error::{ModelError, divides};
-use crate::module::Scope;
-use crate::rule::Packing;
-use crate::size::Size;
+use crate::model::config::ModelConfig;
+use crate::model::dimensions::within_limit;
+use crate::model::module::Scope;
+use crate::model::size::Size;
+use crate::naming::rule::Packing;
 
 /// Layers times experts. The largest open models have under 25,000.
 const MOST_EXPERTS: u64 = 1 << 18;

@@ -3,10 +3,10 @@
 use reshardcheck_core::{Dtype, PaddingSemantic, Piece, View, row_major_strides};
 
 use crate::Arrangement;
-use crate::block::Block;
-use crate::config::ModelConfig;
-use crate::rank_file::{RankFile, RankTensor};
-use crate::weights::Weight;
+use crate::layout::block::Block;
+use crate::layout::rank_file::{RankFile, RankTensor};
+use crate::model::config::ModelConfig;
+use crate::model::weights::Weight;
 
 /// The pieces of every rank, whose file is `rank-NNNNN.safetensors`.
 pub fn pieces(

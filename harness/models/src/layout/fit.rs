@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use crate::config::ModelConfig;
-use crate::dimensions::within_limit;
 use crate::error::{ModelError, divides};
-use crate::key_rules::KeyRules;
-use crate::module::{Division, Module};
-use crate::rule::Packing;
-use crate::size::Size;
+use crate::model::config::ModelConfig;
+use crate::model::dimensions::within_limit;
+use crate::model::module::{Division, Module};
+use crate::model::size::Size;
+use crate::naming::key_rules::KeyRules;
+use crate::naming::rule::Packing;
 use crate::{Arrangement, Convention, Variant};
 
 const MOST_RANKS: u64 = 4096;
@@ -176,8 +176,8 @@ impl Fit<'_> {
             !(arrangement.has(Variant::Llama2) && config.is_tied()),
             "a head that is not tied under llama2",
         )?;
-        let rotates_keys = config.has_module(Module::Key)
-            && !config.has_module(Module::Positions)
+        let rotates_keys = config.has_module(Module::KEY)
+            && !config.has_module(Module::POSITIONS)
             && config.size(Size::HeadDim).is_multiple_of(2);
         self.require(
             rotates_keys || !arrangement.has(Variant::RotaryInterleaved),
@@ -214,10 +214,10 @@ impl Fit<'_> {
             "tp",
             tp,
             "the shared experts' width",
-            rows(Module::SharedUp),
+            rows(Module::SHARED_UP),
         )?;
-        if convention == Convention::Megatron && config.has_module(Module::Key) {
-            divides("tp", tp, "the rows of k and v", 2 * rows(Module::Key))?;
+        if convention == Convention::Megatron && config.has_module(Module::KEY) {
+            divides("tp", tp, "the rows of k and v", 2 * rows(Module::KEY))?;
         }
         if convention == Convention::Megatron && !arrangement.has(Variant::Te) {
             self.divides("tp", tp, Size::QueryRank)?;
@@ -225,7 +225,7 @@ impl Fit<'_> {
                 "tp",
                 tp,
                 "kv_lora_rank + qk_rope_head_dim",
-                rows(Module::KvDown),
+                rows(Module::KV_DOWN),
             )?;
         }
         divides(

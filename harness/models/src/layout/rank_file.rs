@@ -1,10 +1,10 @@
 //! What a rank's file holds, and which ranks there are.
 
 use crate::Arrangement;
-use crate::block::Block;
-use crate::config::ModelConfig;
-use crate::cut::Slice;
-use crate::size::Size;
+use crate::layout::block::Block;
+use crate::layout::cut::Slice;
+use crate::model::config::ModelConfig;
+use crate::model::size::Size;
 
 #[derive(Clone, Debug)]
 pub struct RankFile {

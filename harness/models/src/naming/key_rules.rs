@@ -4,15 +4,15 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::config::ModelConfig;
 use crate::description::{
     Description, NameTable, RuleEntry, Variables, convention_names, standard_modules,
 };
-use crate::key_pattern::{KeyAddress, without_digits};
-use crate::module::{Division, Module, Parameter};
-use crate::rule::{KeyRule, Packing};
+use crate::model::config::ModelConfig;
+use crate::model::module::{Division, Module, Parameter};
+use crate::naming::key_pattern::{KeyAddress, without_digits};
+use crate::naming::rule::{KeyRule, Packing};
+use crate::naming::spelling::{KeyPrefixes, Speller};
 use crate::settings::gguf_pairs_rotary_rows;
-use crate::spelling::{KeyPrefixes, Speller};
 use crate::{Convention, Variant};
 
 #[derive(Clone, Debug, Default)]
@@ -199,7 +199,7 @@ fn renamed(plain_rules: Vec<KeyRule>, renames: &[[String; 2]]) -> Vec<KeyRule> {
         }
         if saved.weight_key != plain.weight_key {
             // Before a model went through vLLM's Transformers backend, its loader ungrouped q, k and v.
-            if plain.packing == Packing::Grouped && plain.modules.contains(&Module::Query) {
+            if plain.packing == Packing::Grouped && plain.modules.contains(&Module::QUERY) {
                 plain.packing = Packing::Joined;
                 plain.groups = 1;
             }

@@ -1,8 +1,8 @@
 //! Where the rows of each module are among the rows of a stored tensor.
 
-use crate::config::ModelConfig;
-use crate::module::{Module, Parameter};
-use crate::rule::{KeyRule, Packing};
+use crate::model::config::ModelConfig;
+use crate::model::module::{Module, Parameter};
+use crate::naming::rule::{KeyRule, Packing};
 
 /// Rows `first..first + len` of a module are stored rows `at`, `at + step`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,10 +84,10 @@ fn with_gates_last(group: RowRun, heads: u64) -> Vec<RowRun> {
 /// The same rows where a framework stores the halves of each rotated head in turn, row by row.
 pub(crate) fn with_rotary_pairs(runs: Vec<RowRun>, head_dim: u64) -> Vec<RowRun> {
     const ROTATED: [Module; 4] = [
-        Module::Query,
-        Module::Key,
-        Module::QueryNorm,
-        Module::KeyNorm,
+        Module::QUERY,
+        Module::KEY,
+        Module::QUERY_NORM,
+        Module::KEY_NORM,
     ];
     let half = head_dim / 2;
     let mut paired = Vec::new();

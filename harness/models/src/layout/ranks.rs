@@ -5,20 +5,20 @@ use std::ops::Range;
 
 use reshardcheck_core::element_count;
 
-use crate::block::Block;
 use crate::block_scales::scale_tensors;
-use crate::config::ModelConfig;
-use crate::cut::{AxisCut, Share, Slice, Slices};
-use crate::dimensions::within_limit;
 use crate::error::ModelError;
-use crate::fit::{check_fit, padded_vocabulary, stage_layers};
-use crate::key_pattern::KeyAddress;
-use crate::key_rules::KeyRules;
-use crate::module::{Division, Module, Parameter, Scope};
-use crate::rank_file::{RankFile, RankPlace, RankTensor, places};
-use crate::rule::{KeyRule, Packing};
-use crate::size::Size;
-use crate::whole::{WholeTensor, tensor_parallel_cut};
+use crate::layout::block::Block;
+use crate::layout::cut::{AxisCut, Share, Slice, Slices};
+use crate::layout::fit::{check_fit, padded_vocabulary, stage_layers};
+use crate::layout::rank_file::{RankFile, RankPlace, RankTensor, places};
+use crate::layout::whole::{WholeTensor, tensor_parallel_cut};
+use crate::model::config::ModelConfig;
+use crate::model::dimensions::within_limit;
+use crate::model::module::{Division, Module, Parameter, Scope};
+use crate::model::size::Size;
+use crate::naming::key_pattern::KeyAddress;
+use crate::naming::key_rules::KeyRules;
+use crate::naming::rule::{KeyRule, Packing};
 use crate::{Arrangement, Convention, Variant};
 
 /// The elements in a gibibyte of float32 weights.
@@ -143,9 +143,9 @@ impl RankWriter<'_> {
         } = *self.arrangement;
         match (convention, module) {
             _ if !self.config.is_tied() => true,
-            (Convention::Hf, Module::Head) => dp > 1,
-            (Convention::Megatron, Module::Head) => pp > 1,
-            (Convention::Vllm, Module::Embedding) => pp > 1,
+            (Convention::Hf, Module::HEAD) => dp > 1,
+            (Convention::Megatron, Module::HEAD) => pp > 1,
+            (Convention::Vllm, Module::EMBEDDING) => pp > 1,
             _ => true,
         }
     }

@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
-use crate::config::ModelConfig;
 use crate::configs::object;
 use crate::description::Description;
-use crate::dimensions::Dimensions;
 use crate::error::ModelError;
-use crate::size::{Size, Sizes};
+use crate::model::config::ModelConfig;
+use crate::model::dimensions::Dimensions;
+use crate::model::size::{Size, Sizes};
 
 type Fields = Map<String, Value>;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::module::Parameter;
+use crate::model::module::Parameter;
 
 /// What tells one tensor of a rule from its others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,8 +7,8 @@ use std::{env, fs, thread};
 use libtest_mimic::{Arguments, Trial};
 use reshardcheck::{Backend, Failure, Job, Reference, Tests};
 
-const MODE: &str = "BRIDGE_TEST_MODE";
-const BASELINE: &str = "BRIDGE_TEST_BASELINE";
+const MODE: &str = "CARGO_TESTS_MODE";
+const BASELINE: &str = "CARGO_TESTS_BASELINE";
 
 struct MisbehavingBackend(String);
 
