@@ -110,8 +110,8 @@ fn read(folder: &Folder, builder: &mut Builder) -> Result<RankSet, OpenError> {
     }
     if tp > 1 {
         builder.caveats.push(format!(
-            "Meta's files do not record their rank, so swapped ones would not show; `md5sum -c \
-             {CHECKLIST_FILE}` would show them."
+            "Meta's files do not record their rank, so swapped ones show only against a \
+             {CHECKLIST_FILE}, which `check` verifies."
         ));
     }
     let sizes = Arrangement {
