@@ -121,7 +121,13 @@ fn a_failure_says_what_differs_and_its_command_reruns_it() {
         .lines()
         .find_map(|line| line.strip_prefix("  rerun: "))
         .unwrap();
-    assert_eq!(work.sh(rerun).exits(1).stdout, ran.stdout);
+    // The backend's own line names its output folder, which is another one in each run.
+    let without_folder = |text: &str| -> Vec<String> {
+        let lines = text.lines().filter(|line| !line.contains("| Wrote "));
+        lines.map(str::to_owned).collect()
+    };
+    let again = work.sh(rerun).exits(1);
+    assert_eq!(without_folder(&again.stdout), without_folder(&ran.stdout));
     assert!(!work.path("pwned").exists());
 }
 

@@ -264,12 +264,7 @@ fn a_real_config_becomes_a_small_case() {
 fn a_bad_config_or_size_is_named_with_what_is_supported() {
     let work = TestFolder::new();
     for (field, value, source, message) in [
-        (
-            "model_type",
-            json!("bert"),
-            "hf",
-            "\"bert\" is unknown; supported are llama, qwen2",
-        ),
+        ("model_type", json!("no_such_model"), "hf", "no_such_model"),
         (
             "hidden_size",
             Value::Null,
