@@ -192,7 +192,7 @@ def warm(bench: Bench) -> None:
             "--nest",
             "model",
         ]
-        merger = [Path(sys.executable).with_name("accelerate"), "merge-weights", "{source}", "{output}"]
+        merger = [str(Path(sys.executable).with_name("accelerate")), "merge-weights", "{source}", "{output}"]
         return bench.ours("run", *cases, "--scratch", bench.output, *flags, "--", *merger)
 
     cost = bench.medians(cold=run(), warm=run("--warm"))

@@ -257,7 +257,9 @@ def test_a_drawing_shows_replicas_padding_overlaps_and_what_it_leaves_out(shapes
             expect(source).to_contain_text("1 more shard not drawn")
         assert (source.locator(".overlap").count() > 0) == (case["id"] == SHAPES["overlap"])
         # Megatron pads the vocabulary.
-        assert (source.locator(".padding").count() > 0) == (case["id"] in (SHAPES["padding"], SHAPES["model"]))
+        assert (source.locator(".padding").count() > 0) == (
+            case["id"] in (SHAPES["padding"], SHAPES["model"])
+        )
 
 
 def test_the_tensor_that_is_drawn_is_the_one_that_failed(shapes, visit):

@@ -14,13 +14,22 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.core_model_loading import revert_weight_conversion
 
 # These fields do not bear on what a model computes, so descriptions leave their defaults out.
-BOOKKEEPING = {"initializer_range", "use_cache", "output_router_logits", "bos_token_id", "eos_token_id", "pad_token_id"}
+BOOKKEEPING = {
+    "initializer_range",
+    "use_cache",
+    "output_router_logits",
+    "bos_token_id",
+    "eos_token_id",
+    "pad_token_id",
+}
 BOOKKEEPING |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
 
 
 def wrong_defaults(claimed, config):
     """A default must be the one that the class declares, or for a derived field the one that it works out."""
-    declared = {field.name: field.default for field in dataclasses.fields(config) if field.name not in BOOKKEEPING}
+    declared = {
+        field.name: field.default for field in dataclasses.fields(config) if field.name not in BOOKKEEPING
+    }
     for name, default in declared.items():
         settled = getattr(config, name)
         value = claimed.get(config.attribute_map.get(name, name), claimed.get(name, "absent"))
@@ -45,7 +54,9 @@ def faults(claim):
     config = AutoConfig.for_model(**PreTrainedConfig._decode_special_floats(claim["config"]))
     yield from wrong_defaults(claim["defaults"], type(config)())
     model = getattr(transformers, claim["class"])(config).eval()
-    state = {name: tensor for name, tensor in model.state_dict().items() if name not in model.all_tied_weights_keys}
+    state = {
+        name: tensor for name, tensor in model.state_dict().items() if name not in model.all_tied_weights_keys
+    }
     yield from wrong_tensors("in memory", claim["in_memory"], state)
     yield from wrong_tensors("saved", claim["saved"], revert_weight_conversion(model, state))
     buffers = sum(name in state for name, _ in model.named_buffers())

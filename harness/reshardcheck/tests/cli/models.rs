@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use reshardcheck_case::Suite;
 use reshardcheck_generators::{Recipe, catalog};
 use reshardcheck_models::Convention;
-use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
 use crate::TestFolder;
@@ -25,6 +25,8 @@ fn file_of(id: &str, name: &str) -> Vec<u8> {
     recipe.unwrap().build().unwrap().remove(name).unwrap()
 }
 
+const ONE: [u8; 4] = 1f32.to_le_bytes();
+
 /// Writes a case's source as vLLM or transformers would have named its files.
 fn write_source(work: &TestFolder, folder: &str, recipe: &Recipe) {
     let model = recipe.model().unwrap();
@@ -37,7 +39,15 @@ fn write_source(work: &TestFolder, folder: &str, recipe: &Recipe) {
             _ => format!("model-pp-{}-tp-{}-part-0", rank / tp, rank % tp),
         };
         let bytes = files.remove(&format!("rank-{rank:05}.safetensors"));
-        work.write(&format!("{folder}/{name}.safetensors"), bytes.unwrap());
+        let bytes = bytes.unwrap();
+        let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
+        if model.source.convention == Convention::Vllm {
+            // vLLM saves the scales of its cache, which tell its files from SGLang's.
+            let scale = TensorView::new(Dtype::F32, Vec::new(), &ONE).unwrap();
+            tensors.push(("attn._k_scale".to_owned(), scale));
+        }
+        let file = safetensors::serialize(tensors, None).unwrap();
+        work.write(&format!("{folder}/{name}.safetensors"), file);
     }
     work.write(
         &format!("{folder}/config.json"),

@@ -49,7 +49,13 @@ def build(args, stage):
         "transformer_impl": "local",
         "use_cpu_initialization": True,
         "perform_initialization": False,
+        "num_query_groups": args.num_query_groups if args.group_query_attention else None,
+        "persist_layer_norm": False,
+        "moe_token_dispatcher_type": "allgather",
+        "moe_shared_expert_overlap": False,
     }
+    # Fused kernels need a GPU, and change no weight.
+    settings |= {name: False for name in fields if name.endswith("_fusion")}
     config = kind(**settings)
     stage = stage if args.virtual_pipeline_model_parallel_size else None
     block = get_gpt_decoder_block_spec(
