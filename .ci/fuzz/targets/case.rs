@@ -1,7 +1,7 @@
 #![no_main]
 
 use reshardcheck_case::{CaseFile, features};
-use reshardcheck_core::{Limits};
+use reshardcheck_core::Limits;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(CaseFile {

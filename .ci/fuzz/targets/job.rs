@@ -1,7 +1,7 @@
 #![no_main]
 
-use reshardcheck_case::{JobFile};
-use reshardcheck_core::{Limits};
+use reshardcheck_case::JobFile;
+use reshardcheck_core::Limits;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(JobFile { job, .. }) = JobFile::parse(text, Limits::default()) else {
