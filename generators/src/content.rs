@@ -1,6 +1,7 @@
 //! Defines the content of a sound case: its whole tensors and the layouts that they move between.
 
 use reshardcheck_case::Model;
+use serde_json::{Map, Value};
 
 use crate::layout::Layout;
 use crate::tensor::{Tensor, value_generators};
@@ -14,6 +15,8 @@ pub(crate) struct CaseContent {
     /// The target layout. If it is `None`, the case is a plain merge.
     pub(crate) target: Option<Layout>,
     pub(crate) model: Option<Model>,
+    /// The `config.json` of the checkpoint that the tensors are from.
+    pub(crate) config: Option<Map<String, Value>>,
     /// The seed for the low bits of the values.
     pub(crate) salt: u64,
 }

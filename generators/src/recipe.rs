@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use reshardcheck_case::{Case, CaseFiles, Model, Suite, features};
 use reshardcheck_core::{Digest, Dtype, Error};
+use serde_json::{Map, Value};
 
 use crate::content::CaseContent;
 use crate::damage::Damage;
@@ -62,6 +63,7 @@ pub(crate) fn case(
         source: source.into(),
         target: None,
         model: None,
+        config: None,
         salt: salt_of(&id),
     };
     Recipe {
@@ -83,6 +85,11 @@ impl Recipe {
     /// Sets the recipe's model, which puts it in the `models` suite.
     pub(crate) fn of_model(mut self, model: Model) -> Self {
         Arc::make_mut(&mut self.content).model = Some(model);
+        self
+    }
+
+    pub(crate) fn with_config(mut self, config: Map<String, Value>) -> Self {
+        Arc::make_mut(&mut self.content).config = Some(config);
         self
     }
 

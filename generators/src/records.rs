@@ -47,6 +47,7 @@ pub(crate) fn describe(id: &str, description: &str, content: &CaseContent) -> Ca
             .map(|layout| target(layout, &content.tensors)),
         expect: None,
         model: content.model.clone(),
+        config: content.config.clone(),
     }
 }
 
@@ -158,7 +159,7 @@ pub(crate) fn finish_records(
 /// it.
 fn fits_the_base_schema(case: &Case) -> bool {
     let has_extended_fields =
-        case.target.is_some() || case.expect.is_some() || case.model.is_some();
+        case.target.is_some() || case.expect.is_some() || case.staged_config().is_some();
     !has_extended_fields
         && case.fragments.len() <= BASE_VALIDATOR_MAX_FRAGMENTS
         && case

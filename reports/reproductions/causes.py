@@ -19,7 +19,7 @@ VERDICTS_OF_KIND = {
     "silent": {"wrong"},
     "loud": {"refused", "crashed"},
     "unnoticed": {"accepted"},
-    "accident": {"crashed"},
+    "accident": {"crashed", "timeout"},
     "choice": FAILING,
 }
 

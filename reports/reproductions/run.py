@@ -6,6 +6,7 @@ A reproduction is a `python` block, followed by a `text` block with its output. 
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -74,6 +75,10 @@ def main() -> int:
 
     modules, reproductions = read_page()
     chosen = [each for each in reproductions if any(word in each.heading for word in sys.argv[1:] or [""])]
+    if importlib.util.find_spec("slime") is None:
+        for each in [each for each in chosen if each.heading.startswith("slime")]:
+            print("not run, because PYTHONPATH has no clone of slime:", each.heading)
+            chosen.remove(each)
     interpreters = [interpreter_for(reproduction) for reproduction in chosen]
     failed = not chosen
     with ThreadPoolExecutor(os.cpu_count()) as pool:

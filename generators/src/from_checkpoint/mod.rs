@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use reshardcheck_core::{Checkpoint, Error};
+use serde_json::{Map, Value};
 
 pub use layout_spec::{BadLayoutSpec, LayoutSpec};
 
@@ -39,6 +40,8 @@ pub struct CaseRequest<'a> {
     pub is_synthetic: bool,
     /// Whether to keep only a few tensors of each kind, with small shapes and synthetic values.
     pub is_shrunk: bool,
+    /// The checkpoint's `config.json`, if it has one.
+    pub config: Option<Map<String, Value>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -129,10 +132,26 @@ fn recipe(all: &[ShardedTensor], request: &CaseRequest) -> Recipe {
         )
         .with(|draft| draft.case.layout = None),
     };
-    match request.target {
+    let recipe = match request.target {
         Some(target) => recipe.to(target.layout(all)),
         None => recipe,
+    };
+    match &request.config {
+        // Shrunk tensors no longer have the sizes that the config gives.
+        Some(config) if !request.is_shrunk => recipe.with_config(without_origin(config.clone())),
+        _ => recipe,
     }
+}
+
+/// Takes out the path that the model was loaded from, since a case is made to be shared.
+fn without_origin(mut config: Map<String, Value>) -> Map<String, Value> {
+    config.remove("_name_or_path");
+    for value in config.values_mut() {
+        if let Value::Object(inner) = value {
+            *inner = without_origin(std::mem::take(inner));
+        }
+    }
+    config
 }
 
 /// Returns the recipe's tensors. Each member of a tie group is tied to the first.

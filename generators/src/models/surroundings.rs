@@ -87,6 +87,13 @@ fn llama3_scaling(factor: f64) -> Value {
     })
 }
 
+/// Returns a Llama whose vocabulary has room for all single bytes and for Llama 3's 256 special tokens.
+fn llama3(tag: &'static str) -> Specimen {
+    specimen("llama", tag)
+        .sized(&[(Vocabulary, 520), (Heads, 8), (KvHeads, 4), (HeadDim, 4)])
+        .of("bfloat16")
+}
+
 fn config_fields() -> Vec<Specimen> {
     let long_context = |tag, factor| {
         specimen("llama", tag)
@@ -99,6 +106,20 @@ fn config_fields() -> Vec<Specimen> {
             .both_ways(&["megatron:tp=2,te"])
             .exported(&["hf:dp=2"]),
         long_context("long", 8.0).exported(&["meta:tp=2"]),
+        llama3("llama3")
+            .because("the vocabulary is that of a tiktoken file with Llama 3's special tokens")
+            .exported(&["meta", "meta:tp=2", "meta:tp=4"]),
+        llama3("llama31")
+            .because("the tokenizer is Llama 3's, and the rotary frequencies are scaled")
+            .with("rope_scaling", llama3_scaling(8.0))
+            .with("max_position_embeddings", 131_072)
+            .exported(&["meta:tp=2"]),
+        llama3("llama32")
+            .because("the tokenizer is Llama 3's, the scaling is stronger, and the head is tied")
+            .with("rope_scaling", llama3_scaling(32.0))
+            .with("max_position_embeddings", 131_072)
+            .tied()
+            .exported(&["meta", "meta:tp=2"]),
         specimen("llama", "gelu")
             .because("the activation is not SiLU, which no tensor shows")
             .with("hidden_act", "gelu")

@@ -50,6 +50,9 @@ pub struct Case {
     /// The model that the tensors make up, in a case of the `models` suite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Model>,
+    /// The `config.json` of the checkpoint that the tensors were taken from, in a case without `model`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<Map<String, Value>>,
 }
 
 /// The sizes of the source's and the target's parallel axes, in any form. They are only a
@@ -148,6 +151,12 @@ impl Suite {
 }
 
 impl Case {
+    /// Returns the `config.json` that lies beside the case's staged source, if there is one.
+    pub fn staged_config(&self) -> Option<&Map<String, Value>> {
+        let of_model = self.model.as_ref().map(|model| &model.config);
+        of_model.or(self.config.as_ref())
+    }
+
     /// Returns the case's target. A case that states none gets the target of a plain merge.
     pub fn full_target(&self) -> Target {
         match &self.target {

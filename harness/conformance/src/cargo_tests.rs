@@ -205,10 +205,9 @@ fn is_selected(entry: &CorpusEntry, arguments: &Arguments) -> bool {
 
 fn stage_job_with_config(case: &TestCase, source: &Path) -> Result<Readiness, SystemError> {
     stage_job(case, source)?;
-    if let Some(model) = &case.record().model {
+    if let Some(config) = case.record().staged_config() {
         let path = source.join("config.json");
-        fs::write(&path, to_canonical_json(&model.config))
-            .map_err(SystemError::io("write", &path))?;
+        fs::write(&path, to_canonical_json(config)).map_err(SystemError::io("write", &path))?;
     }
     Ok(Readiness::Staged)
 }

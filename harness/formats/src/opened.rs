@@ -1,6 +1,6 @@
 //! What reading one part of a folder takes, and what it gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use reshardcheck_core::{Checkpoint, GgmlType, Limits, Refusal};
@@ -30,6 +30,8 @@ pub struct Opened {
     /// The values of the skipped entries that can be compared, much as Python prints them. A long
     /// value ends in a hash.
     pub values: BTreeMap<String, String>,
+    /// The steps of optimizer groups that are inside entries which `values` has only as a hash.
+    pub steps_in_objects: BTreeSet<i64>,
     pub unreadable: Vec<Unreadable>,
     /// Sentences that say where the format cannot show that it is complete, and what was left out.
     pub caveats: Vec<String>,

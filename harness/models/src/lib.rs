@@ -35,6 +35,7 @@ pub use layout::ranks::arrange;
 pub use layout::whole::{WholeTensor, tensor_parallel_cut};
 pub use model::config::ModelConfig;
 pub use model::module::{Module, Parameter};
+pub use model::parameters::NamedParameter;
 pub use model::size::{Size, Sizes};
 pub use model::weights::Weight;
 pub use naming::key_pattern::KeyAddress;

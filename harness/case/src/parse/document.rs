@@ -85,10 +85,17 @@ impl CaseFile {
         let oracle_file = top.required("oracle_file");
         let oracles = top.required("oracles");
         let digest = top.required("expected_manifest_digest");
-        let [description, layout, target, expect, model] = match schema {
-            Schema::Base => [None; 5],
-            Schema::Extended => ["description", "layout", "target", "expect", "model"]
-                .map(|name| top.optional(name)),
+        let [description, layout, target, expect, model, config] = match schema {
+            Schema::Base => [None; 6],
+            Schema::Extended => [
+                "description",
+                "layout",
+                "target",
+                "expect",
+                "model",
+                "config",
+            ]
+            .map(|name| top.optional(name)),
         };
         let mut warnings = BTreeSet::new();
         let complete = top.finish("the case", &mut warnings);
@@ -134,6 +141,7 @@ impl CaseFile {
             target: target.unwrap_or_default(),
             expect,
             model: typed_if_present(model, "model")?,
+            config: typed_if_present(config, "config")?,
         };
         Ok(Self {
             case,

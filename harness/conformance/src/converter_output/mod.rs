@@ -21,7 +21,7 @@ use reshardcheck_support::files::open_regular;
 use walkdir::WalkDir;
 
 use self::config::config_faults;
-use self::model::as_model;
+use self::model::{as_model, tied_head_by_config};
 pub(crate) use self::nesting::Nesting;
 
 /// An output of up to this size is read, however small the case.
@@ -38,7 +38,7 @@ pub(crate) fn read_output(
     settle_earlier_export(output)?;
     let survey = formats::survey(output, Limits::default()).map_err(OutputFault::unreadable)?;
     let main = survey.model().map_err(OutputFault::unreadable)?;
-    let config = Some(source.join("config.json")).filter(|_| case.model.is_some());
+    let config = case.model.is_some().then(|| source.join("config.json"));
     let options = ReadOptions {
         config,
         ..ReadOptions::default()
@@ -160,6 +160,7 @@ fn weights_of(
         Some(model) => as_model(opened, model)?,
         None => OutputWeights {
             checkpoint: opened.checkpoint,
+            tied_head: tied_head_by_config(case),
             ..OutputWeights::default()
         },
     };

@@ -30,10 +30,12 @@ impl Nesting {
         {
             return;
         }
-        let expected: HashSet<String> = case
-            .oracles
-            .iter()
-            .map(|oracle| self.conversion.name_of(&oracle.logical_tensor_id))
+        let saved = case.oracles.iter().map(|oracle| &oracle.logical_tensor_id);
+        // A model may have other names in memory than in its files, and a merger keeps those that it was given.
+        let staged = case.fragments.iter().filter(|_| case.model.is_some());
+        let expected: HashSet<String> = saved
+            .chain(staged.map(|fragment| &fragment.piece.payload_key))
+            .map(|name| self.conversion.name_of(name))
             .collect();
         let names = checkpoint.tensors.iter().map(|tensor| &*tensor.name);
         let Some(inner) = names

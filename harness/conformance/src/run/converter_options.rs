@@ -111,8 +111,8 @@ impl ConverterOptions {
         }
         let Some(staging) = &self.staging else {
             stage_job(case, source)?;
-            if let Some(model) = &record.model {
-                write_model_files(&model.config, source)?;
+            if let Some(config) = record.staged_config() {
+                write_model_files(config, source)?;
             }
             return Ok(Readiness::Staged);
         };

@@ -14,6 +14,11 @@ use super::shards::JobShards;
 use crate::pickle::Literal;
 use crate::torch::Saver;
 
+/// The tokens that every tiktoken file has, since it needs them to encode any text.
+const SINGLE_BYTES: u64 = 256;
+/// The special tokens that Meta's loader adds to those of a tiktoken file.
+const RESERVED_TOKENS: u64 = 256;
+
 pub(super) struct MetaPlan<'a> {
     pub(super) case: &'a ArrangedCase<'a>,
     pub(super) shards: &'a JobShards,
@@ -51,7 +56,10 @@ impl StagingPlan for MetaPlan<'_> {
         let params = meta_params(config, &self.case.model.source);
         write_json(&folder.join("params.json"), &params.into())?;
         let vocab_size = config.size(Size::Vocabulary);
-        let tokenizer = if self.case.model.source.has(Variant::Llama2) {
+        let source = &self.case.model.source;
+        // One file shows no layout, so it gets the only kind of tokenizer that can be as small as its vocabulary.
+        let is_too_small = source.tp == 1 && vocab_size < SINGLE_BYTES + RESERVED_TOKENS;
+        let tokenizer = if source.has(Variant::Llama2) || is_too_small {
             sentencepiece_model(vocab_size)
         } else {
             tiktoken_model(vocab_size)
@@ -61,13 +69,11 @@ impl StagingPlan for MetaPlan<'_> {
 }
 
 /// Lists tokens as Llama 3's tiktoken file does: on each line a token's bytes in Base64, and its rank.
-///
-/// Meta's loader adds 256 special tokens to the file's. However small the vocabulary is, the file has every single
-/// byte, since tiktoken needs those to encode any text.
 fn tiktoken_model(vocab_size: u64) -> Vec<u8> {
     const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     let mut text = Vec::new();
-    for rank in 0..vocab_size.saturating_sub(256).clamp(256, 1 << 24) as u32 {
+    let count = vocab_size.saturating_sub(RESERVED_TOKENS);
+    for rank in 0..count.clamp(SINGLE_BYTES, 1 << 24) as u32 {
         // A token is its rank's own bytes without the leading zeros, so all the tokens differ.
         let length = (4 - rank.leading_zeros() / 8).max(1);
         let bits = rank << (8 * (3 - length));

@@ -105,8 +105,8 @@ impl Staging {
                 .write(into)?;
         }
         plan.write(into)?;
-        if let Some(model) = &case.model {
-            write_model_files(&model.config, into)?;
+        if let Some(config) = case.staged_config() {
+            write_model_files(config, into)?;
         }
         Ok(())
     }

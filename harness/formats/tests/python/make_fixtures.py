@@ -14,6 +14,7 @@ from pathlib import Path
 
 os.environ.update(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
 
+import megatron_optimizer_savers
 import megatron_savers
 import optimizer_savers
 import rank_savers
@@ -24,6 +25,7 @@ from fixture_writer import Saver, make
 
 zero = partial(partial, zero_training.train_and_save)
 rewritten = partial(partial, optimizer_savers.rewritten_trainer)
+frozen = partial(partial, optimizer_savers.trainer_with_frozen_weight)
 
 SMALL: dict[str, tuple[int, Saver]] = {
     "torch-dtypes": (1, savers.torch_dtypes),
@@ -64,11 +66,15 @@ SMALL: dict[str, tuple[int, Saver]] = {
     "optimizer/changed": (1, rewritten(optimizer_savers.swap_key_and_value)),
     "optimizer/halved": (1, rewritten(optimizer_savers.keep_first_half)),
     "optimizer/empty": (1, rewritten(dict.clear)),
-    "optimizer/frozen": (1, optimizer_savers.trainer_with_frozen_weight),
+    "optimizer/frozen": (1, frozen("model.layers.0.self_attn.k_proj.weight")),
+    "optimizer/frozen-down": (1, frozen("model.layers.0.mlp.down_proj.weight")),
     "optimizer/dcp": (2, optimizer_savers.named_in_dcp),
     "optimizer/verl": (2, optimizer_savers.verl_ranks),
+    "optimizer/verl-fsdp1": (3, partial(optimizer_savers.verl_ranks_of_fsdp1, False)),
+    "optimizer/verl-fsdp1-hybrid": (4, partial(optimizer_savers.verl_ranks_of_fsdp1, True, replicas=2)),
     "optimizer/zero": (2, optimizer_savers.zero),
     "optimizer/megatron": (2, optimizer_savers.megatron_model_space),
+    "megatron-optimizer": (4, partial(megatron_optimizer_savers.save_every_form, tp=2, layers=1)),
     "refused": (1, savers.refused),
 }
 WIDE: dict[str, tuple[int, Saver]] = {

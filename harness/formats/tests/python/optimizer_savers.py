@@ -82,9 +82,9 @@ def keep_first_half(state: dict[int, dict[str, torch.Tensor]]) -> None:
     state[0]["exp_avg"] = state[0]["exp_avg"].chunk(2)[0].clone()
 
 
-def trainer_with_frozen_weight() -> None:
+def trainer_with_frozen_weight(name: str) -> None:
     model = tiny_llama()
-    model.model.layers[0].self_attn.k_proj.weight.requires_grad = False
+    model.get_parameter(name).requires_grad = False
     train(model, "checkpoint")
 
 
@@ -102,6 +102,33 @@ def verl_ranks() -> None:
     fully_shard(model)
     save_for_rank(model.state_dict(), "model_world_size_{world}_rank_{rank}.pt")
     save_for_rank(marked_adam(model).state_dict(), "optim_world_size_{world}_rank_{rank}.pt")
+    model.config.save_pretrained("checkpoint/huggingface")
+
+
+def verl_ranks_of_fsdp1(use_orig_params: bool, replicas: int = 1) -> None:
+    """Wraps the model and saves its state as verl does with its strategy `fsdp`."""
+    from torch.distributed import fsdp
+    from torch.distributed.device_mesh import init_device_mesh
+
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    strategy = fsdp.ShardingStrategy.FULL_SHARD
+    if replicas > 1:
+        shape = (replicas, dist.get_world_size() // replicas)
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("ddp", "fsdp"))
+        strategy = fsdp.ShardingStrategy.HYBRID_SHARD
+    model = tiny_llama()
+    wrapped = fsdp.FullyShardedDataParallel(
+        model,
+        auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([type(model.model.layers[0])]),
+        device_id=torch.device("cpu"),
+        device_mesh=mesh,
+        sharding_strategy=strategy,
+        use_orig_params=use_orig_params,
+    )
+    optimizer = marked_adam(wrapped)
+    with wrapped.state_dict_type(wrapped, fsdp.StateDictType.SHARDED_STATE_DICT):
+        save_for_rank(wrapped.state_dict(), "model_world_size_{world}_rank_{rank}.pt")
+        save_for_rank(optimizer.state_dict(), "optim_world_size_{world}_rank_{rank}.pt")
     model.config.save_pretrained("checkpoint/huggingface")
 
 

@@ -1,14 +1,19 @@
-"""Has Trainer save a tiny model of each family whose parameters' order reshardcheck knows.
+"""Has Trainer save a tiny model of each built-in family.
 
-python train_families.py FOLDER
+    python train_families.py FOLDER CASES
+
+A family that is not listed here takes its config from the kept model cases in CASES.
 """
 
 import os
 import sys
+from pathlib import Path
+from typing import Any
 
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
 
 import torch
+import transformers
 from optimizer_savers import train
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -65,13 +70,21 @@ SIZES |= dict.fromkeys(["first_k_dense_replace", "n_group", "topk_group", "bos_t
 SIZES |= {"pad_token_id": 0, "num_nextn_predict_layers": 0}
 
 
+def square_model(family: str) -> Any:
+    default = AutoConfig.for_model(family)
+    fields = {name: size for name, size in SIZES.items() if hasattr(default, name)}
+    if family == "qwen3_next":
+        fields["layer_types"] = ["linear_attention", "full_attention"]
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **fields))
+
+
 def main() -> None:
-    for family in FAMILIES:
-        default = AutoConfig.for_model(family)
-        fields = {name: size for name, size in SIZES.items() if hasattr(default, name)}
-        if family == "qwen3_next":
-            fields["layer_types"] = ["linear_attention", "full_attention"]
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **fields))
+    models = {family: square_model(family) for family in FAMILIES}
+    for source in sorted(Path(sys.argv[2]).glob("*/source")):
+        if source.parent.name.partition("-")[0] not in models:
+            config = AutoConfig.from_pretrained(source)
+            models[config.model_type] = getattr(transformers, config.architectures[0])(config)
+    for family, model in models.items():
         with torch.no_grad():
             for parameter in model.parameters():
                 parameter.normal_(std=0.1)

@@ -27,6 +27,7 @@ pub(super) fn check_optimizer(part: &Part, model: &Opened, limits: Limits) -> Op
         part: Some(part),
         model,
         config: config.as_ref(),
+        unflattens: false,
         limits,
     };
     let mut check = OptimizerCheck::default();

@@ -23,6 +23,8 @@ pub struct Weights {
     pub path: PathBuf,
     pub source: Source<'static>,
     pub contents: Contents,
+    /// The `config.json` that goes with the tensors, if there is one.
+    pub config_file: Option<PathBuf>,
     /// The config by which the tensors were read, under `--model`.
     pub(super) config: Option<FoundConfig>,
     /// The weights that are held as codes and scales, under `--model`.
@@ -121,6 +123,7 @@ impl Opener<'_> {
                 path: self.path.to_owned(),
                 source,
                 contents,
+                config_file: None,
                 config: None,
                 quantised: Vec::new(),
                 used_importance_matrix: false,
@@ -177,6 +180,7 @@ impl Opener<'_> {
             path: self.path.to_owned(),
             source: source.map_err(WeightsError::at(self.path))?,
             contents,
+            config_file: self.config_file().map(Path::to_owned),
             config,
             quantised,
             used_importance_matrix: opened

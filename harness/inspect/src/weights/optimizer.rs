@@ -32,6 +32,7 @@ impl TrainedModel<'_> {
             part: self.part,
             model: self.opened,
             config: Some(self.config),
+            unflattens: true,
             limits: self.reading.limits,
         };
         let state = request.read().map_err(|reason| self.failure(reason))?;

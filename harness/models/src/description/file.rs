@@ -22,6 +22,7 @@ pub(super) struct DescriptionFile {
     pub(super) conventions: Option<Vec<Convention>>,
     pub(super) text_section: Option<String>,
     pub(super) pairs_rotary_rows: Option<bool>,
+    pub(super) in_memory: Option<InMemory>,
     #[serde(default)]
     pub(super) extras: Vec<String>,
     pub(super) defaults: Option<Map<String, Value>>,
@@ -36,6 +37,18 @@ pub(super) struct DescriptionFile {
     pub(super) modules: BTreeMap<String, ModuleEntry>,
     #[serde(default)]
     pub(super) names: BTreeMap<Convention, NameTable>,
+}
+
+/// What an optimizer sees of a model in transformers, and no saved file shows.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct InMemory {
+    /// The words in the parameters' names. Of two with one parent, the earlier is registered first.
+    /// `OUTER.WORD` stands for that word only inside the module `OUTER`.
+    pub(crate) order: Vec<String>,
+    /// The modules of the class `LayerNorm` whose names do not show that they are norms.
+    #[serde(default)]
+    pub(crate) layer_norms: Vec<String>,
 }
 
 /// A number or a flag that shapes depend on.

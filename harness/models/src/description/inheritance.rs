@@ -57,7 +57,10 @@ impl Description {
     fn take_from(&mut self, file: DescriptionFile) {
         if let Some(model_type) = file.model_type {
             self.model_type = interned(&model_type);
+            // Another class may register the same modules in another order.
+            self.in_memory = None;
         }
+        replace(&mut self.in_memory, file.in_memory.map(Some));
         replace(&mut self.class, file.class);
         replace(&mut self.conventions, file.conventions);
         replace(&mut self.text_section, file.text_section.map(Some));

@@ -22,7 +22,7 @@ use serde_json::{Map, Value};
 pub use self::built_in::model_types;
 pub(crate) use self::built_in::{convention_names, standard_modules};
 pub(crate) use self::expression::{Expression, Variables};
-pub(crate) use self::file::{Dimension, ModuleEntry};
+pub(crate) use self::file::{Dimension, InMemory, ModuleEntry};
 pub(crate) use self::names::{NameTable, RuleEntry};
 use crate::Convention;
 use crate::error::ModelError;
@@ -40,6 +40,7 @@ pub struct Description {
     pub(crate) text_section: Option<String>,
     /// Whether Meta and torchtitan keep the rotary pairs of a head side by side.
     pub(crate) pairs_rotary_rows: bool,
+    pub(crate) in_memory: Option<InMemory>,
     /// Patterns for stored tensors that are no weights of the model, and that its loader passes over.
     pub(crate) extras: Vec<Regex>,
     pub(crate) defaults: Map<String, Value>,

@@ -81,7 +81,10 @@ fn transformers_has_the_tensors_and_defaults_of_every_description() {
     let mut claims = Vec::new();
     for config in model_types().into_iter().flat_map(configs_of) {
         let buffers = config.weights().iter().filter(|it| it.is_buffer());
+        let parameters = config.named_parameters().into_iter().flatten();
+        let parameters = parameters.map(|it| json!([it.name, config.has_weight_decay(&it.name)]));
         claims.push(json!({
+            "parameters": parameters.collect::<Vec<_>>(),
             "config": config.json(),
             "class": config.description().class,
             "defaults": config.defaults(),

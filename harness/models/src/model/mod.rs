@@ -4,6 +4,7 @@ pub(crate) mod config;
 pub(crate) mod dimensions;
 pub(crate) mod limits;
 pub(crate) mod module;
+pub(crate) mod parameters;
 pub(crate) mod reading;
 pub(crate) mod size;
 pub(crate) mod sized_module;

@@ -6,6 +6,7 @@ Usage: check_descriptions.py CLAIMS.json
 import dataclasses
 import json
 import sys
+from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -62,6 +63,12 @@ def faults(claim):
     buffers = sum(name in state for name, _ in model.named_buffers())
     if buffers != claim["buffers"]:
         yield f"it has {buffers} buffers, not {claim['buffers']}"
+    decayed = transformers.Trainer.get_decay_parameter_names(None, model)
+    parameters = [[name, name in decayed] for name, _ in model.named_parameters()]
+    for real, claimed in zip_longest(parameters, claim["parameters"]):
+        if real != claimed:
+            yield f"the next parameter and its weight decay are {real}, not {claimed}"
+            break
     with torch.no_grad():
         model(input_ids=torch.tensor([[7, 8, 9]]), use_cache=False)
 

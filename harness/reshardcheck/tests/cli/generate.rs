@@ -170,3 +170,68 @@ fn tensors_are_chosen_and_renamed_as_for_diff() {
         .complains("--from");
     assert!(!work.path("none").exists());
 }
+
+/// A tied Llama of zeros in `model/`, which stores its head if `has_head` is set.
+fn desk_with_a_tied_llama(has_head: bool) -> TestFolder {
+    let work = TestFolder::new();
+    let mut config = json!({"model_type": "llama", "_name_or_path": "/home/someone/base", "tie_word_embeddings": true});
+    for field in ["hidden_size", "intermediate_size", "vocab_size"] {
+        config[field] = 4.into();
+    }
+    for field in ["num_hidden_layers", "num_attention_heads"] {
+        config[field] = 1.into();
+    }
+    work.write("model/config.json", config.to_string());
+    let names = ["model.embed_tokens.weight", "lm_head.weight"].into_iter();
+    let tensors = names.take(1 + usize::from(has_head));
+    let (header, mut bytes) =
+        Header::plan(tensors.map(|name| (name, Dtype::Float32, &[4, 4][..]))).unwrap();
+    bytes.resize(header.file_len as usize, 0);
+    work.write("model/model.safetensors", bytes);
+    work
+}
+
+#[test]
+fn a_case_is_staged_with_its_checkpoints_config_but_not_with_its_origin() {
+    let work = desk_with_a_tied_llama(false);
+    work.sh("rc generate mine --from model --source fsdp=2 && rc run --cases mine --keep plain")
+        .exits(0);
+    for (format, folder) in [("dcp", "source"), ("fsdp", "source/huggingface")] {
+        let converter = "sh -c 'cp model/model.safetensors $1' {source} {output}";
+        work.sh(&format!(
+            "rc run --cases mine --source-format {format} --keep {format} -- {converter}"
+        ))
+        .exits(0);
+        let staged = work.json(&format!("{format}/mine/{folder}/config.json"));
+        assert_eq!(staged, work.json("plain/mine/source/config.json"));
+        assert_eq!(
+            (&staged["vocab_size"], staged.get("_name_or_path")),
+            (&json!(4), None)
+        );
+    }
+    work.sh("rc generate small --from model --shrink").exits(0);
+    assert_eq!(work.json("small/case.json").get("config"), None);
+}
+
+#[test]
+fn a_converter_that_reads_the_config_may_store_or_drop_the_tied_head() {
+    for has_head in [false, true] {
+        let (work, other) = (
+            desk_with_a_tied_llama(has_head),
+            desk_with_a_tied_llama(!has_head),
+        );
+        work.write(
+            "other.safetensors",
+            fs::read(other.path("model/model.safetensors")).unwrap(),
+        );
+        let run = "--source-format dcp -- sh -c 'cp other.safetensors $1/model.safetensors' {source} {output}";
+        work.sh(&format!(
+            "rc generate tied --from model && rc run --cases tied {run}"
+        ))
+        .exits(0);
+        work.sh(&format!(
+            "rm model/config.json && rc generate bare --from model && rc run --cases bare {run}"
+        ))
+        .exits(1);
+    }
+}

@@ -144,13 +144,15 @@ fn pair_up(
         .map(|oracle| conversion.name_of(&oracle.logical_tensor_id))
         .collect();
     let mut by_name: HashMap<String, usize> = names.iter().cloned().zip(0..).collect();
+    let mut unseen: BTreeSet<usize> = (0..records.len()).collect();
     if let Some(tie) = &weights.tied_head {
         let embedding = oracles.oracles.index_of(&tie.embedding)?;
-        by_name
-            .entry(conversion.name_of(&tie.head))
-            .or_insert(embedding);
+        let head = by_name.entry(conversion.name_of(&tie.head));
+        let head = *head.or_insert(embedding);
+        if head != embedding {
+            unseen.remove(&head);
+        }
     }
-    let mut unseen: BTreeSet<usize> = (0..records.len()).collect();
     let mut pairings = Vec::new();
     for (index, tensor) in weights.checkpoint.tensors.iter().enumerate() {
         let place = written

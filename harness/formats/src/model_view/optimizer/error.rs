@@ -31,7 +31,7 @@ pub enum OptimizerError {
         "the optimizer's moments are in flat buffers, and the order of the parameters in them cannot \
          be known: {0}"
     )]
-    FlatBuffers(&'static str),
+    FlatBuffers(String),
     #[error(
         "Megatron keeps the moments of the experts' gate and up rows interleaved \
          (moe_mlp_glu_interleave_size), which is not supported"

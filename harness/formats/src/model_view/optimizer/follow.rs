@@ -53,7 +53,7 @@ impl OptimizerState<'_> {
             .any(Misfit::is_flattened)
         {
             return Err(OptimizerError::FlatBuffers(
-                "they were saved without their parameters' axes",
+                "they were saved without their parameters' axes".to_owned(),
             ));
         }
         let mut settings = self.source.args.iter();

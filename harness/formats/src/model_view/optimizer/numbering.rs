@@ -5,11 +5,10 @@ use std::collections::HashMap;
 
 use reshardcheck_core::{Checkpoint, Limits};
 use reshardcheck_models::name_guesses::{is_buffer, unwrapped};
-use reshardcheck_models::{ModelConfig, Size};
+use reshardcheck_models::{ModelConfig, NamedParameter, Size};
 use reshardcheck_support::text::{counted, quoted};
 
 use super::error::OptimizerError;
-use super::module_order::{Parameter, has_weight_decay, named_parameters};
 use crate::error::OpenError;
 use crate::folder::NamedFile;
 use crate::part::Part;
@@ -59,7 +58,7 @@ impl Numbering<'_> {
         }
         let parameters = if self.optimizer.folder.has("trainer_state.json") {
             self.in_trainers_order(&groups)?
-        } else if self.is_in_rank_files && self.optimizer.name.contains("optim_world_size_") {
+        } else if self.is_verls() {
             self.in_verls_order(&groups)?
         } else {
             return unknown("neither Trainer nor verl saved it, and it has no param_names");
@@ -89,26 +88,33 @@ impl Numbering<'_> {
     }
 
     /// Trainer makes one group of the parameters that have weight decay, and then one of the others.
-    fn in_trainers_order(&self, groups: &[Group]) -> Result<Vec<Parameter>, OptimizerError> {
-        let Some((config, parameters)) =
-            self.config.and_then(|it| Some((it, named_parameters(it)?)))
+    fn in_trainers_order(&self, groups: &[Group]) -> Result<Vec<NamedParameter>, OptimizerError> {
+        let Some((config, parameters)) = self
+            .config
+            .and_then(|it| Some((it, it.named_parameters()?)))
         else {
             let family = self
                 .config
                 .map_or("this model".to_owned(), |it| quoted(it.model_type()));
             return unknown(format!("the order of the modules of {family} is not known"));
         };
-        let (mut parameters, exempt): (Vec<_>, Vec<_>) = parameters
+        let (decayed, exempt): (Vec<_>, Vec<_>) = parameters
             .into_iter()
-            .partition(|it| has_weight_decay(&it.name));
+            .partition(|it| config.has_weight_decay(&it.name));
         let sizes: Vec<usize> = groups.iter().map(|group| group.numbers.len()).collect();
-        let expected = [parameters.len(), exempt.len()];
-        if sizes != expected {
+        let expected = [decayed.len(), exempt.len()];
+        let trained = match groups {
+            [first, second] => self
+                .trained_among(decayed, first)
+                .zip(self.trained_among(exempt, second)),
+            _ => None,
+        };
+        let Some((mut parameters, exempt)) = trained else {
             return unknown(format!(
                 "its groups have {sizes:?} parameters, but Trainer's own would have {expected:?}; \
-                 some were frozen, or the optimizer was built in another way"
+                 the shapes do not show which were frozen, or the optimizer was built in another way"
             ));
-        }
+        };
         parameters.extend(exempt);
         if config.size(Size::Experts) > 0 && self.has_shapes_in_other_order(&parameters) {
             return unknown(
@@ -118,7 +124,36 @@ impl Numbering<'_> {
         Ok(parameters)
     }
 
-    fn has_shapes_in_other_order(&self, parameters: &[Parameter]) -> bool {
+    /// Returns the parameters that a group has, since Trainer leaves out the frozen ones. It gives `None` unless
+    /// exactly one choice of them has the shapes of the group's moments.
+    fn trained_among(
+        &self,
+        all: Vec<NamedParameter>,
+        group: &Group,
+    ) -> Option<Vec<NamedParameter>> {
+        if all.len() == group.numbers.len() {
+            return Some(all);
+        }
+        let fits = |number: &u64, parameter: &NamedParameter| {
+            self.shapes
+                .get(number)
+                .is_none_or(|shape| *shape == parameter.shape)
+        };
+        let mut rest = all.iter().enumerate();
+        let earliest = group
+            .numbers
+            .iter()
+            .map(|number| rest.find(|(_, it)| fits(number, it)));
+        let earliest: Vec<_> = earliest.collect::<Option<_>>()?;
+        let mut rest = all.iter().enumerate();
+        for (number, (position, _)) in group.numbers.iter().zip(&earliest).rev() {
+            let (latest, _) = rest.rfind(|(_, it)| fits(number, it))?;
+            (latest == *position).then_some(())?;
+        }
+        Some(earliest.into_iter().map(|(_, it)| it.clone()).collect())
+    }
+
+    fn has_shapes_in_other_order(&self, parameters: &[NamedParameter]) -> bool {
         let pairs = (0..)
             .zip(parameters)
             .filter_map(|(number, it)| Some((*self.shapes.get(&number)?, &it.shape[..])));
@@ -129,14 +164,43 @@ impl Numbering<'_> {
         !is_in_order && found == expected
     }
 
-    /// verl gives the optimizer all of the module's parameters, which its model files keep in order.
-    fn in_verls_order(&self, groups: &[Group]) -> Result<Vec<Parameter>, OptimizerError> {
-        let [Group { numbers, .. }] = groups else {
+    fn is_verls(&self) -> bool {
+        self.is_in_rank_files && self.optimizer.name.contains("optim_world_size_")
+    }
+
+    /// Returns the model's parameters, and the number of flat parameters that FSDP1 made of them.
+    pub(super) fn under_fsdp1(&self) -> Result<(Vec<NamedParameter>, usize), OptimizerError> {
+        if !self.is_verls() {
+            let why = "each rank saved its own tensors, and they are not in verl's files";
+            return Err(OptimizerError::FlatBuffers(why.to_owned()));
+        }
+        let count = only_group(&self.read_groups()?)?.numbers.len();
+        let mut parameters = self.in_rank_files();
+        if self.config.is_some_and(ModelConfig::is_tied) && self.ends_in_tied_head(&parameters) {
+            parameters.pop();
+        }
+        Ok((parameters, count))
+    }
+
+    /// verl gives the optimizer all of the module's parameters.
+    fn in_verls_order(&self, groups: &[Group]) -> Result<Vec<NamedParameter>, OptimizerError> {
+        let count = only_group(groups)?.numbers.len();
+        let mut parameters = self.in_rank_files();
+        if parameters.len() == count + 1 && self.ends_in_tied_head(&parameters) {
+            parameters.pop();
+        }
+        if parameters.len() != count {
+            let found = counted(count, "parameter");
             return unknown(format!(
-                "it has {}, and verl makes one",
-                counted(groups.len(), "group")
+                "it has {found}, but the model has {}",
+                parameters.len()
             ));
-        };
+        }
+        Ok(parameters)
+    }
+
+    /// Lists the model's tensors that are no buffers. Rank files keep them in the order of the modules.
+    fn in_rank_files(&self) -> Vec<NamedParameter> {
         let weights = self.config.map_or(&[][..], ModelConfig::weights);
         let buffers: Vec<&str> = weights
             .iter()
@@ -148,25 +212,26 @@ impl Numbering<'_> {
             let name = unwrapped(&tensor.name);
             if !is_buffer(&name) && !buffers.contains(&name.as_str()) {
                 let shape = tensor.shape.clone();
-                parameters.push(Parameter { name, shape });
+                parameters.push(NamedParameter { name, shape });
             }
         }
-        // A tied head is in the state dict, but is no parameter of its own.
-        let is_tied_head = |last: &Parameter| {
-            let is_tied = self.config.is_none_or(ModelConfig::is_tied);
-            is_tied && last.name.ends_with("lm_head.weight")
-        };
-        if parameters.len() == numbers.len() + 1 && parameters.last().is_some_and(is_tied_head) {
-            parameters.pop();
-        }
-        if parameters.len() != numbers.len() {
-            let found = counted(numbers.len(), "parameter");
-            return unknown(format!(
-                "it has {found}, but the model has {}",
-                parameters.len()
-            ));
-        }
-        Ok(parameters)
+        parameters
+    }
+
+    /// A tied head is in the state dict, but is no parameter of its own.
+    fn ends_in_tied_head(&self, parameters: &[NamedParameter]) -> bool {
+        let is_head = |last: &NamedParameter| last.name.ends_with("lm_head.weight");
+        self.config.is_none_or(ModelConfig::is_tied) && parameters.last().is_some_and(is_head)
+    }
+}
+
+fn only_group(groups: &[Group]) -> Result<&Group, OptimizerError> {
+    match groups {
+        [group] => Ok(group),
+        _ => unknown(format!(
+            "it has {}, and verl makes one",
+            counted(groups.len(), "group")
+        )),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds an optimizer's moments and steps, in the model's own part or in one beside it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use reshardcheck_core::{Checkpoint, Chunk, Error, Limits};
 use reshardcheck_models::name_guesses::is_optimizer_state;
@@ -9,6 +9,8 @@ use reshardcheck_models::{Convention, ModelConfig};
 
 use super::entry_names::{EntryName, STEP, is_shared_step};
 use super::error::OptimizerError;
+use super::fsdp1::{has_slices_of_ranks, name_fsdp1_slices};
+use super::megatron_buffers::{has_megatron_buffers, name_megatron_buffers};
 use super::numbering::Numbering;
 use crate::error::OpenError;
 use crate::folder::NamedFile;
@@ -26,6 +28,8 @@ pub struct StateRequest<'a> {
     /// The model, which must have been opened with [`ReadOptions::optimizer`].
     pub model: &'a Opened,
     pub config: Option<&'a ModelConfig>,
+    /// Whether to search flat buffers for the parameters. Moments that are found so fit them by construction.
+    pub unflattens: bool,
     pub limits: Limits,
 }
 
@@ -70,13 +74,25 @@ fn has_adam_settings(opened: &Opened) -> bool {
 impl<'a> StateRequest<'a> {
     /// Reads the state's metadata and its steps, and none of its moments.
     pub fn read(self) -> Result<OptimizerState<'a>, OptimizerError> {
-        let (part, source) = self.open_source()?;
+        let (part, mut source) = self.open_source()?;
         let is_beside = matches!(source, Cow::Owned(_));
         let is_state = |name: &str| is_beside || is_optimizer_state(name);
         if let Some(entry) = source.unreadable.iter().find(|it| is_state(&it.name)) {
             return Err(OpenError::Unsupported(entry.refusal.clone()).into());
         }
-        refuse_flat_buffers(&source.checkpoint)?;
+        if let Some(named) = self.name_flat_moments(part, &source.checkpoint)? {
+            source.to_mut().checkpoint = named;
+        }
+        if is_beside
+            && self.model.convention == Some(Convention::Megatron)
+            && has_megatron_buffers(&source.checkpoint)
+        {
+            // The model's own files hold all of the optimizer but its buffers.
+            let beside = source.to_mut();
+            beside.convention = self.model.convention;
+            beside.args = self.model.args.clone();
+            beside.values.extend(self.model.values.clone());
+        }
         if !has_moments(&source) {
             let has_other_state = source
                 .checkpoint
@@ -130,18 +146,63 @@ impl<'a> StateRequest<'a> {
         }
     }
 
+    /// Returns `source` with its moments under their parameters' names, if it has them in flat buffers.
+    fn name_flat_moments(
+        self,
+        part: Option<&Part>,
+        source: &Checkpoint,
+    ) -> Result<Option<Checkpoint>, OptimizerError> {
+        let is_megatrons = has_megatron_buffers(source);
+        if !is_megatrons && !has_slices_of_ranks(source) {
+            return Ok(None);
+        }
+        if !self.unflattens {
+            return Err(OptimizerError::FlatBuffers(
+                "it was not searched for".to_owned(),
+            ));
+        }
+        if is_megatrons {
+            return name_megatron_buffers(source, &self.model.checkpoint).map(Some);
+        }
+        let (parameters, count) = self.numbering(part, "", HashMap::new())?.under_fsdp1()?;
+        name_fsdp1_slices(source, &parameters, count).map(Some)
+    }
+
     /// Says why there are no moments. The readers of two formats leave a numbered optimizer out.
     fn without_moments(self) -> OptimizerError {
         let model = self.model;
         let is_left_out = |name: &String| name == "optimizer" && !model.values.contains_key(name);
         if model.convention == Some(Convention::Megatron) && model.sizes.is_some() {
-            let why = "Megatron's rank files do not name them; save as torch_dist";
+            let why = "without its distributed optimizer, Megatron's rank files do not name them; save as torch_dist";
             OptimizerError::UnknownOrder(why.to_owned())
         } else if model.skipped.iter().any(is_left_out) {
             OptimizerError::UnknownOrder("DeepSpeed names them only under ZeRO".to_owned())
         } else {
             OptimizerError::NoMoments
         }
+    }
+
+    fn numbering<'n>(
+        self,
+        part: Option<&'n Part>,
+        prefix: &'n str,
+        shapes: HashMap<u64, &'n [u64]>,
+    ) -> Result<Numbering<'n>, OptimizerError>
+    where
+        'a: 'n,
+    {
+        let in_a_case = || OptimizerError::UnknownOrder("a case does not record it".to_owned());
+        Ok(Numbering {
+            optimizer: part.ok_or_else(in_a_case)?,
+            prefix,
+            model: &self.model.checkpoint,
+            is_in_rank_files: self
+                .part
+                .is_some_and(|it| it.name.contains("model_world_size_")),
+            config: self.config,
+            shapes,
+            limits: self.limits,
+        })
     }
 
     fn name_numbers(
@@ -156,17 +217,7 @@ impl<'a> StateRequest<'a> {
         let shapes = moments
             .iter()
             .map(|it| (number_of(it), &source.tensors[it.tensor].shape[..]));
-        let numbering = Numbering {
-            optimizer: part.ok_or_else(|| unknown("a case does not record it"))?,
-            prefix,
-            model: &self.model.checkpoint,
-            is_in_rank_files: self
-                .part
-                .is_some_and(|it| it.name.contains("model_world_size_")),
-            config: self.config,
-            shapes: shapes.collect(),
-            limits: self.limits,
-        };
+        let numbering = self.numbering(part, prefix, shapes.collect())?;
         let parameters = numbering.parameters()?;
         for moment in moments {
             let found = parameters.get(&number_of(moment)).cloned();
@@ -223,20 +274,6 @@ impl OptimizerState<'_> {
     }
 }
 
-fn refuse_flat_buffers(source: &Checkpoint) -> Result<(), OptimizerError> {
-    for name in source.tensors.iter().map(|tensor| &tensor.name) {
-        if name.contains(".gbuf_idx_") {
-            let why = "Megatron saved them as dp_reshardable; save with --dist-ckpt-optim-fully-reshardable";
-            return Err(OptimizerError::FlatBuffers(why));
-        }
-        if name.starts_with("rank0.") && name.ends_with(".exp_avg") {
-            let why = "each rank saved its own tensors with no sign of how they are cut, as FSDP1 and Megatron's distributed optimizer do";
-            return Err(OptimizerError::FlatBuffers(why));
-        }
-    }
-    Ok(())
-}
-
 /// Lists the moments under their stored names, with the prefix that the first of them has.
 fn moments_in(source: &Checkpoint) -> Result<(Vec<Moment>, String), OptimizerError> {
     let mut prefixes = HashMap::new();
@@ -287,7 +324,7 @@ fn steps_in(
     let plain = source.values.iter().filter(|(name, _)| is_step(name));
     steps.extend(plain.map(|(name, value)| (name.as_str(), value.parse().ok())));
     let mut own = HashMap::new();
-    let mut shared = BTreeSet::new();
+    let mut shared = source.steps_in_objects.clone();
     for (name, step) in steps {
         let Some(step) = step else { continue };
         match owner_of(name) {

@@ -20,6 +20,8 @@ const SHARDED_OBJECT: &str = "/shard_";
 pub(super) enum RecordContent {
     Chunk(StoredTensor),
     Entries(Vec<StateEntry>),
+    /// An object that is kept as one value, and the steps of the optimizer groups in it.
+    Object(StateEntry, Vec<i64>),
     /// Megatron's `args`, and the entries of the state that they are in.
     Settings(Map<String, Value>, Vec<StateEntry>),
 }
@@ -118,6 +120,10 @@ impl RecordBatch<'_> {
                 }
                 (RecordContent::Chunk(_), _) => unreachable!("only tensors have chunks"),
                 (RecordContent::Entries(entries), _) => entries,
+                (RecordContent::Object(entry, steps), _) => {
+                    builder.opened.steps_in_objects.extend(steps);
+                    vec![entry]
+                }
                 (RecordContent::Settings(args, entries), _) => {
                     builder.opened.args = args;
                     entries
@@ -186,17 +192,30 @@ fn other_entry(
         })?;
         is_one_value = name.contains(SHARDED_OBJECT);
     }
-    if is_one_value {
-        let content = EntryContent::Plain(Some(summary(window)?));
-        loaded.found = vec![StateEntry {
+    let found = if is_one_value {
+        let entry = StateEntry {
             name: name.to_owned(),
-            content,
-        }];
-    }
+            content: EntryContent::Plain(Some(summary(window)?)),
+        };
+        RecordContent::Object(
+            entry,
+            loaded.found.iter().filter_map(step_of_group).collect(),
+        )
+    } else {
+        RecordContent::Entries(loaded.found)
+    };
     Ok(Unpickled {
-        found: RecordContent::Entries(loaded.found),
+        found,
         checksums: loaded.checksums,
     })
+}
+
+fn step_of_group(entry: &StateEntry) -> Option<i64> {
+    let is_step = entry.name.contains(".param_groups.") && entry.name.ends_with(".step");
+    match &entry.content {
+        EntryContent::Plain(Some(text)) if is_step => Some(text.parse::<f64>().ok()? as i64),
+        _ => None,
+    }
 }
 
 fn summary(window: &mut Window) -> Result<String, Error> {

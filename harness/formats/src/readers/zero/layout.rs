@@ -105,7 +105,7 @@ impl Group {
 
 /// Splits a flat range of a row-major tensor into at most `2 * dims - 1` regions, in order. Each is
 /// itself a flat range.
-pub(super) fn regions_of(shape: &[u64], range: Range<u64>) -> Vec<Region> {
+pub(crate) fn regions_of(shape: &[u64], range: Range<u64>) -> Vec<Region> {
     let strides = row_major_strides(shape);
     let mut regions = Vec::new();
     let mut at = range.start;

@@ -16,7 +16,7 @@ mod without_zero;
 
 pub(crate) use self::files::{LATEST_FILE, model_file, optimizer_file};
 use self::files::{is_named_like_states, is_state_file};
-pub(crate) use self::layout::{Group, Stage};
+pub(crate) use self::layout::{Group, Stage, regions_of};
 use self::universal::{PARAMETERS_FOLDER, read_universal};
 use crate::error::OpenError;
 use crate::folder::NamedFile;

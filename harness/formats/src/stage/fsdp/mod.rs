@@ -109,8 +109,8 @@ impl StagingPlan for FsdpPlan<'_> {
             let path = folder.join(format!("model_world_size_{ranks}_rank_{rank}.pt"));
             write_file(&path, self.state_of(rank), |out| self.write_rank(rank, out))?;
         }
-        if let Some(model) = &self.case.model {
-            write_model_files(&model.config, &folder.join("huggingface"))?;
+        if let Some(config) = self.case.staged_config() {
+            write_model_files(config, &folder.join("huggingface"))?;
         }
         let settings = json!({"FSDP_version": 2, "world_size": ranks});
         write_json(&folder.join("fsdp_config.json"), &settings)

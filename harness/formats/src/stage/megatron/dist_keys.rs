@@ -117,6 +117,10 @@ pub(super) fn dist_key(case: &ArrangedCase, tensor: &RankTensor) -> String {
         };
         key = format!("{layer}{EXPERTS}experts.linear_fc{number}.{parameter}");
     }
+    // Megatron has renamed the module inside a prediction layer, but a GPT model still saves it under its old name.
+    if !is_hybrid_model(&case.config, source) {
+        key = key.replace(".mtp_model_layer.", ".transformer_layer.");
+    }
     // Only the local layer of plain attention has such a map.
     if !source.has(Variant::Te) && case.config.size(Size::KvRank) == 0 {
         for [local, saved] in NORM_NAMES {

@@ -12,9 +12,9 @@ def feed_forward_width(params):
     return -(-width // params["multiple_of"]) * params["multiple_of"]
 
 
-def check_tokenizer(path, params, vocab_size):
+def check_tokenizer(path, params, vocab_size, ranks):
     is_llama2 = params["vocab_size"] == -1
-    if is_llama2:
+    if is_llama2 or (ranks == 1 and vocab_size < 512):
         tokenizer = SentencePieceProcessor(model_file=str(path))
         assert tokenizer.vocab_size() == vocab_size
         assert (tokenizer.bos_id(), tokenizer.eos_id(), tokenizer.encode("ab")[-2:]) == (1, 2, [3, 4])
@@ -31,7 +31,7 @@ def check(case):
     ranks = [torch.load(path, weights_only=True) for path in sorted(folder.glob("consolidated.*.pth"))]
     expected = oracles(case)
 
-    check_tokenizer(folder / "tokenizer.model", params, len(expected["model.embed_tokens.weight"]))
+    check_tokenizer(folder / "tokenizer.model", params, len(expected["model.embed_tokens.weight"]), len(ranks))
 
     for layer in range(params["n_layers"]):
         gate, down, query = (

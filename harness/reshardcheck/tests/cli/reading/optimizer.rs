@@ -1,6 +1,7 @@
 //! `--model --optimizer` and `check` on one state of Adam, as each real library saves it. In these
 //! fixtures every `exp_avg` is a copy of its weight.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -45,14 +46,89 @@ fn assert_moments_follow(work: &TestFolder, path: &str) {
 #[test]
 fn moments_follow_their_weights_in_every_format() {
     let work = folder_with("optimizer");
-    for format in ["trainer", "dcp", "verl", "zero", "megatron"] {
+    let same_model = [
+        "trainer",
+        "dcp",
+        "verl",
+        "verl-fsdp1",
+        "verl-fsdp1-hybrid",
+        "zero",
+    ];
+    for format in same_model.into_iter().chain(["megatron"]) {
         assert_moments_follow(&work, format);
         work.sh(&format!("rc check --strict {format}")).exits(0);
     }
-    for format in ["dcp", "verl", "zero"] {
+    for format in &same_model[1..] {
         work.sh(&format!("rc diff --model --optimizer trainer {format}"))
             .exits(0);
     }
+}
+
+/// Asserts that the flat forms in a folder of `megatron_optimizer_savers.py` have the moments of `by-name`.
+#[track_caller]
+fn assert_buffers_are_read(work: &TestFolder, run: &str, forms: &[&str]) {
+    let tensors_of = |form: &str| {
+        let line = format!("rc digest --model --optimizer --json {run}/{form}");
+        work.sh(&line).exits(0).json()["tensors"].take()
+    };
+    let expected = tensors_of("by-name");
+    assert!(expected["model.layers.0.input_layernorm.weight.exp_avg"].is_object());
+    for form in forms {
+        assert_eq!(tensors_of(form), expected, "{run}/{form}");
+        work.sh(&format!("rc check {run}/{form}")).exits(0);
+    }
+}
+
+#[test]
+fn megatrons_flat_buffers_give_each_parameter_its_own_moments() {
+    let work = folder_with("megatron-optimizer");
+    assert_buffers_are_read(&work, ".", &["buckets", "rank-files"]);
+}
+
+#[test]
+fn buffers_whose_master_weights_are_not_the_models_are_declined() {
+    let work = folder_with("megatron-optimizer");
+    let rank = "rank-files/iter_0000003/mp_rank_0";
+    // The first rank's part of each weight is then in no buffer.
+    work.sh(&format!(
+        "cp {rank}1/distrib_optim.pt {rank}0; rc diff --model --optimizer by-name rank-files"
+    ))
+    .exits(2)
+    .complains("hold only a part of");
+}
+
+#[test]
+#[ignore = "needs RESHARDCHECK_PYTHON, an interpreter with torch and megatron-core"]
+fn megatrons_flat_buffers_are_read_at_other_parallel_sizes() {
+    let work = TestFolder::new();
+    fill_runs(&work, "megatron_optimizer_savers.py", &[]);
+    for run in ["one-rank", "tied-stages", "virtual-stages"] {
+        assert_buffers_are_read(&work, &format!("runs/{run}"), &["buckets", "rank-files"]);
+    }
+    assert_buffers_are_read(&work, "runs/experts", &["buckets"]);
+}
+
+#[test]
+fn a_frozen_parameter_has_no_moments_if_the_shapes_show_which_it_is() {
+    let work = folder_with("optimizer");
+    work.sh("rc diff --model --optimizer --exclude '*.down_proj.weight.*' trainer frozen-down")
+        .exits(0);
+    work.sh("rc diff --model --optimizer trainer frozen-down")
+        .exits(1)
+        .prints("only in A model.layers.0.mlp.down_proj.weight.exp_avg");
+}
+
+#[test]
+fn slices_of_fsdp1_that_do_not_fit_the_model_are_declined() {
+    let work = folder_with("optimizer");
+    let (own, other) = ("verl-fsdp1/checkpoint", "verl-fsdp1-hybrid/checkpoint");
+    work.sh(&format!(
+        "cp {other}/optim_world_size_4_rank_1.pt {own}/optim_world_size_3_rank_1.pt"
+    ))
+    .exits(0);
+    work.sh("rc diff --model --optimizer trainer verl-fsdp1")
+        .exits(2)
+        .complains("do not add up");
 }
 
 #[test]
@@ -124,15 +200,14 @@ fn check_finds_state_that_cannot_resume() {
     work.sh("rc check empty").exits(0);
 }
 
-#[test]
-#[ignore = "needs RESHARDCHECK_PYTHON, an interpreter with torch and transformers"]
-fn trainers_numbers_are_named_rightly_in_every_family() {
-    let work = TestFolder::new();
+/// Has a script fill the folder `runs`.
+fn fill_runs(work: &TestFolder, script: &str, arguments: &[PathBuf]) {
     let python = std::env::var_os("RESHARDCHECK_PYTHON").expect("RESHARDCHECK_PYTHON is set");
-    let script = repository("harness/formats/tests/python/train_families.py");
     let done = Command::new(python)
-        .arg(script)
+        .arg(repository("harness/formats/tests/python").join(script))
         .arg(work.path("runs"))
+        .args(arguments)
+        .env("OMP_NUM_THREADS", "1")
         .output()
         .unwrap();
     assert!(
@@ -140,8 +215,17 @@ fn trainers_numbers_are_named_rightly_in_every_family() {
         "{}",
         String::from_utf8_lossy(&done.stderr)
     );
+}
+
+#[test]
+#[ignore = "needs RESHARDCHECK_PYTHON, an interpreter with torch and transformers"]
+fn trainers_numbers_are_named_rightly_in_every_family() {
+    let work = TestFolder::new();
+    work.sh("rc run --suite models --filter '*-to-hf' --without damaged --keep cases")
+        .exits(0);
+    fill_runs(&work, "train_families.py", &[work.path("cases")]);
     let families = work.names("runs");
-    assert_eq!(families.len(), 18);
+    assert_eq!(families.len(), 26);
     for family in families {
         assert_moments_follow(&work, &format!("runs/{family}"));
     }

@@ -9,6 +9,7 @@ use reshardcheck_conformance::generation::{publish_folder, require_free_folder};
 use reshardcheck_conformance::validation::folder_name;
 use reshardcheck_generators::{CaseRequest, CheckpointCase, CutAxis, LayoutSpec};
 use reshardcheck_inspect::weights::Weights;
+use reshardcheck_models::configs::read_config;
 use reshardcheck_support::files::resolve;
 use reshardcheck_support::text::{counted, one_line};
 
@@ -91,6 +92,11 @@ impl CheckpointFlags {
             axis_of: &|name| self.axis_of(name),
             is_synthetic: self.synthetic,
             is_shrunk: self.shrink,
+            config: weights
+                .config_file
+                .as_deref()
+                .map(read_config)
+                .transpose()?,
         };
         let case = CheckpointCase::new(checkpoint, &request)?;
         publish_folder(folder, |staging| case.write(staging))?;
