@@ -2,9 +2,11 @@
 //! cut from them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::{fs, io};
 
 use reshardcheck_case::{CASE_FILE, Case, CaseFile, CaseFiles, Suite, to_canonical_json};
-use reshardcheck_core::{Digest, Dtype, Limits, Piece};
+use reshardcheck_core::{Digest, Dtype, Hasher, Limits, Piece};
 use serde_json::Value;
 
 use crate::content::CaseContent;
@@ -66,13 +68,8 @@ impl Draft {
     /// Generates the whole tensors, and cuts every fragment from them.
     pub(crate) fn cut_shards(&mut self, content: &CaseContent) {
         for (tensor, generator) in content.value_generators() {
-            let mut bytes = vec![0; tensor.bytes() as usize];
-            generator.fill(0, &mut bytes);
-            let whole = StoredTensor {
-                dtype: tensor.dtype,
-                shape: tensor.shape.clone(),
-                bytes,
-            };
+            let mut whole = StoredTensor::filled(tensor.dtype, &tensor.shape, 0);
+            generator.fill(0, &mut whole.bytes);
             self.oracles.insert(tensor.name.clone(), whole);
         }
         for index in 0..self.case.fragments.len() {
@@ -85,10 +82,14 @@ impl Draft {
 
     /// Recomputes a fragment's digest from its payload, if the case has digests.
     pub(crate) fn digest_fragment(&mut self, index: usize) {
-        let digest = self
-            .has_digests
-            .then(|| Digest::of(&self.region_bytes(index)));
+        let digest = self.has_digests.then(|| self.region_digest(index));
         self.case.fragments[index].fragment_digest = digest;
+    }
+
+    pub(crate) fn region_digest(&self, index: usize) -> Digest {
+        let mut hasher = Hasher::default();
+        self.region_runs(index).for_each(|run| hasher.update(run));
+        hasher.finish()
     }
 
     /// Copies a fragment's region from its whole tensor into its payload. A new payload starts out
@@ -117,14 +118,10 @@ impl Draft {
     }
 
     /// Returns the bytes that a fragment's payload now holds for its region.
-    pub(crate) fn region_bytes(&self, index: usize) -> Vec<u8> {
+    pub(crate) fn region_runs(&self, index: usize) -> impl Iterator<Item = &[u8]> {
         let piece = &self.case.fragments[index].piece;
         let stored = &self.shards[&piece.payload_file][&piece.payload_key].bytes;
-        let mut bytes = Vec::with_capacity(piece.elements() as usize * piece.dtype.width());
-        for run in byte_runs(piece) {
-            bytes.extend_from_slice(&stored[run.stored..][..run.len]);
-        }
-        bytes
+        byte_runs(piece).map(|run| &stored[run.stored..][..run.len])
     }
 
     pub(crate) fn into_files(mut self) -> CaseFiles {
@@ -136,6 +133,31 @@ impl Draft {
     /// Finishes the case. Returns `None` if damage has left it unreadable.
     pub(crate) fn into_generated(mut self) -> Option<GeneratedCase> {
         let shards = self.take_shards();
+        let file = self.into_case_file()?;
+        Some(GeneratedCase { file, shards })
+    }
+
+    /// Works like [`Self::into_generated`], but writes the safetensors files into `folder`.
+    pub(crate) fn into_folder(mut self, folder: &Path) -> io::Result<Option<CaseFile>> {
+        for (name, shard) in std::mem::take(&mut self.shards) {
+            if self
+                .file_edit
+                .as_ref()
+                .is_some_and(|edit| edit.file == name)
+            {
+                self.shards.insert(name, shard);
+            } else {
+                self.file_style.write_to(&shard, &folder.join(name))?;
+            }
+        }
+        for (name, bytes) in self.take_edited_shards() {
+            fs::write(folder.join(name), bytes)?;
+        }
+        FileStyle::Library.write_to(&self.take_oracles(), &folder.join(&self.case.oracle_file))?;
+        Ok(self.into_case_file())
+    }
+
+    fn into_case_file(mut self) -> Option<CaseFile> {
         let has_faulty_records = self
             .case
             .expect
@@ -154,11 +176,19 @@ impl Draft {
                 warnings: BTreeSet::new(),
             }
         };
-        Some(GeneratedCase { file, shards })
+        Some(file)
     }
 
     /// Serialises the safetensors files, including the oracle file.
     fn take_shards(&mut self) -> CaseFiles {
+        let mut files = self.take_edited_shards();
+        let oracles = FileStyle::Library.write(&self.take_oracles());
+        files.insert(self.case.oracle_file.clone(), oracles);
+        files
+    }
+
+    /// Serialises the shards, and changes the bytes of the one that damage acts on.
+    fn take_edited_shards(&mut self) -> CaseFiles {
         let mut files = CaseFiles::new();
         for (name, shard) in std::mem::take(&mut self.shards) {
             files.insert(name, self.file_style.write(&shard));
@@ -168,6 +198,11 @@ impl Draft {
         {
             files.insert(file, bytes);
         }
+        files
+    }
+
+    /// Returns the content of the oracle file, and records its digests.
+    fn take_oracles(&mut self) -> Shard {
         let mut whole = Shard::new();
         for oracle in &mut self.case.oracles {
             if let Some(stored) = self.oracles.remove(&oracle.logical_tensor_id) {
@@ -175,11 +210,7 @@ impl Draft {
                 whole.insert(oracle.payload_key.clone(), stored);
             }
         }
-        files.insert(
-            self.case.oracle_file.clone(),
-            FileStyle::Library.write(&whole),
-        );
-        files
+        whole
     }
 
     fn into_json(mut self) -> Value {

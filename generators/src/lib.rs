@@ -27,7 +27,7 @@ mod values;
 mod variations;
 mod views;
 
-pub use catalog::{QUICK, catalog, large_catalog};
+pub use catalog::{QUICK, catalog, large_catalog, tensor_catalog};
 pub use draft::GeneratedCase;
 #[cfg(feature = "sketches")]
 pub use draws::{ShrinkableSketch, SketchStream};

@@ -1,9 +1,10 @@
 //! Defines the recipe of a case: its tensors, a source layout, a target layout, and any damage.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use reshardcheck_case::{Case, CaseFiles, Model, Suite, features};
+use reshardcheck_case::{Case, CaseFile, CaseFiles, Model, Suite, features};
 use reshardcheck_core::{Digest, Dtype, Error};
 use serde_json::{Map, Value};
 
@@ -190,6 +191,12 @@ impl Recipe {
     /// Makes the case in memory, ready to run. Returns `None` if its damage has nothing to act on.
     pub fn make(&self) -> Option<GeneratedCase> {
         self.cut()?.into_generated()
+    }
+
+    /// Works like [`Self::make`], but writes the case's safetensors files into `folder`.
+    pub fn make_in(&self, folder: &Path) -> io::Result<Option<CaseFile>> {
+        self.cut()
+            .map_or(Ok(None), |draft| draft.into_folder(folder))
     }
 
     /// Makes the files of the case's folder. Returns `None` if its damage has nothing to act on.

@@ -1,8 +1,11 @@
 //! Holds a shard in memory, and writes it as a safetensors file in several valid ways.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
 
 use reshardcheck_core::{Dtype, element_count};
+use safetensors::SafeTensorError;
 use safetensors::tensor::TensorView;
 use serde_json::json;
 
@@ -17,12 +20,26 @@ pub(crate) struct StoredTensor {
 impl StoredTensor {
     pub(crate) fn filled(dtype: Dtype, shape: &[u64], byte: u8) -> Self {
         let len = element_count(shape).unwrap_or(0) as usize * dtype.width();
+        let mut bytes = tensor_buffer(len);
+        bytes.resize(len, byte);
         Self {
             dtype,
             shape: shape.to_vec(),
-            bytes: vec![byte; len],
+            bytes,
         }
     }
+}
+
+/// Returns an empty buffer for `len` bytes, whose memory goes back to the system when it is dropped.
+///
+/// glibc keeps freed blocks of up to 32 MiB, and the gaps between them would double the peak of a run. So a buffer
+/// of megabytes asks for more than that. What it does not touch costs nothing.
+pub(crate) fn tensor_buffer(len: usize) -> Vec<u8> {
+    Vec::with_capacity(if len < 4 << 20 {
+        len
+    } else {
+        len.max(33 << 20)
+    })
 }
 
 pub(crate) type Shard = BTreeMap<String, StoredTensor>;
@@ -40,11 +57,29 @@ pub(crate) enum FileStyle {
 }
 
 impl FileStyle {
+    /// Writes the same bytes as [`Self::write`] to a file. The usual style needs no second copy of them in memory.
+    pub(crate) fn write_to(self, shard: &Shard, path: &Path) -> io::Result<()> {
+        match self {
+            Self::Library => {
+                safetensors::serialize_to_file(views_of(shard), None, path).map_err(|error| {
+                    match error {
+                        SafeTensorError::IoError(cause) => cause,
+                        other => io::Error::other(other),
+                    }
+                })
+            }
+            _ => fs::write(path, self.write(shard)),
+        }
+    }
+
     pub(crate) fn write(self, shard: &Shard) -> Vec<u8> {
         let mut entries = header_entries(shard);
         let mut shift = 0;
         match self {
-            Self::Library => return write_with_library(shard),
+            Self::Library => {
+                return safetensors::serialize(views_of(shard), None)
+                    .expect("a generated shard has a small header");
+            }
             Self::Shifted(bytes) => shift = bytes,
             Self::Annotated(bytes) => {
                 let metadata = json!({"format": "pt", "note": "}".repeat(bytes)});
@@ -87,7 +122,7 @@ fn header_entries(shard: &Shard) -> Vec<String> {
     entries
 }
 
-fn write_with_library(shard: &Shard) -> Vec<u8> {
+fn views_of(shard: &Shard) -> Vec<(&String, TensorView<'_>)> {
     let mut views = Vec::new();
     for (key, stored) in shard {
         let shape = header_shape(stored).into_iter().map(|size| size as usize);
@@ -98,7 +133,7 @@ fn write_with_library(shard: &Shard) -> Vec<u8> {
         );
         views.push((key, view.expect("a payload's bytes fit its shape")));
     }
-    safetensors::serialize(views, None).expect("a generated shard has a small header")
+    views
 }
 
 #[cfg(test)]

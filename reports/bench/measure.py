@@ -1,6 +1,9 @@
 """Times reshardcheck beside its peers, and prints the table in docs/performance.md."""
 
 import argparse
+import importlib.util
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,9 +21,9 @@ def row(work: str, cost: Cost, ratio: str = "") -> None:
     print(f"| {work} | {cost.seconds:.2f} | {cost.mib:.0f} | {ratio} |", flush=True)
 
 
-def peer_row(work: str, cost: Cost) -> None:
+def peer_row(work: str, cost: Cost, ratio: str = "") -> None:
     """A peer's memory is mostly that of its interpreter, so it is left out."""
-    print(f"| {work} | {cost.seconds:.2f} | | |", flush=True)
+    print(f"| {work} | {cost.seconds:.2f} | | {ratio} |", flush=True)
 
 
 def times(cost: Cost, name: str, *peers: Cost) -> str:
@@ -118,6 +121,52 @@ def lora(bench: Bench) -> None:
     row("`diff --model --adapter` of that merge", cost["ours"], times(cost["ours"], "PEFT", cost["peft"]))
 
 
+def converters(bench: Bench) -> None:
+    bench.warm_gib = 3
+    for name, stack, source, staging in [
+        ("slime", "Megatron's `torch_dist` at TP 4", "megatron:tp=4,te", ["megatron-dist"]),
+        ("accelerate", "FSDP's DCP of 4 ranks", "hf:dp=4", ["dcp", "--nest", "model"]),
+    ]:
+        if importlib.util.find_spec(name) is None:
+            print(f"Not measured, because {name} is not on PYTHONPATH.", file=sys.stderr)
+            continue
+        folder = workloads.staged_llama(bench.binary, bench.folder / name, source, "--source-format", *staging)
+        cost = bench.medians(
+            peer=Command([sys.executable, HERE / "converter_peers.py", name, folder, bench.output], prints_seconds=True),
+            copy=copy_of(bench, sorted(folder.rglob("*.distcp"))),
+            ours=bench.ours("reshard", "--model", folder, bench.output),
+        )
+        row(f"{name}'s converter, from {stack}", cost["peer"])
+        ratios = [times(cost["ours"], name, cost["peer"]), times(cost["ours"], "`cp`", cost["copy"])]
+        row("`reshard --model` of that", cost["ours"], ", ".join(ratios))
+
+
+def from_python(bench: Bench) -> None:
+    bench.warm_gib = 2
+    hf, twin = bench.folder / "hf", bench.folder / "twin"
+    with_torch("llama_pair", hf, bench.folder / "megatron")
+    shutil.copytree(hf, twin)
+
+    def call(function: str) -> Command:
+        return Command([*with_package(bench), HERE / "python_calls.py", function, hf], prints_seconds=True)
+
+    cost = bench.medians(
+        folders=bench.ours("diff", "--model", hf, twin),
+        one=call("state_dict_with_folder"),
+        both=call("state_dict_with_stream"),
+    )
+    row("`diff --model` of two exports", cost["folders"])
+    for work, key in [("`diff` of a state dict with its export", "one"), ("`assert_same_model` of it and a stream", "both")]:
+        peer_row(f"From Python, {work}", cost[key], times(cost[key], "that", cost["folders"]))
+
+
+def with_package(bench: Bench, *more_paths: Path) -> list[str | Path]:
+    """The start of a command line that runs Python with the package and the binary of this checkout."""
+    paths = os.pathsep.join(map(str, [HERE.parents[1] / "harness/python/kit", *more_paths]))
+    settings = [f"PYTHONPATH={paths}", f"RESHARDCHECK_BIN={bench.binary}", f"TMPDIR={bench.output}"]
+    return ["env", *settings, "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable]
+
+
 def many_chunks(bench: Bench) -> None:
     dcp = bench.folder / "dcp"
     with_torch("many_chunks", dcp, "256", "1200")
@@ -208,15 +257,8 @@ def under_pytest(bench: Bench) -> None:
     project.mkdir()
     subprocess.run([bench.binary, "init", "pytest"], cwd=project, check=True, stdout=subprocess.DEVNULL)
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", tools, "pytest"], check=True)
-    setting = [
-        f"PYTHONPATH={HERE.parents[1] / 'harness/python/kit'}:{tools}:{project}",
-        f"RESHARDCHECK_BIN={bench.binary}",
-        f"TMPDIR={bench.output}",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
-    ]
-    command = Command(
-        ["env", *setting, sys.executable, HERE / "pytest_share.py", project], prints_seconds=True
-    )
+    line = [*with_package(bench, tools, project), HERE / "pytest_share.py", project]
+    command = Command(line, prints_seconds=True)
     cost = bench.medians(share=command)
     print(f"| pytest and the judge, for each case, without the function | {cost['share'].seconds:.4f} | | |")
 
@@ -227,6 +269,8 @@ GROUPS = [
     transposed,
     export,
     lora,
+    converters,
+    from_python,
     many_chunks,
     many_tensors,
     many_fragments,

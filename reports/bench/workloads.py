@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import random
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -47,6 +48,21 @@ def matrices(mib: int) -> dict[str, list[int]]:
 def model(binary: str, case: Path, mib: int) -> Path:
     """32 MiB matrices on 8 ranks, by rows and by columns in turn."""
     return bf16_case(binary, case, matrices(mib), "--source", "tp=8", "--cut", "*[13579].weight=1")
+
+
+def staged_llama(binary: str, folder: Path, source: str, *staging: str) -> Path:
+    """A float32 Llama of 1 GiB, as a training stack saves it."""
+    sizes = {"num_hidden_layers": 3, "hidden_size": 2048, "intermediate_size": 5632, "vocab_size": 32000}
+    heads = {"num_attention_heads": 16, "num_key_value_heads": 4}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama", **sizes, **heads}))
+    generate = ["generate", "case", "--config", "config.json", "--keep-sizes", "--source", source]
+    subprocess.run([binary, *generate], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    # The command declines the case once it is staged, so the run ends with status 2.
+    run = ["run", "--cases", "case", *staging, "--keep", "kept", "--", "sh", "-c", "exit 77", "{source}", "{output}"]
+    subprocess.run([binary, *run], cwd=folder, check=False, capture_output=True)
+    shutil.rmtree(folder / "case")
+    return folder / "kept/case/source"
 
 
 def experts(folder: Path, count: int, seed: int) -> Path:

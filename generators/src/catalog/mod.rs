@@ -32,11 +32,20 @@ mod views;
 
 pub use quick::QUICK;
 
+use crate::models::model_catalog;
 use crate::recipe::{Recipe, SizeClass};
 
 /// Returns the recipe of every case outside the `large` suite, sorted by id. No data is generated
 /// until a recipe is made.
 pub fn catalog() -> Vec<Recipe> {
+    let mut all = tensor_catalog();
+    all.extend(model_catalog());
+    all.sort_by(|a, b| a.id.cmp(&b.id));
+    all
+}
+
+/// Returns the part of the catalog that is not in the `models` suite.
+pub fn tensor_catalog() -> Vec<Recipe> {
     let mut all = committed();
     let made_at_run_time = [
         ("parts", parts::recipes()),
@@ -56,8 +65,6 @@ pub fn catalog() -> Vec<Recipe> {
     }
     let damaged = rejections::damaged(&all);
     all.extend(in_family("rejections", damaged));
-    all.extend(crate::models::catalog());
-    all.sort_by(|a, b| a.id.cmp(&b.id));
     all
 }
 

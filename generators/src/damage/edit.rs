@@ -8,6 +8,7 @@ use reshardcheck_core::Piece;
 use super::bits::Alteration;
 use crate::draft::{Draft, FileChange, FileEdit, byte_runs};
 use crate::layout::with_padding;
+use crate::shard::tensor_buffer;
 
 /// The choice of which of several candidates is damaged.
 #[derive(Clone, Copy)]
@@ -149,8 +150,10 @@ impl Draft {
     /// nothing.
     pub(crate) fn alter(&mut self, index: usize, change: Alteration) -> Option<()> {
         let piece = self.piece(index).clone();
-        let before = self.region_bytes(index);
-        let mut bytes = before.clone();
+        let before = self.region_digest(index);
+        let mut bytes = tensor_buffer(piece.elements() as usize * piece.dtype.width());
+        self.region_runs(index)
+            .for_each(|run| bytes.extend_from_slice(run));
         change(&mut bytes, piece.dtype.width());
         let stored = self.payload(index)?;
         let mut done = 0;
@@ -158,7 +161,7 @@ impl Draft {
             stored.bytes[run.stored..][..run.len].copy_from_slice(&bytes[done..][..run.len]);
             done += run.len;
         }
-        if self.region_bytes(index) == before {
+        if self.region_digest(index) == before {
             return None;
         }
         self.digest_payload(index);

@@ -20,7 +20,7 @@ pub use sketch::{ModelDraw, ModelDraws, ModelSketch};
 use crate::recipe::Recipe;
 
 /// The `models` suite: the sound cases, then the damaged ones.
-pub(crate) fn catalog() -> Vec<Recipe> {
+pub fn model_catalog() -> Vec<Recipe> {
     let groups = [
         dense::specimens(),
         experts::specimens(),

@@ -1,9 +1,7 @@
 //! Makes a real model tiny, keeping which of its sizes are equal and which the ranks divide.
 
 use reshardcheck_models::Size::{self, *};
-use reshardcheck_models::{
-    Arrangement, Convention, ModelError, Module, Sizes, arrange, vocabulary_step,
-};
+use reshardcheck_models::{Arrangement, Convention, ModelError, Module, Sizes, vocabulary_step};
 
 use super::conversion::ModelConversion;
 
@@ -79,7 +77,7 @@ impl ModelConversion {
     pub fn shrunk(&self) -> Result<Self, ModelError> {
         // A listing fits only its own config, which transformers shrinks before it is listed.
         if self.config.listing().is_some() {
-            return match self.elements() {
+            return match self.config.elements() {
                 0..=LARGEST_LISTING => Ok(self.clone()),
                 _ => Err(ModelError::CannotShrink),
             };
@@ -111,23 +109,14 @@ impl ModelConversion {
         let resized = |sizes: &Sizes| self.config.resized(sizes, ranks.unwrap_or(1));
         let tiny = match search.choose(start, 0).filter(|_| !is_listed) {
             Some(tiny) => Self::new(resized(&tiny)?, source, target)?,
-            None if self.elements() > SMALL_ELEMENTS => return Err(ModelError::CannotShrink),
+            None if self.config.elements() > SMALL_ELEMENTS => {
+                return Err(ModelError::CannotShrink);
+            }
             None if self.config.prediction_layers() == 0 => self.clone(),
             None => Self::new(resized(&real)?, self.source.clone(), self.target.clone())?,
         };
-        // A convention may have no name for a module of a user's description.
-        for side in [&tiny.source, &tiny.target] {
-            if side.convention != Convention::Hf {
-                arrange(&tiny.config, side)?;
-            }
-        }
+        tiny.config.check_named([&tiny.source, &tiny.target])?;
         Ok(tiny)
-    }
-
-    fn elements(&self) -> u64 {
-        let shapes = self.config.weights().iter().map(|weight| &weight.shape);
-        let elements = shapes.map(|shape| shape.iter().copied().fold(1, u64::saturating_mul));
-        elements.fold(0, u64::saturating_add)
     }
 
     fn least_sizes(&self) -> Sizes {

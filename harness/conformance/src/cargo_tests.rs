@@ -127,7 +127,11 @@ impl Tests {
     }
 
     fn run_tests(self, arguments: &Arguments) -> Result<ExitCode, TestsError> {
-        let corpus = Arc::new(Corpus::open(&self.cases, Limits::default())?);
+        let corpus = Arc::new(Corpus::open(
+            &self.cases,
+            self.has_models_suite,
+            Limits::default(),
+        )?);
         let wanted = corpus.entries().filter(|entry| self.wants(entry));
         let entries: Vec<Arc<CorpusEntry>> = wanted.cloned().collect();
         if entries.is_empty() {

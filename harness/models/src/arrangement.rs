@@ -75,6 +75,8 @@ pub enum Variant {
     RotaryInterleaved,
     /// `megatron`: the names of `HybridModel`, in which attention and the MLP each take a layer number.
     Hybrid,
+    /// `torchtitan`: the names of release 0.3, whose `qkv_linear` holds three tensors.
+    SplitQkv,
 }
 
 /// A convention at its parallel sizes.
@@ -122,7 +124,7 @@ impl Variant {
             }
             Self::Stacked | Self::Zero2 | Self::Zero3 => Convention::Hf,
             Self::Llama2 => Convention::Meta,
-            Self::Unfused => Convention::Torchtitan,
+            Self::Unfused | Self::SplitQkv => Convention::Torchtitan,
         }
     }
 }

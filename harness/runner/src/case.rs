@@ -11,8 +11,8 @@ use reshardcheck_case::{
 };
 use reshardcheck_core::{Detail, Digest, Limits, Refusal, element_count};
 use reshardcheck_models::ModelConfig;
+use reshardcheck_support::Scratch;
 use reshardcheck_support::files::is_plain_name;
-use reshardcheck_support::{Scratch, SystemError};
 
 #[derive(Clone, Debug)]
 enum Content {
@@ -82,21 +82,6 @@ impl TestCase {
         let mut case = Self::in_folder(folder.path(), file)?;
         case.temporary_folder = Some(Arc::new(folder));
         Ok(case)
-    }
-
-    /// Frees the memory of the case's files, by moving them to a new folder in `parent`.
-    pub fn move_to_disk(&mut self, parent: &Path) -> Result<(), SystemError> {
-        let Content::Memory(files) = &self.content else {
-            return Ok(());
-        };
-        let folder = Scratch::private(Some(parent))?;
-        for (name, bytes) in files {
-            let path = folder.path().join(name);
-            fs::write(&path, bytes).map_err(SystemError::io("write", &path))?;
-        }
-        self.content = Content::Folder(folder.path().to_owned());
-        self.temporary_folder = Some(Arc::new(folder));
-        Ok(())
     }
 
     /// Returns a case's suite, or `None` if no job can carry the refusal that the case expects.

@@ -102,6 +102,11 @@ impl JobRunner {
         {
             outcome.kept = Some(move_to_kept_jobs(&folder, keep, case)?);
         } else if outcome.is_err() || case.tensor_bytes() > REMOVE_AT_ONCE_BYTES {
+            // Freeing the pages of a large source takes as long as freeing those of its output.
+            rayon::join(
+                || remove_tree(&folder.join("source")),
+                || remove_tree(&folder.join("output")),
+            );
             remove_tree(&folder);
         } else {
             self.folder_remover.remove(folder);

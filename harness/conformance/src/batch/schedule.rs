@@ -73,25 +73,22 @@ impl Schedule {
         let prepare = |job: &SelectedCase| self.run.prepare(job);
         let prepared: Vec<_> = self.after.iter().map(prepare).collect::<Result<_, _>>()?;
         let earlier: Vec<_> = prepared.iter().map(|job| Arc::clone(&job.case)).collect();
-        let (largest, mut shared): (Vec<&SelectedCase>, Vec<&SelectedCase>) = self
-            .cases
-            .iter()
-            .partition(|case| case.tensor_bytes() > RUN_ALONE_BYTES);
+        let mut cases: Vec<&SelectedCase> = self.cases.iter().collect();
         // Sound cases go first, so that no thread waits for a control that another is running.
-        shared.sort_by_key(|case| case.is_damaged());
+        cases.sort_by_key(|case| case.is_damaged());
+        let largest: Vec<_> = cases
+            .extract_if(.., |case| case.tensor_bytes() > RUN_ALONE_BYTES)
+            .collect();
+        // These go first and one at a time, while the process is still small. A run that stops at its first failure
+        // is better served by a small case.
+        let needs_room = |case: &mut &SelectedCase| !self.fail_fast && case.takes_much_memory();
+        let large: Vec<_> = cases.extract_if(.., needs_room).collect();
 
         let run_one = |case: &&SelectedCase| self.record(self.outcome_of(case, &earlier), results);
-        let run_series = |series: &Vec<&SelectedCase>| {
-            series.iter().try_for_each(|case| {
-                if results.lock().early_stop.is_some() {
-                    return ControlFlow::Break(());
-                }
-                run_one(case)
-            })
-        };
-        work_through(&in_series(shared, self.jobs), self.jobs, run_series)?;
-        if results.lock().early_stop.is_none() {
-            work_through(&largest, 1, run_one)?;
+        for (group, threads) in [(large, 1), (cases, self.jobs), (largest, 1)] {
+            if results.lock().early_stop.is_none() {
+                work_through(&group, threads, run_one)?;
+            }
         }
         self.run.runner().stop_idle_backends();
         Ok(())
@@ -142,18 +139,4 @@ impl Schedule {
             }
         }
     }
-}
-
-/// Groups the cases into series, each of which one thread runs in order.
-///
-/// The cases that take much memory are one series, which starts first so that it does not end long after the others.
-fn in_series(cases: Vec<&SelectedCase>, jobs: usize) -> Vec<Vec<&SelectedCase>> {
-    let takes_memory = |case: &&SelectedCase| jobs > 1 && case.takes_much_memory();
-    let (large, others): (Vec<_>, Vec<_>) = cases.into_iter().partition(takes_memory);
-    let mut series = Vec::new();
-    if !large.is_empty() {
-        series.push(large);
-    }
-    series.extend(others.into_iter().map(|case| vec![case]));
-    series
 }

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rayon::prelude::*;
 use reshardcheck_case::Suite;
 use reshardcheck_core::Limits;
-use reshardcheck_generators::{Recipe, catalog, large_catalog};
+use reshardcheck_generators::models::model_catalog;
+use reshardcheck_generators::{Recipe, large_catalog, tensor_catalog};
 use reshardcheck_report::BrokenCase;
 use reshardcheck_runner::TestCase;
 use reshardcheck_support::text::quoted;
@@ -19,11 +20,19 @@ use super::folders::{entries_in, find_nearby};
 
 type EntriesById = BTreeMap<String, Arc<CorpusEntry>>;
 
-static BUILT_IN: LazyLock<EntriesById> = LazyLock::new(|| {
-    let recipes = catalog().into_iter().chain(large_catalog());
+static TENSOR_CASES: LazyLock<EntriesById> =
+    LazyLock::new(|| entries_of(tensor_catalog().into_iter().chain(large_catalog())));
+/// Listing these reads every description, which most runs have no need for.
+static MODEL_CASES: LazyLock<EntriesById> = LazyLock::new(|| entries_of(model_catalog()));
+
+fn entries_of(recipes: impl IntoIterator<Item = Recipe>) -> EntriesById {
     let entry = |recipe: Recipe| (recipe.id.clone(), Arc::new(CorpusEntry::of_recipe(recipe)));
-    recipes.map(entry).collect()
-});
+    recipes.into_iter().map(entry).collect()
+}
+
+fn built_in(id: &str) -> Option<&'static Arc<CorpusEntry>> {
+    TENSOR_CASES.get(id).or_else(|| MODEL_CASES.get(id))
+}
 
 pub struct Corpus {
     entries: EntriesById,
@@ -35,8 +44,13 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// Opens the cases in or below `paths`. With no paths, it opens the built-in cases.
-    pub fn open(paths: &[PathBuf], limits: Limits) -> Result<Self, CorpusError> {
+    /// Opens the cases in or below `paths`. With no paths, it opens the built-in cases, but those of the
+    /// `models` suite only if `lists_models` is set.
+    pub fn open(
+        paths: &[PathBuf],
+        lists_models: bool,
+        limits: Limits,
+    ) -> Result<Self, CorpusError> {
         let mut corpus = Self {
             entries: EntriesById::new(),
             unrunnable: Vec::new(),
@@ -44,7 +58,10 @@ impl Corpus {
             limits,
         };
         if paths.is_empty() {
-            corpus.entries = BUILT_IN.clone();
+            corpus.entries = TENSOR_CASES.clone();
+            if lists_models {
+                corpus.entries.extend(MODEL_CASES.clone());
+            }
         }
         for entry in entries_in(paths, limits)? {
             corpus.add(entry)?;
@@ -76,7 +93,7 @@ impl Corpus {
 
     /// Looks for a case in this corpus, and then among the built-in cases.
     pub fn find(&self, id: &str) -> Option<&Arc<CorpusEntry>> {
-        self.entries.get(id).or_else(|| BUILT_IN.get(id))
+        self.entries.get(id).or_else(|| built_in(id))
     }
 
     /// Loads a case and its control, and checks both.
@@ -140,11 +157,7 @@ impl Corpus {
     /// Looks for a control in this corpus, then in the folders near the damaged case, and then among the built-in
     /// cases.
     fn find_control(&self, damaged: &CorpusEntry, id: &str) -> Option<Arc<CorpusEntry>> {
-        let built_in = || {
-            BUILT_IN
-                .get(id)
-                .filter(|entry| entry.suite != Some(Suite::Large))
-        };
+        let built_in = || built_in(id).filter(|entry| entry.suite != Some(Suite::Large));
         let listed = self.entries.get(id).cloned();
         listed
             .or_else(|| self.find_beside(damaged.folder()?, id))

@@ -74,7 +74,10 @@ impl Criteria {
         if self.paths.is_empty() && !self.limit_flags().is_empty() {
             return Err(SelectionError::LimitsWithoutCases);
         }
-        let corpus = Arc::new(Corpus::open(&self.paths, self.limits)?);
+        // A filter that matches only in another suite gets a message that names that suite.
+        let lists_models =
+            self.effective_suites().contains(&Suite::Models) || !self.filters.is_empty();
+        let corpus = Arc::new(Corpus::open(&self.paths, lists_models, self.limits)?);
         let entries = self.entries_of(&corpus)?;
         self.require_each_filter_to_match(&corpus)?;
         let warnings = warnings_about(&corpus, &entries);

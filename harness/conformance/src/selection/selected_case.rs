@@ -9,13 +9,10 @@ use reshardcheck_core::{Digest, Limits};
 use reshardcheck_generators::Recipe;
 use reshardcheck_report::BrokenCase;
 use reshardcheck_runner::{RunError, TestCase};
-use reshardcheck_support::Scratch;
+use reshardcheck_support::{Scratch, SystemError};
 
-use crate::corpus::{Corpus, CorpusEntry, make};
+use crate::corpus::{CaseFault, Corpus, CorpusEntry};
 use crate::validation::read_case;
-
-/// A built-in case with more bytes of tensors than this is moved to disk as soon as it has been made.
-const LARGEST_IN_MEMORY: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct SelectedCase {
@@ -106,7 +103,8 @@ impl SelectedCase {
 
     /// Tells whether making the case takes so much memory that only one such case should be made at a time.
     pub fn takes_much_memory(&self) -> bool {
-        self.is_heavy() && self.tensor_bytes() > LARGEST_IN_MEMORY
+        // The label also covers a case of few elements and much padding.
+        self.is_heavy() && self.features.iter().any(|feature| feature == "huge")
     }
 
     pub fn tensor_bytes(&self) -> u64 {
@@ -164,8 +162,14 @@ fn make_on_disk(
     let Some(recipe) = entry.recipe() else {
         return Ok(corpus.load(entry)?);
     };
-    let mut case = make(recipe).map_err(RunError::unusable(&entry.id))?;
-    case.move_to_disk(scratch)?;
+    let folder = Scratch::private(Some(scratch))?;
+    let made = recipe.make_in(folder.path());
+    let file = made.map_err(SystemError::io("write a case in", folder.path()))?;
+    let file = file
+        .ok_or(CaseFault::NothingToDamage)
+        .map_err(RunError::unusable(&entry.id))?;
+    let mut case = TestCase::in_scratch(folder, file).map_err(RunError::unusable(&entry.id))?;
+    case.description = Some(recipe.description.clone());
     if let Some(control) = recipe.control().and_then(|id| corpus.find(id)) {
         case.control = Some(make_on_disk(control, corpus, scratch)?);
     }

@@ -1,7 +1,7 @@
 //! Chooses the tensors that a format is to store: a case's own, or for a model those of its framework.
 
 use reshardcheck_case::{Case, Fragment};
-use reshardcheck_models::Variant;
+use reshardcheck_models::{ModelConfig, Variant};
 
 use super::arranged::{ArrangedCase, RestatedFragments};
 use super::error::Unfit;
@@ -29,6 +29,9 @@ impl<'a> StagedSource<'a> {
         }
         // ZeRO's flat buffers hold the case's tensors under their own names.
         if model.source.has(Variant::Zero2) || model.source.has(Variant::Zero3) {
+            if format == SourceFormat::Dcp {
+                source.restated = with_tied_head(case, &model.described()?);
+            }
             return Ok(source);
         }
         let arranged = ArrangedCase::of(case, model)?;
@@ -54,4 +57,28 @@ impl<'a> StagedSource<'a> {
     pub(super) fn arranged(&self) -> Result<&ArrangedCase<'a>, Unfit> {
         self.arranged.as_ref().ok_or(Unfit::NoModel)
     }
+}
+
+/// Returns the case's fragments and those of its tied head, if it has one. A state dict lists such a head under its
+/// own name, and converters ask a DCP for it.
+fn with_tied_head(case: &Case, config: &ModelConfig) -> Option<RestatedFragments> {
+    if !config.is_tied() {
+        return None;
+    }
+    let (embedding, head) = (config.embedding_name(), config.head_name());
+    let mut fragments = case.fragments.clone();
+    for fragment in case
+        .fragments
+        .iter()
+        .filter(|it| it.piece.logical_tensor_id == embedding)
+    {
+        let mut copy = fragment.clone();
+        copy.piece.logical_tensor_id.clone_from(&head);
+        copy.fqn.clone_from(&head);
+        fragments.push(copy);
+    }
+    Some(RestatedFragments {
+        fragments,
+        lacks_tensor: false,
+    })
 }

@@ -142,6 +142,7 @@ def save_every_form(
     experts: int | None = None,
     is_tied: bool = False,
     dtype: torch.dtype = torch.bfloat16,
+    flat_form: str = "dp_reshardable",
 ) -> None:
     stand_in_for_cuda_tensors()
     from megatron.core import dist_checkpointing, parallel_state
@@ -171,7 +172,7 @@ def save_every_form(
     settings = OptimizerConfig(lr=0.0, use_distributed_optimizer=True, **precision)
     optimizer = get_megatron_optimizer(settings, stages)
     metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}
-    metadata["distrib_optim_sharding_type"] = "dp_reshardable"
+    metadata["distrib_optim_sharding_type"] = flat_form
 
     def weights() -> dict[str, Any]:
         return by_stage([stage.module.sharded_state_dict(metadata=metadata) for stage in stages])

@@ -102,10 +102,20 @@ fn unmet_for_writing(config: &ModelConfig, arrangement: &Arrangement) -> Option<
 impl ModelConfig {
     /// Fails unless a case can hold the model at its own sizes, with these arrangements as its sides.
     pub fn check_writable(&self, sides: [&Arrangement; 2]) -> Result<(), ModelError> {
+        let what = "the number of elements in a model that keeps its sizes";
+        within_limit(what, self.elements(), MOST_ELEMENTS)?;
+        self.check_named(sides)
+    }
+
+    /// Counts the elements of all the weights.
+    pub fn elements(&self) -> u64 {
         let shapes = self.weights().iter().map(|weight| &weight.shape);
         let elements = shapes.map(|shape| element_count(shape).unwrap_or(u64::MAX));
-        let what = "the number of elements in a model that keeps its sizes";
-        within_limit(what, elements.fold(0, u64::saturating_add), MOST_ELEMENTS)?;
+        elements.fold(0, u64::saturating_add)
+    }
+
+    /// Fails if a side has no name for a module, as can happen with a user's description.
+    pub fn check_named(&self, sides: [&Arrangement; 2]) -> Result<(), ModelError> {
         // Only another convention can lack a name for a module.
         let mut foreign = sides
             .into_iter()

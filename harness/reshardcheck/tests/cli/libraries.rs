@@ -29,6 +29,15 @@ fn dcp_to_torch_is_judged_unmodified() {
         verdicts("dcp --nest model", &cases[..1], converter),
         ["pass"]
     );
+    // It also keeps the names that a model has in memory.
+    assert_eq!(
+        verdicts(
+            "dcp --nest model --suite models",
+            &["gemma3-hf-dp2-stacked-to-hf"],
+            converter
+        ),
+        ["pass"]
+    );
 }
 
 /// It drops frozen parameters under ZeRO-1, as `docs/library-bugs.md` shows.

@@ -199,9 +199,10 @@ fn variants_that_the_suite_lacks_read_back_too() {
     for (format, source) in [
         ("megatron", "megatron:tp=2,ep=2,legacy_grouped"),
         ("dcp", "torchtitan:dp=2,unfused"),
+        ("dcp", "torchtitan:dp=2,split_qkv"),
     ] {
         work.sh(&format!(
-            "rc generate {format} --config config.json --source {source}"
+            "rm -rf {format}; rc generate {format} --config config.json --source {source}"
         ))
         .exits(0);
         let verdicts = work.verdicts(&format!(

@@ -56,12 +56,17 @@ impl Instance for InProcess {
             sender.send(answer.unwrap_or_else(crash_of)).ok();
         };
         // A thread cannot be killed. One that hangs is left behind, and ends with the process.
-        thread::Builder::new()
+        let backend = thread::Builder::new()
             .name("backend".into())
             .stack_size(STACK_BYTES)
             .spawn(work)
             .map_err(RunError::Unreachable)?;
-        Ok(receive_within(&receiver, job.timeout).unwrap_or(Answer::TimedOut))
+        let Some(answer) = receive_within(&receiver, job.timeout) else {
+            return Ok(Answer::TimedOut);
+        };
+        // Once the thread has ended, the next one can take over the memory that the allocator keeps for it.
+        backend.join().ok();
+        Ok(answer)
     }
 }
 

@@ -32,6 +32,21 @@ impl FlatVector {
         vectors
     }
 
+    /// Returns the part of a vector that a chunk holds along its last axis. Its other axes have one element.
+    pub(super) fn of_last_axis(dtype: Dtype, chunk: &Chunk) -> Self {
+        let axis = chunk.region.axes() - 1;
+        let part = Chunk {
+            region: Region::new(&chunk.region.offset[axis..], &chunk.region.extent[axis..]),
+            strides: chunk.strides[axis..].into(),
+            ..chunk.clone()
+        };
+        Self {
+            dtype,
+            len: chunk.region.end(axis),
+            parts: vec![part],
+        }
+    }
+
     /// Puts another vector of the same dtype after this one.
     pub(super) fn append(&mut self, next: &Self) {
         for mut part in next.parts.iter().cloned() {

@@ -1,7 +1,7 @@
 //! An optimizer's state under the names of its parameters, whichever format holds it.
 //!
 //! `state` finds the moments and steps. It asks `numbering` where parameters have only numbers, and
-//! `fsdp1` or `megatron_buffers` where the moments are in flat buffers. `follow` then places each
+//! `fsdp1`, `megatron_buffers` or `megatron_grid` where the moments are flat. `follow` then places each
 //! moment as the model's view places its weight, and `fit` compares the moments with the weights.
 
 mod entry_names;
@@ -11,6 +11,7 @@ mod flat_vector;
 mod follow;
 mod fsdp1;
 mod megatron_buffers;
+mod megatron_grid;
 mod megatron_order;
 mod numbering;
 mod state;

@@ -11,6 +11,7 @@ use super::entry_names::{EntryName, STEP, is_shared_step};
 use super::error::OptimizerError;
 use super::fsdp1::{has_slices_of_ranks, name_fsdp1_slices};
 use super::megatron_buffers::{has_megatron_buffers, name_megatron_buffers};
+use super::megatron_grid::unfold_grids;
 use super::numbering::Numbering;
 use crate::error::OpenError;
 use crate::folder::NamedFile;
@@ -154,7 +155,8 @@ impl<'a> StateRequest<'a> {
     ) -> Result<Option<Checkpoint>, OptimizerError> {
         let is_megatrons = has_megatron_buffers(source);
         if !is_megatrons && !has_slices_of_ranks(source) {
-            return Ok(None);
+            let may_have_grids = self.model.convention == Some(Convention::Megatron);
+            return Ok(may_have_grids.then(|| unfold_grids(source)).flatten());
         }
         if !self.unflattens {
             return Err(OptimizerError::FlatBuffers(

@@ -83,6 +83,7 @@ fn assert_buffers_are_read(work: &TestFolder, run: &str, forms: &[&str]) {
 fn megatrons_flat_buffers_give_each_parameter_its_own_moments() {
     let work = folder_with("megatron-optimizer");
     assert_buffers_are_read(&work, ".", &["buckets", "rank-files"]);
+    assert_buffers_are_read(&folder_with("megatron0.13-optimizer"), ".", &["buckets"]);
 }
 
 #[test]
