@@ -142,7 +142,7 @@ def converters(bench: Bench) -> None:
 
 
 def from_python(bench: Bench) -> None:
-    bench.warm_gib = 2
+    bench.warm_gib = 5
     hf, twin = bench.folder / "hf", bench.folder / "twin"
     with_torch("llama_pair", hf, bench.folder / "megatron")
     shutil.copytree(hf, twin)

@@ -50,6 +50,7 @@ impl SelectedCase {
         // The pieces of all the heavy cases together would take more memory than the largest case does.
         outline.fragments = Vec::new();
         outline.target = None;
+        outline.layout = None;
         Ok(Self {
             id: recipe.id.clone(),
             suite: recipe.suite(),

@@ -197,7 +197,7 @@ fn a_case_is_staged_with_its_checkpoints_config_but_not_with_its_origin() {
     work.sh("rc generate mine --from model --source fsdp=2 && rc run --cases mine --keep plain")
         .exits(0);
     for (format, folder) in [("dcp", "source"), ("fsdp", "source/huggingface")] {
-        let converter = "sh -c 'cp model/model.safetensors $1' {source} {output}";
+        let converter = "sh -c 'cp model/model.safetensors \"$1\"' {source} {output}";
         work.sh(&format!(
             "rc run --cases mine --source-format {format} --keep {format} -- {converter}"
         ))
@@ -224,7 +224,7 @@ fn a_converter_that_reads_the_config_may_store_or_drop_the_tied_head() {
             "other.safetensors",
             fs::read(other.path("model/model.safetensors")).unwrap(),
         );
-        let run = "--source-format dcp -- sh -c 'cp other.safetensors $1/model.safetensors' {source} {output}";
+        let run = "--source-format dcp -- sh -c 'cp other.safetensors \"$1\"/model.safetensors' {source} {output}";
         work.sh(&format!(
             "rc generate tied --from model && rc run --cases tied {run}"
         ))

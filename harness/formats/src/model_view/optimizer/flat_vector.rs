@@ -47,13 +47,18 @@ impl FlatVector {
         }
     }
 
-    /// Puts another vector of the same dtype after this one.
-    pub(super) fn append(&mut self, next: &Self) {
+    /// Puts another vector after this one. It gives `None` if the two cannot be one vector.
+    pub(super) fn append(&mut self, next: &Self) -> Option<()> {
+        let len = self
+            .len
+            .checked_add(next.len)
+            .filter(|_| next.dtype == self.dtype)?;
         for mut part in next.parts.iter().cloned() {
             part.region.offset[0] += self.len;
             self.parts.push(part);
         }
-        self.len += next.len;
+        self.len = len;
+        Some(())
     }
 
     /// Returns the stored runs of the elements in `range`, in order, with positions that count from its start.

@@ -42,10 +42,11 @@ pub(super) fn name_fsdp1_slices(
     let ranks = source.files.len();
     let mut named = NamedMoments::beside(source, |_| false);
     for (number, unit) in units.iter().enumerate() {
-        let len: u64 = unit
+        let len = unit
             .iter()
             .map(|it| elements_of(it))
-            .fold(0, u64::saturating_add);
+            .try_fold(0, u64::checked_add);
+        let len = len.ok_or_else(|| unknown("the model is too large to count".to_owned()))?;
         for state in MOMENTS {
             let slices = (0..ranks)
                 .filter_map(|rank| vectors.get(&*format!("rank{rank}.state.{number}.{state}")));
@@ -111,7 +112,7 @@ fn joined(slices: &[&FlatVector], len: u64) -> Option<FlatVector> {
         (whole.len == len || is_even) && slices.len().is_multiple_of(used)
     };
     while !is_complete(&whole, used) {
-        whole.append(slices.get(used).filter(|next| next.dtype == whole.dtype)?);
+        whole.append(slices.get(used)?)?;
         used += 1;
     }
     Some(whole)

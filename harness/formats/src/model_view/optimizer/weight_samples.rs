@@ -1,5 +1,6 @@
 //! Recognises the pieces of a model's weights among float32 master weights, by their first and last values.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -65,6 +66,8 @@ impl<'a> WeightSamples<'a> {
         first: u64,
     ) -> Result<Vec<usize>, Error> {
         let start = read_masters(masters, files, first, SAMPLE)?;
+        // Hundreds of norms may be equal, so the end is read once for each length.
+        let mut ends: HashMap<u64, Vec<u32>> = HashMap::new();
         let mut found = Vec::new();
         for dtype in WEIGHT_DTYPES {
             let round = |values: &[u32]| -> Vec<u32> {
@@ -79,11 +82,17 @@ impl<'a> WeightSamples<'a> {
                     chunk,
                     ends: [head, tail],
                 } = &self.pieces[index];
-                let count = tail.len() as u64;
-                let tail_at = first + chunk.region.elements() - count;
-                if start.starts_with(head)
-                    && round(&read_masters(masters, files, tail_at, count)?) == *tail
-                {
+                if !start.starts_with(head) {
+                    continue;
+                }
+                let (len, count) = (chunk.region.elements(), tail.len() as u64);
+                let end = match ends.entry(len) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(unread) => {
+                        unread.insert(read_masters(masters, files, first + len - count, count)?)
+                    }
+                };
+                if round(end) == *tail {
                     found.push(index);
                 }
             }
