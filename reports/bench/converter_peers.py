@@ -24,7 +24,9 @@ def accelerate(source: str, output: str) -> Callable[[], object]:
 
 def slime(source: str, output: str) -> Callable[[], object]:
     """It needs a clone of slime on PYTHONPATH."""
-    vars(torch.jit)["script"] = lambda function: function  # Megatron would compile functions as it is imported.
+    vars(torch.jit)["script"] = lambda function: (
+        function
+    )  # Megatron would compile functions as it is imported.
     import slime.backends.megatron_utils.megatron_to_hf
     from transformers import AutoConfig
 

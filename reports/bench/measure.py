@@ -130,9 +130,13 @@ def converters(bench: Bench) -> None:
         if importlib.util.find_spec(name) is None:
             print(f"Not measured, because {name} is not on PYTHONPATH.", file=sys.stderr)
             continue
-        folder = workloads.staged_llama(bench.binary, bench.folder / name, source, "--source-format", *staging)
+        folder = workloads.staged_llama(
+            bench.binary, bench.folder / name, source, "--source-format", *staging
+        )
         cost = bench.medians(
-            peer=Command([sys.executable, HERE / "converter_peers.py", name, folder, bench.output], prints_seconds=True),
+            peer=Command(
+                [sys.executable, HERE / "converter_peers.py", name, folder, bench.output], prints_seconds=True
+            ),
             copy=copy_of(bench, sorted(folder.rglob("*.distcp"))),
             ours=bench.ours("reshard", "--model", folder, bench.output),
         )
@@ -156,7 +160,10 @@ def from_python(bench: Bench) -> None:
         both=call("state_dict_with_stream"),
     )
     row("`diff --model` of two exports", cost["folders"])
-    for work, key in [("`diff` of a state dict with its export", "one"), ("`assert_same_model` of it and a stream", "both")]:
+    for work, key in [
+        ("`diff` of a state dict with its export", "one"),
+        ("`assert_same_model` of it and a stream", "both"),
+    ]:
         peer_row(f"From Python, {work}", cost[key], times(cost[key], "that", cost["folders"]))
 
 

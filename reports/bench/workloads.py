@@ -59,7 +59,20 @@ def staged_llama(binary: str, folder: Path, source: str, *staging: str) -> Path:
     generate = ["generate", "case", "--config", "config.json", "--keep-sizes", "--source", source]
     subprocess.run([binary, *generate], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     # The command declines the case once it is staged, so the run ends with status 2.
-    run = ["run", "--cases", "case", *staging, "--keep", "kept", "--", "sh", "-c", "exit 77", "{source}", "{output}"]
+    run = [
+        "run",
+        "--cases",
+        "case",
+        *staging,
+        "--keep",
+        "kept",
+        "--",
+        "sh",
+        "-c",
+        "exit 77",
+        "{source}",
+        "{output}",
+    ]
     subprocess.run([binary, *run], cwd=folder, check=False, capture_output=True)
     shutil.rmtree(folder / "case")
     return folder / "kept/case/source"

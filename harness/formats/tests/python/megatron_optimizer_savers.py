@@ -2,9 +2,9 @@
 
     python megatron_optimizer_savers.py FOLDER
 
-The folder `by-name` has the same moments as Megatron's other optimizers save them, so it is the answer for the
-flat forms. The norms keep their first value, as they do in bfloat16 for many steps, and every parameter has
-moments of its own.
+The folder `by-name` has the same moments as Megatron's other optimizers save them, so it is the answer for
+the flat forms. The norms keep their first value, as they do in bfloat16 for many steps, and every parameter
+has moments of its own.
 """
 
 import argparse
@@ -24,10 +24,12 @@ VOCABULARY = 12
 
 
 def stand_in_for_cuda_tensors() -> None:
-    """The optimizer asks for the device by name, and knows a parameter's dtype only as one of CUDA's types."""
+    """The optimizer asks for the device by name, and knows a dtype only as one of CUDA's types."""
     stand_in_for_cuda()
     make_tensor, type_of = torch.tensor, torch.Tensor.type
-    vars(torch)["tensor"] = lambda *arguments, **options: make_tensor(*arguments, **options | {"device": "cpu"})
+    vars(torch)["tensor"] = lambda *arguments, **options: make_tensor(
+        *arguments, **options | {"device": "cpu"}
+    )
     vars(torch.cuda)["Stream"] = lambda *_, **__: None
     torch.Tensor.cuda = lambda tensor: tensor
     torch.Tensor.type = lambda tensor, *dtype: (
@@ -45,7 +47,10 @@ def build_stages(is_tied: bool, bucket_size: int, **settings: Any) -> list[Any]:
     config = TransformerConfig(**settings, use_cpu_initialization=True)
     spec = get_gpt_layer_local_spec(config.num_moe_experts, qk_layernorm=True, normalization="RMSNorm")
     buckets = DistributedDataParallelConfig(
-        use_distributed_optimizer=True, grad_reduce_in_fp32=True, overlap_grad_reduce=True, bucket_size=bucket_size
+        use_distributed_optimizer=True,
+        grad_reduce_in_fp32=True,
+        overlap_grad_reduce=True,
+        bucket_size=bucket_size,
     )
     virtual = config.virtual_pipeline_model_parallel_size
     stages = []
@@ -62,12 +67,16 @@ def build_stages(is_tied: bool, bucket_size: int, **settings: Any) -> list[Any]:
             post_process=parallel_state.is_pipeline_last_stage(**place),
             vp_stage=stage if virtual else None,
         )
+        # On the CPU every rank draws the same experts.
+        for name, parameter in model.named_parameters():
+            if ".experts." in name:
+                parameter.detach().add_(parallel_state.get_expert_model_parallel_rank() / 64)
         stages.append(DistributedDataParallel(config, buckets, model.to(config.params_dtype)))
     return stages
 
 
 def draw_moments(weights: dict[str, Any]) -> dict[Any, tuple[Any, torch.Tensor]]:
-    """Draws each parameter's two moments from its place in the model, so that its copies on other ranks agree."""
+    """Seeds each parameter's moments by its place in the model, so that its copies on other ranks agree."""
     moments = {}
     for sharded in (entry for stage in weights.values() for entry in stage.values()):
         if isinstance(sharded.data, torch.nn.Parameter):
@@ -86,7 +95,11 @@ def give_moments(optimizer: Any, moments: dict[Any, tuple[Any, torch.Tensor]]) -
             if parameter.dtype != torch.float32:
                 # A master weight has more bits than its weight, to which it rounds.
                 master.detach().mul_(1 + (first - 0.5) / 1024)
-            state = {"step": torch.tensor(float(STEPS)), "exp_avg": first.clone(), "exp_avg_sq": second.clone()}
+            state = {
+                "step": torch.tensor(float(STEPS)),
+                "exp_avg": first.clone(),
+                "exp_avg_sq": second.clone(),
+            }
             part.optimizer.state[master] = state
 
 
@@ -168,7 +181,9 @@ def save_every_form(
         "add_bias_linear": False,
     }
     gated = {"gated_linear_unit": True, "activation_func": torch.nn.functional.silu}
-    stages = build_stages(is_tied, bucket_size, **shared, **gated, **precision, num_moe_experts=experts, pipeline_dtype=dtype)
+    stages = build_stages(
+        is_tied, bucket_size, **shared, **gated, **precision, num_moe_experts=experts, pipeline_dtype=dtype
+    )
     settings = OptimizerConfig(lr=0.0, use_distributed_optimizer=True, **precision)
     optimizer = get_megatron_optimizer(settings, stages)
     metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}

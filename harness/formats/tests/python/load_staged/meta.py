@@ -31,7 +31,9 @@ def check(case):
     ranks = [torch.load(path, weights_only=True) for path in sorted(folder.glob("consolidated.*.pth"))]
     expected = oracles(case)
 
-    check_tokenizer(folder / "tokenizer.model", params, len(expected["model.embed_tokens.weight"]), len(ranks))
+    check_tokenizer(
+        folder / "tokenizer.model", params, len(expected["model.embed_tokens.weight"]), len(ranks)
+    )
 
     for layer in range(params["n_layers"]):
         gate, down, query = (

@@ -11,11 +11,13 @@ from reshardcheck import Job, Unsupported
 from .gpu import stand_in_for_gpu
 from .programs import run_script
 
-# The package of this name in the index is another project's, so the usual advice to install it would be wrong.
+# The published package of this name is another project's, so the usual advice to install it would be wrong.
 _SPEC = importlib.util.find_spec("slime")
 _CLONE = Path(_SPEC.origin or "").parent.parent if _SPEC else None
 if _CLONE is None or not (_CLONE / "tools").is_dir():
-    raise ImportError("slime's scripts are only in its repository, THUDM/slime, and PYTHONPATH has no clone of it")
+    raise ImportError(
+        "slime's scripts are only in its repository, THUDM/slime, and PYTHONPATH has no clone of it"
+    )
 _TOOLS = _CLONE / "tools"
 
 stand_in_for_gpu()
@@ -23,7 +25,7 @@ stand_in_for_gpu()
 import slime.backends.megatron_utils.megatron_to_hf  # noqa: E402, F401 - Imported once for all cases.
 from transformers import AutoConfig  # noqa: E402
 
-# slime also converts Qwen3-Next, Qwen3.5 and Qwen3-VL, but builds them from modules of its own, with other names.
+# slime also converts Qwen3-Next, Qwen3.5 and Qwen3-VL, but builds them from modules of its own.
 MODEL_TYPES = {"llama", "qwen2", "qwen3", "qwen2_moe", "qwen3_moe", "deepseek_v3", "glm4_moe"}
 
 VERSION = "".join(re.findall(r'^ *version="(.*)"', (_CLONE / "setup.py").read_text(), flags=re.MULTILINE))
