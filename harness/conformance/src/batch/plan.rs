@@ -72,8 +72,8 @@ impl BatchPlan {
         results
     }
 
-    fn finish(&self, run: &ConformanceRun, scheduled: RunResults) -> BatchResults {
-        let report = self.report(run.runner(), &scheduled);
+    fn finish(&self, run: &ConformanceRun, mut scheduled: RunResults) -> BatchResults {
+        let report = self.report(run.runner(), &mut scheduled);
         let update_was_asked = run.is_updating_baseline();
         let mut unknown_ids = run.unknown_baseline_ids();
         let mut finish_error = None;
@@ -101,11 +101,12 @@ impl BatchPlan {
         }
     }
 
-    fn report(&self, runner: &Runner, scheduled: &RunResults) -> Report {
-        let cases = scheduled
-            .outcomes
-            .iter()
-            .map(|outcome| outcome.report.clone());
+    /// Moves the digests of the outputs into the report. They take many megabytes, and nothing else reads them.
+    fn report(&self, runner: &Runner, scheduled: &mut RunResults) -> Report {
+        let cases = scheduled.outcomes.iter_mut().map(|outcome| CaseReport {
+            outputs: std::mem::take(&mut outcome.report.outputs),
+            ..outcome.report.clone()
+        });
         let mut report = Report::new(runner.identity(), self.selection.digest, cases.collect());
         report.description = runner.description();
         report.backend_flags = backend_flags(&self.setup);
