@@ -73,6 +73,8 @@ SMALL: dict[str, tuple[int, Saver]] = {
     "optimizer/verl-fsdp1": (3, partial(optimizer_savers.verl_ranks_of_fsdp1, False)),
     "optimizer/verl-fsdp1-hybrid": (4, partial(optimizer_savers.verl_ranks_of_fsdp1, True, replicas=2)),
     "optimizer/zero": (2, optimizer_savers.zero),
+    "optimizer/universal": (1, optimizer_savers.universal),
+    "optimizer/named": (1, optimizer_savers.with_param_names),
     "optimizer/megatron": (2, optimizer_savers.megatron_model_space),
     "megatron-optimizer": (4, partial(megatron_optimizer_savers.save_every_form, tp=2, layers=1)),
     "refused": (1, savers.refused),

@@ -152,6 +152,23 @@ def zero() -> None:
             os.remove(script)
 
 
+def universal() -> None:
+    import zero_training
+
+    zero()
+    if dist.get_rank() == 0:
+        zero_training.make_universal("checkpoint/global_step0")
+
+
+def with_param_names() -> None:
+    """PyTorch records the names that an optimizer is given. They are in no order that a trainer has."""
+    model = tiny_llama()
+    optimizer = torch.optim.AdamW(reversed(list(model.named_parameters())))
+    mark_moments(optimizer)
+    model.save_pretrained("checkpoint")
+    torch.save(optimizer.state_dict(), "checkpoint/optimizer.pt")
+
+
 def megatron_model_space() -> None:
     """Saves a GPTModel and its moments under the weights' keys, as Megatron's optimizers do."""
     stand_in_for_cuda()

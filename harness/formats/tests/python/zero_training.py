@@ -38,11 +38,10 @@ def avoid_compiling() -> None:
     vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
 
 
-def make_universal() -> None:
+def make_universal(step: str = "checkpoint/global_step2") -> None:
     """Leaves the universal checkpoint alone in the folder."""
     from deepspeed.checkpoint import ds_to_universal
 
-    step = "checkpoint/global_step2"
     sys.argv[1:] = ["--input_folder", step, "--output_folder", f"{step}_universal", "--inject_missing_state"]
     sys.argv += ["--num_extract_workers", "1", "--num_merge_workers", "1"]
     ds_to_universal.main(ds_to_universal.parse_arguments())

@@ -11,12 +11,13 @@ use reshardcheck_models::NamedParameter;
 use super::entry_names::{EntryName, MOMENTS, STEP};
 use super::error::OptimizerError;
 use super::flat_vector::{FlatVector, NamedMoments};
+use crate::folder;
 
+/// Whether moments are named `rankR.…`, as the reader of rank files names the tensors that it cannot join.
 pub(super) fn has_slices_of_ranks(source: &Checkpoint) -> bool {
+    let rank_of = |name: &str| folder::number(name.strip_prefix("rank")?.split_once('.')?.0);
     let mut names = source.tensors.iter().map(|tensor| &tensor.name);
-    names.any(|name| {
-        name.starts_with("rank") && name.ends_with(".exp_avg") && !name.contains("torch.")
-    })
+    names.any(|name| name.ends_with(".exp_avg") && rank_of(name).is_some())
 }
 
 /// Returns the moments and steps of `source` under the names of `parameters`, which are in the model's order. The

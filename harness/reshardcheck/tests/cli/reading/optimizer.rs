@@ -53,6 +53,8 @@ fn moments_follow_their_weights_in_every_format() {
         "verl-fsdp1",
         "verl-fsdp1-hybrid",
         "zero",
+        "universal",
+        "named",
     ];
     for format in same_model.into_iter().chain(["megatron"]) {
         assert_moments_follow(&work, format);
