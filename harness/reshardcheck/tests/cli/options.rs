@@ -234,3 +234,12 @@ fn fail_fast_stops_at_the_first_failure_that_is_not_known() {
         .exits(1)
         .prints("2 failed (2 wrong), 0 unsupported, 1 not run");
 }
+
+#[test]
+fn a_command_that_takes_the_jobs_folder_needs_no_other_placeholder() {
+    let work = TestFolder::new();
+    let warnings =
+        |words: &str| format!("rc run --filter scalar -- true {words} 2>&1 | grep -c 'has no {{'");
+    work.sh(&warnings("{source}")).exits(0).prints("1");
+    work.sh(&warnings("{job}")).exits(1).prints("0");
+}

@@ -10,9 +10,9 @@ use reshardcheck_core::{Checkpoint, Chunk, Region, element_count};
 use super::entry_names::{EntryName, STEP};
 use super::flat_vector::{FlatVector, NamedMoments};
 
-/// Returns `source` with such moments in the shapes of their weights, or `None` if it has none.
-pub(super) fn unfold_grids(source: &Checkpoint) -> Option<Checkpoint> {
-    let shapes: HashMap<&str, &[u64]> = source
+/// Returns `source` with such moments in the shapes of `model`'s weights, or `None` if it has none.
+pub(super) fn unfold_grids(source: &Checkpoint, model: &Checkpoint) -> Option<Checkpoint> {
+    let shapes: HashMap<&str, &[u64]> = model
         .tensors
         .iter()
         .map(|it| (&*it.name, &it.shape[..]))

@@ -156,7 +156,9 @@ impl<'a> StateRequest<'a> {
         let is_megatrons = has_megatron_buffers(source);
         if !is_megatrons && !has_slices_of_ranks(source) {
             let may_have_grids = self.model.convention == Some(Convention::Megatron);
-            return Ok(may_have_grids.then(|| unfold_grids(source)).flatten());
+            return Ok(may_have_grids
+                .then(|| unfold_grids(source, &self.model.checkpoint))
+                .flatten());
         }
         if !self.unflattens {
             return Err(OptimizerError::FlatBuffers(

@@ -100,8 +100,10 @@ impl BackendFlags {
     }
 
     fn warn_of_missing_placeholders(&self) {
+        let has = |placeholder: &str| self.command.iter().any(|word| word.contains(placeholder));
         for placeholder in ["{source}", "{output}"] {
-            if !self.command.iter().any(|word| word.contains(placeholder)) {
+            // Both folders are inside the job's.
+            if !has(placeholder) && !has("{job}") {
                 warn!(
                     "the command has no {placeholder}; if it speaks the worker protocol, add --worker"
                 );
