@@ -185,7 +185,19 @@ def test_a_failure_at_import_shows_its_traceback(start, code):
     assert "failed while being imported" in worker.stderr().splitlines()[-1]
 
 
-@pytest.mark.parametrize("adapter", sorted(path.name for path in KIT.glob("adapters/[a-z]*.py")))
+ADAPTERS = sorted(path.name for path in KIT.glob("adapters/[a-z]*.py"))
+IN_NO_PACKAGE = ["slime.py", "slime_parallel.py"]
+
+
+@pytest.mark.parametrize("adapter", IN_NO_PACKAGE)
+def test_an_adapter_of_slime_asks_for_a_clone_and_not_for_the_package_of_that_name(start, adapter):
+    worker = start(KIT / "adapters" / adapter, launcher=[sys.executable, "-I", "-S"])
+    assert (worker.hello, worker.finish()) == (None, 2)
+    [line] = worker.stderr().splitlines()
+    assert "THUDM/slime" in line and "PYTHONPATH" in line and "pip install" not in line
+
+
+@pytest.mark.parametrize("adapter", [name for name in ADAPTERS if name not in IN_NO_PACKAGE])
 def test_an_adapter_without_its_library_says_what_to_install(start, adapter):
     worker = start(KIT / "adapters" / adapter, launcher=[sys.executable, "-I", "-S"])
     assert (worker.hello, worker.finish()) == (None, 2)

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from reshardcheck import Job, Unsupported
 
-from .gpu import stand_in_for_gpu
 from .programs import run_script
 
 # The published package of this name is another project's, so the usual advice to install it would be wrong.
 _SPEC = importlib.util.find_spec("slime")
 _CLONE = Path(_SPEC.origin or "").parent.parent if _SPEC else None
 if _CLONE is None or not (_CLONE / "tools").is_dir():
-    raise ImportError(
+    raise ModuleNotFoundError(
         "slime's scripts are only in its repository, THUDM/slime, and PYTHONPATH has no clone of it"
     )
 _TOOLS = _CLONE / "tools"
+
+from .gpu import stand_in_for_gpu  # noqa: E402 - A missing clone is reported before a missing torch.
 
 stand_in_for_gpu()
 
