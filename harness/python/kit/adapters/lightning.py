@@ -21,4 +21,4 @@ def reshard(job: Job) -> None:
             (folder / file.name).symlink_to(file)
         # Lightning saves what is no tensor in this file, and takes no DCP without it.
         torch.save({}, folder / "meta.pt")
-        run_script(job, consolidate_checkpoint.__file__, folder, "--output_file", job.output / "model.pt")
+        run_script(consolidate_checkpoint.__file__, folder, "--output_file", job.output / "model.pt")

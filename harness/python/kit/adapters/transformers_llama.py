@@ -25,7 +25,7 @@ def reshard(job: Job) -> None:
     params = json.loads((job.source / "params.json").read_text())
     flags = {"--input_dir": job.source, "--output_dir": job.output, "--num_shards": ranks}
     flags["--llama_version"] = _version_of(params, ranks)
-    run_script(job, convert_llama_weights_to_hf.__file__, *(word for flag in flags.items() for word in flag))
+    run_script(convert_llama_weights_to_hf.__file__, *(word for flag in flags.items() for word in flag))
 
 
 def _version_of(params: dict[str, Any], ranks: int) -> str:

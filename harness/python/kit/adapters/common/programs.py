@@ -5,28 +5,19 @@ from __future__ import annotations
 import multiprocessing
 import runpy
 import sys
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from reshardcheck import Job, Rejected
+from reshardcheck import Rejected
 
 from .library import Accident, library_call
 
 
-def run_script(job: Job, script: str | Path, *arguments: object) -> None:
+def run_script(script: str | Path, *arguments: object) -> None:
     """Does what `python SCRIPT ARGUMENT...` does, with the modules that are already imported."""
-
-    def run() -> None:
-        sys.argv = [str(word) for word in (script, *arguments)]
-        runpy.run_path(str(script), run_name="__main__")
-
-    call_in_own_process(job, run)
-
-
-def call_in_own_process(job: Job, call: Callable[[], object]) -> None:
+    line = [str(word) for word in (script, *arguments)]
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=_report_on, args=(call, sender))
+    process = multiprocessing.get_context("fork").Process(target=_run_and_report, args=(line, sender))
     process.start()
     sender.close()
     try:
@@ -36,15 +27,14 @@ def call_in_own_process(job: Job, call: Callable[[], object]) -> None:
     finally:
         process.join()
     if failure is not None:
-        # A report must not depend on where its jobs were staged.
-        said = str(failure).replace(str(job.source), "{source}").replace(str(job.output), "{output}")
-        raise type(failure)(said)
+        raise failure
 
 
-def _report_on(call: Callable[[], object], sender: Connection) -> None:
+def _run_and_report(line: list[str], sender: Connection) -> None:
+    sys.argv = line
     try:
         with library_call():
-            call()
+            runpy.run_path(line[0], run_name="__main__")
     except (Rejected, Accident) as failure:
         sender.send(failure)
     else:

@@ -43,4 +43,4 @@ def convert(job: Job, script: str) -> None:
     AutoConfig.for_model(model_type)  # Imported here, the family's module serves every later process.
     # The output folder exists already, which the scripts accept only with --force.
     folders = ["--input-dir", step, "--output-dir", job.output, "--origin-hf-dir", job.source]
-    run_script(job, _TOOLS / script, *folders, "--force")
+    run_script(_TOOLS / script, *folders, "--force")
